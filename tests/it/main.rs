@@ -21,6 +21,7 @@ mod many_jobs;
 mod modules;
 mod providers;
 mod refresh;
+mod released;
 mod setup;
 mod state;
 mod stores;
