@@ -300,27 +300,35 @@ fn a_repair_makes_no_token_secret_id_or_ca_and_says_which_revision_to_raise() {
     assert_eq!(project.drifted(), ["ca", "login", "token"]);
 }
 
-#[test]
-fn a_repair_waits_at_the_gate_and_applies_nothing_else() {
-    let vault = Vault::start();
-    let project = Project::on(&vault);
-    project.write(
-        "countersign.yaml",
-        "approval: {vault: manual}\nvault: {refresh: {interval: 1h, mode: apply}}",
-    );
+/// Has applied the policies `a`, `b` and `c`, and repairs them under a manual gate.
+fn repairing_project(vault: &Vault) -> Project {
+    let project = Project::on(vault);
+    let config = "approval: {vault: manual}\nvault: {refresh: {interval: 1h, mode: apply}}";
     project
+        .write("countersign.yaml", config)
         .declare(policy("a", "read") + &policy("b", "read") + &policy("c", "read"))
         .approve()
         .exits(0);
-    let spoil = |name: &str, text: &str| {
-        vault.post(&format!("sys/policies/acl/{name}"), json!({"policy": text}))
-    };
-    let release_id = || {
-        project.run(&["refresh", "--all", "--format", "json"]).exits(3).json()["repairs"]["release_id"].as_str().unwrap().to_owned()
-    };
-    spoil("a", "# one");
+    project
+}
+
+fn set_policy(vault: &Vault, name: &str, text: &str) {
+    vault.post(&format!("sys/policies/acl/{name}"), json!({"policy": text}));
+}
+
+#[track_caller]
+fn hold_repair(project: &Project) -> String {
+    let refreshed = project.run(&["refresh", "--all", "--format", "json"]).exits(3).json();
+    refreshed["repairs"]["release_id"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_repair_waits_at_the_gate_for_the_id_of_the_drift_as_it_is_now() {
+    let vault = Vault::start();
+    let project = repairing_project(&vault);
+    set_policy(&vault, "a", "# one");
     vault.proxy.take();
-    let stale = release_id();
+    let stale = hold_repair(&project);
     assert_eq!(project.condition("vault", "AwaitingApproval"), "True ApprovalRequired");
     project.apply().exits(3);
     project
@@ -332,23 +340,31 @@ fn a_repair_waits_at_the_gate_and_applies_nothing_else() {
         project.set("VAULT_TOKEN", &vault.token).condition("vault", "AwaitingApproval"),
         "True ApprovalRequired"
     );
-    spoil("a", "# two");
+    set_policy(&vault, "a", "# two");
     project.run(&["apply", "--approve", &stale]).exits(3).says("PlanChangedSinceApproval");
     assert_eq!(vault.writes(), NONE);
-    project.run(&["apply", "--approve", &release_id()]).exits(0);
+    project.run(&["apply", "--approve", &hold_repair(&project)]).exits(0);
     assert_eq!(vault.writes(), ["POST sys/policies/acl/a"]);
+}
 
-    // Drift that someone undoes ends its held repair.
+#[test]
+fn drift_that_someone_undoes_ends_its_held_repair() {
+    let vault = Vault::start();
+    let project = repairing_project(&vault);
     let text = vault.text("sys/policies/acl/a", "/policy");
-    spoil("a", "# three");
-    release_id();
-    spoil("a", &text);
+    set_policy(&vault, "a", "# three");
+    hold_repair(&project);
+    set_policy(&vault, "a", &text);
     assert_eq!(
         (project.drifted(), project.condition("vault", "AwaitingApproval")),
         (vec![], "False NothingHeld".into())
     );
+}
 
-    // What the manifests change, gated or not, is no refresh's business.
+#[test]
+fn a_refresh_applies_nothing_that_the_manifests_change() {
+    let vault = Vault::start();
+    let project = repairing_project(&vault);
     project
         .write(
             "countersign.yaml",
@@ -357,8 +373,8 @@ fn a_repair_waits_at_the_gate_and_applies_nothing_else() {
         .approve()
         .exits(0);
     project.declare(policy("a", "update") + &policy("b", "read") + &policy("new", "read"));
-    spoil("a", "# four");
-    spoil("b", "# four");
+    set_policy(&vault, "a", "# four");
+    set_policy(&vault, "b", "# four");
     vault.proxy.take();
     project.run(&["refresh", "--all"]).exits(0).says("`sys/policies/acl/a` is not repaired");
     assert_eq!(vault.writes(), ["POST sys/policies/acl/b"]);
@@ -399,19 +415,31 @@ fn seconds_to_next_run(project: &Project) -> i64 {
     next.duration_since(last).as_secs()
 }
 
-#[test]
-fn a_refused_path_is_not_checked_and_an_outage_backs_off_and_leaves_the_last_result() {
-    let vault = Vault::start();
-    let project = Project::on(&vault);
+/// Has applied the policies `a` and `b`, and checks them hourly.
+fn watching_project(vault: &Vault) -> Project {
+    let project = Project::on(vault);
     project
         .write("countersign.yaml", "vault: {refresh: {interval: 1h}}")
         .declare(policy("a", "read") + &policy("b", "read"))
         .apply()
         .exits(0);
+    project
+}
+
+#[test]
+fn a_refresh_that_is_not_due_sends_nothing() {
+    let vault = Vault::start();
+    let project = watching_project(&vault);
     vault.proxy.take();
     project.run(&["refresh"]).exits(0).says("not due until");
     assert!(vault.proxy.take().is_empty());
     assert_eq!(project.condition("vault", "Drifted"), "Unknown NotChecked");
+}
+
+#[test]
+fn a_refused_path_is_not_checked_and_keeps_its_known_drift() {
+    let vault = Vault::start();
+    let project = watching_project(&vault);
 
     let narrow = vault.token_with("path \"sys/policies/acl/a\" { capabilities = [\"read\"] }");
     project
@@ -429,6 +457,14 @@ fn a_refused_path_is_not_checked_and_an_outage_backs_off_and_leaves_the_last_res
         project.status("vault")["lastPlan"]["counts"],
         json!({"add": 1, "change": 0, "destroy": 0})
     );
+}
+
+#[test]
+fn an_outage_backs_off_and_leaves_the_last_result() {
+    let vault = Vault::start();
+    let project = watching_project(&vault);
+    vault.call("DELETE", "sys/policies/acl/b", Value::Null);
+    assert_eq!(project.drifted(), ["sys/policies/acl/b"]);
 
     // An expired token, and then a server that fails halfway.
     project
@@ -464,6 +500,12 @@ fn a_refused_path_is_not_checked_and_an_outage_backs_off_and_leaves_the_last_res
         ),
         (60, json!(0))
     );
+}
+
+#[test]
+fn a_refresh_refuses_another_cluster() {
+    let vault = Vault::start();
+    let project = watching_project(&vault);
     let other = Vault::start();
     project
         .set("VAULT_ADDR", &other.address)
@@ -488,18 +530,23 @@ fn a_key_with_an_empty_value_and_a_field_that_shows_only_when_set_are_drift() {
     assert_eq!(project.drifted(), NONE);
 }
 
+const ROLE: &str = "path: sys/auth/approle\ndata: {type: approle}\n---\npath: auth/approle/role/r\ndata: {token_ttl: 1h}\n";
+
 #[test]
-fn an_apply_neither_hides_drift_nor_makes_any() {
+fn forgetting_a_tune_makes_no_drift() {
     let vault = Vault::start();
     let project = Project::on(&vault);
-    let (role, tune) = (
-        "path: sys/auth/approle\ndata: {type: approle}\n---\npath: auth/approle/role/r\ndata: {token_ttl: 1h}\n",
-        "---\npath: sys/auth/approle/tune\ndata: {max_lease_ttl: 9h, description: tuned}\n",
-    );
-    project.declare(role.to_owned() + tune).apply().exits(0);
-    project.declare(role).apply().exits(0).says("forgotten");
+    let tune = "---\npath: sys/auth/approle/tune\ndata: {max_lease_ttl: 9h, description: tuned}\n";
+    project.declare(ROLE.to_owned() + tune).apply().exits(0);
+    project.declare(ROLE).apply().exits(0).says("forgotten");
     assert_eq!(project.drifted(), NONE);
+}
 
+#[test]
+fn an_edit_hides_no_drift_in_an_undeclared_field_until_the_revision_is_raised() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.declare(ROLE).apply().exits(0);
     vault.post("auth/approle/role/r", json!({"token_policies": "admin"}));
     project.change("1h", "2h").apply().exits(0).says("`token_policies` was changed by hand");
     assert_eq!(project.drifted(), ["auth/approle/role/r"]);
@@ -509,10 +556,9 @@ fn an_apply_neither_hides_drift_nor_makes_any() {
     assert_eq!(project.drifted(), NONE);
 }
 
-#[test]
-fn a_repair_that_stops_halfway_mints_nothing_later_and_leaves_other_results_standing() {
-    let vault = Vault::start();
-    let project = Project::on(&vault);
+/// Has applied a token that reads the mount `pki`, and a CA that is named by a secret.
+fn minting_project(vault: &Vault) -> Project {
+    let project = Project::on(vault);
     let token = "---\nname: token\npath: auth/token/create-orphan\ndependencies: [sys/mounts/pki, pki/roles/web]\ndata: {meta: {mount: <sys/mounts/pki:accessor>}}\n";
     let ca = "---\nname: ca\npath: ca/root/generate/internal\ndependencies: [sys/policies/acl/p]\ndata: {common_name: <secret:ca.name>, key_type: ec}\n";
     let start = mount("pki", "pki")
@@ -521,7 +567,14 @@ fn a_repair_that_stops_halfway_mints_nothing_later_and_leaves_other_results_stan
         + token
         + ca
         + &policy("p", "read");
-    project.set("COUNTERSIGN_SECRET_CA__NAME", "First").declare(&start).apply().exits(0);
+    project.set("COUNTERSIGN_SECRET_CA__NAME", "First").declare(start).apply().exits(0);
+    project
+}
+
+#[test]
+fn a_repair_that_stops_halfway_mints_nothing_later() {
+    let vault = Vault::start();
+    let project = minting_project(&vault);
     vault.call("DELETE", "sys/mounts/pki", Value::Null);
     vault.proxy.intercept(|request, pass| {
         if request.method == "POST" && request.path().ends_with("roles/web") {
@@ -541,10 +594,17 @@ fn a_repair_that_stops_halfway_mints_nothing_later_and_leaves_other_results_stan
             .iter()
             .any(|write| write.contains("create-orphan") || write.contains("new-eab"))
     );
+}
 
-    // A held replacement and a failure outlast the repair of something else.
+#[test]
+fn a_held_replacement_a_failure_and_known_drift_outlast_the_repair_of_something_else() {
+    let vault = Vault::start();
+    let project = minting_project(&vault);
+    vault.call("DELETE", "sys/mounts/pki", Value::Null);
+    project.run(&["refresh", "--all", "--repair"]).exits(0);
+
     project.set("COUNTERSIGN_SECRET_CA__NAME", "Second").apply().exits(3);
-    project.declare(start + "---\npath: nowhere/a\ndata: {}").apply().exits(1);
+    project.declare(project.read("main.yaml") + "---\npath: nowhere/a\ndata: {}").apply().exits(1);
     vault.post("sys/policies/acl/p", json!({"policy": "# by hand"}));
     project.run(&["refresh", "--all", "--repair"]).exits(0).says("updated sys/policies/acl/p");
     assert_eq!(

@@ -202,8 +202,11 @@ fn nobody_releases_their_own_push_through_the_issue() {
     team.laptop.approve().exits(0);
 }
 
+const COPY: &str =
+    "---\npath: secret/data/copy\ndependencies: [app]\ndata: {data: {word: <app:word>}}\n";
+
 #[test]
-fn a_schedule_follows_a_moved_tag_and_a_refresh_keeps_an_unapplied_rename_out_of_the_state() {
+fn a_schedule_follows_a_moved_tag() {
     let (team, registry) = (Team::new(Flavor::GitHub, ""), Registry::start());
     let publish = |word: &str| {
         registry.push_zip(
@@ -219,23 +222,33 @@ fn a_schedule_follows_a_moved_tag_and_a_refresh_keeps_an_unapplied_rename_out_of
         "source: 'oci://{}/acme/app', tag: '1', pullSecretRef: {{name: registry}}",
         registry.host
     );
-    let copy =
-        "---\npath: secret/data/copy\ndependencies: [app]\ndata: {data: {word: <app:word>}}\n";
-    let manifests = workspace_of("app", &module, "") + copy + &policy("p", "read");
+    let manifests = workspace_of("app", &module, "") + COPY;
     team.start_from(|files| _ = files.declare(&manifests));
     publish("two");
     team.on_schedule().exits(0);
     assert_eq!(team.vault.text("secret/data/copy", "/data/word"), "two");
+}
 
-    team.vault.post("sys/policies/acl/p", json!({"policy": "# by hand"}));
-    team.laptop
+#[test]
+fn a_refresh_keeps_an_unapplied_rename_out_of_the_state() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let manifests = workspace("app", "") + COPY + &policy("p", "read");
+    project
+        .module("app", "output \"word\" { value = \"one\" }")
+        .declare(&manifests)
+        .apply()
+        .exits(0);
+
+    vault.post("sys/policies/acl/p", json!({"policy": "# by hand"}));
+    project
         .declare(
-            workspace_of("new", &module, "renamedFrom: app")
-                + &copy.replace("app", "new")
+            workspace_of("new", "source: ./app", "renamedFrom: app")
+                + &COPY.replace("app", "new")
                 + &policy("p", "read"),
         )
         .run(&["refresh", "--all", "--repair"])
         .exits(0)
         .says("1 applied");
-    team.laptop.declare(&manifests).assert_settled();
+    project.declare(&manifests).assert_settled();
 }
