@@ -128,7 +128,12 @@ fn a_depth_1_clone_is_enough_and_is_left_as_it_was() {
     clone.apply().exits(0).lacks("behind");
     assert_eq!(snapshot(), before);
     keyless.assert_settled();
+}
 
+#[test]
+fn the_branch_holds_no_secret_in_the_clear_and_age_opens_it_with_the_state_key_alone() {
+    let shared = Shared::new();
+    shared.project.declare(TOKEN).apply().exits(0);
     let token = shared.vault.text("secret/data/copy", "/data/token");
     assert_hidden(
         &[&token, "literal-canary", &shared.vault.token],
@@ -144,8 +149,8 @@ fn a_depth_1_clone_is_enough_and_is_left_as_it_was() {
         ]))
     };
     assert_eq!(
-        decrypt(&clone.var("COUNTERSIGN_STATE_KEY")).exits(0).json()["resources"]["token"]["auth"]
-            ["client_token"],
+        decrypt(&shared.project.var("COUNTERSIGN_STATE_KEY")).exits(0).json()["resources"]["token"]
+            ["auth"]["client_token"],
         token
     );
     decrypt(&shared.plan_key).exits(1);
@@ -166,7 +171,7 @@ fn missing_or_unreachable_state_stops_an_apply() {
 }
 
 #[test]
-fn a_wrong_key_is_named_and_the_plan_key_neither_writes_nor_opens_vaults_replies() {
+fn a_wrong_key_is_named() {
     let shared = Shared::new();
     shared.project.declare(TOKEN).apply().exits(0);
     let project = shared.clone_of("main");
@@ -189,6 +194,14 @@ fn a_wrong_key_is_named_and_the_plan_key_neither_writes_nor_opens_vaults_replies
         .run(&["plan"])
         .exits(1)
         .says("wrong key");
+}
+
+#[test]
+fn the_plan_key_neither_writes_nor_opens_vaults_replies() {
+    let shared = Shared::new();
+    shared.project.declare(TOKEN).apply().exits(0);
+    let project = shared.clone_of("main");
+    project.set("COUNTERSIGN_STATE_KEY", "");
 
     let tip = git(&shared.remote, &["rev-parse", BRANCH]);
     project.set("COUNTERSIGN_PLAN_KEY", &shared.plan_key).run(&["plan"]).exits(0);
@@ -333,7 +346,7 @@ fn racing_applies_make_one_token() {
 }
 
 #[test]
-fn after_a_kill_nothing_is_left_behind_and_nothing_is_made_twice() {
+fn after_a_kill_nothing_is_left_behind() {
     let shared = Shared::new();
     let project = &shared.project;
     shared.kill_at("acl/p");
@@ -345,7 +358,12 @@ fn after_a_kill_nothing_is_left_behind_and_nothing_is_made_twice() {
         !shared.vault.has("sys/policies/acl/p"),
         "its creation was never recorded, only intended"
     );
+}
 
+#[test]
+fn after_a_kill_nothing_is_made_twice() {
+    let shared = Shared::new();
+    let project = &shared.project;
     project.declare(TOKEN);
     shared.kill_at("token/create");
     project.run(&["plan"]).exits(0).says("state unlock").lacks("settle");
@@ -449,20 +467,31 @@ fn init_after_a_local_trial_keeps_its_state() {
         .says("nothing to apply");
 }
 
-#[test]
-fn a_restore_is_a_new_commit_and_mends_state_that_was_tampered_with() {
+/// The second apply adds the policy `q` and tightens the gate. Also gives the commit and the serial
+/// that the first one ended with.
+fn with_two_applies() -> (Shared, String, String) {
     let shared = Shared::new();
     let project = &shared.project;
     project.apply().exits(0);
-    let (first, serial) =
+    let (commit, serial) =
         (git(&shared.remote, &["rev-parse", BRANCH]), project.log()[0]["serial"].to_string());
     project
         .write("countersign.yaml", "state: {store: git}\napproval: {vault: manual}")
         .declare(policy("p", "read") + &policy("q", "read"))
         .approve()
         .exits(0);
+    (shared, commit, serial)
+}
+
+fn restore(project: &Project, write: &str) -> Run {
+    project.run(&["state", "restore", write, "--reason", "a test"])
+}
+
+#[test]
+fn a_restore_is_a_new_commit_and_mends_state_that_was_tampered_with() {
+    let (shared, first, _) = with_two_applies();
+    let project = &shared.project;
     let good = git(&shared.remote, &["rev-parse", BRANCH]);
-    let restore = |write: &str| project.run(&["state", "restore", write, "--reason", "a test"]);
 
     // What a stranger commits is passed over, an earlier real write among it.
     shared.tamper(|branch| _ = branch.git(&["checkout", &first, "--", "."]));
@@ -471,18 +500,24 @@ fn a_restore_is_a_new_commit_and_mends_state_that_was_tampered_with() {
     });
     let tampered = git(&shared.remote, &["rev-parse", BRANCH]);
     project.apply().exits(1).says("state restore");
-    restore(&tampered).exits(1).says("no serial or commit");
+    restore(project, &tampered).exits(1).says("no serial or commit");
     shared
         .clone_of("main")
         .set("COUNTERSIGN_STATE_KEY", project.run(&["keygen"]).stdout.trim())
         .run(&["state", "restore", &good])
         .exits(1)
         .says("current key");
-    restore(&good[..8]).exits(0).lacks("made since");
+    restore(project, &good[..8]).exits(0).lacks("made since");
     assert_eq!(git(&shared.remote, &["rev-parse", &format!("{BRANCH}^")]), tampered);
     project.assert_settled();
+    Project::cloned(&shared.url, "main").run(&["state", "verify"]).exits(0);
+}
 
-    restore(&serial).exits(0).says("What was made since");
+#[test]
+fn an_earlier_write_is_restored_under_the_gate_in_force_and_without_its_lock() {
+    let (shared, _, serial) = with_two_applies();
+    let project = &shared.project;
+    restore(project, &serial).exits(0).says("What was made since");
     assert_eq!(project.changes(), ["create sys/policies/acl/q"]);
     assert_eq!(
         [
@@ -495,36 +530,55 @@ fn a_restore_is_a_new_commit_and_mends_state_that_was_tampered_with() {
     project.write("countersign.yaml", "state: {store: git}").apply().exits(3);
 
     // A write from the middle of a run comes back without its lock.
-    restore("2").exits(0);
+    restore(project, "2").exits(0);
     assert_eq!(project.condition("vault", "Ready"), "False Interrupted");
     project.approve().exits(0);
     Project::cloned(&shared.url, "main").run(&["state", "verify"]).exits(0);
+}
 
-    let local = Project::on(&shared.vault);
+#[test]
+fn the_local_store_restores_an_earlier_write() {
+    let vault = Vault::start();
+    let local = Project::on(&vault);
     local.declare(policy("a", "read")).apply().exits(0);
     local.declare(policy("a", "list")).apply().exits(0);
     local.run(&["state", "restore", "3"]).exits(0);
     assert_eq!(local.changes(), ["update sys/policies/acl/a"]);
 }
 
+#[track_caller]
+fn mend(project: &Project) {
+    project.run(&["state", "restore"]).exits(0);
+    project.run(&["state", "verify"]).exits(0);
+}
+
 #[test]
-fn a_plain_restore_mends_an_undone_edit_a_removed_folder_and_a_damaged_local_file() {
+fn a_plain_restore_mends_an_undone_edit() {
     let shared = Shared::new();
     let project = &shared.project;
     project.apply().exits(0);
-    let mend = |project: &Project| {
-        project.run(&["state", "restore"]).exits(0);
-        project.run(&["state", "verify"]).exits(0);
-    };
     let good = git(&shared.remote, &["rev-parse", BRANCH]);
     shared.tamper(|branch| _ = branch.write("default/head.json", "{}"));
     shared.tamper(|branch| _ = branch.git(&["checkout", &good, "--", "."]));
     mend(project);
+    project.assert_settled();
+}
+
+#[test]
+fn a_plain_restore_mends_a_removed_folder() {
+    let shared = Shared::new();
+    let project = &shared.project;
+    project.apply().exits(0);
     shared.tamper(|branch| _ = branch.remove("default").write("other", "x"));
     project.run(&["state", "init"]).exits(1).says("state restore");
     mend(project);
     project.assert_settled();
+}
 
+#[test]
+fn a_plain_restore_respects_a_lock_unless_the_state_is_damaged() {
+    let shared = Shared::new();
+    let project = &shared.project;
     // The write before an apply's last holds its lock.
     project.declare(policy("q", "read")).apply().exits(0);
     let locked = git(&shared.remote, &["rev-parse", &format!("{BRANCH}^")]);
@@ -532,8 +586,12 @@ fn a_plain_restore_mends_an_undone_edit_a_removed_folder_and_a_damaged_local_fil
     project.run(&["state", "restore"]).exits(4);
     shared.tamper(|branch| _ = branch.write("default/vault/extra", "x"));
     mend(project);
+}
 
-    let local = Project::on(&shared.vault);
+#[test]
+fn a_plain_restore_mends_a_damaged_local_file() {
+    let vault = Vault::start();
+    let local = Project::on(&vault);
     local.declare(policy("a", "read")).apply().exits(0);
     local.write(".countersign/state/default/00000003/vault/index.json", "{}").apply().exits(1);
     local.run(&["state", "restore"]).exits(0).says("latest write was damaged");
