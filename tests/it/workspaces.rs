@@ -34,15 +34,26 @@ fn a_child_is_provisional_until_its_parent_has_run_and_reruns_when_what_it_reads
             workspace("network", &format!("vars: {{cidr: {cidr}}}")) + &workspace("app", SUBNET),
         );
     }
+}
 
-    // An output that the parent's plan knows is used as it is.
+#[test]
+fn an_output_that_the_parents_plan_knows_is_used_as_it_is() {
+    let project = Project::new();
+    network_and_app(&project).apply().exits(0);
     project
+        .change("cidr: one", "cidr: three")
         .change("subnet_id", "cidr")
         .run(&["plan"])
         .exits(0)
         .says("content: \"three\"")
         .lacks("provisional");
     project.apply().exits(0);
+}
+
+#[test]
+fn a_child_does_not_rerun_for_an_output_that_it_does_not_read() {
+    let project = Project::new();
+    network_and_app(&project).change("subnet_id", "cidr").apply().exits(0);
     project
         .edit(
             "network/main.tf",
@@ -182,11 +193,10 @@ fn a_module_that_dumps_its_environment_finds_nothing_of_ours() {
     assert!(project.read(&dump).contains("AWS_REGION=kept"));
 }
 
-#[test]
-fn vault_and_workspaces_share_one_graph_and_outputs_go_to_kv() {
-    let vault = Vault::start();
+/// Declares `network`, a Vault resource that reads its outputs, and `app`, which comes after that.
+fn project_with_kv_secrets(vault: &Vault) -> Project {
     vault.post("secret/data/ci/app", json!({"data": {"content": "from-kv"}}));
-    let project = Project::on(&vault);
+    let project = Project::on(vault);
     project.write("countersign.yaml", "secrets: {store: vault, mount: secret, prefix: ci}");
     let reader = "---\npath: flat/network\ndependencies: [network]\ndata: {subnet: <network:subnet_id>, cidr: <secret:network-outputs.cidr>}\n";
     let app = workspace(
@@ -197,6 +207,13 @@ fn vault_and_workspaces_share_one_graph_and_outputs_go_to_kv() {
         .module("network", NETWORK)
         .module("app", project.file_module("app"))
         .declare(mount("flat", "kv") + &workspace("network", "vars: {cidr: one}") + reader + &app);
+    project
+}
+
+#[test]
+fn vault_and_workspaces_share_one_graph_and_outputs_go_to_kv() {
+    let vault = Vault::start();
+    let project = project_with_kv_secrets(&vault);
     let run = project.apply().exits(0);
     assert!(run.stdout.find("created flat/network") < run.stdout.find("created app"));
     assert_eq!(project.in_cloud("app").as_deref(), Some("from-kv"));
@@ -208,12 +225,13 @@ fn vault_and_workspaces_share_one_graph_and_outputs_go_to_kv() {
         (vault.get("flat/network"), &vault.get("secret/data/ci/network-outputs")["data"]),
         (json!({"subnet": subnet, "cidr": "two"}), &json!({"subnet_id": subnet, "cidr": "two"}))
     );
+}
 
-    vault.post("secret/data/ci/app", json!({"data": {"content": "rotated"}}));
+#[test]
+fn outputs_neither_take_anothers_secret_nor_leave_one_that_is_read() {
+    let vault = Vault::start();
+    let project = project_with_kv_secrets(&vault);
     project.apply().exits(0);
-    assert_eq!(project.in_cloud("app").as_deref(), Some("rotated"));
-
-    // A secret that someone else wrote is not the outputs' to take, and one that is read is not withdrawn.
     vault.post("secret/data/ci/theirs", json!({"data": {"a": "b"}}));
     project
         .change("dependsOn", "outputs: {secretName: theirs}, dependsOn")
@@ -231,6 +249,17 @@ fn vault_and_workspaces_share_one_graph_and_outputs_go_to_kv() {
             && !vault.has("secret/data/ci/network-outputs")
             && vault.get("secret/data/ci/theirs")["data"]["a"] == "b"
     );
+}
+
+#[test]
+fn a_secret_in_kv_is_followed_when_it_is_rotated_and_named_when_it_is_missing() {
+    let vault = Vault::start();
+    let project = project_with_kv_secrets(&vault);
+    project.apply().exits(0);
+    vault.post("secret/data/ci/app", json!({"data": {"content": "rotated"}}));
+    project.apply().exits(0);
+    assert_eq!(project.in_cloud("app").as_deref(), Some("rotated"));
+
     project
         .change("key: content", "key: absent")
         .change("absent}", "absent}, varName: content")
@@ -239,30 +268,45 @@ fn vault_and_workspaces_share_one_graph_and_outputs_go_to_kv() {
         .says("write that key to secret/data/ci/app");
 }
 
+/// A resource that runs `command` when it is created.
+fn step(name: &str, command: String) -> String {
+    format!(
+        "resource \"terraform_data\" \"{name}\" {{\n  provisioner \"local-exec\" {{ command = \"{command}\" }}\n}}\n"
+    )
+}
+
 #[test]
-fn independent_workspaces_run_at_once_and_a_failure_holds_only_its_dependants() {
+fn independent_workspaces_run_at_once() {
     let project = Project::new();
-    let (home, step) = (project.home.path().display(), |name: &str, command: String| {
-        format!(
-            "resource \"terraform_data\" \"{name}\" {{\n  provisioner \"local-exec\" {{ command = \"{command}\" }}\n}}\n"
-        )
-    });
+    let home = project.home.path().display();
     for (name, other) in [("left", "right"), ("right", "left")] {
         project.module(name, step("meet", format!("touch {home}/{name}; timeout 60 sh -c 'until test -e {home}/{other}; do sleep 0.1; done'")));
     }
+    project
+        .declare(workspace("left", "") + &workspace("right", ""))
+        .apply()
+        .exits(0)
+        .says("created left")
+        .says("created right")
+        .says("[left] terraform_data.meet");
+}
+
+#[test]
+fn a_failure_holds_only_its_dependants_and_the_next_run_goes_on_from_it() {
+    let project = Project::new();
+    let home = project.home.path().display();
+    project.module("left", project.file_module("left"));
     let fails_halfway = project.file_module("half")
         + &step("second", format!("test -e {home}/mended # ${{local_file.it.id}}"));
     project.module("half", fails_halfway).module("child", project.file_module("child"));
     project.declare(
-        ["left", "right", "half"].map(|name| workspace(name, "")).concat()
+        ["left", "half"].map(|name| workspace(name, "")).concat()
             + &workspace("child", "dependsOn: [{name: half}]"),
     );
     project
         .apply()
         .exits(1)
         .says("created left")
-        .says("created right")
-        .says("[left] terraform_data.meet")
         .says("half/main.tf:")
         .says("skipped: create child");
     assert_eq!(
@@ -310,7 +354,17 @@ fn a_manual_workspace_applies_only_the_plan_that_was_approved() {
         (Some("two"), &json!("Succeeded"))
     );
     assert!(status["nextRunAt"].as_str() > status["lastApply"]["time"].as_str());
+}
 
+#[test]
+fn a_manual_workspace_changes_its_interval_freely_and_its_gate_only_with_approval() {
+    let project = Project::new();
+    let spec = "approval: manual, refresh: {interval: 1h, mode: plan}, vars: {content: two}";
+    project
+        .module("app", project.file_module("app"))
+        .declare(workspace("app", spec))
+        .approve()
+        .exits(0);
     project.change("1h", "2h").apply().exits(0).says("updated app");
     project.change("approval: manual, ", "").change("two", "three").apply().exits(3);
     assert_eq!(project.in_cloud("app").as_deref(), Some("two"), "dropping the gate is gated");
@@ -486,7 +540,12 @@ fn bad_input_is_refused_before_anything_is_applied() {
         (project.in_cloud("good"), project.condition("app", "DependencyCycle")),
         (None, "True DependencyCycle".into())
     );
+}
 
+#[test]
+fn a_mistake_in_a_module_fails_the_plan_and_is_named() {
+    let project = Project::new();
+    project.module("good", project.file_module("good")).write("good.yaml", workspace("good", ""));
     project
         .declare(workspace("app", "dependsOn: [{name: good}]"))
         .module("app", "\noutput \"o\" { value = local.nothing }\n")
@@ -503,41 +562,60 @@ fn bad_input_is_refused_before_anything_is_applied() {
         .says("overrides its backend");
 }
 
+fn of_root(name: &str, spec: &str) -> String {
+    tofu::workspace_of(name, "source: ./root", spec)
+}
+
 #[test]
-fn workspaces_of_one_module_share_an_init_unless_they_need_their_own() {
+fn workspaces_of_one_module_share_a_private_init() {
     let project = Project::new();
     let log = project.home.path().join("commands");
     // As a CI script may leave it: open to others.
     project
         .write(".countersign/other", "")
         .wrap_tofu(&format!("echo \"$1 $(stat -c %a ${{PWD%%/module*}})\" >>'{}'", log.display()));
-    let of =
-        |name: &str, spec: &str| crate::support::tofu::workspace_of(name, "source: ./root", spec);
     project
         .module("root", "resource \"random_pet\" \"it\" {}")
-        .declare(of("a", "") + &of("b", ""))
+        .declare(of_root("a", "") + &of_root("b", ""))
         .apply()
         .exits(0);
     assert_eq!(
         project.read(&log).lines().filter(|line| line.starts_with("init")).collect::<Vec<_>>(),
         ["init 700"]
     );
+}
+
+#[test]
+fn a_shared_init_stays_out_of_fingerprints() {
+    let project = Project::new();
+    project
+        .module("root", "resource \"random_pet\" \"it\" {}")
+        .declare(of_root("a", "") + &of_root("b", ""))
+        .apply()
+        .exits(0);
 
     // Only the state of `a` still needs the provider.
     project
         .module("root", "resource \"terraform_data\" \"it\" {}")
-        .declare(of("a", "") + &of("b", "") + &of("c", ""));
+        .declare(of_root("a", "") + &of_root("b", "") + &of_root("c", ""));
     let fingerprint = |args: &[&str]| {
         let plan = project.run(&[&["plan", "--format", "json"], args].concat()).exits(0).json();
         plan["changes"].as_array().unwrap().last().unwrap()["fingerprint"].clone()
     };
     assert_eq!(fingerprint(&[]), fingerprint(&["--target", "c"]));
+}
 
+#[test]
+fn a_workspace_whose_variable_chooses_a_module_gets_its_own_init() {
+    let project = Project::new();
     project.module("root", "variable \"from\" {}\nmodule \"it\" { source = \"./${var.from}\" }\noutput \"said\" { value = module.it.said }");
     for name in ["x", "y"] {
         project
             .module(&format!("root/{name}"), format!("output \"said\" {{ value = \"{name}\" }}"));
     }
-    project.declare(of("a", "vars: {from: x}") + &of("b", "vars: {from: y}")).apply().exits(0);
+    project
+        .declare(of_root("a", "vars: {from: x}") + &of_root("b", "vars: {from: y}"))
+        .apply()
+        .exits(0);
     assert_eq!(["a", "b"].map(|name| project.output(name, "said")), ["x", "y"]);
 }
