@@ -238,10 +238,8 @@ fn settings_that_do_not_read_back_as_they_are_written_are_imported_and_rebuilt()
     assert_eq!(vault.get("sys/auth/approle/tune")["user_lockout_threshold"], 0);
 }
 
-#[test]
-fn an_import_takes_a_mount_or_a_folder_and_says_what_it_could_not() {
-    let vault = Vault::start();
-    let project = Project::on(&vault);
+fn with_policies_and_a_key(vault: &Vault) -> Project {
+    let project = Project::on(vault);
     project
         .declare(
             policy("team/a", "read")
@@ -251,6 +249,13 @@ fn an_import_takes_a_mount_or_a_folder_and_says_what_it_could_not() {
         )
         .apply()
         .exits(0);
+    project
+}
+
+#[test]
+fn an_import_takes_a_mount_or_a_folder() {
+    let vault = Vault::start();
+    let project = with_policies_and_a_key(&vault);
     let paths = |args: &[&str]| {
         project
             .run(&[&["import"], args].concat())
@@ -266,11 +271,22 @@ fn an_import_takes_a_mount_or_a_folder_and_says_what_it_could_not() {
         paths(&["sys/mounts/transit", "sys/policies/acl/teams"]),
         ["sys/policies/acl/teams", "sys/mounts/transit", "transit/keys/k"]
     );
+}
+
+#[test]
+fn an_import_leaves_out_a_credential() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
     let connection = json!({"plugin_name": "postgresql-database-plugin", "connection_url": "postgresql://127.0.0.1:1/a", "verify_connection": false, "extra": "-----BEGIN PRIVATE KEY-----\nkey-canary"});
     vault.post("sys/mounts/db", json!({"type": "database"}));
     vault.post("db/config/a", connection);
     project.run(&["import", "db"]).exits(0).says("`extra` is a credential").lacks("key-canary");
-    vault.call("DELETE", "sys/mounts/db", Value::Null);
+}
+
+#[test]
+fn an_import_says_what_it_could_not_take() {
+    let vault = Vault::start();
+    let project = with_policies_and_a_key(&vault);
     project.run(&["import", "secret/data/app"]).exits(1).says("nothing to import");
     project.run(&["import", "a/../b"]).exits(1).says("`..`");
 

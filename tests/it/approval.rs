@@ -108,7 +108,12 @@ fn reviews_that_do_not_count_hold_with_their_reason() {
         assert!(mounted(&team, "a"), "{reason}");
         team.start_from(|files| _ = files.write("a.yaml", mount("a", "kv")));
     }
+}
 
+#[test]
+fn commands_count_once_for_each_person_towards_the_required_number() {
+    let team =
+        team_with("approval: {required: 2, approvers: [author, reader, Reviewer, second]}", &["a"]);
     let pull = team.propose(deleting("a"));
     team.merge_and_apply(pull).exits(3);
     let command = approval(&team.held_id(pull));

@@ -126,13 +126,15 @@ fn the_corpus_gives_no_false_finding_with_or_without_the_key() {
     assert_hidden(&["hand-edit-canary", corpus::KV_CANARY], &project.transcript.borrow());
 }
 
+/// May neither create a role nor enable a mount.
+const LIMITED: &str = "path \"sys/policies/acl/*\" { capabilities = [\"update\", \"read\"] }\npath \"auth/approle/*\" { capabilities = [\"update\", \"read\"] }\npath \"sys/auth/*\" { capabilities = [\"update\"] }";
+
 #[test]
 fn a_missing_capability_is_found_before_the_first_write() {
     let vault = Vault::start();
     let project = Project::on(&vault);
     vault.post("sys/auth/approle", json!({"type": "approle"}));
-    let rules = "path \"sys/policies/acl/*\" { capabilities = [\"update\", \"read\"] }\npath \"auth/approle/*\" { capabilities = [\"update\", \"read\"] }\npath \"sys/auth/*\" { capabilities = [\"update\"] }";
-    project.set("VAULT_TOKEN", &vault.token_with(rules));
+    project.set("VAULT_TOKEN", &vault.token_with(LIMITED));
     let lacking = "---\npath: auth/approle/role/app\ndata: {}\n---\npath: sys/auth/userpass\ndata: {type: userpass}\n";
     project.declare(policy("p", "read") + lacking);
     assert!(findings(&project).contains(&"capability auth/approle/role/app: the token lacks `create` on `auth/approle/role/app`".to_owned()));
@@ -143,12 +145,17 @@ fn a_missing_capability_is_found_before_the_first_write() {
         .says("lacks `create` on `auth/approle/role/app`")
         .says("lacks `sudo` on `sys/auth/userpass`");
     assert_eq!(vault.writes(), [""; 0]);
+}
 
+#[test]
+fn a_public_read_and_an_ignored_failure_need_no_capability() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.set("VAULT_TOKEN", &vault.token_with(LIMITED));
     vault.post("sys/mounts/pki", json!({"type": "pki"}));
     vault.post("pki/root/generate/internal", json!({"common_name": "Root", "key_type": "ec"}));
     project.declare("path: pki/cert/ca\nmethod: GET").apply().exits(0);
 
-    // A token may give itself the right, and a failure that is to be ignored is left to happen.
     project
         .declare(
             policy("p", "read")
@@ -157,6 +164,11 @@ fn a_missing_capability_is_found_before_the_first_write() {
         .apply()
         .exits(0)
         .says("ignored");
+}
+
+#[test]
+fn a_token_may_give_itself_a_capability_that_the_plan_needs() {
+    let vault = Vault::start();
     vault.post(
         "sys/policies/acl/own",
         json!({"policy": "path \"sys/policies/acl/own\" { capabilities = [\"update\"] }"}),

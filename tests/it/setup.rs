@@ -67,7 +67,7 @@ fn doctor_names_each_fault_with_its_fix_and_writes_nothing() {
 }
 
 #[test]
-fn doctor_checks_the_rights_of_gitlabs_and_giteas_tokens() {
+fn doctor_checks_the_rights_of_gitlabs_token() {
     let team = Team::new(Flavor::GitLab, "");
     team.push_job().run(&["doctor"]).exits(0);
     team.push_job()
@@ -75,6 +75,10 @@ fn doctor_checks_the_rights_of_gitlabs_and_giteas_tokens() {
         .run(&["doctor"])
         .exits(1)
         .says("lacks the scope `api`");
+}
+
+#[test]
+fn doctor_checks_the_rights_of_giteas_token() {
     let team = Team::new(Flavor::Gitea, "");
     team.push_job().run(&["doctor"]).exits(0);
     team.push_job()

@@ -14,7 +14,7 @@ use crate::support::*;
 
 #[test]
 fn each_refusal_says_what_it_is() {
-    let (vault, other) = (Vault::start(), Vault::start());
+    let vault = Vault::start();
     let project = Project::on(&vault);
     project.declare(policy("p", "read")).apply().exits(0);
     project.change("read", "list");
@@ -37,6 +37,21 @@ fn each_refusal_says_what_it_is() {
         .exits(1)
         .says("unreachable");
 
+    vault.post("sys/seal", json!({}));
+    project
+        .set("VAULT_ADDR", &vault.proxy.url)
+        .set("VAULT_TOKEN", &vault.token)
+        .apply()
+        .exits(1)
+        .says("is sealed");
+}
+
+#[test]
+fn another_cluster_is_refused_until_the_state_is_rebound() {
+    let (vault, other) = (Vault::start(), Vault::start());
+    let project = Project::on(&vault);
+    project.declare(policy("p", "read")).apply().exits(0);
+    project.change("read", "list");
     project
         .set("VAULT_ADDR", &other.proxy.url)
         .set("VAULT_TOKEN", &other.token)
@@ -46,8 +61,6 @@ fn each_refusal_says_what_it_is() {
     assert_eq!(other.writes(), [""; 0]);
     project.run(&["state", "rebind"]).exits(0);
     project.apply().exits(0);
-    other.post("sys/seal", json!({}));
-    project.apply().exits(1).says("is sealed");
 }
 
 #[test]

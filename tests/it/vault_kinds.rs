@@ -9,7 +9,6 @@ fn a_mount_is_tuned_and_removed_settings_are_reset() {
     let project = Project::on(&vault);
     let manifests = "path: sys/mounts/flat\ndata: {type: kv, description: one, config: {default_lease_ttl: 1h}}\n---\npath: sys/auth/people\ndata: {type: userpass, config: {max_lease_ttl: 2h}}\n";
     project.declare(manifests).apply().exits(0);
-    vault.post("flat/kept", json!({"a": "b"}));
 
     project
         .change("one, config: {default_lease_ttl: 1h}", "two")
@@ -23,6 +22,14 @@ fn a_mount_is_tuned_and_removed_settings_are_reset() {
         (&json!("two"), &json!(0))
     );
     assert_eq!(vault.get("sys/auth/people")["config"]["max_lease_ttl"], 10800);
+}
+
+#[test]
+fn a_kv_mount_is_upgraded_and_a_change_that_tuning_would_ignore_is_refused() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.declare("path: sys/mounts/flat\ndata: {type: kv, description: two}\n").apply().exits(0);
+    vault.post("flat/kept", json!({"a": "b"}));
 
     project.change("type: kv,", "type: kv-v2,").apply().exits(0);
     wait_until("the upgrade ends", || vault.has("flat/data/kept"));
@@ -176,15 +183,16 @@ fn a_transit_key_is_edited_through_its_config() {
     assert!(!vault.has("crypto/keys/k"));
 }
 
+fn role(data: &str) -> String {
+    format!(
+        "path: sys/auth/approle\ndata: {{type: approle}}\n---\npath: auth/approle/role/r\ndata: {{{data}}}\n"
+    )
+}
+
 #[test]
 fn a_removed_field_is_cleared_or_reported_as_staying() {
     let vault = Vault::start();
     let project = Project::on(&vault);
-    let role = |data: &str| {
-        format!(
-            "path: sys/auth/approle\ndata: {{type: approle}}\n---\npath: auth/approle/role/r\ndata: {{{data}}}\n"
-        )
-    };
     project
         .declare(role("token_policies: [admin], token_ttl: 1h, token_type: batch"))
         .apply()
@@ -200,8 +208,12 @@ fn a_removed_field_is_cleared_or_reported_as_staying() {
         (&found["token_policies"], &found["token_ttl"], &found["token_type"]),
         (&json!([]), &json!(0), &json!("batch"))
     );
+}
 
-    // Clearing one spelling must not undo the other.
+#[test]
+fn clearing_one_spelling_of_a_field_does_not_undo_the_other() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
     for (data, expected) in [
         ("token_policies: [a]", json!(["a"])),
         ("policies: \"b,c\"", json!(["b", "c"])),
@@ -210,7 +222,12 @@ fn a_removed_field_is_cleared_or_reported_as_staying() {
         project.declare(role(data)).apply().exits(0);
         assert_eq!(vault.get("auth/approle/role/r")["token_policies"], expected, "{data}");
     }
+}
 
+#[test]
+fn an_entitys_removed_fields_are_cleared() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
     project.declare("path: identity/entity/name/e\ndata: {policies: [a], metadata: {team: x}, disabled: true}").approve().exits(0);
     project
         .declare("path: identity/entity/name/e\ndata: {}")
@@ -440,13 +457,21 @@ fn what_is_already_there_is_neither_taken_over_by_mistake_nor_upgraded() {
 }
 
 #[test]
-fn a_request_that_destroys_is_gated_and_a_null_clears() {
+fn a_request_that_destroys_is_gated() {
     let vault = Vault::start();
     vault.post("secret/data/app", json!({"data": {"a": "b"}}));
     let project = Project::on(&vault);
-    project.declare("path: secret/destroy/app\ndata: {versions: [1]}\n---\npath: auth/token/roles/r\ndata: {token_period: 1h}").apply().exits(3);
-    project.change("1h", "null").apply().exits(3);
+    project.declare("path: secret/destroy/app\ndata: {versions: [1]}").apply().exits(3);
+    project.apply().exits(3);
     assert!(vault.has("secret/data/app"));
+}
+
+#[test]
+fn a_null_clears_a_field() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.declare("path: auth/token/roles/r\ndata: {token_period: 1h}").apply().exits(0);
+    project.change("1h", "null").apply().exits(0);
     assert_eq!(vault.get("auth/token/roles/r")["token_period"], 0);
 }
 
