@@ -1,14 +1,15 @@
 //! Seeded fuzzing of the parsers that are written here. None may panic, and each has a promise to
 //! keep about what it accepts. `scripts/soak` runs many more rounds.
 
-use crate::address::clean_path;
 use crate::approval::command::Command;
-use crate::config::Config;
-use crate::manifest::Manifests;
-use crate::manifest::template::{self, Template};
-use crate::manifest::workspace::Module;
+use crate::base::duration;
+use crate::input::config::Config;
+use crate::input::manifest::Manifests;
+use crate::input::manifest::template::{self, Template};
+use crate::input::manifest::workspace::Module;
+use crate::model::address::clean_path;
 use crate::render::markdown::request;
-use crate::{duration, vault};
+use crate::vault;
 
 const PIECES: &[&str] = &[
     "<",

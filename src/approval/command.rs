@@ -1,8 +1,8 @@
 //! `/countersign approve PLAN_ID` and `/countersign reject PLAN_ID`, and what they do to held changes.
 
 use super::review::ineligible;
-use crate::config::Approval;
-use crate::state::record::{Grant, Held, HoldReason};
+use crate::input::config::Approval;
+use crate::state::format::record::{Grant, Held, HoldReason};
 
 const WORD: &str = "/countersign";
 const USAGE: &str =

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Policy;
-use crate::plan::{self, Change, Plan};
-use crate::state::record::{Deferred, Grant, Held, HoldReason, ProjectRecord};
+use crate::model::plan::{self, Change, Plan};
+use crate::state::format::record::{Deferred, Grant, Held, HoldReason, ProjectRecord};
 
 /// How many plan ids a held change keeps.
 const KEPT_IDS: usize = 50;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::plan::{self, Change, Plan, VAULT_UNIT};
-use crate::state::record::{Grant, Held, HoldReason};
+use crate::model::plan::{self, Change, Plan, VAULT_UNIT};
+use crate::state::format::record::{Grant, Held, HoldReason};
 
 /// A request as it stands on the forge.
 #[derive(Clone, Debug, Default, PartialEq)]

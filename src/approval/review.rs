@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::config::Approval;
 use crate::forge::{Review, Stance};
+use crate::input::config::Approval;
 
 pub struct Ballot<'a> {
     pub settings: &'a Approval,
@@ -89,7 +89,7 @@ mod tests {
     use Stance::{Approve, Dismissed, RequestChanges};
 
     use super::*;
-    use crate::config::Config;
+    use crate::input::config::Config;
 
     const ASKED_AT: i64 = 100;
 

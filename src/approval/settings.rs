@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::config::{Approval, Mode, VaultGate};
-use crate::digest;
-use crate::manifest::Manifests;
-use crate::plan::{self, Action, Change, Field, Kind};
-use crate::state::record::Settings;
+use crate::base::digest;
+use crate::input::config::{Approval, Mode, VaultGate};
+use crate::input::manifest::Manifests;
+use crate::model::plan::{self, Action, Change, Field, Kind};
+use crate::state::format::record::Settings;
 
 #[derive(Clone)]
 pub struct Policy {

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::env::Env;
-use crate::error::{Context, Error, Result};
+use crate::base::env::Env;
+use crate::base::error::{Context, Error, Result};
 use crate::forge::{Flavor, Host, Topic};
 use crate::git;
 

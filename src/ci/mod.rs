@@ -1,32 +1,30 @@
 //! From a CI event to its workflow: plan and comment, or apply and report.
 
-mod applying;
-mod commands;
+pub mod approvals;
+pub mod comments;
+pub mod drift_issue;
 mod event;
-mod evidence;
-mod issue;
-mod job;
-mod planning;
-mod shares;
-mod spread;
-mod thread;
+pub mod job_output;
+pub mod multi_job;
+pub mod on_default_branch;
+pub mod on_pull_request;
 
 use std::path::Path;
 use std::rc::Rc;
 
-pub use job::annotations;
-
-use crate::config::StoreKind;
-use crate::engine::refresh::Refreshed;
-use crate::engine::{PlanOptions, Project};
-use crate::env::Env;
-use crate::error::{Error, Problem, Result};
-use crate::forge::{Flavor, Host};
-use crate::plan::Plan;
-use crate::progress::{Cancel, Progress};
-use crate::render::markdown::Frame;
-use crate::report::Report;
 use event::Event;
+pub use job_output::annotations;
+
+use crate::base::env::Env;
+use crate::base::error::{Error, Problem, Result};
+use crate::base::progress::{Cancel, Progress};
+use crate::engine::commands::refresh::Refreshed;
+use crate::engine::{PlanOptions, Project};
+use crate::forge::{Flavor, Host};
+use crate::input::config::StoreKind;
+use crate::model::plan::Plan;
+use crate::model::report::Report;
+use crate::render::markdown::Frame;
 
 /// GitHub's limit for a step's summary, with room to spare.
 const SUMMARY_LIMIT: usize = 1_000_000;
@@ -79,13 +77,15 @@ pub async fn run(invocation: &Invocation<'_>) -> Finished {
         Err(error) => return Finished::of(Err(error)),
     };
     let mut finished = match Event::read(&host, invocation.env).await {
-        Ok(Event::Proposal(proposal)) => planning::run(invocation, &host, &proposal).await,
-        Ok(Event::DefaultBranch(trigger)) => applying::run(invocation, &host, &trigger).await,
+        Ok(Event::Proposal(proposal)) => on_pull_request::run(invocation, &host, &proposal).await,
+        Ok(Event::DefaultBranch(trigger)) => {
+            on_default_branch::run(invocation, &host, &trigger).await
+        }
         Ok(Event::Other(why)) => Finished::of(Ok(Work::Skipped(why))),
         Err(error) => Finished::of(Err(error)),
     };
     finished.warnings.extend(
-        job::write_outputs(&host, invocation.env, &finished.work)
+        job_output::write_outputs(&host, invocation.env, &finished.work)
             .err()
             .into_iter()
             .flat_map(|error| error.problems),
@@ -102,7 +102,7 @@ pub async fn waves(invocation: &Invocation<'_>, flat: bool) -> Result<Vec<Vec<St
         None => None,
     };
     let project = match &event {
-        Some(Event::Proposal(proposal)) => planning::open(invocation, proposal).await?,
+        Some(Event::Proposal(proposal)) => on_pull_request::open(invocation, proposal).await?,
         _ => invocation.open().await?,
     };
     let preview =
@@ -118,7 +118,7 @@ pub async fn waves(invocation: &Invocation<'_>, flat: bool) -> Result<Vec<Vec<St
             "`countersign keygen --plan` prints the plan key, and `countersign status` shows locks",
         ));
     }
-    job::write_matrix(invocation.env, &preview.waves)?;
+    job_output::write_matrix(invocation.env, &preview.waves)?;
     Ok(if flat && matches!(event, Some(Event::Proposal(_))) {
         vec![preview.waves.concat()]
     } else {
@@ -133,7 +133,7 @@ impl Invocation<'_> {
 
     /// For the marker, also when the config has mistakes.
     fn project_name(&self) -> String {
-        crate::config::Config::name_in(self.dir)
+        crate::input::config::Config::name_in(self.dir)
     }
 }
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::config::StoreKind;
 use crate::engine::PlanOptions;
 use crate::forge::Flavor;
+use crate::input::config::StoreKind;
 
 #[derive(Parser)]
 #[command(

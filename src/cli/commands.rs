@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 use super::args::{self, Command, GraphFormat, OutputsFormat, PlanFormat, SchemaOf};
 use super::{Context, Exit, init, refresh, state};
 use crate::approval::Evidence;
+use crate::base::error::{Error, Problem, Result};
 use crate::ci::{self, Work};
-use crate::engine::maintain::Opened;
+use crate::engine::commands::state::Opened;
 use crate::engine::{self, ApplyOptions, Approver, Live, Loaded, PlanOptions, Preview, Project};
-use crate::error::{Error, Problem, Result};
-use crate::plan::FindingKind;
+use crate::model::plan::FindingKind;
+use crate::model::report::{Report, Verdict};
 use crate::render::markdown::{self, Frame};
 use crate::render::{self, escape, text};
-use crate::report::{Report, Verdict};
 use crate::state::{Keys, StateKey};
 
 /// GitHub's, the smallest of the forges'.
@@ -228,7 +228,7 @@ async fn ci(context: &Context, scope: &args::Scope) -> Exit {
 }
 
 async fn status(context: &Context, as_json: bool) -> Result<Exit> {
-    let overview = engine::status::overview(&context.project().await?).await?;
+    let overview = engine::commands::status::overview(&context.project().await?).await?;
     if as_json {
         context.console.raw(&render::json(&overview))
     } else {
@@ -275,8 +275,9 @@ async fn graph(context: &Context, format: GraphFormat) -> Result<Exit> {
 }
 
 async fn doctor(context: &Context, as_json: bool) -> Exit {
-    let checks = engine::doctor::examine(context.project().await).await;
-    let is_well = checks.iter().all(|check| check.result != engine::doctor::Health::Failed);
+    let checks = engine::commands::doctor::examine(context.project().await).await;
+    let is_well =
+        checks.iter().all(|check| check.result != engine::commands::doctor::Health::Failed);
     if as_json {
         context.console.raw(&render::json(&json!({"ok": is_well, "checks": checks})));
     } else {
@@ -287,8 +288,8 @@ async fn doctor(context: &Context, as_json: bool) -> Exit {
 
 fn schema(context: &Context, of: SchemaOf) -> Exit {
     context.console.raw(&render::plain_json(&match of {
-        SchemaOf::Manifests => crate::schema::manifests(),
-        SchemaOf::Config => crate::schema::config(),
+        SchemaOf::Manifests => crate::input::schema::manifests(),
+        SchemaOf::Config => crate::input::schema::config(),
     }));
     Exit::Done
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::error::Problem;
-use crate::progress::Progress;
+use crate::base::error::Problem;
+use crate::base::progress::Progress;
 use crate::render::escape::{for_log, visible, visible_lines};
 use crate::render::text;
 

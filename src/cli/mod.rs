@@ -15,11 +15,11 @@ use args::{Arguments, Command};
 use clap::Parser;
 use console::Console;
 
+use crate::base::env::Env;
+use crate::base::error::{Context as _, Error, ErrorKind, Result};
+use crate::base::progress::{Cancel, LAST_SAVE};
 use crate::ci::Invocation;
 use crate::engine::{PlanOptions, Project};
-use crate::env::Env;
-use crate::error::{Context as _, Error, ErrorKind, Result};
-use crate::progress::{Cancel, LAST_SAVE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Exit {

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::commands::exit_of;
 use super::{Context, Exit, args};
-use crate::engine::adoption;
-use crate::engine::refresh::{self, CheckResult, RefreshOptions, Refreshed};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::engine::commands::import;
+use crate::engine::commands::refresh::{self, CheckResult, RefreshOptions, Refreshed};
 use crate::render;
 
 pub async fn refresh(context: &Context, args: &args::Refresh) -> Result<Exit> {
@@ -53,7 +53,7 @@ pub fn exit_of_checks(refreshed: &Refreshed) -> Exit {
 }
 
 pub async fn import(context: &Context, paths: &[String]) -> Result<Exit> {
-    let imported = adoption::import(&context.project().await?, paths).await?;
+    let imported = import::import(&context.project().await?, paths).await?;
     context.console.raw(&render::manifests::manifests(&imported.drafts));
     context.console.warnings(&imported.warnings);
     context.console.errors(&imported.errors);

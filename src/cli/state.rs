@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::args::{Foreign, State};
 use super::{Context, Exit};
-use crate::engine::maintain::{self, Initialized, Opened};
-use crate::error::{Error, Problem, Result};
+use crate::base::error::{Error, Problem, Result};
+use crate::engine::commands::state::{self, Initialized, Opened};
 use crate::render::{self, escape, text};
 use crate::state::StateKey;
 
@@ -16,7 +16,7 @@ pub async fn run(context: &Context, command: &State) -> Result<Exit> {
     let open = || Opened::open(&project);
     let message = match command {
         State::Init => {
-            initialized(&maintain::init(&project, None).await?, &project.store().await?.describe())
+            initialized(&state::init(&project, None).await?, &project.store().await?.describe())
         }
         State::Log { limit, output } => {
             let mut heads = open().await?.history().await?;
@@ -57,9 +57,9 @@ pub async fn run(context: &Context, command: &State) -> Result<Exit> {
         }
         State::Restore { write, reason } => {
             let restored =
-                maintain::restore(&project, write.as_deref(), reason.reason.as_deref()).await?;
+                state::restore(&project, write.as_deref(), reason.reason.as_deref()).await?;
             let caution = if restored.is_tip_damaged
-                && project.config.state.store == crate::config::StoreKind::Local
+                && project.config.state.store == crate::input::config::StoreKind::Local
             {
                 " The latest write was damaged, so what it made and its approval settings are not in the state: read `countersign plan` first."
             } else if restored.undone == 0 {

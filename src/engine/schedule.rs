@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::steps::Step;
+use super::plan::order::Step;
 
 /// How many steps of each kind run at once.
 #[derive(Clone, Copy)]

@@ -8,8 +8,8 @@ use reqwest::Url;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::http;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::http;
 
 const TRIES: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(120);

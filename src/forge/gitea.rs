@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::api::{Api, Plain};
-use super::hub::{Hub, User, WirePull, login};
+use super::github_like::{Hub, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
-use crate::error::{Problem, Result};
-use crate::http;
+use crate::base::error::{Problem, Result};
+use crate::base::http;
 
 const TOKEN_ADVICE: &str = "set GITEA_TOKEN to an access token with the scopes `write:repository`, `write:issue` and `read:user`, of a user with write access; to check who may give a command, that user must administer the repository";
 

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Plain, Reply, Transport};
-use super::hub::{Hub, User, WirePull, login};
+use super::github_like::{Hub, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
-use crate::error::{Context, Problem, Result, causes};
-use crate::http;
+use crate::base::error::{Context, Problem, Result, causes};
+use crate::base::http;
 
 const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`, `pull-requests: write` and `statuses: write` (to apply, also `contents: write`, `issues: write` and `actions: read`)";
 

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::api::{Api, Body, Plain};
 use super::github::GitHub;
 use super::{CheckState, CommitStatus, Forge, Host};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::{digest, http, oidc};
 use crate::state::store::Shelf;
-use crate::{digest, http, oidc};
 
 const SERVICE: &str = "/twirp/github.actions.results.api.v1.ArtifactService";
 /// An artifact cannot be changed, and a run cannot have two of one name. So saves alternate

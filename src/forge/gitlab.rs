@@ -10,8 +10,8 @@ use super::api::{Api, Body, Plain};
 use super::{
     CheckState, Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic,
 };
-use crate::error::{Error, ErrorKind, Problem, Result};
-use crate::http;
+use crate::base::error::{Error, ErrorKind, Problem, Result};
+use crate::base::http;
 
 const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role Developer (Settings > Access tokens), and add it as the masked CI/CD variable GITLAB_TOKEN; the job token cannot write notes or read approvals";
 const DEVELOPER: u64 = 30;

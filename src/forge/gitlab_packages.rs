@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::api::Body;
 use super::gitlab::GitLab;
 use super::{CheckState, CommitStatus, Forge, Host};
-use crate::error::Result;
-use crate::http;
+use crate::base::error::Result;
+use crate::base::http;
 use crate::state::store::Shelf;
 
 pub struct GitLabPackages {

@@ -8,10 +8,10 @@ use super::github::GitHub;
 use super::github_artifacts::GitHubArtifacts;
 use super::gitlab::GitLab;
 use super::gitlab_packages::GitLabPackages;
-use crate::env::Env;
-use crate::error::{Context, Error, Result};
+use crate::base::env::Env;
+use crate::base::error::{Context, Error, Result};
+use crate::base::http;
 use crate::git::Credentials;
-use crate::http;
 use crate::state::store::Shelf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -4,16 +4,16 @@ mod api;
 mod gitea;
 mod github;
 mod github_artifacts;
+pub mod github_like;
 mod gitlab;
 mod gitlab_packages;
 mod host;
-mod hub;
 
 use async_trait::async_trait;
 pub use host::{Flavor, Host};
 use jiff::Timestamp;
 
-use crate::error::{Problem, Result};
+use crate::base::error::{Problem, Result};
 
 #[derive(Clone, Debug)]
 pub struct Comment {

@@ -1,7 +1,7 @@
 //! How HEAD stands to an earlier commit, also in a shallow clone, which cannot tell by itself.
 
 use super::{Remote, Repo, Scratch};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub struct Ancestry<'a> {
     pub repo: &'a Repo,

@@ -3,8 +3,8 @@
 use tempfile::TempDir;
 
 use super::{Remote, Repo, Scratch};
-use crate::error::{Error, Result};
-use crate::files;
+use crate::base::error::{Error, Result};
+use crate::base::files;
 
 /// A folder with the merged files, or `None` when HEAD holds all of `target` already.
 pub async fn with_target(repo: &Repo, remote: &Remote, target: &str) -> Result<Option<TempDir>> {

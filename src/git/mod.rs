@@ -15,8 +15,8 @@ pub use scratch::Scratch;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::error::{Context, Error, Result};
-use crate::redact::Redactor;
+use crate::base::error::{Context, Error, Result};
+use crate::base::redact::Redactor;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -144,7 +144,7 @@ impl Remote {
 
     /// Moves any password out of the URL, which helpers get as an argument, and into a header.
     fn authenticate(&mut self, credentials: Option<&Credentials>) {
-        let Ok(mut url) = crate::http::parse_url(&self.url, "the remote") else { return };
+        let Ok(mut url) = crate::base::http::parse_url(&self.url, "the remote") else { return };
         let decode =
             |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let in_url = url.password().map(|password| (decode(url.username()), decode(password)));

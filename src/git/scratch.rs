@@ -6,8 +6,8 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::{Output, Remote, Repo, in_dir, run};
-use crate::error::{Context, Error, Result};
-use crate::files;
+use crate::base::error::{Context, Error, Result};
+use crate::base::files;
 
 pub struct Scratch {
     dir: TempDir,

@@ -1,6 +1,6 @@
 //! An access diff in words. `quote` makes a name or a path safe for the view that asks.
 
-use crate::access::{Access, Alarm, PathAccess};
+use crate::model::access::{Access, Alarm, PathAccess};
 
 /// How many carriers are named.
 const NAMED: usize = 10;

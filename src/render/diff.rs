@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use crate::drift::{Difference, Drift};
-use crate::plan::{Action, Change, Field, ResourceAction, ResourceChange, Shown};
-use crate::redact::HIDDEN;
+use crate::base::redact::HIDDEN;
+use crate::model::drift::{Difference, Drift};
+use crate::model::plan::{Action, Change, Field, ResourceAction, ResourceChange, Shown};
 
 const CONTEXT_LINES: usize = 3;
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::escape::visible;
 use crate::engine::Loaded;
-use crate::graph::Edge;
-use crate::plan::VAULT_UNIT;
+use crate::model::graph::Edge;
+use crate::model::plan::VAULT_UNIT;
 
 /// Names in order, each with a number to refer to it by and whether it is a Workspace.
 fn nodes(loaded: &Loaded) -> BTreeMap<&str, (usize, bool)> {

@@ -5,7 +5,7 @@ use serde_yaml::Mapping;
 
 use super::escape::visible;
 use crate::secrets::variable_for;
-use crate::vault::adopt::Draft;
+use crate::vault::import::drafts::Draft;
 
 pub fn manifests(drafts: &[Draft]) -> String {
     drafts.iter().map(manifest).collect()

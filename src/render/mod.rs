@@ -14,8 +14,8 @@ pub mod text;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::plan::{Finding, FindingKind, Plan};
-use crate::report::{Outcome, Report};
+use crate::model::plan::{Finding, FindingKind, Plan};
+use crate::model::report::{Outcome, Report};
 
 /// Of the JSON that commands print. Fields are added without raising it.
 const FORMAT_VERSION: u64 = 1;
@@ -69,7 +69,7 @@ fn report_counts(report: &Report) -> String {
 }
 
 /// "created", or "held: delete".
-fn outcome_words(line: &crate::report::Line) -> String {
+fn outcome_words(line: &crate::model::report::Line) -> String {
     let word =
         OUTCOMES.iter().find(|(outcome, _)| *outcome == line.outcome).map_or("", |(_, word)| word);
     if line.outcome == Outcome::Applied {

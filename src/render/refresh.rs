@@ -3,7 +3,7 @@
 use super::escape::visible;
 use super::text::{self, BOLD, DIM, GREEN, RED, YELLOW, indented, paint, quoted};
 use super::{counted, diff};
-use crate::engine::refresh::{CheckResult, Refreshed, UnitCheck};
+use crate::engine::commands::refresh::{CheckResult, Refreshed, UnitCheck};
 
 pub fn text(refreshed: &Refreshed) -> String {
     let mut text: String = refreshed.units.iter().map(unit).collect();

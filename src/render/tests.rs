@@ -5,12 +5,12 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use super::escape::*;
 use super::markdown::{self, Frame};
 use super::text;
-use crate::access::{Access, Alarm, PathAccess};
-use crate::drift::{Check, Difference, Drift};
-use crate::engine::status::{Overview, Unit};
-use crate::error::Error;
-use crate::plan::*;
-use crate::report::{Line, Outcome, Report};
+use crate::base::error::Error;
+use crate::engine::commands::status::{Overview, Unit};
+use crate::model::access::{Access, Alarm, PathAccess};
+use crate::model::drift::{Check, Difference, Drift};
+use crate::model::plan::*;
+use crate::model::report::{Line, Outcome, Report};
 
 const PIECES: &[&str] = &[
     "<!-- countersign:plan project=default -->",
@@ -220,7 +220,7 @@ fn everything(text: &str) -> (Vec<String>, String) {
         markdown::request::write(
             &[&change],
             |_| false,
-            &crate::config::Config::default().approval,
+            &crate::input::config::Config::default().approval,
             &frame,
         ),
         Ok(markdown::refusal(&marker, &word(), &frame)),

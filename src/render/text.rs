@@ -4,13 +4,13 @@ use anstyle::{AnsiColor, Style};
 
 use super::escape::{visible, visible_lines};
 use super::{access, counted, diff, outcome_words, plan_counts, report_counts};
-use crate::digest;
-use crate::engine::doctor::{Diagnosis, Health};
-use crate::engine::status::Overview;
-use crate::error::Problem;
-use crate::plan::{Change, Finding, Plan};
-use crate::redact::HIDDEN;
-use crate::report::{Outcome, Report};
+use crate::base::digest;
+use crate::base::error::Problem;
+use crate::base::redact::HIDDEN;
+use crate::engine::commands::doctor::{Diagnosis, Health};
+use crate::engine::commands::status::Overview;
+use crate::model::plan::{Change, Finding, Plan};
+use crate::model::report::{Outcome, Report};
 use crate::secrets::{self, Outputs};
 use crate::state::Head;
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::Secrets;
-use crate::env::Env;
-use crate::error::{Error, Result};
-use crate::manifest::SecretRef;
+use crate::base::env::Env;
+use crate::base::error::{Error, Result};
+use crate::input::manifest::SecretRef;
 
 pub struct EnvSecrets(pub Env);
 

@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{Secrets, as_text};
-use crate::address::Address;
-use crate::config::KvLocation;
-use crate::error::{Error, Result};
-use crate::manifest::SecretRef;
-use crate::redact::Redactor;
+use crate::base::error::{Error, Result};
+use crate::base::redact::Redactor;
+use crate::input::config::KvLocation;
+use crate::input::manifest::SecretRef;
+use crate::model::address::Address;
 use crate::vault_api::{Connection, Repeat};
 
 pub struct KvSecrets<'a> {

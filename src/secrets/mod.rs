@@ -11,8 +11,8 @@ pub use env::{EnvSecrets, variable_for};
 pub use kv::KvSecrets;
 pub use sources::{Lookup, Output, Outputs, Sources};
 
-use crate::error::Result;
-use crate::manifest::SecretRef;
+use crate::base::error::Result;
+use crate::input::manifest::SecretRef;
 
 #[async_trait(?Send)]
 pub trait Secrets {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Secrets, as_text};
-use crate::error::{Error, Result, suggest};
-use crate::manifest::{Manifests, SecretRef, Workspace};
+use crate::base::error::{Error, Result, suggest};
+use crate::input::manifest::{Manifests, SecretRef, Workspace};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::record::{ProjectRecord, Status};
+use super::format::record::{ProjectRecord, Status};
 use super::{Keys, StateKey};
-use crate::error::{Context, Error, Result};
-use crate::plan::VAULT_UNIT;
+use crate::base::error::{Context, Error, Result};
+use crate::model::plan::VAULT_UNIT;
 
 pub type Bytes = Rc<[u8]>;
 

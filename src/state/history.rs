@@ -2,8 +2,8 @@
 
 use super::restore::RESTORE;
 use super::{Head, State, Store, tampered};
-use crate::digest;
-use crate::error::Result;
+use crate::base::digest;
+use crate::base::error::Result;
 
 /// Every write, newest first. Each must be signed, and linked to the one before it.
 pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {

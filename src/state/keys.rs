@@ -8,9 +8,9 @@ use age::pq::{Identity, Recipient};
 use ed25519_dalek::{Signer, SigningKey};
 
 use super::Head;
-use crate::env::Env;
-use crate::error::{Context, Error, Result};
-use crate::{digest, files};
+use crate::base::env::Env;
+use crate::base::error::{Context, Error, Result};
+use crate::base::{digest, files};
 
 const STATE_KEY: &str = "COUNTERSIGN_STATE_KEY";
 const PLAN_KEY: &str = "COUNTERSIGN_PLAN_KEY";

@@ -1,10 +1,9 @@
 //! State: a signed set of files, the same in every store. `docs/state.md` gives the format.
 
 mod contents;
-mod head;
+pub mod format;
 pub mod history;
 mod keys;
-pub mod record;
 pub mod recovery;
 mod reserve;
 pub mod restore;
@@ -13,15 +12,15 @@ pub mod store;
 mod writer;
 
 pub use contents::{Bytes, Contents, Edits, Part, to_json};
-pub use head::{Audit, Head};
+pub use format::head::{Audit, Head};
 pub use keys::{Keys, StateKey};
 pub use session::Session;
 pub use store::Store;
+use store::{HEAD_FILE, Snapshot};
 pub use writer::Writer;
 
-use crate::digest;
-use crate::error::{Error, ErrorKind, Result};
-use store::{HEAD_FILE, Snapshot};
+use crate::base::digest;
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// State whose signature and digests agree with each other.
 #[derive(Clone)]

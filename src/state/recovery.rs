@@ -9,8 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::{Audit, Edits, Part, State, StateKey, Writer};
-use crate::error::{Context, Error, Result};
-use crate::{digest, files};
+use crate::base::error::{Context, Error, Result};
+use crate::base::{digest, files};
 
 #[derive(Serialize, Deserialize)]
 struct Recovery {

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read};
 
 use super::Contents;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const AT_LEAST: u64 = 2 << 20;
 

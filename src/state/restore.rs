@@ -2,8 +2,8 @@
 
 use super::writer::{successor, write};
 use super::{Audit, Head, State, StateKey, Store, missing};
-use crate::digest;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::digest;
+use crate::base::error::{Error, ErrorKind, Result};
 
 pub(super) const RESTORE: &str = "restore";
 /// A shorter start of a commit id could be a serial.

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::record::{ApplyResult, Lock};
-use super::recovery::Trail;
+use super::format::record::{ApplyResult, Lock};
+use super::recovery::{self, Trail};
 use super::reserve::Reserve;
-use super::{Audit, Bytes, Contents, Edits, Part, StateKey, Writer, recovery};
-use crate::error::{Error, ErrorKind, Problem, Result};
-use crate::progress::{Cancel, LAST_SAVE};
+use super::{Audit, Bytes, Contents, Edits, Part, StateKey, Writer};
+use crate::base::error::{Error, ErrorKind, Problem, Result};
+use crate::base::progress::{Cancel, LAST_SAVE};
 
 pub struct Session<'a> {
     writer: &'a Writer<'a>,

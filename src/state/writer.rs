@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::head::handover_message;
+use super::format::head::handover_message;
+use super::format::record;
 use super::store::{HEAD_FILE, Saved, Snapshot};
-use super::{Audit, Contents, Head, Keys, State, StateKey, Store, missing, record, tampered};
-use crate::error::{Error, Result};
-use crate::{digest, http};
+use super::{Audit, Contents, Head, Keys, State, StateKey, Store, missing, tampered};
+use crate::base::error::{Error, Result};
+use crate::base::{digest, http};
 
 /// Lost races before giving up. Each lost race is another writer's progress.
 const MAX_RACES: u32 = 60;

@@ -7,15 +7,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
-use super::edit::twin;
-use super::index::{Entry, Index};
-use super::kinds::{Kind, Read, Write};
-use super::mask::{self, Mask};
-use super::mount;
-use super::replies::Replies;
-use crate::drift::Difference;
-use crate::manifest::template::Template;
-use crate::plan::Shown;
+use super::paths::edit::twin;
+use super::paths::kinds::{Kind, Read, Write};
+use super::paths::mask::{self, Mask};
+use super::paths::mount;
+use super::stored::index::{Entry, Index};
+use super::stored::replies::Replies;
+use crate::input::manifest::template::Template;
+use crate::model::drift::Difference;
+use crate::model::plan::Shown;
 use crate::secrets::as_text;
 
 /// Where a database connection's read-back keeps the plugin's own fields.
@@ -275,7 +275,7 @@ pub fn means(name: &str, declared: &Value, found: &Value) -> bool {
     }
     let item = |text: &str| {
         let text = text.trim().trim_end_matches(if name == "path" { "/" } else { "/32" });
-        match crate::duration::parse(text) {
+        match crate::base::duration::parse(text) {
             Some(duration) => duration.as_secs_f64().to_string(),
             None if name.ends_with("policies")
                 || matches!(name, "allowed_entity_aliases" | "userattr") =>

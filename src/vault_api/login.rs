@@ -8,12 +8,12 @@ use tokio::sync::OnceCell;
 
 use super::settings::{Settings, variable};
 use super::{Client, Cluster, Repeat, Request};
-use crate::address::Address;
-use crate::config::{AuthMethod, VaultConfig};
-use crate::env::Env;
-use crate::error::{Error, Result};
-use crate::progress::Cancel;
-use crate::redact::Redactor;
+use crate::base::env::Env;
+use crate::base::error::{Error, Result};
+use crate::base::progress::Cancel;
+use crate::base::redact::Redactor;
+use crate::input::config::{AuthMethod, VaultConfig};
+use crate::model::address::Address;
 
 /// Connects on first use, so a run that needs no Vault needs no address.
 pub struct Connection {
@@ -174,7 +174,7 @@ impl Connection {
         match variable(&self.env, "ID_TOKEN") {
             Some((_, token)) => Ok(token.trim().to_owned()),
             None => {
-                crate::oidc::token(
+                crate::base::oidc::token(
                     &self.env,
                     self.config.auth.audience.as_deref().unwrap_or(&client.settings.address),
                 )

@@ -18,9 +18,9 @@ use serde_json::Value;
 pub use settings::PREFIXES;
 use settings::Settings;
 
-use crate::address::{Address, LIST_QUERY};
-use crate::error::{Error, Result};
-use crate::{http, limits};
+use crate::base::error::{Error, Result};
+use crate::base::{http, limits};
+use crate::model::address::{Address, LIST_QUERY};
 
 const HELP_QUERY: &str = "?help=1";
 /// How long to keep trying while the server says "not now" and has done nothing.
@@ -36,7 +36,7 @@ pub enum Repeat {
 pub struct Client {
     http: reqwest::Client,
     settings: Settings,
-    cancel: crate::progress::Cancel,
+    cancel: crate::base::progress::Cancel,
     token: RefCell<String>,
     version: RefCell<String>,
     /// When a token from a login should be renewed.
@@ -140,7 +140,7 @@ impl Client {
             // The token may not list them. A server that has namespaces refuses one that is made up.
             Err(error) if error.status() == Some(403) => {
                 let probe = Address {
-                    namespace: format!("{}/", crate::digest::random_id()?),
+                    namespace: format!("{}/", crate::base::digest::random_id()?),
                     path: "sys/internal/ui/mounts".into(),
                 };
                 match self.get(&probe).await {

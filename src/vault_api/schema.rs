@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ApiError, Client, HELP_QUERY, Repeat};
-use crate::address::Address;
+use crate::model::address::Address;
 
 /// The server's time for one question grows faster than the number of paths in it.
 const PATHS_AT_ONCE: usize = 100;

@@ -6,10 +6,11 @@ use std::path::Path;
 use reqwest::header::{HOST, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{ClientBuilder, Url};
 
-use crate::config::VaultConfig;
-use crate::env::Env;
-use crate::error::{Context, Error, Result};
-use crate::{address, duration, http};
+use crate::base::env::Env;
+use crate::base::error::{Context, Error, Result};
+use crate::base::{duration, http};
+use crate::input::config::VaultConfig;
+use crate::model::address;
 
 pub const PREFIXES: [&str; 3] = ["BAO_", "STRONGHOLD_", "VAULT_"];
 

@@ -7,14 +7,14 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::plan::{RemoveStep, WorkspaceStep};
-use super::run::{Material, Run};
-use super::stored::{Attempt, Destruction, Index, Sealed};
-use super::tofu::Custody;
+use super::run::work_dir::{Material, Run};
+use super::stored::parts::{Attempt, Destruction, Index, Sealed};
+use super::tofu::command::Custody;
 use super::{Context, Workspaces};
-use crate::error::{Error, Problem, Result};
-use crate::manifest::Workspace;
-use crate::plan::{Action, Change, VAULT_UNIT};
-use crate::report::{Done, Stop};
+use crate::base::error::{Error, Problem, Result};
+use crate::input::manifest::Workspace;
+use crate::model::plan::{Action, Change, VAULT_UNIT};
+use crate::model::report::{Done, Stop};
 use crate::secrets::{self, Lookup, Output, Outputs};
 use crate::state::{self, Part, Session};
 

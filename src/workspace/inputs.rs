@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::oci::Login;
-use super::package::Package;
-use super::stored::{Credentials, Inputs, ModuleId};
-use super::{Workspaces, docker, local};
-use crate::digest;
-use crate::error::{Error, Result};
-use crate::manifest::workspace::{ImportId, Module, OciModule, Origin};
-use crate::manifest::{SecretRef, Workspace};
-use crate::plan::{Field, Shown};
-use crate::redact::Redactor;
+use super::Workspaces;
+use super::module::oci::Login;
+use super::module::package::Package;
+use super::module::{docker, local};
+use super::stored::parts::{Credentials, Inputs, ModuleId};
+use crate::base::digest;
+use crate::base::error::{Error, Result};
+use crate::base::redact::Redactor;
+use crate::input::manifest::workspace::{ImportId, Module, OciModule, Origin};
+use crate::input::manifest::{SecretRef, Workspace};
+use crate::model::plan::{Field, Shown};
 use crate::secrets::{Lookup, Output};
 
 pub struct Resolved {

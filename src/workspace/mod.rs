@@ -1,39 +1,27 @@
 //! Workspaces: what a change to one means, and how `tofu` carries it out.
 
 mod apply;
-mod backend;
-mod changes;
-mod docker;
-mod environment;
-mod generate;
+pub mod as_applied;
 mod inputs;
-mod inspect;
-mod install;
-mod local;
-mod oci;
-mod package;
+pub mod module;
 mod plan;
-mod prepared;
-mod run;
-mod saved;
-mod stored;
-mod tofu;
-mod unsaved;
-mod watchdog;
+pub mod run;
+pub mod stored;
+pub mod tofu;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use plan::{RemoveStep, WorkspaceStep};
-pub use stored::{Index, Sealed, import};
+pub use stored::parts::{Index, Sealed, import};
 
-use crate::config::Config;
-use crate::env::Env;
-use crate::error::Problem;
-use crate::graph::Graph;
-use crate::manifest::workspace::Module;
-use crate::manifest::{Manifests, Workspace};
-use crate::progress::{Cancel, Progress};
+use crate::base::env::Env;
+use crate::base::error::Problem;
+use crate::base::progress::{Cancel, Progress};
+use crate::input::config::Config;
+use crate::input::manifest::workspace::Module;
+use crate::input::manifest::{Manifests, Workspace};
+use crate::model::graph::Graph;
 use crate::secrets::Sources;
 use crate::state::{Contents, Keys};
 
@@ -67,9 +55,9 @@ pub struct Context<'a> {
 
 pub struct Workspaces<'a> {
     context: Context<'a>,
-    registries: oci::Registries,
-    tofu: tofu::Tofu,
-    prepared: prepared::Prepared,
+    registries: module::oci::Registries,
+    tofu: tofu::command::Tofu,
+    prepared: run::init_cache::Prepared,
     /// Only tell which would run, and start no `tofu`.
     pub outline: std::cell::Cell<bool>,
     /// Those that are planned although their inputs are unchanged.
@@ -78,14 +66,14 @@ pub struct Workspaces<'a> {
 
 impl<'a> Workspaces<'a> {
     pub fn new(context: Context<'a>) -> Self {
-        let tofu = tofu::Tofu::new(
+        let tofu = tofu::command::Tofu::new(
             &context.config.tofu.binary,
             context.folders.home,
             context.env,
             context.cancel,
         );
         Self {
-            registries: oci::Registries::new(context.env),
+            registries: module::oci::Registries::new(context.env),
             tofu,
             context,
             prepared: Default::default(),
@@ -101,10 +89,10 @@ pub async fn tofu_version(
     home: &Path,
     env: &Env,
     cancel: &Cancel,
-) -> crate::error::Result<String> {
-    let (tofu, nothing) = (tofu::Tofu::new(binary, home, env, cancel), Sealed::default());
+) -> crate::base::error::Result<String> {
+    let (tofu, nothing) = (tofu::command::Tofu::new(binary, home, env, cancel), Sealed::default());
     let said = tofu
-        .run(tofu::Command {
+        .run(tofu::command::Command {
             dir: home,
             args: &["version"],
             env: &BTreeMap::new(),
@@ -114,7 +102,7 @@ pub async fn tofu_version(
         .await?;
     let line = said.stdout.lines().next().filter(|_| said.code == Some(0)).map(str::to_owned);
     line.ok_or_else(|| {
-        crate::error::Error::new(
+        crate::base::error::Error::new(
             format!("`{binary} version` failed"),
             "install OpenTofu 1.11 or newer",
         )
@@ -127,9 +115,9 @@ pub fn check_local_modules(manifests: &Manifests, folders: Folders<'_>) -> Vec<P
         let Module::Local(source) = &workspace.spec.module else {
             return Ok(());
         };
-        let package =
-            local::pack(folders, source).map_err(|error| error.at(&workspace.places.module))?;
-        inspect::Declarations::of(&package).check(workspace)
+        let package = module::local::pack(folders, source)
+            .map_err(|error| error.at(&workspace.places.module))?;
+        module::inspect::Declarations::of(&package).check(workspace)
     };
     manifests
         .workspaces

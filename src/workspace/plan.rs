@@ -6,16 +6,16 @@ use serde_json::json;
 
 use super::Workspaces;
 use super::inputs::Resolved;
-use super::inspect::{self, Declarations};
-use super::package::Package;
-use super::run::{Material, PlanFailure, Run};
-use super::stored::{Credentials, Index, Inputs, Sealed};
-use crate::error::{Error, Result};
-use crate::manifest::Workspace;
-use crate::manifest::workspace::{DeletionPolicy, Module};
-use crate::plan::{self, Action, Change, Kind, ResourceAction, ResourceChange};
-use crate::redact::Redactor;
-use crate::state::record::ApplyResult;
+use super::module::inspect::{self, Declarations};
+use super::module::package::Package;
+use super::run::work_dir::{Material, PlanFailure, Run};
+use super::stored::parts::{Credentials, Index, Inputs, Sealed};
+use crate::base::error::{Error, Result};
+use crate::base::redact::Redactor;
+use crate::input::manifest::Workspace;
+use crate::input::manifest::workspace::{DeletionPolicy, Module};
+use crate::model::plan::{self, Action, Change, Kind, ResourceAction, ResourceChange};
+use crate::state::format::record::ApplyResult;
 use crate::state::{Contents, Part};
 
 #[derive(Default)]

@@ -3,8 +3,8 @@
 use serde_yaml::{Mapping, Value};
 
 use super::{Scaffold, mapping, write, yaml};
-use crate::error::Result;
-use crate::files;
+use crate::base::error::Result;
+use crate::base::files;
 use crate::render::escape;
 
 const TEMPLATE: &str = include_str!("../../../gitlab-ci-template.yml");

@@ -13,11 +13,11 @@ use steps::Steps;
 
 use super::args::Init;
 use super::{Context, Exit};
-use crate::config::{self, AuthMethod};
+use crate::base::error::{Context as _, Error, Result};
+use crate::base::files;
 use crate::engine::Project;
-use crate::error::{Context as _, Error, Result};
-use crate::files;
 use crate::forge::Flavor;
+use crate::input::config::{self, AuthMethod};
 use crate::render::escape;
 
 struct Scaffold<'a> {

@@ -1,11 +1,12 @@
 //! The keys and the first state, or the step that creates them later.
 
 use super::Scaffold;
+use crate::base::error::Result;
+use crate::base::files;
 use crate::cli::state::initialized;
-use crate::config::StoreKind;
-use crate::engine::{Project, maintain};
-use crate::error::Result;
-use crate::files;
+use crate::engine::Project;
+use crate::engine::commands::state;
+use crate::input::config::StoreKind;
 use crate::state::Keys;
 
 impl Scaffold<'_> {
@@ -44,7 +45,7 @@ impl Scaffold<'_> {
         let is_given = given.state.is_some();
         // Into files, because a terminal's output gets copied into logs and chats.
         let keys = if is_given { given } else { Keys::local(&project.home, true)? };
-        let result = maintain::init(project, Some(keys.state_key()?)).await?;
+        let result = state::init(project, Some(keys.state_key()?)).await?;
         if !is_given && !plan_key.exists() {
             files::create_private(
                 &plan_key,
@@ -55,7 +56,7 @@ impl Scaffold<'_> {
             files::PRIVATE_DIR
         ));
         }
-        if self.was_set_up && result == maintain::Initialized::Created {
+        if self.was_set_up && result == state::Initialized::Created {
             self.steps.apply.insert(0, "If this project had state before, do not apply: that would make its tokens and CAs again. Push its earlier state branch back.".into());
         }
         self.context.console.text(&(initialized(&result, &store.describe()) + "\n"));

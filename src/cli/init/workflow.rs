@@ -5,9 +5,9 @@ use minijinja::value::Serde;
 use serde::Serialize;
 
 use super::{Scaffold, write, yaml};
-use crate::config::{AuthMethod, StoreKind};
-use crate::error::{Context as _, Error, Result};
+use crate::base::error::{Context as _, Error, Result};
 use crate::forge::Flavor;
+use crate::input::config::{AuthMethod, StoreKind};
 
 const WORKFLOW: &str = include_str!("../scaffold/workflow.yml.j2");
 const LOCAL_ACTION: &str = ".github/actions/countersign";

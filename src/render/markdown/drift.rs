@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::{Cut, Diff, Frame, Heading, cut, fit, marker, render};
-use crate::engine::status::Overview;
-use crate::error::Result;
-use crate::plan::{self, Change, Remark};
+use crate::base::error::Result;
+use crate::engine::commands::status::Overview;
+use crate::model::plan::{self, Change, Remark};
 use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
-use crate::state::record::HoldReason;
+use crate::state::format::record::HoldReason;
 
 const TEMPLATE: &str = include_str!("drift.md.j2");
 
@@ -30,7 +30,7 @@ pub fn drift_issue(overview: &Overview, unposted: &[Change], frame: &Frame<'_>) 
     let checks =
         || overview.units.iter().filter_map(|unit| Some((&unit.name, unit.last_check.as_ref()?)));
     let drifted = || checks().flat_map(|(_, check)| &check.drift);
-    let line = |drift: &crate::drift::Drift| {
+    let line = |drift: &crate::model::drift::Drift| {
         let advice =
             drift.next_step.as_deref().map(|step| format!("; {}", prose(step))).unwrap_or_default();
         format!(
@@ -57,7 +57,7 @@ pub fn drift_issue(overview: &Overview, unposted: &[Change], frame: &Frame<'_>) 
     let not_shown = all_held.clone().filter(|held| {
         unposted.iter().all(|change| change.fingerprint.as_ref() != Some(&held.fingerprint))
     });
-    let why = |held: &crate::state::record::Held| {
+    let why = |held: &crate::state::format::record::Held| {
         if held.reason == HoldReason::Rejected {
             prose(&held.message)
         } else {

@@ -19,9 +19,9 @@ use serde::de::DeserializeOwned;
 
 use super::escape::{block, code, html_code};
 use super::{counted, diff};
-use crate::digest;
-use crate::error::{Context, Error, Result};
-use crate::plan::{Change, Remark};
+use crate::base::digest;
+use crate::base::error::{Context, Error, Result};
+use crate::model::plan::{Change, Remark};
 
 /// Template instructions before a runaway loop is stopped.
 const FUEL: u64 = 50_000_000;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Cut, Diff, Frame, Heading, Row, cut, fit, hide, marker, render, unhide};
-use crate::error::Result;
-use crate::plan::{Action, Change, Finding, Kind, Plan, ResourceAction};
+use crate::base::error::Result;
+use crate::model::plan::{Action, Change, Finding, Kind, Plan, ResourceAction};
 use crate::render::escape::{code, html_code, prose};
 use crate::render::{access, counted, diff, fold_findings, plan_counts};
 

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::{Frame, Heading, hide, marker, render, unhide};
 use crate::approval::request::{Request, Row};
-use crate::config::Approval;
-use crate::error::Result;
-use crate::plan::{self, Change, Kind};
+use crate::base::error::Result;
+use crate::input::config::Approval;
+use crate::model::plan::{self, Change, Kind};
 use crate::render::counted;
 use crate::render::escape::code;
 
@@ -128,8 +128,8 @@ pub fn read(comment: &str) -> Request {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
-    use crate::digest;
+    use crate::base::digest;
+    use crate::input::config::Config;
 
     fn round_trip(names: &[String], limit: usize) -> (Vec<Change>, Request) {
         let change = |name: &String| Change {

@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::{Cut, Diff, Frame, Heading, Row, cut, fit, render};
-use crate::error::{Error, Result};
-use crate::plan::Remark;
+use crate::base::error::{Error, Result};
+use crate::model::plan::Remark;
+use crate::model::report::{Line, Outcome, Report, Verdict};
 use crate::render::escape::{code, prose};
 use crate::render::{outcome_words, report_counts};
-use crate::report::{Line, Outcome, Report, Verdict};
 
 const RESULT: &str = include_str!("result.md.j2");
 const FAILURE: &str = include_str!("failure.md.j2");

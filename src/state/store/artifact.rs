@@ -8,7 +8,7 @@ use std::io::{Cursor, Read, Write};
 use async_trait::async_trait;
 
 use super::{HEAD_FILE, Saved, Snapshot, Store};
-use crate::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::state::{Bytes, Head};
 
 const HISTORY_FILE: &str = "history.json";
@@ -112,7 +112,7 @@ impl Store for ArtifactStore {
             .mark(commit, &context, &format!("{} serial {}", head.lineage, head.serial))
             .await
         {
-            Err(error) if error.kind == crate::error::ErrorKind::Forbidden => Err(error),
+            Err(error) if error.kind == crate::base::error::ErrorKind::Forbidden => Err(error),
             _ => Ok(Saved::As(format!("{commit}:{}", head.serial))),
         }
     }
@@ -167,7 +167,7 @@ fn unzip(bytes: &[u8]) -> zip::result::ZipResult<Snapshot> {
         let file = archive.by_index(index)?;
         let Some(name) = file
             .enclosed_name()
-            .and_then(|path| crate::files::normalize(&path))
+            .and_then(|path| crate::base::files::normalize(&path))
             .filter(|_| file.is_file())
         else {
             continue;

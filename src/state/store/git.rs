@@ -6,9 +6,9 @@ use std::io::{BufRead, Write};
 use async_trait::async_trait;
 
 use super::{HEAD_FILE, Saved, Snapshot, Store};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::http;
 use crate::git::{Remote, Repo, Scratch};
-use crate::http;
 use crate::state::{Bytes, Head, tampered};
 
 const TIP: &str = "refs/heads/tip";

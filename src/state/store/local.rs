@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::{HEAD_FILE, Saved, Snapshot, Store};
-use crate::error::{Context, Result};
-use crate::files;
+use crate::base::error::{Context, Result};
+use crate::base::files;
 use crate::state::{Bytes, Head};
 
 /// Writes older than this many keep only their `head.json`.

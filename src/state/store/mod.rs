@@ -12,7 +12,7 @@ pub use git::GitStore;
 pub use local::LocalStore;
 
 use super::{Bytes, Head};
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub const HEAD_FILE: &str = "head.json";
 

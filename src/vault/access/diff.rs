@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::pattern::Pattern;
 use super::policy::{DENY, Policy, Rule};
-use crate::access::{Alarm, PathAccess};
+use crate::model::access::{Alarm, PathAccess};
 
 /// Comparisons of a path with a rule, beyond which a plan would feel slow.
 const MAX_WORK: usize = 20_000_000;

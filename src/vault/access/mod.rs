@@ -12,13 +12,13 @@ use std::collections::{BTreeSet, HashMap};
 use policy::Policy;
 use serde_json::Value;
 
-use super::index::{Entry, Index};
-use super::mask::is_masked;
-use super::step::VaultPlan;
-use crate::access::Access;
-use crate::manifest::Method;
-use crate::manifest::template::Template;
-use crate::plan::Action;
+use super::paths::mask::is_masked;
+use super::plan::step::VaultPlan;
+use super::stored::index::{Entry, Index};
+use crate::input::manifest::Method;
+use crate::input::manifest::template::Template;
+use crate::model::access::Access;
+use crate::model::plan::Action;
 use crate::secrets::as_text;
 
 const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];

@@ -1,0 +1,94 @@
+//! What every HTTP client here shares: one TLS provider, bounded waits, bounded replies.
+
+use std::time::Duration;
+
+use reqwest::{Certificate, ClientBuilder, Response, Url};
+
+use super::error::{Context, Error, Result, causes};
+
+pub const USER_AGENT: &str = concat!("countersign/", env!("CARGO_PKG_VERSION"));
+
+// `ring` builds with nothing but a C compiler, which matters where the action builds from source.
+#[allow(deprecated)]
+pub fn install_tls_provider() {
+    // Fails only when a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A client for the server at `url`. It follows no redirect, so a token goes only where it is sent.
+pub fn client_for(url: &Url) -> ClientBuilder {
+    install_tls_provider();
+    let builder = reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10))
+        .timeout(Duration::from_secs(60));
+    match url.host_str() {
+        Some(host) if is_loopback(host) => builder.no_proxy(),
+        _ => builder,
+    }
+}
+
+pub fn build(builder: ClientBuilder) -> Result<reqwest::Client> {
+    builder.build().context("cannot set up TLS", "install the system's CA certificates")
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())
+}
+
+/// `text` as a URL. `setting` names where it came from; the text itself may hold a password.
+pub fn parse_url(text: &str, setting: &str) -> Result<Url> {
+    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(
+        || {
+            Error::new(
+                format!("{setting} is not an address"),
+                "write it as https://host or https://host:port",
+            )
+        },
+    )
+}
+
+pub fn certificates(pem: &[u8], setting: &str) -> Result<Vec<Certificate>> {
+    Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+        Error::new(
+            format!("{setting} holds no certificate"),
+            "point it at the CA's certificate in PEM form",
+        )
+    })
+}
+
+/// Text for one segment of a URL's path or one value of its query.
+pub fn encode(text: &str) -> String {
+    const RESERVED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Why a request failed, without its URL, which may be signed.
+pub fn describe(error: reqwest::Error) -> String {
+    causes(&error.without_url())
+}
+
+pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+        if body.len() + chunk.len() > limit {
+            return Err(format!("the reply is larger than {} MiB", limit >> 20));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The pause before try number `attempt + 1`: doubling from 100 ms to 5 s, with jitter.
+pub fn backoff(attempt: u32) -> Duration {
+    let full = Duration::from_millis(100 << attempt.min(6)).min(Duration::from_secs(5));
+    let jitter = super::digest::random::<1>().map_or(0, |[byte]| byte);
+    full / 2 + full * u32::from(jitter) / 510
+}
+
+pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
+    headers.get("retry-after")?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+}

@@ -1,0 +1,12 @@
+//! Plumbing that knows nothing about Vault, OpenTofu or CI.
+
+pub mod digest;
+pub mod duration;
+pub mod env;
+pub mod error;
+pub mod files;
+pub mod http;
+pub mod limits;
+pub mod oidc;
+pub mod progress;
+pub mod redact;

@@ -1,0 +1,4 @@
+//! Reads reviews and commands from the forge. The `approval` module judges them.
+
+pub mod commands;
+pub mod reader;

@@ -1,0 +1,148 @@
+//! Countersign's own comments on one pull request or issue, and what its reviews come to.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+
+use tokio::sync::OnceCell;
+
+use crate::approval::request::Request;
+use crate::approval::review::{Ballot, standing};
+use crate::base::error::{ErrorKind, Result};
+use crate::forge::{Comment, Forge, Issue, Stance, Topic};
+use crate::input::config::Approval;
+use crate::render::markdown;
+
+/// A forge, with the answers that a run asks for more than once.
+pub struct Desk {
+    pub forge: Box<dyn Forge>,
+    me: OnceCell<String>,
+    writers: RefCell<HashMap<String, bool>>,
+}
+
+pub struct Thread<'a> {
+    desk: &'a Desk,
+    pub topic: Topic,
+    pub comments: Vec<Comment>,
+}
+
+impl Desk {
+    pub fn new(forge: Box<dyn Forge>) -> Self {
+        Self { forge, me: OnceCell::new(), writers: RefCell::default() }
+    }
+
+    pub async fn me(&self) -> Result<&str> {
+        self.me.get_or_try_init(|| self.forge.me()).await.map(String::as_str)
+    }
+
+    pub async fn can_write(&self, user: &str) -> Result<bool> {
+        if let Some(known) = self.writers.borrow().get(user) {
+            return Ok(*known);
+        }
+        let can_write = !user.is_empty() && self.forge.can_write(user).await?;
+        self.writers.borrow_mut().insert(user.to_owned(), can_write);
+        Ok(can_write)
+    }
+
+    pub async fn thread(&self, topic: Topic) -> Result<Thread<'_>> {
+        Ok(Thread { desk: self, topic, comments: self.forge.comments(topic).await? })
+    }
+
+    /// The oldest that is open, by marker and author.
+    pub async fn drift_issue(&self, project: &str) -> Result<Option<Issue>> {
+        let marker = markdown::marker("drift", project);
+        let mut issues = self.forge.open_issues().await?;
+        issues.retain(|issue| issue.body.lines().next().map(str::trim_end) == Some(&marker));
+        let me = if issues.is_empty() { "" } else { self.me().await? };
+        Ok(issues.into_iter().filter(|issue| issue.author == me).min_by_key(|issue| issue.number))
+    }
+}
+
+impl Thread<'_> {
+    /// By marker and author: anyone can post the marker.
+    pub async fn find(&self, marker: &str) -> Result<Option<&Comment>> {
+        let mut marked = self
+            .comments
+            .iter()
+            .filter(|comment| comment.body.lines().next().map(str::trim_end) == Some(marker))
+            .peekable();
+        if marked.peek().is_none() {
+            return Ok(None);
+        }
+        let me = self.desk.me().await?;
+        Ok(marked.find(|comment| comment.author == me))
+    }
+
+    pub async fn reload(&mut self) -> Result<()> {
+        self.comments = self.desk.forge.comments(self.topic).await?;
+        Ok(())
+    }
+
+    /// As [`Thread::find`]. Jobs that post at the same moment make copies, and those are deleted.
+    pub async fn only(&mut self, marker: &str) -> Result<Option<&Comment>> {
+        if let Some(first) = self.find(marker).await?.cloned() {
+            let is_copy = |comment: &mut Comment| {
+                comment.id != first.id
+                    && comment.author == first.author
+                    && comment.body.lines().next() == first.body.lines().next()
+            };
+            for copy in self.comments.extract_if(.., is_copy).collect::<Vec<_>>() {
+                self.desk.forge.delete(self.topic, copy.id).await?;
+            }
+        }
+        self.find(marker).await
+    }
+
+    /// Posts `body`, or edits the comment that has its first line. Whether that took a write.
+    pub async fn put(&mut self, body: &str) -> Result<bool> {
+        let (forge, marker) = (&self.desk.forge, body.lines().next().unwrap_or_default());
+        let mut attempt = 1;
+        let comment = loop {
+            let error = match self.find(marker).await? {
+                Some(found) if found.body.trim_end() == body.trim_end() => return Ok(false),
+                Some(found) => break forge.edit(self.topic, found.id, body).await?,
+                None => match forge.post(self.topic, body).await {
+                    Ok(comment) => break comment,
+                    Err(error) => error,
+                },
+            };
+            if error.kind == ErrorKind::Forbidden || attempt == 3 {
+                return Err(error);
+            }
+            // The post may have arrived although its answer did not.
+            tokio::time::sleep(crate::base::http::backoff(attempt)).await;
+            self.reload().await?;
+            attempt += 1;
+        };
+        self.comments.retain(|old| old.id != comment.id);
+        self.comments.push(comment);
+        Ok(true)
+    }
+
+    /// The approval request and the time of its last edit.
+    pub async fn request(&self, project: &str) -> Result<Option<(Request, jiff::Timestamp)>> {
+        let found = self.find(&markdown::marker("approval", project)).await?;
+        Ok(found.map(|comment| (markdown::request::read(&comment.body), comment.updated_at)))
+    }
+
+    /// The approvers, or why the reviews are not enough.
+    pub async fn count_reviews(
+        &self,
+        author: &str,
+        asked_at: jiff::Timestamp,
+        settings: &Approval,
+    ) -> Result<Result<Vec<String>, String>> {
+        let reviews = self.desk.forge.reviews(self.topic.number()).await?;
+        let mut writers = BTreeSet::new();
+        for (user, review) in standing(&reviews) {
+            let can_write = match self.desk.can_write(user).await {
+                // In doubt an objection stands, and an approval does not.
+                Err(error) if error.kind == ErrorKind::Forbidden => {
+                    review.official || review.stance == Stance::RequestChanges
+                }
+                other => other?,
+            };
+            writers.extend(can_write.then(|| user.to_owned()));
+        }
+        Ok(Ballot { settings, author, asked_at, reviews: &reviews, writers: &writers }.count())
+    }
+}

@@ -1,0 +1,118 @@
+//! What a job leaves for its CI: the summary, step outputs, annotations and GitLab's plan report.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Work;
+use crate::base::env::Env;
+use crate::base::error::{Context, Problem, Result};
+use crate::base::files;
+use crate::forge::{Flavor, Host};
+use crate::model::plan::{Change, Counts};
+use crate::model::report::Outcome;
+use crate::render::escape::visible_lines;
+
+/// GitHub shows no more than this many of each level for one step.
+const ANNOTATIONS: usize = 10;
+
+fn append(path: &Path, text: &str) -> Result<()> {
+    std::fs::OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(path)
+        .and_then(|mut file| file.write_all(text.as_bytes()))
+        .on_file(path)
+}
+
+/// Where the GitLab template picks up artifacts.
+fn gitlab_file(env: &Env, name: &str) -> Option<PathBuf> {
+    Some(Path::new(env.get("CI_PROJECT_DIR")?).join(name))
+}
+
+pub fn write_summary(host: &Host, env: &Env, markdown: &str) -> Result<()> {
+    match host.flavor {
+        Flavor::GitLab => gitlab_file(env, "countersign-summary.md")
+            .map_or(Ok(()), |path| files::write(&path, markdown.as_bytes())),
+        _ => {
+            env.get("GITHUB_STEP_SUMMARY").map_or(Ok(()), |path| append(Path::new(path), markdown))
+        }
+    }
+}
+
+/// Every value is a number, an id or a fixed word, so none can add a line.
+pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> {
+    let (result, plan_id, changes, gated) = match work {
+        Ok(Work::Planned(plan)) => {
+            let result = if !plan.failures.is_empty() {
+                "failed"
+            } else if plan.changes.is_empty() {
+                "unchanged"
+            } else {
+                "planned"
+            };
+            (result, plan.id.as_str(), plan.changes.len(), plan.gated().count())
+        }
+        Ok(Work::Applied(report)) => (
+            report.verdict().word(),
+            report.release_id.as_deref().unwrap_or(&report.plan_id),
+            report.count(Outcome::Applied),
+            report.held.len(),
+        ),
+        Ok(Work::Skipped(_)) => ("skipped", "", 0, 0),
+        Ok(Work::Refused { .. }) => ("refused", "", 0, 0),
+        Err(_) => ("failed", "", 0, 0),
+    };
+    if let (Flavor::GitLab, Ok(Work::Planned(plan)), Some(path)) =
+        (host.flavor, work, gitlab_file(env, "countersign-report.json"))
+    {
+        let Counts { add, change, destroy } = plan.changes.iter().map(Change::counts).sum();
+        files::write(
+            &path,
+            json!({"create": add, "update": change, "delete": destroy}).to_string().as_bytes(),
+        )?;
+    }
+    let lines = format!("result={result}\nplan-id={plan_id}\nchanges={changes}\ngated={gated}\n");
+    env.get("GITHUB_OUTPUT").map_or(Ok(()), |path| append(Path::new(path), &lines))
+}
+
+pub fn write_matrix(env: &Env, waves: &[Vec<String>]) -> Result<()> {
+    env.get("GITHUB_OUTPUT").map_or(Ok(()), |path| {
+        append(Path::new(path), &format!("matrix={}\n", crate::render::graph::matrix(waves)))
+    })
+}
+
+/// Workflow commands that show each problem at its line. `dir` is the project's folder.
+pub fn annotations(level: &str, problems: &[Problem], dir: &Path, env: &Env) -> String {
+    if Host::detect(env).is_none_or(|host| host.flavor == Flavor::GitLab) {
+        return String::new();
+    }
+    // Files are named from the repository's top.
+    let dir = dir.canonicalize().unwrap_or_default();
+    let top = dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&dir);
+    let data = |text: &str| {
+        visible_lines(text).replace('%', "%25").replace('\n', "%0A").replace("##[", "##\\[")
+    };
+    let annotation = |problem: &Problem| {
+        let position = problem.place.as_ref().map(|place| {
+            let file = dir
+                .strip_prefix(top)
+                .ok()
+                .and_then(|prefix| files::normalize(&prefix.join(&place.file)))
+                .unwrap_or_else(|| place.file.clone());
+            format!(
+                "file={},line={},col={},",
+                data(&file).replace(':', "%3A").replace(',', "%2C"),
+                place.line,
+                place.column
+            )
+        });
+        format!(
+            "::{level} {}title=Countersign::{}\n",
+            position.unwrap_or_default(),
+            data(&Problem { place: None, ..problem.clone() }.to_string())
+        )
+    };
+    problems.iter().take(ANNOTATIONS).map(annotation).collect()
+}

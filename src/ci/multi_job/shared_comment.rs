@@ -1,0 +1,135 @@
+//! One comment that several jobs write. Each job's share is kept in the comment's last line.
+//!
+//! A forge has no compare-and-swap for comments. So a job merges its share into what it finds,
+//! waits longer than another job's edit takes, and starts over if its share has been overwritten.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::read::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::base::digest;
+use crate::base::error::{Error, Result};
+use crate::ci::comments::Thread;
+
+const START: &str = "<!-- countersign:shares ";
+const TRIES: u32 = 30;
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+const MAX_UNPACKED: u64 = 32 << 20;
+
+pub trait Share: Clone + Serialize + DeserializeOwned {
+    /// Gives up detail to save room.
+    fn shrink(&mut self);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Shares<T> {
+    /// Shares of another commit do not count.
+    commit: String,
+    /// Each after a digest of what it was before it shrank.
+    items: BTreeMap<String, (String, T)>,
+}
+
+pub struct Board<'a> {
+    pub marker: &'a str,
+    pub commit: &'a str,
+    /// For the whole comment.
+    pub limit: usize,
+}
+
+impl Board<'_> {
+    /// `body` gets all shares and the room that is left. Returns all shares as they stood last.
+    pub async fn add<T: Share>(
+        &self,
+        thread: &mut Thread<'_>,
+        own: BTreeMap<String, T>,
+        body: impl Fn(&BTreeMap<String, T>, usize) -> Result<String>,
+    ) -> Result<BTreeMap<String, T>> {
+        let own: BTreeMap<String, (String, T)> = own
+            .into_iter()
+            .map(|(name, share)| {
+                (name, (digest::short(&digest::of_json(&json!(share))).to_owned(), share))
+            })
+            .collect();
+        let mut shares = Shares { commit: self.commit.to_owned(), items: BTreeMap::new() };
+        let plain = |shares: &Shares<T>| {
+            shares.items.iter().map(|(name, (_, share))| (name.clone(), share.clone())).collect()
+        };
+        for attempt in 0..TRIES {
+            let start = Instant::now();
+            thread.reload().await?;
+            let found = thread
+                .only(self.marker)
+                .await?
+                .and_then(|comment| decode::<T>(&comment.body))
+                .filter(|found| found.commit == self.commit);
+            let found = found.map(|found| found.items).unwrap_or_default();
+            let has_own = own.iter().all(|(name, (digest, _))| {
+                found.get(name).is_some_and(|(found, _)| found == digest)
+            });
+            // What was seen before and has gone since was overwritten too.
+            let has_all = has_own && shares.items.keys().all(|name| found.contains_key(name));
+            shares.items.extend(found);
+            if has_all && attempt > 0 {
+                return Ok(plain(&shares));
+            }
+            if !has_own {
+                shares.items.extend(own.clone());
+            }
+            let line = self.encode(&mut shares)?;
+            if !thread.put(&(body(&plain(&shares), self.limit - line.len())? + &line)).await? {
+                return Ok(plain(&shares));
+            }
+            tokio::time::sleep(
+                SHORTEST_WAIT.max(start.elapsed() * 3) + crate::base::http::backoff(attempt + 2),
+            )
+            .await;
+        }
+        Err(Error::new(
+            "other jobs kept overwriting this job's share of the comment",
+            "run this job again, or fewer jobs at once",
+        ))
+    }
+
+    fn encode<T: Share>(&self, shares: &mut Shares<T>) -> Result<String> {
+        for _ in 0..2 {
+            let mut packed = DeflateEncoder::new(Vec::new(), Compression::best());
+            let packed = packed
+                .write_all(json!(shares).to_string().as_bytes())
+                .and_then(|()| packed.finish());
+            let line =
+                format!("\n{START}{} -->\n", BASE64_STANDARD.encode(packed.unwrap_or_default()));
+            if line.len() <= self.limit / 2 {
+                return Ok(line);
+            }
+            shares.items.values_mut().for_each(|(_, share)| share.shrink());
+        }
+        Err(Error::new(
+            "the jobs' results are too large for one comment",
+            "run `ci` without a target, or split the project",
+        ))
+    }
+}
+
+/// The line of `comment` that keeps the shares.
+pub fn line_of(comment: &str) -> Option<&str> {
+    comment.trim_end().lines().next_back().filter(|line| line.starts_with(START))
+}
+
+fn decode<T: Share>(comment: &str) -> Option<Shares<T>> {
+    let packed = BASE64_STANDARD
+        .decode(line_of(comment)?.strip_prefix(START)?.strip_suffix(" -->")?)
+        .ok()?;
+    serde_json::from_reader(std::io::BufReader::new(
+        DeflateDecoder::new(packed.as_slice()).take(MAX_UNPACKED),
+    ))
+    .ok()
+}

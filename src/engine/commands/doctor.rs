@@ -1,0 +1,233 @@
+//! What a first run trips over. Each check stands alone, and none writes anything.
+
+use serde::Serialize;
+
+use crate::base::error::{Error, Problem, Result};
+use crate::engine::plan::builder::Run;
+use crate::engine::plan::order;
+use crate::engine::plan::repairs::Repairs;
+use crate::engine::{Loaded, PlanOptions, Project};
+use crate::input::config::StoreKind;
+use crate::secrets::Sources;
+use crate::state::{self, Contents, Keys, State, Store};
+use crate::vault::{Applier, Ledger};
+use crate::{git, workspace};
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub name: &'static str,
+    pub result: Health,
+    pub message: String,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ok,
+    /// A plan works, and an apply from here would not.
+    Warning,
+    Failed,
+}
+
+fn diagnosis(name: &'static str, if_not: Health, result: Result<String>) -> Diagnosis {
+    match result {
+        Ok(message) => Diagnosis { name, result: Health::Ok, message, problems: Vec::new() },
+        Err(error) => {
+            Diagnosis { name, result: if_not, message: String::new(), problems: error.problems }
+        }
+    }
+}
+
+pub async fn examine(project: Result<Project>) -> Vec<Diagnosis> {
+    let mut found = vec![diagnosis("git", Health::Failed, git::version().await)];
+    match project {
+        Ok(project) => found.extend(project.vault.while_logged_in(of_project(&project)).await),
+        Err(error) => found.push(diagnosis("config", Health::Failed, Err(error))),
+    }
+    found
+}
+
+async fn of_project(project: &Project) -> Vec<Diagnosis> {
+    let (loaded, problems) = Loaded::check(project);
+    let manifests = &loaded.manifests;
+    let counted = format!(
+        "{} for Vault, {} for Workspaces",
+        manifests.resources.len(),
+        manifests.workspaces.len()
+    );
+    let is_valid = problems.is_empty();
+    let mut found =
+        vec![diagnosis("manifests", Health::Failed, Error::check(problems).map(|()| counted))];
+    if !manifests.workspaces.is_empty() {
+        found.push(diagnosis(
+            "tofu",
+            Health::Failed,
+            workspace::tofu_version(
+                &project.config.tofu.binary,
+                &project.home,
+                &project.env,
+                &project.cancel,
+            )
+            .await,
+        ));
+    }
+    let store = project.store().await;
+    let (keys, state) = match &store {
+        Ok(store) => (
+            project.keys(&**store, false).await,
+            State::load(&**store, &project.config.name, &Keys::default()).await,
+        ),
+        Err(error) => (Keys::from_env(&project.env), Err(error.clone())),
+    };
+    let writes = keys.as_ref().is_ok_and(|keys| keys.state.is_some());
+    let examined = async { of_state(project, store?.as_ref(), state.clone()?, writes).await };
+    found.push(diagnosis("state", Health::Failed, examined.await));
+    let readable = state.as_ref().ok().and_then(Option::as_ref);
+    let keys = keys
+        .and_then(|keys| readable.map_or(Ok(()), |state| keys.check(&state.head)).map(|()| keys));
+    found.push(of_keys(project, &keys, readable, !manifests.workspaces.is_empty()));
+    let (keys, state) = keys.ok().zip(state.ok()).unwrap_or_default();
+
+    let (nothing, sources) = (Contents::default(), Sources::new(project.secrets(), manifests));
+    let (contents, lineage) =
+        state.as_ref().map_or((&nothing, ""), |state| (&state.contents, &state.head.lineage));
+    let run = Run::new(project, &loaded, &keys, contents, lineage, &sources);
+    // Whoever has the state key is here to apply.
+    let if_not = if keys.state.is_some() || project.vault.has_credentials() {
+        Health::Failed
+    } else {
+        Health::Warning
+    };
+    if !manifests.resources.is_empty() || project.config.secrets.is_some() {
+        found.push(diagnosis("vault", if_not, of_vault(&run, is_valid).await));
+    }
+    if !loaded.secret_reads.is_empty() {
+        found.push(diagnosis(
+            "secrets",
+            if keys.state.is_some() { Health::Failed } else { Health::Warning },
+            of_secrets(&run).await,
+        ));
+    }
+    found.push(diagnosis("forge", Health::Failed, of_forge(project, keys.state.is_some()).await));
+    found
+}
+
+async fn of_state(
+    project: &Project,
+    store: &dyn Store,
+    state: Option<State>,
+    writes: bool,
+) -> Result<String> {
+    let is_local = project.config.state.store == StoreKind::Local;
+    let Some(state) = state else {
+        return if is_local {
+            Ok("none yet; the first apply creates it in .countersign/".into())
+        } else {
+            Err(state::missing(store, &project.config.name))
+        };
+    };
+    store.check_latest(&state.head).await?;
+    for lock in state.contents.locks() {
+        state::recovery::refuse_if_waiting(&project.home, &lock.id)?;
+    }
+    state.contents.refuse_if_locked(state.contents.units())?;
+    if writes {
+        store.check_writable().await?;
+    }
+    Ok(format!("serial {} in {}", state.head.serial, store.describe()))
+}
+
+fn of_keys(
+    project: &Project,
+    keys: &Result<Keys>,
+    state: Option<&State>,
+    has_workspaces: bool,
+) -> Diagnosis {
+    let checked = || {
+        let keys = keys.as_ref().map_err(Error::clone)?;
+        if let Some(state) = state {
+            Keys::plan_from_env(&project.env)?.check(&state.head)?;
+        }
+        Ok(keys)
+    };
+    match checked() {
+        Err(error) => diagnosis("key", Health::Failed, Err(error)),
+        Ok(Keys { state: Some(_), .. }) => diagnosis("key", Health::Ok, Ok("the state key".into())),
+        Ok(Keys { plan: Some(_), .. }) => {
+            diagnosis("key", Health::Ok, Ok("the plan key, which is enough to plan".into()))
+        }
+        Ok(_)
+            if project.config.state.store == StoreKind::Local
+                && !project.home.join(crate::base::files::PRIVATE_DIR).join("state").exists() =>
+        {
+            diagnosis("key", Health::Ok, Ok("none yet; the local store makes its own".into()))
+        }
+        Ok(keys) if has_workspaces => {
+            diagnosis("key", Health::Warning, keys.plan_key().map(|_| String::new()))
+        }
+        Ok(keys) => diagnosis("key", Health::Warning, keys.state_key().map(|_| String::new())),
+    }
+}
+
+async fn of_vault(run: &Run<'_>, can_plan: bool) -> Result<String> {
+    let (client, cluster) = (run.project.vault.client().await?, run.project.vault.cluster().await?);
+    crate::vault::Index::read(run.contents)?.require_cluster(cluster)?;
+    match client.read(&crate::model::address::Address::root("auth/token/lookup-self")).await {
+        Err(error) if !error.is_about_path() => return Err(error.into()),
+        _ if run.keys.state.is_none() || !can_plan => return Ok("logged in".into()),
+        _ => {}
+    }
+    // Mistakes in Workspaces are for `plan` to report.
+    let Ok(planned) = run
+        .plan(&PlanOptions { outline: true, ..PlanOptions::default() }, &Repairs::default())
+        .await
+    else {
+        return Ok("logged in".into());
+    };
+    let unsettled = planned.steps.iter().filter(|step| !step.is_workspace());
+    Error::check(
+        unsettled
+            .filter_map(|step| Some(step.failure()?.clone().about(format!("`{}`", step.name()))))
+            .flat_map(|error| error.problems)
+            .collect(),
+    )?;
+    let (writes, removals) = order::of_vault(&planned.steps);
+    let applier = Applier::new(
+        &run.loaded.manifests,
+        run.sources,
+        client,
+        run.lineage,
+        Ledger::open(run.contents, run.keys)?,
+    );
+    applier
+        .check_rights(&writes, &removals)
+        .await
+        .map(|()| "logged in, and no capability that the plan needs is missing".into())
+}
+
+async fn of_secrets(run: &Run<'_>) -> Result<String> {
+    let mut problems = Vec::new();
+    for (secret, place) in run.loaded.secret_reads.iter().filter(|(secret, _)| {
+        run.loaded.secret_writers.values().all(|written| *written != secret.name)
+    }) {
+        problems.extend(
+            run.sources
+                .secret(secret)
+                .await
+                .err()
+                .into_iter()
+                .flat_map(|error| error.at(place).problems),
+        );
+    }
+    Error::check(problems).map(|()| "all that the manifests read are set".into())
+}
+
+async fn of_forge(project: &Project, applies: bool) -> Result<String> {
+    let Some(host) = &project.host else {
+        return Ok("not in CI; run `doctor` in a job to check that job's token".into());
+    };
+    let forge = host.forge()?;
+    let user = forge.me().await?;
+    Error::check(forge.missing_rights(applies).await?).map(|()| format!("the token acts as {user}"))
+}

@@ -1,0 +1,102 @@
+//! What lives in Vault and is not in the manifests yet.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::base::error::{Error, Problem, Result};
+use crate::engine::Project;
+use crate::engine::plan::builder::Run;
+use crate::model::address::clean_path;
+use crate::vault::Ledger;
+use crate::vault::import::drafts::{self, Draft};
+use crate::vault::import::survey::{self, Survey, Surveyor, Unmanaged};
+
+#[derive(Serialize)]
+pub struct Inventory {
+    pub objects: Vec<Unmanaged>,
+    /// What the token may not list or read, and the server's word on it.
+    pub unchecked: BTreeMap<String, String>,
+}
+
+pub struct Imported {
+    pub drafts: Vec<Draft>,
+    pub warnings: Vec<Problem>,
+    /// What was asked for and is missing from `drafts`.
+    pub errors: Vec<Problem>,
+}
+
+async fn survey(project: &Project, scope: Vec<String>) -> Result<Survey> {
+    Surveyor {
+        client: project.vault.client().await?,
+        scope,
+        concurrency: project.config.vault.concurrency,
+    }
+    .survey()
+    .await
+}
+
+/// Needs no state and no key. With no paths, or with `/`, it takes everything.
+pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
+    let clean = |path: &String| {
+        clean_path(path).map_err(|why| {
+            Error::new(
+                format!("the path `{path}` {why}"),
+                "name a mount or a folder, like `pki` or `sys/policies/acl`",
+            )
+        })
+    };
+    let scope = if paths.is_empty() {
+        vec![String::new()]
+    } else {
+        paths.iter().map(clean).collect::<Result<_>>()?
+    };
+    let work = async {
+        let survey = survey(project, scope.clone()).await?;
+        let drafts = drafts::drafts(project.vault.client().await?, &survey.objects).await?;
+        let refused = survey.unchecked.iter().map(|(path, why)| {
+            Problem::new(format!("`{path}` is left out: {why}"), "let the token read and list it")
+        });
+        let is_empty = |path: &&String| {
+            survey.unchecked.is_empty() && !drafts.iter().any(|(object, _)| object.lies_in(path))
+        };
+        let empty = scope.iter().filter(is_empty).map(|path| {
+            Problem::new(
+                format!("there is nothing to import at `{path}`"),
+                "check the path; KV secrets, tokens and keys are never imported",
+            )
+        });
+        let foreign = survey.foreign.iter().map(|engine| {
+            Problem::new(
+                format!(
+                    "what lies in `{}` is left out: the type `{}` is not known here",
+                    engine.path, engine.r#type
+                ),
+                "write those manifests by hand",
+            )
+        });
+        Ok(Imported {
+            errors: refused.chain(empty).collect(),
+            warnings: foreign.collect(),
+            drafts: drafts.into_iter().map(|(_, draft)| draft).collect(),
+        })
+    };
+    project.vault.while_logged_in(work).await
+}
+
+pub async fn unmanaged(run: &Run<'_>) -> Result<Inventory> {
+    let (survey, ledger) =
+        (survey(run.project, vec![String::new()]).await?, Ledger::open(run.contents, run.keys)?);
+    let is_declared = survey::declared_in(&run.loaded.manifests, &ledger);
+    let others: Vec<_> = survey
+        .objects
+        .into_iter()
+        .filter(|object| !is_declared(object) && !object.kind().is_built_in())
+        .collect();
+    let drafts = drafts::drafts(run.project.vault.client().await?, &others).await?;
+    let objects = drafts
+        .iter()
+        .map(|(_, draft)| Unmanaged { path: draft.key().to_owned(), what: draft.what })
+        .collect();
+    Ok(Inventory { objects, unchecked: survey.unchecked })
+}

@@ -1,0 +1,7 @@
+//! The commands other than `plan` and `apply`.
+
+pub mod doctor;
+pub mod import;
+pub mod refresh;
+pub mod state;
+pub mod status;

@@ -1,0 +1,264 @@
+//! A project: its folder, config, repository, state store and keys.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use crate::base::env::Env;
+use crate::base::error::{Context, Error, Result};
+use crate::base::progress::{Cancel, Progress};
+use crate::engine::Loaded;
+use crate::forge::Host;
+use crate::git::ancestry::Ancestry;
+use crate::git::{self, Remote, Repo};
+use crate::input::config::{self, Config, StoreKind};
+use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
+use crate::state::format::record::{self, Lock};
+use crate::state::store::{ArtifactStore, GitStore, LocalStore, Snapshot};
+use crate::state::{Audit, Keys, State, Store};
+use crate::vault_api::Connection;
+use crate::workspace::Folders;
+
+/// A store, and what it held a moment ago.
+pub type Fetched = (Box<dyn Store>, Snapshot);
+
+pub struct Project {
+    pub config: Config,
+    pub env: Env,
+    pub repo: Option<Repo>,
+    pub host: Option<Host>,
+    pub vault: Connection,
+    pub progress: Rc<dyn Progress>,
+    pub cancel: Cancel,
+    /// The folder that the user named.
+    pub home: PathBuf,
+    /// Where the manifests are read: `home`, or its counterpart in a merge with the target.
+    pub root: PathBuf,
+    boundary: PathBuf,
+    merged: Option<TempDir>,
+    remote: OnceCell<Result<Remote>>,
+}
+
+impl Project {
+    pub async fn open(
+        dir: &Path,
+        env: &Env,
+        progress: Rc<dyn Progress>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let home = dir.canonicalize().context(
+            format!("cannot open the project folder {}", dir.display()),
+            "check the path after -C",
+        )?;
+        let config = Config::load(&home)?;
+        let repo = Repo::find(&home).await?;
+        // A project of its own here would have empty state, and make everything again.
+        let mut above = home
+            .ancestors()
+            .take_while(|dir| repo.as_ref().is_none_or(|repo| dir.starts_with(&repo.top)));
+        if let Some(root) = above.find(|dir| is_project(dir)).filter(|root| *root != home) {
+            return Err(Error::new(
+                format!("this folder lies inside the project at {}", root.display()),
+                "run the command there or name it with -C; to make this folder a project of its own, give it a countersign.yaml",
+            ));
+        }
+        Ok(Self {
+            vault: Connection::new(env, &config.vault, cancel),
+            host: Host::detect(env),
+            boundary: repo.as_ref().map_or(&home, |repo| &repo.top).clone(),
+            root: home.clone(),
+            env: env.clone(),
+            cancel: cancel.clone(),
+            merged: None,
+            remote: OnceCell::new(),
+            config,
+            repo,
+            progress,
+            home,
+        })
+    }
+
+    /// From now on, reads the files that merging HEAD into `target` would give.
+    pub async fn merge_with(&mut self, target: &str) -> Result<()> {
+        let Some(dir) =
+            git::merge::with_target(self.require_repo()?, self.remote().await?, target).await?
+        else {
+            return Ok(());
+        };
+        let top = dir.path().canonicalize().on_file(dir.path())?;
+        self.root = top.join(self.path_in_repo());
+        self.config = Config::load(&self.root)?;
+        self.vault = Connection::new(&self.env, &self.config.vault, &self.cancel);
+        (self.boundary, self.merged) = (top, Some(dir));
+        Ok(())
+    }
+
+    pub fn is_merged(&self) -> bool {
+        self.merged.is_some()
+    }
+
+    pub fn path_in_repo(&self) -> &Path {
+        self.repo
+            .as_ref()
+            .and_then(|repo| self.home.strip_prefix(&repo.top).ok())
+            .unwrap_or(Path::new(""))
+    }
+
+    pub fn folders(&self) -> Folders<'_> {
+        Folders { root: &self.root, boundary: &self.boundary, home: &self.home }
+    }
+
+    /// The text of the user's own layout for the plan comment.
+    pub fn comment_template(&self) -> Result<Option<String>> {
+        let Some(name) = &self.config.comment_template else { return Ok(None) };
+        // Its text is published, so it must not be just any file of the runner's.
+        let path = self.root.join(name).canonicalize().ok();
+        let is_tracked = |path: &PathBuf| {
+            path.strip_prefix(&self.boundary).is_ok_and(|inner| {
+                inner.iter().all(|part| part != ".git" && part != crate::base::files::PRIVATE_DIR)
+            })
+        };
+        let path = path.filter(is_tracked).ok_or_else(|| {
+            Error::new(
+                format!("`comment.template` names {name}, which is not a file of the repository"),
+                "give its path from the project's folder",
+            )
+        })?;
+        std::fs::read_to_string(&path).on_file(&path).map(Some)
+    }
+
+    pub fn commit(&self) -> Option<&str> {
+        self.repo.as_ref()?.head.as_deref()
+    }
+
+    pub fn require_repo(&self) -> Result<&Repo> {
+        let missing = || {
+            Error::new(
+                "this folder is not in a Git repository",
+                "run it in a checkout, or set `state.store: local` in countersign.yaml",
+            )
+        };
+        self.repo.as_ref().ok_or_else(missing)
+    }
+
+    pub async fn remote(&self) -> Result<&Remote> {
+        let find = async || {
+            let credentials = self.host.as_ref().map(Host::git_credentials).transpose()?.flatten();
+            let remote = self
+                .require_repo()?
+                .remote(&self.config.state.remote, credentials.as_ref())
+                .await?;
+            Ok(match self.host.as_ref().and_then(Host::upstream) {
+                Some(url) => remote.at(&url),
+                None => remote,
+            })
+        };
+        self.remote.get_or_init(find).await.as_ref().map_err(Error::clone)
+    }
+
+    /// `None` outside a repository, and before its first commit.
+    pub async fn ancestry(&self) -> Option<Ancestry<'_>> {
+        Some(Ancestry {
+            repo: self.repo.as_ref().filter(|repo| repo.head.is_some())?,
+            remote: self.remote().await.ok(),
+        })
+    }
+
+    pub async fn store(&self) -> Result<Box<dyn Store>> {
+        self.store_of(self.config.state.store).await
+    }
+
+    pub async fn store_of(&self, kind: StoreKind) -> Result<Box<dyn Store>> {
+        let name = &self.config.name;
+        Ok(match kind {
+            StoreKind::Local => Box::new(LocalStore::new(&self.home, name)),
+            StoreKind::Git => Box::new(GitStore::new(
+                self.require_repo()?,
+                self.remote().await?,
+                &self.config.state.branch,
+                name,
+            )?),
+            StoreKind::Artifact => {
+                let next_step = "outside CI, set GITHUB_REPOSITORY and GITHUB_TOKEN, or CI_API_V4_URL, CI_PROJECT_ID and GITLAB_TOKEN";
+                let host = self.host.as_ref().ok_or_else(|| {
+                    Error::new("the state is in an artifact, and no forge is named", next_step)
+                })?;
+                Box::new(ArtifactStore::new(host.shelf()?, name, self.commit().unwrap_or_default()))
+            }
+        })
+    }
+
+    /// The keys from the environment. Given none, the local store uses its own, which `create`
+    /// makes if there is no state yet.
+    pub async fn keys(&self, store: &dyn Store, create: bool) -> Result<Keys> {
+        let keys = Keys::from_env(&self.env)?;
+        if keys.plan.is_some() || self.config.state.store != StoreKind::Local {
+            return Ok(keys);
+        }
+        Keys::local(&self.home, create && store.load().await?.files.is_empty())
+    }
+
+    /// Reads the manifests while the store is fetching. Their problems are reported first.
+    pub async fn load(&self) -> Result<(Loaded, Fetched)> {
+        let store = self.store().await;
+        let fetch = async {
+            Ok(match store {
+                Ok(store) => store.load().await.map(|snapshot| (store, snapshot)),
+                Err(error) => Err(error),
+            })
+        };
+        let (fetched, loaded) =
+            futures_util::future::try_join(fetch, async { Loaded::load(self) }).await?;
+        Ok((loaded, fetched?))
+    }
+
+    /// The store, the keys at hand, and the state if there is any.
+    pub async fn read_state(&self) -> Result<(Box<dyn Store>, Keys, Option<State>)> {
+        let store = self.store().await?;
+        let keys = self.keys(&*store, false).await?;
+        let state = State::load(&*store, &self.config.name, &keys).await?;
+        Ok((store, keys, state))
+    }
+
+    pub fn secrets(&self) -> Box<dyn Secrets + '_> {
+        match &self.config.secrets {
+            Some(location) => Box::new(KvSecrets::new(&self.vault, location)),
+            None => Box::new(EnvSecrets(self.env.clone())),
+        }
+    }
+
+    pub fn actor(&self) -> String {
+        let local = || ["USER", "USERNAME", "LOGNAME"].iter().find_map(|name| self.env.get(name));
+        self.host.as_ref().and_then(Host::actor).or_else(local).unwrap_or("unknown").to_owned()
+    }
+
+    pub fn audit(&self, reason: Option<&str>) -> Audit {
+        let run_url = self.host.as_ref().and_then(Host::run_url);
+        Audit {
+            actor: self.actor(),
+            run_url,
+            commit: self.commit().map(str::to_owned),
+            reason: reason.map(str::to_owned),
+            ..Audit::default()
+        }
+    }
+
+    pub fn new_lock(&self) -> Result<Lock> {
+        let (run, run_url) =
+            (self.host.as_ref().and_then(Host::run), self.host.as_ref().and_then(Host::run_url));
+        Ok(Lock {
+            id: crate::base::digest::short(&crate::base::digest::random_id()?).to_owned(),
+            holder: self.actor(),
+            since: record::now(),
+            run,
+            run_url,
+        })
+    }
+}
+
+fn is_project(dir: &Path) -> bool {
+    config::FILE_NAMES.iter().any(|name| dir.join(name).exists())
+        || dir.join(crate::base::files::PRIVATE_DIR).join("state").exists()
+}

@@ -1,0 +1,4 @@
+//! A project as found on disk: its folder, its manifests and their graph.
+
+pub mod folder;
+pub mod links;

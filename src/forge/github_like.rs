@@ -1,0 +1,214 @@
+//! The calls and shapes that GitHub and Gitea have in common.
+
+use ::http::Method;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::{CheckState, Comment, CommitStatus, Host, Issue, PullRequest};
+use crate::base::error::Result;
+use crate::base::http;
+
+pub struct Hub {
+    pub api: Api,
+    /// `/repos/OWNER/NAME`.
+    pub repo: String,
+    host: Host,
+}
+
+#[derive(Deserialize)]
+pub struct User {
+    login: String,
+}
+
+/// A deleted user has no name, and matches nobody.
+pub fn login(user: Option<User>) -> String {
+    user.map(|user| user.login.to_lowercase()).unwrap_or_default()
+}
+
+#[derive(Deserialize)]
+struct WireComment {
+    id: u64,
+    user: Option<User>,
+    body: Option<String>,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+}
+
+impl From<WireComment> for Comment {
+    fn from(wire: WireComment) -> Self {
+        Self {
+            id: wire.id,
+            author: login(wire.user),
+            body: wire.body.unwrap_or_default(),
+            created_at: wire.created_at,
+            updated_at: wire.updated_at,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct WirePull {
+    number: u64,
+    user: Option<User>,
+    merged_at: Option<Timestamp>,
+    merge_commit_sha: Option<String>,
+    base: Value,
+}
+
+impl WirePull {
+    pub fn merged_as(&self, commit: &str, branch: &str) -> bool {
+        self.merged_at.is_some()
+            && self.base["ref"] == branch
+            && self.merge_commit_sha.as_deref() == Some(commit)
+    }
+}
+
+impl From<WirePull> for PullRequest {
+    fn from(wire: WirePull) -> Self {
+        Self { number: wire.number, author: login(wire.user), merged_at: wire.merged_at }
+    }
+}
+
+impl Hub {
+    pub fn new(host: &Host, api: Api) -> Result<Self> {
+        let repository: Vec<String> =
+            host.env.of_ci("GITHUB_REPOSITORY")?.split('/').map(http::encode).collect();
+        Ok(Self { api, repo: format!("/repos/{}", repository.join("/")), host: host.clone() })
+    }
+
+    pub async fn default_branch(&self) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Repository {
+            default_branch: String,
+        }
+        Ok(self.api.get::<Repository>(&self.repo).await?.default_branch)
+    }
+
+    pub async fn pull_request(&self, number: u64) -> Result<PullRequest> {
+        Ok(self.api.get::<WirePull>(&format!("{}/pulls/{number}", self.repo)).await?.into())
+    }
+
+    pub async fn comments(&self, pull: u64) -> Result<Vec<Comment>> {
+        let comments: Vec<WireComment> =
+            self.api.list(&format!("{}/issues/{pull}/comments", self.repo), None).await?;
+        Ok(comments.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn post(&self, pull: u64, body: &str) -> Result<Comment> {
+        let path = format!("{}/issues/{pull}/comments", self.repo);
+        Ok(self
+            .api
+            .write::<WireComment>(Method::POST, &path, json!({"body": body}), false)
+            .await?
+            .into())
+    }
+
+    pub async fn edit(&self, comment: u64, body: &str) -> Result<Comment> {
+        let path = format!("{}/issues/comments/{comment}", self.repo);
+        Ok(self
+            .api
+            .write::<WireComment>(Method::PATCH, &path, json!({"body": body}), true)
+            .await?
+            .into())
+    }
+
+    pub async fn delete(&self, comment: u64) -> Result<()> {
+        self.api.delete(&format!("{}/issues/comments/{comment}", self.repo)).await
+    }
+
+    pub async fn open_issues(&self) -> Result<Vec<Issue>> {
+        #[derive(Deserialize)]
+        struct Wire {
+            number: u64,
+            user: Option<User>,
+            body: Option<String>,
+            pull_request: Option<Value>,
+        }
+        let all: Vec<Wire> =
+            self.api.list(&format!("{}/issues?state=open", self.repo), None).await?;
+        let issues = all.into_iter().filter(|wire| wire.pull_request.is_none());
+        Ok(issues
+            .map(|wire| Issue {
+                number: wire.number,
+                author: login(wire.user),
+                body: wire.body.unwrap_or_default(),
+            })
+            .collect())
+    }
+
+    pub async fn open_issue(&self, title: &str, body: &str) -> Result<()> {
+        self.api
+            .write::<Value>(
+                Method::POST,
+                &format!("{}/issues", self.repo),
+                json!({"title": title, "body": body}),
+                false,
+            )
+            .await
+            .map(drop)
+    }
+
+    pub async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()> {
+        let edit =
+            if close { json!({"body": body, "state": "closed"}) } else { json!({"body": body}) };
+        self.api
+            .write::<Value>(Method::PATCH, &format!("{}/issues/{number}", self.repo), edit, true)
+            .await
+            .map(drop)
+    }
+
+    pub async fn can_write(&self, user: &str) -> Result<bool> {
+        let found: Option<Value> = self
+            .api
+            .find(&format!("{}/collaborators/{}/permission", self.repo, http::encode(user)))
+            .await?;
+        Ok(found.is_some_and(|found| {
+            matches!(found["permission"].as_str(), Some("write" | "admin" | "owner"))
+        }))
+    }
+
+    pub async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()> {
+        let state = match status.state {
+            CheckState::Pending => "pending",
+            CheckState::Success => "success",
+            CheckState::Failure => "failure",
+        };
+        let description: String = status.description.chars().take(140).collect();
+        let body = json!({"state": state, "context": status.context, "description": description, "target_url": self.host.run_url()});
+        self.api
+            .write::<Value>(
+                Method::POST,
+                &format!("{}/statuses/{}", self.repo, http::encode(commit)),
+                body,
+                true,
+            )
+            .await
+            .map(drop)
+    }
+
+    pub async fn run(&self, id: &str) -> Result<Option<Value>> {
+        self.api.find(&format!("{}/actions/runs/{}", self.repo, http::encode(id))).await
+    }
+
+    /// A run that cannot be found proves nothing.
+    pub async fn has_ended(&self, run: &str) -> Result<bool> {
+        let Some((id, attempt)) = run.split_once('/') else { return Ok(false) };
+        let was_rerun = |found: &Value| {
+            found["run_attempt"]
+                .as_u64()
+                .zip(attempt.parse::<u64>().ok())
+                .is_some_and(|(now, then)| now > then)
+        };
+        Ok(self
+            .run(id)
+            .await?
+            .is_some_and(|found| found["status"] == "completed" || was_rerun(&found)))
+    }
+
+    /// A workflow cannot overwrite the variables that start with `GITHUB_`.
+    pub fn starter(&self) -> Result<String> {
+        Ok(self.host.env.of_ci("GITHUB_ACTOR")?.to_lowercase())
+    }
+}

@@ -1,0 +1,91 @@
+//! Where a request goes in Vault: a namespace and a path.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The only query that a manifest's path may carry.
+pub const LIST_QUERY: &str = "?list=true";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Address {
+    /// Empty for the client's own namespace; otherwise it ends in `/`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    /// No slash at either end.
+    pub path: String,
+}
+
+impl Address {
+    pub fn root(path: impl Into<String>) -> Self {
+        Self { namespace: String::new(), path: path.into() }
+    }
+
+    /// Another path in the same namespace.
+    pub fn with_path(&self, path: impl Into<String>) -> Self {
+        Self { namespace: self.namespace.clone(), path: path.into() }
+    }
+
+    pub fn join(&self, tail: &str) -> Self {
+        self.with_path(format!("{}/{tail}", self.path))
+    }
+
+    /// Servers refuse a slash in a namespace's name, so `sys/namespaces/a/b` is `b` inside `a`.
+    pub fn through_parent_namespace(self) -> Self {
+        let name =
+            self.path.strip_prefix("sys/namespaces/").filter(|name| !name.starts_with("api-lock/"));
+        match name.and_then(|name| name.rsplit_once('/')) {
+            Some((parent, leaf)) => Self {
+                namespace: format!("{}{parent}/", self.namespace),
+                path: format!("sys/namespaces/{leaf}"),
+            },
+            None => self,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.namespace, self.path)
+    }
+}
+
+/// `text` without the slashes around it, or why it cannot be a path.
+pub fn clean_path(text: &str) -> Result<String, &'static str> {
+    let path = text.trim_matches(|c: char| c == '/' || c.is_whitespace());
+    if path.is_empty() {
+        return Ok(String::new());
+    }
+    if path.len() > crate::base::limits::PATH_BYTES {
+        return Err("is longer than the limit of 2,048 bytes");
+    }
+    if path.contains("://") {
+        return Err("is a URL, not a path");
+    }
+    if path.chars().any(char::is_control) {
+        return Err("holds a control character");
+    }
+    if path.contains(['?', '#']) {
+        return Err("holds `?` or `#`");
+    }
+    match path.split('/').find(|segment| matches!(*segment, "" | "." | "..")) {
+        Some("") => Err("has an empty segment (`//`)"),
+        Some(_) => Err("has a `.` or `..` segment"),
+        None => Ok(path.to_owned()),
+    }
+}
+
+/// A namespace in the form that [`Address`] keeps.
+pub fn clean_namespace(text: &str) -> Result<String, &'static str> {
+    clean_path(text).map(|path| if path.is_empty() { path } else { path + "/" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn space_beside_an_outer_slash_is_not_part_of_the_path() {
+        assert_eq!(clean_path("/ kv/a b /").as_deref(), Ok("kv/a b"));
+    }
+}

@@ -1,0 +1,8 @@
+//! The values that the layers pass to each other: ids, plans, drift and reports. No I/O.
+
+pub mod access;
+pub mod address;
+pub mod drift;
+pub mod graph;
+pub mod plan;
+pub mod report;

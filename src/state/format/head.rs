@@ -1,0 +1,124 @@
+//! `head.json`: the signed list of the state's files, and the audit record of its last write.
+
+use std::collections::BTreeMap;
+
+use ed25519_dalek::{Signature, VerifyingKey};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::base::error::{Context, Error, Result};
+use crate::state::{Bytes, StateKey, tampered, to_json};
+
+pub const FORMAT_VERSION: u64 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Head {
+    pub project: String,
+    /// Random, and the same for the state's whole life.
+    pub lineage: String,
+    pub serial: u64,
+    pub time: Timestamp,
+    pub public_key: String,
+    pub plan_key_id: String,
+    /// SHA-256 of the `head.json` before this one.
+    pub previous: Option<String>,
+    /// The store's version that this was written on, so that an old write cannot be stored again.
+    pub base: Option<String>,
+    /// After a key change: the old key's signature over [`handover_message`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<String>,
+    /// SHA-256 by path.
+    pub files: BTreeMap<String, String>,
+    pub audit: Audit,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Audit {
+    /// `init`, `lock`, `save`, `apply`, or the `state` command that wrote.
+    pub operation: String,
+    pub actor: String,
+    pub run_url: Option<String>,
+    pub commit: Option<String>,
+    pub pull_requests: Vec<u64>,
+    pub plan_id: Option<String>,
+    pub approvers: Vec<String>,
+    pub result: Option<String>,
+    /// The actor went around a review or edited state, on the strength of the state key.
+    pub r#override: bool,
+    pub reason: Option<String>,
+}
+
+impl Audit {
+    pub fn named(&self, operation: &str) -> Self {
+        Self { operation: operation.to_owned(), ..self.clone() }
+    }
+}
+
+impl Head {
+    pub fn sign(&self, key: &StateKey) -> Result<Bytes> {
+        let signed = serde_json::to_value(self).context("cannot encode the state", "")?;
+        let signature = key.sign(&message(&signed));
+        to_json(
+            &json!({"format_version": FORMAT_VERSION, "signed": signed, "signature": signature}),
+        )
+    }
+
+    pub fn is_of_newer_format(bytes: &[u8]) -> bool {
+        serde_json::from_slice::<Value>(bytes)
+            .is_ok_and(|file| file["format_version"].as_u64() > Some(FORMAT_VERSION))
+    }
+
+    /// Whether the key of `older`, the write before, vouches for this one's.
+    pub fn is_handed_over_by(&self, older: &Self) -> bool {
+        self.handover.as_ref().is_some_and(|signature| {
+            verifies(&older.public_key, &handover_message(self), signature)
+        })
+    }
+
+    /// Checks the signature against the key that the head names. Whose key that is, callers check.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let damaged = |error| tampered(&format!("head.json is damaged ({error})"));
+        let file: Value = serde_json::from_slice(bytes).map_err(damaged)?;
+        match file["format_version"].as_u64() {
+            Some(FORMAT_VERSION) => {}
+            Some(newer) if newer > FORMAT_VERSION => {
+                return Err(Error::new(
+                    format!(
+                        "the state has format version {newer}, and this Countersign reads up to {FORMAT_VERSION}"
+                    ),
+                    "upgrade Countersign",
+                ));
+            }
+            _ => return Err(tampered("head.json has no valid format version")),
+        }
+        let head = Self::deserialize(&file["signed"]).map_err(damaged)?;
+        let signature = file["signature"].as_str().unwrap_or_default();
+        if !verifies(&head.public_key, &message(&file["signed"]), signature) {
+            return Err(tampered(&format!(
+                "the signature of serial {} does not match",
+                head.serial
+            )));
+        }
+        Ok(head)
+    }
+}
+
+fn message(signed: &Value) -> Vec<u8> {
+    format!("countersign/v{FORMAT_VERSION}/head\n{signed}").into_bytes()
+}
+
+pub fn handover_message(head: &Head) -> Vec<u8> {
+    let previous = head.previous.as_deref().unwrap_or_default();
+    format!("countersign/v1/handover\n{previous}\n{}", head.public_key).into_bytes()
+}
+
+fn verifies(public_key: &str, message: &[u8], signature: &str) -> bool {
+    let check = || {
+        let key = VerifyingKey::from_bytes(&hex::decode(public_key).ok()?.try_into().ok()?).ok()?;
+        let signature = Signature::from_slice(&hex::decode(signature).ok()?).ok()?;
+        key.verify_strict(message, &signature).ok()
+    };
+    check().is_some()
+}

@@ -1,0 +1,4 @@
+//! The signed head and the readable records, in each format version.
+
+pub mod head;
+pub mod record;

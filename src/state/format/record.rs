@@ -1,0 +1,204 @@
+//! The readable records that are the same for every kind of unit: `project.json` and `status.json`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::input::config::{Approval, Refresh};
+use crate::model::drift::Check;
+use crate::model::plan::{Action, Counts};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProjectRecord {
+    /// The commit of the last apply.
+    pub applied_commit: Option<String>,
+    /// The last commit whose merged pull requests were read for approvals.
+    pub reviewed_commit: Option<String>,
+    /// The latest pull requests that were read, so that no approval is taken in twice.
+    pub read_pull_requests: Vec<u64>,
+    /// The approval settings in force. Absent until the first apply.
+    pub settings: Option<Settings>,
+    pub grants: Vec<Grant>,
+    pub held: Vec<Held>,
+    pub deferred: Vec<Deferred>,
+    /// Approval commands that were carried out, latest last, so that none counts twice.
+    pub spent_commands: Vec<String>,
+    /// Set in the copy that `state migrate` leaves behind.
+    pub moved_to: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub approval: Approval,
+    /// The Workspaces with `approval: manual`.
+    pub manual_workspaces: BTreeSet<String>,
+}
+
+/// Who merged something that could not be planned yet. If it turns out gated, they are its authors.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deferred {
+    /// Absent for everything that a run with a target left out.
+    pub name: Option<String>,
+    pub authors: Vec<String>,
+    pub pull_request: Option<u64>,
+}
+
+/// An approval that has not been used yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub name: String,
+    pub fingerprint: String,
+    /// Absent for a settings change.
+    pub unit: Option<String>,
+    pub approvers: Vec<String>,
+    pub pull_request: Option<u64>,
+    /// See `Change::parts`. Only for explaining a difference.
+    pub parts: BTreeMap<String, String>,
+    /// See [`Held::repair`].
+    #[serde(default)]
+    pub repair: bool,
+}
+
+/// A change that waits for approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub name: String,
+    pub unit: Option<String>,
+    pub action: Action,
+    pub fingerprint: String,
+    pub parts: BTreeMap<String, String>,
+    pub reason: HoldReason,
+    pub message: String,
+    /// Every plan id under which this very change was shown. Each releases it.
+    pub plan_ids: Vec<String>,
+    /// Whose merges brought the change. They cannot release it.
+    pub authors: Vec<String>,
+    /// The commit that brought it, while no pull request is known for that.
+    pub unattributed: Option<String>,
+    /// Who has approved it so far, where more are required.
+    pub approvers: Vec<String>,
+    /// The pull request on which it was posted. Without one, it goes on the drift issue.
+    pub pull_request: Option<u64>,
+    /// No manifest shows it, so each apply has to look at the drift again.
+    #[serde(default)]
+    pub repair: bool,
+}
+
+/// Among `authors`: a commit was pushed, and no run saw by whom. So it may be anyone's.
+pub const UNKNOWN_AUTHOR: &str = "(unknown)";
+
+impl Held {
+    pub fn may_be_by(&self, user: &str) -> bool {
+        self.authors.iter().any(|author| author == user || author == UNKNOWN_AUTHOR)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HoldReason {
+    ApprovalRequired,
+    PlanChangedSinceApproval,
+    Rejected,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub last_plan: Option<LastPlan>,
+    pub last_apply: Option<LastApply>,
+    pub next_run_at: Option<Timestamp>,
+    pub consecutive_failures: u64,
+    pub lock: Option<Lock>,
+    /// What failed in the last run, by name, ignored failures included.
+    pub failures: BTreeMap<String, String>,
+    /// Why the last run left changes undone although none of them failed.
+    pub waiting: Option<String>,
+    /// The last refresh, less what has been applied since.
+    pub check: Option<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastPlan {
+    pub id: String,
+    pub hash: String,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastApply {
+    pub time: Timestamp,
+    pub result: ApplyResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ApplyResult {
+    Succeeded,
+    Failed,
+    Rejected,
+    Interrupted,
+    StateLocked,
+}
+
+impl Status {
+    pub fn result(&self) -> Option<ApplyResult> {
+        self.last_apply.as_ref().map(|apply| apply.result)
+    }
+
+    /// Each failure in a row doubles the wait, by a day at most.
+    pub fn schedule(&mut self, refresh: Option<Refresh>) {
+        self.next_run_at = refresh.and_then(|Refresh { interval_seconds: interval, .. }| {
+            let backoff =
+                interval.saturating_mul((1 << self.consecutive_failures.min(20)) - 1).min(86_400);
+            now()
+                .checked_add(SignedDuration::from_secs(
+                    interval.checked_add(backoff)?.try_into().ok()?,
+                ))
+                .ok()
+        });
+    }
+
+    /// A little early counts, or a daily schedule would miss a daily refresh by seconds every other day.
+    pub fn is_due(&self, refresh: Refresh) -> bool {
+        let early =
+            SignedDuration::from_secs((refresh.interval_seconds / 10).min(3600).cast_signed());
+        self.next_run_at.is_none_or(|next| next.duration_since(now()) <= early)
+    }
+
+    pub fn conclude(&mut self, result: ApplyResult) {
+        self.last_apply = Some(LastApply { time: now(), result });
+        match result {
+            ApplyResult::Succeeded => self.consecutive_failures = 0,
+            ApplyResult::Failed | ApplyResult::Interrupted => self.consecutive_failures += 1,
+            ApplyResult::Rejected | ApplyResult::StateLocked => {}
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    pub id: String,
+    pub holder: String,
+    pub since: Timestamp,
+    pub run_url: Option<String>,
+    /// The forge's name for the run, by which it can be asked whether the run has ended.
+    pub run: Option<String>,
+}
+
+impl fmt::Display for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let age = now().duration_since(self.since).abs();
+        write!(f, "locked by {} for {age:#}", self.holder)?;
+        if let Some(url) = &self.run_url {
+            write!(f, " in {url}")?;
+        }
+        write!(f, "; if that run has ended, free it with `countersign state unlock {}`", self.id)
+    }
+}
+
+/// The time in whole seconds.
+pub fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_second(now.as_second()).unwrap_or(now)
+}

@@ -1,0 +1,69 @@
+//! What is remembered of a write: its reply, its read-back, and which credentials it sent.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use crate::base::digest;
+use crate::input::manifest::Method;
+use crate::vault::compare;
+use crate::vault::paths::kinds::{Kind, Write};
+use crate::vault::server::request::Request;
+use crate::vault::stored::replies::Replies;
+
+pub fn credential_digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<String, String> {
+    let user = ["username", "binddn"].map(|field| body.get(field));
+    let digest = |field: &&str| {
+        Some(((*field).to_owned(), digest::of_json(&json!([body.get(*field)?, user]))))
+    };
+    kind.credentials.iter().filter_map(digest).collect()
+}
+
+/// Leaves out a credential that has not changed, because the server may have rotated it since.
+pub async fn credentials(request: &mut Request<'_>, replies: &mut Replies, same_revision: bool) {
+    let digests = credential_digests(request.kind, &request.body);
+    let unchanged: Vec<&String> = digests
+        .iter()
+        .filter(|(field, digest)| same_revision && replies.credentials.get(*field) == Some(digest))
+        .map(|(field, _)| field)
+        .collect();
+    // An object that is gone has to be made whole again.
+    if !unchanged.is_empty() && !matches!(request.read(request.address).await, Ok(None)) {
+        request.body.retain(|field, _| !unchanged.contains(&field));
+    }
+    replies.credentials = digests;
+}
+
+pub async fn reply(request: &Request<'_>, replies: &mut Replies, mut reply: Value, method: Method) {
+    let starts_afresh =
+        method == Method::Get || matches!(request.kind.write, Write::Once | Write::Recreate);
+    for (kept, part) in [(&mut replies.data, "data"), (&mut replies.auth, "auth")] {
+        match (reply.get_mut(part).map(Value::take).unwrap_or_default(), &mut *kept) {
+            (new, _) if starts_afresh => *kept = new,
+            // An update's reply often omits what the creation's had, such as an entity's id.
+            (Value::Object(new), Value::Object(old)) => old.extend(new),
+            (Value::Null, _) => {}
+            (new, _) => *kept = new,
+        }
+    }
+    (replies.id, replies.lost) = (request.id.borrow().clone(), false);
+    replies.read_back = if method == Method::Post { request.read_back().await } else { None };
+    let Some(live) = replies.read_back.as_ref().and_then(Value::as_object) else { return };
+    replies.server = request.client.version();
+    // An object that was made anew has new values under the old names.
+    for (name, value) in
+        replies.data.as_object_mut().into_iter().flatten().filter(|(name, _)| *name == "id")
+    {
+        *value = live.get(name).cloned().unwrap_or_else(|| value.clone());
+    }
+    // A mount's read-back shows the TTLs that it inherits.
+    let is_tuned = request.kind.write == Write::Mount || request.address.path.ends_with("/tune");
+    let cleared = request.cleared.iter().filter(|(_, value)| !is_tuned && compare::is_empty(value));
+    for (field, _) in
+        cleared.filter(|(field, _)| live.get(*field).is_some_and(|value| !compare::is_empty(value)))
+    {
+        request.note(&format!(
+            "`{field}` still has a value on the server; set it to the one that you want"
+        ));
+    }
+}

@@ -1,0 +1,106 @@
+//! Fills a body's templates with replies, outputs and secrets, keeping their JSON types.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::base::error::{Error, Result, suggest};
+use crate::input::manifest::template::{self, Template};
+use crate::input::manifest::{Manifests, Method, Resource};
+use crate::secrets::{Lookup, Sources};
+use crate::vault::paths::kinds::Write;
+use crate::vault::working_state::Ledger;
+use crate::vault_api::Client;
+
+pub struct Resolver<'a> {
+    pub manifests: &'a Manifests,
+    pub sources: &'a Sources<'a>,
+    pub client: &'a Client,
+    pub ledger: &'a RefCell<Ledger>,
+}
+
+impl Resolver<'_> {
+    pub async fn body(&self, resource: &Resource) -> Result<Map<String, Value>> {
+        let mut values = BTreeMap::new();
+        for (template, place) in &resource.templates {
+            values.insert(
+                template,
+                self.value(template).await.map_err(|error| error.about(template).at(place))?,
+            );
+        }
+        let mut body = resource.data.clone();
+        body.values_mut()
+            .for_each(|value| template::substitute(value, &|found| values.get(found).cloned()));
+        Ok(body)
+    }
+
+    async fn value(&self, template: &Template) -> Result<Value> {
+        let not_yet = || Error::new("its value is not known yet", "apply its source first");
+        if let Some(secret) = template.secret(self.manifests) {
+            return self.sources.secret(&secret).await?.map(Value::from).ok_or_else(not_yet);
+        }
+        if !self.manifests.workspaces.contains_key(&template.source) {
+            return self.reply_value(template).await;
+        }
+        let (name, inner) = template
+            .key
+            .split_once('.')
+            .map_or((template.key.as_str(), None), |(name, inner)| (name, Some(inner)));
+        match self.sources.output(&template.source, name) {
+            Lookup::Known(output) => {
+                let value = inner
+                    .map_or(Some(&output.value), |inner| template::lookup(&output.value, inner));
+                value.cloned().ok_or_else(|| {
+                    Error::new(
+                        format!("the output `{name}` has no such part"),
+                        "check the key against `countersign output`",
+                    )
+                })
+            }
+            Lookup::Unknown => Err(not_yet()),
+            Lookup::Absent(error) => Err(error),
+        }
+    }
+
+    async fn reply_value(&self, template: &Template) -> Result<Value> {
+        let Template { source, key } = template;
+        let saved = || self.ledger.borrow().replies(source)?.find(key).cloned();
+        if let Some(value) = saved() {
+            return Ok(value);
+        }
+        // A GET that might have effects is sent only when a template asks for it.
+        let unread = {
+            let ledger = self.ledger.borrow();
+            let entry = ledger.index.resources.get(source).filter(|_| {
+                ledger.replies(source).is_none_or(|replies| replies.read_back.is_none())
+            });
+            entry
+                .filter(|entry| {
+                    entry.method == Method::Post
+                        && !matches!(entry.kind().write, Write::Once | Write::ById { .. })
+                })
+                .map(|entry| entry.address.clone())
+        };
+        if let Some(address) = unread {
+            match self.client.read(&address).await {
+                Ok(found) => self.ledger.borrow_mut().replies_mut(source).read_back = found,
+                Err(error) if error.status() == Some(405) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        saved().ok_or_else(|| {
+            let Some(replies) = self.ledger.borrow().replies(source).cloned() else {
+                return Error::new(
+                    format!("no reply of `{source}` was recorded"),
+                    format!("raise the `revision` of `{source}` to send it again"),
+                );
+            };
+            let parts = [&replies.data, &replies.auth].into_iter().chain(&replies.read_back);
+            let keys = parts.filter_map(Value::as_object).flat_map(Map::keys).map(String::as_str);
+            let next_step =
+                suggest(key, keys, "`countersign state show vault --sealed` prints the reply");
+            Error::new(format!("Vault's reply for `{source}` has no `{key}`"), next_step)
+        })
+    }
+}

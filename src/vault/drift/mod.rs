@@ -1,0 +1,4 @@
+//! Finds what was changed in Vault by hand, and turns that into repairs.
+
+pub mod check;
+pub mod repair;

@@ -1,0 +1,160 @@
+//! A read-back as the body that a person would have written: no defaults, nothing read-only.
+
+use serde_json::{Map, Value, json};
+
+use super::survey::Object;
+use crate::vault::compare::{self, is_empty};
+use crate::vault::paths::edit::twin;
+use crate::vault::paths::kinds::{Omitted, Write};
+use crate::vault::paths::mount;
+use crate::vault::server::request::KEY_SETTINGS;
+use crate::vault_api::{FieldSchema, Route};
+
+/// The real default, where the server's description gives another or none.
+fn real_default(field: &str, live: &Map<String, Value>) -> Option<Value> {
+    let is = |other: &str, text: &str| live.get(other).is_some_and(|value| value == text);
+    Some(match field {
+        "token_type" if !live.contains_key("allowed_entity_aliases") => json!("default"),
+        "clock_skew_leeway" | "expiration_leeway" | "not_before_leeway" | "ocsp_cache_size"
+        | "role_cache_size" => json!(0),
+        "key_bits" if is("key_type", "rsa") => json!(2048),
+        "signature_bits" if is("key_type", "rsa") => json!(256),
+        "rate_limit_exempt_paths" => json!([
+            "sys/generate-recovery-token/attempt",
+            "sys/generate-recovery-token/update",
+            "sys/generate-root/attempt",
+            "sys/generate-root/update",
+            "sys/health",
+            "sys/seal-status",
+            "sys/unseal"
+        ]),
+        "algorithm_signer" => json!("default"),
+        "eab_policy" => json!("not-required"),
+        "ocsp_expiry" => json!("12h"),
+        "min_decryption_version" => json!(1),
+        "type" if live.contains_key("member_group_ids") => json!("internal"),
+        _ => return None,
+    })
+}
+
+/// `route` is the server's description of the object's path.
+pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
+    let kind = object.kind();
+    let mut live = compare::as_request(kind, &object.live);
+    // Vault adds the provider's path to what was written, or to its own address.
+    live.retain(|field, _| field != "issuer" || !object.is_in("identity/oidc/provider"));
+    // The server's own headers come first, and it would add them again.
+    if let Some(Value::Array(headers)) =
+        live.get_mut("allowed_headers").filter(|_| object.is_in("sys/config/cors"))
+    {
+        headers.drain(
+            ..headers.iter().position(|name| name == "X-Vault-Token").map_or(0, |last| last + 1),
+        );
+    }
+    if matches!(kind.write, Write::Mount | Write::Audit) {
+        let body = of_mount(live);
+        return if kind.is_built_in() && !body.contains_key("config") { Map::new() } else { body };
+    }
+    let (known, unlisted) = (route.and_then(|route| route.fields.as_ref()), FieldSchema::default());
+    let mut body = Map::new();
+    for (field, value) in &live {
+        let is_unlisted = (kind.write == Write::TransitKey
+            && KEY_SETTINGS.contains(&field.as_str()))
+            || object.live[compare::PLUGIN_FIELDS].get(field).is_some();
+        let Some(schema) = known
+            .and_then(|known| known.get(field))
+            .or((is_unlisted || known.is_none()).then_some(&unlisted))
+        else {
+            continue;
+        };
+        let is_in_path = field == "id" || (field == "name" && !kind.natural_key.contains(&"name"));
+        let default = real_default(field, &live).unwrap_or_else(|| schema.default.clone());
+        let is_default = if is_empty(&default) {
+            is_empty(value)
+        } else {
+            compare::means(field, &default, value)
+        };
+        let is_mirror = schema.deprecated
+            && [
+                twin(field),
+                format!("token_{}", field.trim_end_matches("_list").replace("cidr", "cidrs")),
+            ]
+            .iter()
+            .any(|twin| live.get(twin) == Some(value));
+        // A key's type cannot be changed later, so it is worth seeing.
+        if !(is_in_path
+            || is_mirror
+            || value.is_null()
+            || (is_default && !(kind.write == Write::TransitKey && field == "type")))
+        {
+            body.insert(
+                field.clone(),
+                if schema.format == "duration" { as_duration(value) } else { value.clone() },
+            );
+        }
+    }
+    body
+}
+
+fn of_mount(live: Map<String, Value>) -> Map<String, Value> {
+    let is_kept = |field: &str, value: &Value| {
+        !is_empty(value)
+            && value != "default-service"
+            && !["accessor", "uuid", "path"].contains(&field)
+    };
+    let mut body = live;
+    for inner in body.values_mut().filter_map(Value::as_object_mut) {
+        inner.retain(|field, value| {
+            value.is_string() && value != "default-service" && value != "" || is_kept(field, value)
+        });
+        inner
+            .iter_mut()
+            .filter(|(field, _)| {
+                mount::TUNABLE.contains(&field.as_str()) && field.ends_with("_ttl")
+            })
+            .for_each(|(_, value)| *value = as_duration(value));
+    }
+    body.retain(|field, value| is_kept(field, value));
+    body
+}
+
+fn as_duration(value: &Value) -> Value {
+    let Some(seconds) = value.as_u64().filter(|seconds| *seconds > 0) else { return value.clone() };
+    let (length, unit) = [(3600, "h"), (60, "m")]
+        .into_iter()
+        .find(|(length, _)| seconds % length == 0)
+        .unwrap_or((1, "s"));
+    format!("{}{unit}", seconds / length).into()
+}
+
+/// The credentials that the object has, each with whether leaving it
+/// out of a request keeps it.
+pub fn credentials(object: &Object, body: &Map<String, Value>) -> Vec<(String, bool)> {
+    let has = |field: &str| body.get(field).is_some_and(|value| !is_empty(value));
+    let kept = |field: &str| object.kind().credentials.contains(&field);
+    let candidates = [
+        ("password", kept("password") && (has("username") || !object.kind().has_plugin_fields)),
+        ("bindpass", kept("bindpass") && has("binddn")),
+        ("oidc_client_secret", has("oidc_client_id")),
+        ("token_reviewer_jwt", object.live["token_reviewer_jwt_set"] == true),
+        (
+            "connection_url",
+            body.get("connection_url")
+                .and_then(Value::as_str)
+                .is_some_and(|url| url.contains("xxxxx")),
+        ),
+    ];
+    let withheld = candidates.into_iter().filter(|(_, is_there)| *is_there).map(|(field, _)| field);
+    // Some plugins do give a key back, and it must not be printed.
+    let returned = body
+        .iter()
+        .filter(|(field, value)| {
+            crate::vault::paths::mask::literal_password(field, value).is_some()
+        })
+        .map(|(field, _)| field.as_str());
+    let fields: std::collections::BTreeSet<&str> = withheld.chain(returned).collect();
+    fields
+        .into_iter()
+        .map(|field| (field.to_owned(), object.kind().omitted == Omitted::Stays))
+        .collect()
+}

@@ -1,0 +1,6 @@
+//! `countersign import` and `state import`: takes over what exists already.
+
+pub mod drafts;
+pub mod gitops;
+pub mod minimal_body;
+pub mod survey;

@@ -1,0 +1,100 @@
+//! Warnings about manifests that are valid, and probably not what their author meant.
+
+use serde_json::{Map, Value};
+
+use super::paths::kinds::{self, Kind, Read, Write};
+use super::paths::layout::Layout;
+use super::paths::mask;
+use crate::base::error::Problem;
+use crate::input::manifest::{Manifests, Method, Resource};
+
+pub fn traps(manifests: &Manifests) -> Vec<Problem> {
+    let layout = Layout::of(manifests);
+    let mut warnings = Vec::new();
+    for resource in manifests.resources.values().filter(|resource| resource.method == Method::Post)
+    {
+        let engine = layout.engine(&resource.address);
+        let kind = Kind::of(&resource.address, engine.as_ref());
+        warnings.extend(without_id(resource, kind, &layout));
+        warnings.extend(misses_kv_data(resource, kind, engine.as_ref()));
+        for (field, value) in resource
+            .data
+            .iter()
+            .filter_map(|(field, value)| Some((field, mask::literal_password(field, value)?)))
+        {
+            let message = format!(
+                "`{value}` holds a literal password, which anyone who can read the repository can read"
+            );
+            warnings.push(Problem::at(
+                &resource.place_of(field),
+                message,
+                "take it from the secret store with `<secret:NAME.KEY>`",
+            ));
+        }
+    }
+    warnings
+}
+
+fn without_id(resource: &Resource, kind: Kind, layout: &Layout<'_>) -> Option<Problem> {
+    let path = &resource.address.path;
+    let (why, next_step) = if matches!(path.as_str(), "identity/entity" | "identity/group") {
+        (
+            "so the object is known only by the id that Vault chooses",
+            format!("write `{path}/name/NAME`"),
+        )
+    } else {
+        // With a name added, it would be a kind of object that is known.
+        let named = layout.kind(&resource.address.join("name"));
+        (kind.read == Read::IfSafe
+            && named.read == Read::Whole
+            && !named.secret
+            && !matches!(named.write, Write::ById { .. }))
+        .then_some(())?;
+        ("so Vault would refuse it, and it could not be deleted", format!("write `{path}/NAME`"))
+    };
+    Some(Problem::at(
+        &resource.place,
+        format!("the path `{path}` has no id or name in it, {why}"),
+        next_step,
+    ))
+}
+
+fn misses_kv_data(
+    resource: &Resource,
+    kind: Kind,
+    engine: Option<&kinds::Engine>,
+) -> Option<Problem> {
+    let path = &resource.address.path;
+    let has_envelope = |data: &Map<String, Value>| {
+        data.contains_key("data") && data.keys().all(|field| field == "data" || field == "options")
+    };
+    let mount = match engine {
+        Some(engine) if engine.r#type != "kv-v2" => return None,
+        Some(engine)
+            if path.starts_with(&format!("{}/data/", engine.path))
+                && !resource.data.contains_key("data") =>
+        {
+            return Some(Problem::at(
+                &resource.place,
+                "a KV version 2 secret has its values under a second `data`, and this one has none",
+                "write `data: {data: {KEY: VALUE}}`",
+            ));
+        }
+        Some(engine) => (kind.read == Read::IfSafe).then_some(engine.path.as_str())?,
+        // The mount is not declared, so only the body and the name can tell.
+        None => path.split('/').next().filter(|mount| {
+            kind.is_secret()
+                && !path.contains("/data/")
+                && (has_envelope(&resource.data)
+                    || (*mount == "kv-v2"
+                        && kind.read == Read::IfSafe
+                        && !path.contains("/metadata/")))
+        })?,
+    };
+    let next_step = format!("write `{mount}/data{}`", &path[mount.len()..]);
+    Some(Problem::at(
+        &resource.place,
+        format!("`{path}` is a KV version 2 path without `data/`, which Vault answers with 404"),
+        next_step,
+    ))
+}

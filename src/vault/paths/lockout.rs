@@ -1,0 +1,58 @@
+//! An auth method's `user_lockout_config`. Only tune takes it, and Vault gives its fields back
+//! under other names.
+
+use serde_json::{Map, Value};
+
+use crate::secrets::as_text;
+use crate::vault::compare::is_empty;
+
+pub const FIELD: &str = "user_lockout_config";
+const SETTINGS: [&str; 4] =
+    ["lockout_threshold", "lockout_duration", "lockout_counter_reset_duration", "lockout_disable"];
+
+/// Gives the read-back of a mount, or of its `tune`, the shape of a request.
+pub fn reshape(read_back: &mut Value) {
+    let holder = if read_back["config"].is_object() { &mut read_back["config"] } else { read_back };
+    let Some(holder) = holder.as_object_mut() else { return };
+    if let Some(Value::Object(nested)) = holder.remove(FIELD) {
+        holder.extend(nested);
+    }
+    let settings: Map<String, Value> = SETTINGS
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), holder.remove(&format!("user_{name}"))?)))
+        .filter(|(_, value)| !is_empty(value))
+        .collect();
+    holder.extend((!settings.is_empty()).then(|| (FIELD.into(), settings.into())));
+}
+
+/// Gathers a tune body's lockout fields into one mapping. Where the whole mapping is given,
+/// what it leaves out goes back to the server's default.
+pub fn gather(body: &mut Map<String, Value>) {
+    let mut settings = Map::new();
+    let whole = body.remove(FIELD);
+    for name in SETTINGS {
+        let single = body.remove(&format!("{FIELD}.{name}"));
+        let given = whole.as_ref().map(|whole| {
+            whole.get(name).or(whole.get(format!("user_{name}"))).cloned().unwrap_or(0.into())
+        });
+        settings.extend(given.or(single).map(|value| {
+            let text = as_text(&value);
+            (
+                name.into(),
+                if name == "lockout_disable" {
+                    matches!(text.to_lowercase().as_str(), "true" | "t" | "1").into()
+                } else {
+                    text.into()
+                },
+            )
+        }));
+    }
+    body.extend((!settings.is_empty()).then(|| (FIELD.into(), settings.into())));
+}
+
+/// The lockout fields of a mount or a `tune` that Vault does not have.
+pub fn unknown(data: &Map<String, Value>) -> impl Iterator<Item = &String> {
+    let settings = data.get(FIELD).or_else(|| data.get("config")?.get(FIELD));
+    let names = settings.and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    names.filter(|name| !SETTINGS.contains(&name.trim_start_matches("user_")))
+}

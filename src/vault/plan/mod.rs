@@ -1,0 +1,7 @@
+//! Plans Vault resources from the manifests and the readable index. No I/O.
+
+pub mod diff;
+pub mod pair;
+pub mod planner;
+pub mod refusals;
+pub mod step;

@@ -1,0 +1,134 @@
+//! Plans that are refused: each would lose something that is still declared, or could never apply.
+
+use std::collections::BTreeMap;
+
+use super::planner::{is_mount_address, is_remount};
+use super::step::VaultPlan;
+use crate::base::error::Problem;
+use crate::input::manifest::{Manifests, Method};
+use crate::model::address::Address;
+use crate::model::plan::Action;
+use crate::vault::paths::kinds::Write;
+use crate::vault::paths::layout::{Layout, covered_by};
+use crate::vault::paths::mask::Mask;
+use crate::vault::stored::index::{Entry, Index};
+
+/// A mount that moves while another takes its old path: its contents could belong to either.
+pub fn displaced_mounts(
+    manifests: &Manifests,
+    declared: &BTreeMap<&str, Entry>,
+    stored: &BTreeMap<String, Entry>,
+    pairs: &BTreeMap<String, String>,
+) -> Vec<Problem> {
+    let displaced = |(taker, key): (&String, &String)| {
+        let place = manifests.place_of(key).filter(|_| !pairs.contains_key(key))?;
+        let message = format!("`{key}` moves to another path, and `{taker}` takes its old one");
+        is_remount(stored.get(key)?, declared.get(key.as_str())?).then(|| {
+            Problem::at(place, message, "move it in one change, and add the other in the next")
+        })
+    };
+    pairs.iter().filter_map(displaced).collect()
+}
+
+/// A mount whose move was cut short may be at either path, so only that same move is safe.
+pub fn unfinished_moves(
+    stored: &BTreeMap<String, Entry>,
+    moves: &[(Address, Address)],
+) -> Vec<Problem> {
+    let unfinished = |(key, entry): (&String, &Entry)| {
+        let to = entry.intent.as_ref()?.moves_to.clone().filter(|to| *to != entry.address)?;
+        let problem = Problem::new(
+            format!("`{key}` may be at either path: a run that stopped was moving it to {to}"),
+            format!(
+                "declare it at {to} and apply that first, or drop it with `countersign state forget {key}`"
+            ),
+        );
+        (!moves.contains(&(entry.address.clone(), to))).then_some(problem)
+    };
+    stored.iter().filter_map(unfinished).collect()
+}
+
+/// Removals and moves that would take something declared with them, or that Vault would refuse.
+pub fn removals(
+    manifests: &Manifests,
+    plan: &VaultPlan,
+    index: &Index,
+    moves: &[(Address, Address)],
+    layout: &Layout<'_>,
+    mask: Mask<'_>,
+) -> Vec<Problem> {
+    let deletions = plan.removals.iter().filter(|step| step.change.action == Action::Delete);
+    let deleted: Vec<(&str, &Entry)> = deletions
+        .filter_map(|step| Some((step.change.name.as_str(), index.resources.get(&step.key)?)))
+        .collect();
+    let prefix = |address: &Address| covered_by(address).map(|covered| format!("{covered}/"));
+    let going: Vec<(String, &str)> =
+        deleted.iter().filter_map(|(name, entry)| Some((prefix(&entry.address)?, *name))).collect();
+    let moving: Vec<String> = moves.iter().filter_map(|(from, _)| prefix(from)).collect();
+    let mut problems = Vec::new();
+    for resource in manifests.resources.values().filter(|resource| resource.method == Method::Post)
+    {
+        let mut report = |message: String, next_step: String| {
+            problems.push(Problem::at(
+                &resource.place,
+                format!("`{}` {message}", resource.name),
+                next_step,
+            ))
+        };
+        let (full, covers) = (resource.address.to_string(), prefix(&resource.address));
+        let overlaps = |other: &str| {
+            covers.as_ref().is_some_and(|own| {
+                own.starts_with(other)
+                    || (other.starts_with(own) && is_mount_address(&resource.address))
+            })
+        };
+        if let Some((_, name)) = going.iter().find(|(prefix, _)| full.starts_with(prefix)) {
+            report(
+                format!("lies in `{name}`, which this change deletes"),
+                format!(
+                    "remove it too; or, to stop managing `{name}` and keep it, run `countersign state forget {name}`"
+                ),
+            );
+        } else if let Some((_, name)) = going.iter().find(|(prefix, _)| overlaps(prefix)) {
+            report(
+                format!("overlaps `{name}`, which this change deletes"),
+                "delete that in one change, and add this in the next".into(),
+            );
+        } else if let Some(old) = moving
+            .iter()
+            .find(|prefix| full.starts_with(*prefix) && layout.engine(&resource.address).is_none())
+        {
+            report(
+                format!("still lies in {old}, which this change moves"),
+                "change its `path` to the mount's new one".into(),
+            );
+        }
+    }
+    let orphans = plan.removals.iter().filter_map(|step| {
+        Some((&step.change.name, index.resources.get(&step.key).filter(|entry| entry.orphan)?))
+    });
+    for (orphan, entry) in orphans {
+        if let Some((_, name)) =
+            going.iter().find(|(prefix, _)| entry.address.to_string().starts_with(prefix))
+        {
+            problems.push(Problem::new(format!("`{orphan}` has `deletion_policy: orphan`, and would be lost with `{name}`, which this change deletes"), format!("give `{name}` that policy too, and apply it before removing both")));
+        }
+    }
+    for (name, entry) in deleted {
+        let goes_with_mount =
+            going.iter().any(|(prefix, _)| entry.address.to_string().starts_with(prefix));
+        if entry.kind().write == Write::TransitKey
+            && entry
+                .data
+                .get("deletion_allowed")
+                .is_some_and(|value| mask.same(value, &false.into()))
+            && !goes_with_mount
+        {
+            problems.push(Problem::new(
+                format!("`{name}` was applied with `deletion_allowed: false`"),
+                "set it to true in one change, and remove the key in the next",
+            ));
+        }
+    }
+    problems
+}

@@ -1,0 +1,100 @@
+//! Reads an object as it is now, and never through a GET that has effects.
+
+use serde_json::Value;
+
+use crate::model::address::Address;
+use crate::vault::paths::kinds::{self, Engine, Kind, Read, Write};
+use crate::vault::paths::{lockout, mount};
+use crate::vault_api::{ApiError, Client};
+
+pub enum Live {
+    Found(Value),
+    Missing,
+    Unreadable,
+}
+
+/// `id` is the one that Vault chose, for kinds that are reached through one.
+pub async fn read(
+    client: &Client,
+    address: &Address,
+    kind: Kind,
+    id: Option<&str>,
+) -> Result<Live, ApiError> {
+    let mut found = match (kind.read, kind.write, id) {
+        (Read::Never, ..) | (_, Write::ById { .. }, None) => return Ok(Live::Unreadable),
+        (Read::IfSafe, ..) => match client.route(address).await? {
+            Some(route) if route.is_safe_to_read() => client.read(address).await?,
+            Some(_) => return Ok(Live::Unreadable),
+            None => None,
+        },
+        (Read::FromParent, ..) => {
+            client
+                .read(
+                    &address
+                        .with_path(address.path.rsplit_once('/').map_or("", |(parent, _)| parent)),
+                )
+                .await?
+        }
+        (_, Write::ById { under, .. }, Some(id)) => {
+            client.read(&address.join(&format!("{under}{id}"))).await?
+        }
+        (_, Write::Mount, _) => client.read(&mount::without_sudo(address)).await?,
+        // A single device cannot be read, only the table.
+        (_, Write::Audit, _) => {
+            let name = format!("{}/", address.path.trim_start_matches("sys/audit/"));
+            client
+                .read(&address.with_path("sys/audit"))
+                .await?
+                .and_then(|table| table.get(name).cloned())
+        }
+        _ => client.read(address).await?,
+    };
+    if address.path.starts_with("sys/") {
+        found.iter_mut().for_each(lockout::reshape);
+    }
+    Ok(found.map_or(Live::Missing, Live::Found))
+}
+
+impl Live {
+    pub fn found(self) -> Option<Value> {
+        if let Self::Found(value) = self { Some(value) } else { None }
+    }
+}
+
+/// Mounts that are not declared, as the server described them, each with its namespace.
+#[derive(Default)]
+pub struct Engines(std::cell::RefCell<Vec<(String, Engine)>>);
+
+impl Engines {
+    /// Asks which mount a path lies in. Any token with a rule under that mount may ask.
+    pub async fn discover(&self, client: &Client, address: &Address) -> Option<Engine> {
+        if kinds::is_built_in(&address.path) {
+            return None;
+        }
+        let covers = |(namespace, engine): &&(String, Engine)| {
+            *namespace == address.namespace
+                && address.path.starts_with(&format!("{}/", engine.path))
+        };
+        if let Some((_, engine)) = self.0.borrow().iter().find(covers) {
+            return Some(engine.clone());
+        }
+        let found = client
+            .read(&address.with_path(format!("sys/internal/ui/mounts/{}", address.path)))
+            .await
+            .ok()??;
+        let path = found["path"].as_str()?.trim_matches('/');
+        let path = if address.path.starts_with("auth/") && !path.starts_with("auth/") {
+            format!("auth/{path}")
+        } else {
+            path.to_owned()
+        };
+        let known = (
+            address.namespace.clone(),
+            Engine { path, r#type: mount::engine_type(found.as_object()?) },
+        );
+        covers(&&known).then(|| {
+            self.0.borrow_mut().push(known.clone());
+            known.1
+        })
+    }
+}

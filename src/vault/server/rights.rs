@@ -1,0 +1,166 @@
+//! The capabilities that a plan's requests need, and which of them the token lacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::input::manifest::Method;
+use crate::model::address::{Address, LIST_QUERY};
+use crate::model::plan::Action;
+use crate::vault::access;
+use crate::vault::paths::kinds::Write;
+use crate::vault::paths::mount;
+use crate::vault::plan::step::{RemoveStep, WriteStep};
+use crate::vault::stored::index::{Entry, Index};
+use crate::vault_api::{ApiError, Client};
+
+/// For a first POST. Which of the two it takes is for the server to say.
+const CREATE_OR_UPDATE: &str = "create or update";
+
+#[derive(Clone)]
+pub struct Need {
+    pub name: String,
+    address: Address,
+    capability: &'static str,
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` on `{}`", self.capability.replace(" or ", "` or `"), self.address)
+    }
+}
+
+impl Need {
+    pub fn is_write(&self) -> bool {
+        !["read", "list"].contains(&self.capability)
+    }
+
+    fn on(name: &str, address: Address, capability: &'static str) -> impl Iterator<Item = Self> {
+        let needs_sudo = ["sys/auth/", "sys/audit/", "sys/remount"]
+            .iter()
+            .any(|start| address.path.starts_with(start));
+        [capability].into_iter().chain(needs_sudo.then_some("sudo")).map(move |capability| Self {
+            name: name.to_owned(),
+            address: address.clone(),
+            capability,
+        })
+    }
+}
+
+/// Only what is certain to be sent: a need that is left out shows when its request is refused.
+pub fn needs(writes: &[&WriteStep], removals: &[&RemoveStep], index: &Index) -> Vec<Need> {
+    let mut needs = Vec::new();
+    for step in writes.iter().filter(|step| step.sends()) {
+        let (address, kind) = (step.entry.address.clone(), step.entry.kind());
+        let exists = step.continues.is_some()
+            && step.change.as_ref().is_some_and(|change| change.action == Action::Update);
+        let (address, capability) = match (step.entry.method, kind.write) {
+            (Method::Get, _) => match address.path.strip_suffix(LIST_QUERY) {
+                Some(path) => (address.with_path(format!("{path}/")), "list"),
+                None => (address, "read"),
+            },
+            _ if step.moved_from.is_some() => (address.with_path("sys/remount"), "update"),
+            (_, Write::Mount) if exists => (mount::without_sudo(&address).join("tune"), "update"),
+            (_, Write::ById { .. }) => continue,
+            (_, Write::Post) if exists => (address, "update"),
+            _ => (address, CREATE_OR_UPDATE),
+        };
+        needs.extend(Need::on(&step.name, address, capability));
+    }
+    for step in removals.iter().filter(|step| step.change.action == Action::Delete) {
+        let entry = index
+            .resources
+            .get(&step.key)
+            .filter(|entry| !matches!(entry.kind().write, Write::ById { .. }));
+        needs.extend(
+            entry
+                .into_iter()
+                .flat_map(|entry| Need::on(&step.change.name, entry.address.clone(), "delete")),
+        );
+    }
+    needs
+}
+
+/// The policies that a token has.
+pub struct Holder {
+    policies: BTreeSet<String>,
+    has_entity: bool,
+}
+
+impl Holder {
+    pub async fn of(client: &Client) -> Result<Self, ApiError> {
+        let token =
+            client.read(&Address::root("auth/token/lookup-self")).await?.unwrap_or_default();
+        let names = ["policies", "identity_policies"]
+            .iter()
+            .filter_map(|field| token[field].as_array())
+            .flatten();
+        Ok(Self {
+            policies: names.filter_map(|name| Some(name.as_str()?.to_owned())).collect(),
+            has_entity: token["entity_id"].as_str().is_some_and(|id| !id.is_empty()),
+        })
+    }
+
+    /// Whether applying `writes` may give this token rights that it lacks now.
+    pub fn may_gain_from(&self, writes: &[&WriteStep]) -> bool {
+        let concerns = |entry: &Entry| {
+            access::policy_id(entry).is_some_and(|(_, name)| self.policies.contains(&name))
+                || (self.has_entity && entry.address.path.starts_with("identity/"))
+        };
+        writes.iter().any(|step| step.sends() && concerns(&step.entry))
+    }
+
+    pub async fn lacking(&self, client: &Client, needs: &[Need]) -> Result<Vec<Need>, ApiError> {
+        let mut by_namespace: BTreeMap<&str, Vec<&Need>> = BTreeMap::new();
+        for need in needs.iter().filter(|_| !self.policies.contains("root")) {
+            by_namespace.entry(&need.address.namespace).or_default().push(need);
+        }
+        let mut lacking = Vec::new();
+        for (namespace, needs) in by_namespace {
+            let paths: Vec<&str> = needs.iter().map(|need| need.address.path.as_str()).collect();
+            let granted = match client.capabilities(namespace, &paths).await {
+                // The namespace may not exist yet.
+                Err(error) if error.status().is_some() && !namespace.is_empty() => continue,
+                granted => granted?,
+            };
+            for need in needs {
+                let Some(granted) = granted.get(&need.address.path) else { continue };
+                let has = |capability: &str| {
+                    granted.iter().any(|name| name == capability || name == "root")
+                };
+                let capability = match (need.capability, has("create"), has("update")) {
+                    (CREATE_OR_UPDATE, true, true) => continue,
+                    (CREATE_OR_UPDATE, false, false) => CREATE_OR_UPDATE,
+                    (CREATE_OR_UPDATE, ..) => match first_post_needs(client, &need.address).await {
+                        Some(capability) => capability,
+                        None => continue,
+                    },
+                    (capability, ..) => capability,
+                };
+                let address = need.address.with_path(need.address.path.trim_end_matches('/'));
+                if !has(capability)
+                    && !client
+                        .route(&address)
+                        .await
+                        .is_ok_and(|route| route.is_some_and(|route| route.is_public))
+                {
+                    lacking.push(Need { capability, ..need.clone() });
+                }
+            }
+        }
+        Ok(lacking)
+    }
+}
+
+/// `None` if the server does not say.
+async fn first_post_needs(client: &Client, address: &Address) -> Option<&'static str> {
+    let route = client
+        .route(address)
+        .await
+        .ok()?
+        .filter(|route| route.can_get || route.fields.is_some())?;
+    if !route.knows_create {
+        return Some("update");
+    }
+    route.is_safe_to_read().then_some(())?;
+    client.read(address).await.ok().map(|found| if found.is_some() { "update" } else { "create" })
+}

@@ -1,0 +1,200 @@
+//! The readable part of the Vault unit, as it is stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::base::error::{Error, Result};
+use crate::input::manifest::Method;
+use crate::input::manifest::template::{self, Template};
+use crate::model::address::Address;
+use crate::model::plan::VAULT_UNIT;
+use crate::state::{Contents, Part};
+use crate::vault::paths::kinds::{Engine, Kind};
+use crate::vault::paths::layout::{self, Item};
+use crate::vault_api::Cluster;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Index {
+    pub cluster: Option<Binding>,
+    /// By name, except that a retired entry has a key of its own.
+    pub resources: BTreeMap<String, Entry>,
+}
+
+/// The server that the resources were applied to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub id: String,
+    pub namespace: String,
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A manifest as it was last applied.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub address: Address,
+    #[serde(skip_serializing_if = "is_default")]
+    pub method: Method,
+    #[serde(skip_serializing_if = "is_default")]
+    pub engine: Option<Engine>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dependencies: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_failures: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub orphan: bool,
+    /// Masked, with templates unresolved.
+    pub data: Map<String, Value>,
+    /// Fields that the server gives back in a form which cannot be compared with the manifest's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reworded: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub intent: Option<Intent>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retired: Option<Retired>,
+}
+
+/// A request that a run meant to send, and whose result is not recorded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intent {
+    /// The entry exists only as this intent: no write to it is known to have succeeded.
+    pub creates: bool,
+    pub stage: Stage,
+    pub revision: u64,
+    /// Masked.
+    pub data: Map<String, Value>,
+    /// Where the mount was being moved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moves_to: Option<Address>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// It may have been sent, and can be sent again.
+    Repeatable,
+    /// It cannot be repeated, and was not sent.
+    Waiting,
+    /// It cannot be repeated, and may have been sent: its outcome is unknown.
+    Started,
+}
+
+/// The entry gave up its name, and waits to be deleted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retired {
+    pub name: String,
+    /// Of the replacement that retired it, so that its approval covers the deletion in a later run.
+    pub fingerprint: Option<String>,
+}
+
+impl Index {
+    /// Intents that were never sent are left out: they changed nothing.
+    pub fn read(contents: &Contents) -> Result<Self> {
+        let mut index: Self = contents.json(VAULT_UNIT, Part::Index)?.unwrap_or_default();
+        index.resources.retain(|_, entry| {
+            entry
+                .intent
+                .take_if(|intent| intent.stage == Stage::Waiting)
+                .is_none_or(|intent| !intent.creates)
+        });
+        Ok(index)
+    }
+
+    /// State that has entries belongs to the cluster that they were applied to.
+    pub fn require_cluster(&self, cluster: &Cluster) -> Result<()> {
+        let describe = |id: &str, namespace: &str| {
+            if namespace.is_empty() {
+                id.to_owned()
+            } else {
+                format!("{id}, namespace {namespace}")
+            }
+        };
+        if let Some(bound) = self.cluster.as_ref().filter(|_| !self.resources.is_empty())
+            && (bound.id != cluster.id || bound.namespace != cluster.namespace)
+        {
+            return Err(Error::new(
+                format!(
+                    "this is another Vault cluster: the state was applied to {}, and the server is {}",
+                    describe(&bound.id, &bound.namespace),
+                    describe(&cluster.id, &cluster.namespace)
+                ),
+                "check VAULT_ADDR and VAULT_NAMESPACE; if Vault's data really moved there, run `countersign state rebind`",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn layout(&self) -> layout::Layout<'_> {
+        layout::Layout::new(self.resources.iter().map(|(key, entry)| entry.item(key)))
+    }
+}
+
+impl Entry {
+    pub fn item<'a>(&'a self, name: &'a str) -> Item<'a> {
+        Item { name, address: &self.address, method: self.method, data: &self.data }
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::of(&self.address, self.engine.as_ref())
+    }
+
+    /// The name that users know it by.
+    pub fn name<'a>(&'a self, key: &'a str) -> &'a str {
+        self.retired.as_ref().map_or(key, |retired| &retired.name)
+    }
+
+    /// Whether its own request destroys data.
+    pub fn erases(&self) -> bool {
+        self.method == Method::Post && self.kind().erases
+    }
+
+    pub fn is_outcome_unknown(&self) -> bool {
+        self.intent.as_ref().is_some_and(|intent| intent.stage == Stage::Started)
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.intent.as_ref().is_none_or(|intent| !intent.creates)
+    }
+
+    /// Follows a mount that moves; `from` and `to` are its own addresses under `sys/`.
+    pub fn follow_mount(&mut self, from: &Address, to: &Address) {
+        let (Some(old), Some(new)) = (layout::covered_by(from), layout::covered_by(to)) else {
+            return;
+        };
+        if self.address == from.join("tune") {
+            self.address = to.join("tune");
+        } else if self.address.namespace == old.namespace
+            && let Some(below) = self.address.path.strip_prefix(&format!("{}/", old.path))
+        {
+            self.address = new.join(below);
+            if let Some(engine) = &mut self.engine {
+                engine.path = new.path;
+            }
+        }
+    }
+
+    /// Follows other nodes' new names in dependencies and templates.
+    pub fn follow_renames(&mut self, renames: &BTreeMap<String, String>) {
+        for name in &mut self.dependencies {
+            if let Some(new) = renames.get(name) {
+                name.clone_from(new);
+            }
+        }
+        let renamed = |found: &Template| {
+            Some(
+                Template { source: renames.get(&found.source)?.clone(), key: found.key.clone() }
+                    .to_string()
+                    .into(),
+            )
+        };
+        self.data.values_mut().for_each(|value| template::substitute(value, &renamed));
+    }
+}

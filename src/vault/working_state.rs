@@ -1,0 +1,317 @@
+//! The Vault unit while a command changes it: the index and the sealed replies, kept in step.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::compare;
+use super::paths::edit::twin;
+use super::paths::kinds::Write;
+use super::paths::layout::covered_by;
+use super::paths::mount;
+use super::plan::step::{RemoveStep, WriteStep};
+use super::stored::index::{Binding, Entry, Index, Intent, Retired, Stage};
+use super::stored::replies::{Replies, Sealed};
+use crate::base::error::{Error, Result, suggest};
+use crate::input::manifest::Method;
+use crate::model::plan::{Action, VAULT_UNIT};
+use crate::state::{self, Contents, Edits, Keys, Part, StateKey};
+use crate::vault_api::Cluster;
+
+pub struct Ledger {
+    pub index: Index,
+    sealed: Sealed,
+    /// Where each entry that this run moved is now, by its key in the plan.
+    moved: HashMap<String, String>,
+    /// Intents of this run that nothing was sent for, each with the one that it took the place of.
+    unsent: HashMap<String, Option<Intent>>,
+}
+
+impl Ledger {
+    pub fn open(contents: &Contents, keys: &Keys) -> Result<Self> {
+        let sealed = Sealed::open(contents, keys)?;
+        Ok(Self {
+            index: Index::read(contents)?,
+            sealed,
+            moved: HashMap::new(),
+            unsent: HashMap::new(),
+        })
+    }
+
+    pub fn files(&self, key: &StateKey) -> Result<Edits> {
+        let files = self
+            .sealed
+            .files(key)?
+            .into_iter()
+            .chain([(Part::Index, Some(state::to_json(&self.index)?))]);
+        Ok(files.map(|(part, bytes)| ((VAULT_UNIT.to_owned(), part), bytes)).collect())
+    }
+
+    /// Secrets included.
+    pub fn all_replies(&self) -> serde_json::Value {
+        serde_json::json!({"resources": self.sealed.resources})
+    }
+
+    /// Binds new state to `cluster`, and refuses any other afterwards.
+    pub fn bind(&mut self, cluster: &Cluster) -> Result<()> {
+        self.index.require_cluster(cluster)?;
+        self.rebind(cluster);
+        Ok(())
+    }
+
+    pub fn rebind(&mut self, cluster: &Cluster) {
+        self.index.cluster =
+            Some(Binding { id: cluster.id.clone(), namespace: cluster.namespace.clone() });
+    }
+
+    pub fn is_namespaced(&self, key: &str) -> bool {
+        self.index.resources.get(key).is_some_and(|entry| !entry.address.namespace.is_empty())
+    }
+
+    /// Drops an entry without a request.
+    pub fn forget(&mut self, name: &str) -> Result<()> {
+        self.require(name)?;
+        self.remove(name);
+        Ok(())
+    }
+
+    /// Ends an unknown outcome: as having happened, or as never sent.
+    pub fn settle(&mut self, name: &str, done: bool) -> Result<()> {
+        let entry = self.require(name)?;
+        let Some(intent) = entry.intent.take_if(|intent| intent.stage == Stage::Started) else {
+            return Err(Error::new(
+                format!("the outcome of `{name}` is not unknown"),
+                "`countersign plan` lists the ones that are",
+            ));
+        };
+        if done {
+            (entry.data, entry.revision) = (intent.data, intent.revision);
+            // The old reply no longer describes what is in Vault.
+            self.sealed.resources.remove(name);
+        } else if intent.creates {
+            self.remove(name);
+        }
+        Ok(())
+    }
+
+    fn require(&mut self, name: &str) -> Result<&mut Entry> {
+        let next_step = suggest(
+            name,
+            self.index.resources.keys().map(String::as_str),
+            "`countersign state show vault` lists the names",
+        );
+        self.index.resources.get_mut(name).ok_or_else(|| {
+            Error::new(format!("the state has no resource or Workspace `{name}`"), next_step)
+        })
+    }
+
+    pub(super) fn remove(&mut self, key: &str) {
+        self.index.resources.remove(key);
+        self.sealed.resources.remove(key);
+        self.unsent.remove(key);
+    }
+
+    pub(super) fn key_now<'a>(&'a self, planned_key: &'a str) -> &'a str {
+        self.moved.get(planned_key).map_or(planned_key, String::as_str)
+    }
+
+    pub(super) fn replies(&self, key: &str) -> Option<&Replies> {
+        self.sealed.resources.get(key)
+    }
+
+    /// Whether another entry has adopted the object that Vault knows by this entry's id.
+    pub(super) fn shares_id(&self, key: &str) -> bool {
+        let id = self.replies(key).and_then(|replies| replies.id.as_ref());
+        id.is_some()
+            && self
+                .sealed
+                .resources
+                .iter()
+                .any(|(other, replies)| other != key && replies.id.as_ref() == id)
+    }
+
+    pub(super) fn replies_mut(&mut self, key: &str) -> &mut Replies {
+        self.sealed.resources.entry(key.to_owned()).or_default()
+    }
+
+    /// Gives every entry the key that its step expects, all at once so that names can swap. An
+    /// entry that is replaced, or whose name another takes, is retired under a key of its own.
+    pub(super) fn rename(
+        &mut self,
+        writes: &[&WriteStep],
+        renamed_workspaces: &BTreeMap<String, String>,
+    ) {
+        let renames: BTreeMap<String, String> = writes
+            .iter()
+            .filter_map(|step| {
+                Some((step.continues.clone().filter(|key| *key != step.name)?, step.name.clone()))
+            })
+            .collect();
+        let mut retiring = BTreeMap::new();
+        for step in writes {
+            if step.continues.as_ref() != Some(&step.name) && !renames.contains_key(&step.name) {
+                retiring.entry(&step.name).or_insert(None);
+            }
+            if let Some(key) = &step.replaces {
+                retiring.insert(
+                    key,
+                    step.change.as_ref().and_then(|change| change.fingerprint.clone()),
+                );
+            }
+        }
+        self.moved = renames.clone().into_iter().collect();
+        for (key, fingerprint) in retiring {
+            let mut free = (1..).map(|number| format!("{key} (retired {number})"));
+            let free =
+                free.find(|free| !self.index.resources.contains_key(free)).unwrap_or_default();
+            if let Some(entry) = self.index.resources.get_mut(key) {
+                if entry.retired.is_none() {
+                    self.moved.insert(key.clone(), free);
+                }
+                entry.retired = Some(Retired { name: entry.name(key).to_owned(), fingerprint });
+            }
+        }
+        move_keys(&mut self.index.resources, &self.moved);
+        move_keys(&mut self.sealed.resources, &self.moved);
+        let all_renames: BTreeMap<String, String> = renames
+            .iter()
+            .chain(renamed_workspaces)
+            .map(|(old, new)| (old.clone(), new.clone()))
+            .collect();
+        if !all_renames.is_empty() {
+            self.index.resources.values_mut().for_each(|entry| entry.follow_renames(&all_renames));
+        }
+        for name in renames.values() {
+            self.index.resources.entry(name.clone()).and_modify(|entry| entry.retired = None);
+        }
+    }
+
+    pub(super) fn intend_write(&mut self, step: &WriteStep, stage: Stage) {
+        let is_new = !self.index.resources.contains_key(&step.name);
+        let entry =
+            self.index.resources.entry(step.name.clone()).or_insert_with(|| step.entry.clone());
+        let earlier = entry.intent.take();
+        let creates = is_new || earlier.as_ref().is_some_and(|intent| intent.creates);
+        let may_be_set = earlier
+            .iter()
+            .filter(|intent| intent.stage == Stage::Repeatable)
+            .flat_map(|intent| intent.data.clone());
+        entry.intent = Some(Intent {
+            creates,
+            stage,
+            revision: step.entry.revision,
+            data: may_be_set.chain(step.entry.data.clone()).collect(),
+            moves_to: step.moved_from.is_some().then(|| step.entry.address.clone()),
+        });
+        self.unsent.entry(step.name.clone()).or_insert(earlier);
+    }
+
+    /// So that a manifest that comes back after an interrupted deletion is written again.
+    pub(super) fn intend_removal(&mut self, step: &RemoveStep) {
+        let key = self.key_now(&step.key).to_owned();
+        if let Some(entry) = self
+            .index
+            .resources
+            .get_mut(&key)
+            .filter(|entry| entry.intent.is_none() && step.change.action == Action::Delete)
+        {
+            entry.intent = Some(Intent {
+                creates: false,
+                stage: Stage::Repeatable,
+                revision: entry.revision,
+                data: Default::default(),
+                moves_to: None,
+            });
+            self.unsent.insert(key, None);
+        }
+    }
+
+    /// The request may have arrived, so its intent outlives this run.
+    pub(super) fn keep_intent(&mut self, key: &str) {
+        self.unsent.remove(key);
+    }
+
+    pub(super) fn withdraw_intent(&mut self, key: &str) {
+        let (Some(earlier), Some(entry)) =
+            (self.unsent.remove(key), self.index.resources.get_mut(key))
+        else {
+            return;
+        };
+        if earlier.is_none() && !entry.is_confirmed() {
+            self.remove(key);
+        } else {
+            entry.intent = earlier;
+        }
+    }
+
+    /// Whether there were any.
+    pub(super) fn withdraw_unsent_intents(&mut self) -> bool {
+        let keys: Vec<String> = self.unsent.keys().cloned().collect();
+        keys.iter().for_each(|key| self.withdraw_intent(key));
+        !keys.is_empty()
+    }
+
+    /// A setting that is forgotten stays on the server, and so is no drift of the object that it is part of.
+    pub(super) fn hand_over(&mut self, key: &str) {
+        let Some((part, values)) = self
+            .index
+            .resources
+            .get(key)
+            .zip(self.replies(key).and_then(|replies| replies.read_back.clone()))
+        else {
+            return;
+        };
+        for (whole, entry) in
+            self.index.resources.iter().filter(|(_, entry)| compare::is_part_of(part, entry))
+        {
+            let Some(read_back) =
+                self.sealed.resources.get_mut(whole).and_then(|replies| replies.read_back.as_mut())
+            else {
+                continue;
+            };
+            for field in part
+                .data
+                .keys()
+                .flat_map(|field| [field.clone(), twin(field)])
+                .filter(|field| values.get(field).is_some())
+            {
+                let is_config = entry.kind().write == Write::Mount
+                    && mount::TUNABLE.contains(&field.as_str())
+                    && field != "plugin_version";
+                let path: Vec<String> = is_config
+                    .then(|| "config".to_owned())
+                    .into_iter()
+                    .chain([field.clone()])
+                    .collect();
+                compare::set(read_back, &path, Some(values[&field].clone()));
+            }
+        }
+    }
+
+    /// Marks the CAs and secret ids that went with a mount or a role.
+    pub(super) fn lose_contents_of(&mut self, name: &str) {
+        let Some(outer) = self.index.resources.get(name).map(|entry| &entry.address) else {
+            return;
+        };
+        let outer = covered_by(outer).unwrap_or_else(|| outer.clone());
+        let prefix = format!("{}/", outer.path);
+        for (key, entry) in &self.index.resources {
+            if entry.address.path.starts_with(&prefix)
+                && entry.address.namespace == outer.namespace
+                && entry.method == Method::Post
+                && entry.kind().write == Write::Once
+            {
+                self.sealed.resources.entry(key.clone()).or_default().lost = true;
+            }
+        }
+    }
+
+    pub(super) fn record(&mut self, name: &str, entry: Entry) {
+        self.unsent.remove(name);
+        self.index.resources.insert(name.to_owned(), entry);
+    }
+}
+
+fn move_keys<T>(map: &mut BTreeMap<String, T>, moves: &HashMap<String, String>) {
+    let taken: Vec<(String, T)> =
+        moves.iter().filter_map(|(old, new)| Some((new.clone(), map.remove(old)?))).collect();
+    map.extend(taken);
+}

@@ -1,0 +1,64 @@
+//! Runs a Workspace as it was last applied, whatever its manifest says now.
+
+use super::Workspaces;
+use super::module::package::File;
+use super::run::work_dir::{LOCK_FILE, Material, Run};
+use super::stored::parts::{Credentials, Sealed};
+use crate::base::error::{Error, Result};
+use crate::model::drift::{Check, Drift};
+use crate::state::Part;
+
+impl Workspaces<'_> {
+    /// A credential that the store still has is taken from there: it is newer.
+    pub(super) async fn as_applied(&self, name: &str, sealed: Sealed) -> Result<Material> {
+        let no_inputs = || {
+            Error::new(
+                format!("`{name}` was never applied, so there is no module to run it with"),
+                format!("drop it with `countersign state forget {name}`"),
+            )
+        };
+        let inputs = sealed.inputs.clone().ok_or_else(no_inputs)?;
+        let mut credentials: Credentials = self
+            .context
+            .contents
+            .open_json(name, Part::Credentials, self.context.keys)?
+            .unwrap_or_default();
+        for (secret, value) in &mut credentials {
+            if let Ok(Some(current)) = self.context.sources.secret(secret).await {
+                *value = current;
+            }
+        }
+        let mut package = self.saved_package(name, &inputs)?;
+        // A newer provider might plan changes that are no drift.
+        let lock_path = format!("{}/{LOCK_FILE}", package.root).trim_start_matches('/').to_owned();
+        package.files.extend(
+            sealed
+                .lock_file
+                .clone()
+                .map(|text| (lock_path, File { bytes: text.into_bytes(), executable: false })),
+        );
+        Ok(Material { name: name.to_owned(), inputs, credentials, package, sealed, destroy: false })
+    }
+
+    /// Whatever OpenTofu would change with the inputs of the last apply is drift.
+    pub async fn check(&self, name: &str) -> Result<Check> {
+        let sealed = Sealed::read(self.context.contents, name, self.context.keys)?;
+        let mut check = Check::default();
+        if !sealed.complete {
+            check.unchecked.insert(name.to_owned(), "it has no apply that reached its end".into());
+            return Ok(check);
+        }
+        self.context.progress.log(name, "checking");
+        let run = Box::pin(Run::plan(self, self.as_applied(name, sealed).await?, false))
+            .await
+            .map_err(|failure| failure.error)?;
+        let resources = run.plan.show(&run.redactor);
+        check.drift.extend((!resources.is_empty()).then(|| Drift {
+            name: name.to_owned(),
+            what: "Workspace".into(),
+            resources,
+            ..Drift::default()
+        }));
+        Ok(check)
+    }
+}

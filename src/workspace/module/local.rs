@@ -1,0 +1,101 @@
+//! Packs a module folder together with the local modules that it calls and the files that it names.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::inspect::Declarations;
+use super::package::Package;
+use crate::base::error::{Context, Error, Result};
+use crate::base::files;
+use crate::workspace::Folders;
+
+pub fn pack(folders: Folders<'_>, source: &str) -> Result<Package> {
+    let mut package = Package::default();
+    let start = resolve(folders, &folders.root.join(source), source)?;
+    let mut todo = vec![start.clone()];
+    let (mut seen, mut read) = (BTreeSet::new(), BTreeSet::new());
+    while let Some(folder) = todo.pop() {
+        if !seen.insert(folder.clone()) {
+            continue;
+        }
+        add_tree(&mut package, folders.boundary, &folder)?;
+        let declarations = Declarations::in_folder(&package, &folder);
+        for called in declarations.local_calls {
+            todo.push(resolve(folders, &folders.boundary.join(&folder).join(&called), &called)?);
+        }
+        let beside = declarations
+            .outside_paths
+            .iter()
+            .filter_map(|path| files::normalize(&Path::new(&folder).join(path)));
+        read.extend(beside.filter(|path| folders.boundary.join(path).exists()));
+    }
+    read.iter().try_for_each(|path| add_tree(&mut package, folders.boundary, path))?;
+    seen.extend(read);
+    // Paths start at the folder that holds all the modules, so moving them together changes nothing.
+    let holds_all = |top: &&Path| seen.iter().all(|folder| Path::new(folder).starts_with(top));
+    let top = Path::new(&start).ancestors().find(holds_all).unwrap_or(Path::new(""));
+    package.strip(&top.to_string_lossy());
+    package.root =
+        Path::new(&start).strip_prefix(top).ok().and_then(files::normalize).unwrap_or_default();
+    Ok(package)
+}
+
+/// The folder's path from the boundary. A link keeps its own name, because modules call it by that.
+fn resolve(folders: Folders<'_>, path: &Path, source: &str) -> Result<String> {
+    let real = path.canonicalize().ok().filter(|real| real.is_dir());
+    let real = real.ok_or_else(|| {
+        Error::new(
+            format!("the module folder `{source}` does not exist"),
+            "a Workspace's `source` starts at the project's root; a module's, at that module",
+        )
+    })?;
+    let named = path.strip_prefix(folders.boundary).ok().and_then(files::normalize);
+    named.filter(|_| real.starts_with(folders.boundary)).ok_or_else(|| outside(source))
+}
+
+fn outside(name: &str) -> Error {
+    Error::new(
+        format!("`{name}` lies outside the repository"),
+        "move it in, or publish the module to an OCI registry",
+    )
+}
+
+/// Ignore files do not count here: `tofu` reads every file, and one left out could delete resources.
+fn add_tree(package: &mut Package, boundary: &Path, top: &str) -> Result<()> {
+    let limit = boundary.to_owned();
+    let mut walker = files::walker(&boundary.join(top));
+    walker.standard_filters(false).follow_links(true).filter_entry(move |entry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_debris = matches!(&*name, ".git" | ".terraform" | files::PRIVATE_DIR)
+            || name.ends_with(".tfstate")
+            || name.ends_with(".tfstate.backup");
+        // A link out of the repository is not entered; a link to a file there is refused below.
+        let leaves = entry.path_is_symlink()
+            && entry.path().is_dir()
+            && !entry.path().canonicalize().is_ok_and(|real| real.starts_with(&limit));
+        !(is_debris || leaves)
+    });
+    for entry in walker.build() {
+        let entry = entry.on_file(&boundary.join(top))?;
+        let path = entry.path();
+        let Some(name) = path
+            .strip_prefix(boundary)
+            .ok()
+            .and_then(files::normalize)
+            .filter(|name| path.is_file() && !package.files.contains_key(name))
+        else {
+            continue;
+        };
+        if !path.canonicalize().on_file(path)?.starts_with(boundary) {
+            return Err(outside(&name));
+        }
+        let file = std::fs::File::open(path).on_file(path)?;
+        #[cfg(unix)]
+        let executable =
+            std::os::unix::fs::MetadataExt::mode(&file.metadata().on_file(path)?) & 0o100 != 0;
+        #[cfg(not(unix))]
+        let executable = false;
+        package.add(&name, file, executable)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! What `tofu init` made, kept for the other Workspaces of this run that have the same module,
+//! providers and lock file.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::rc::Rc;
+
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use super::work_dir::{LOCK_FILE, Material};
+use crate::base::error::Result;
+use crate::base::files;
+use crate::workspace::tofu::watchdog::Sweeper;
+
+const DATA_DIR: &str = ".terraform";
+
+type Kept = (TempDir, Option<Sweeper>);
+
+#[derive(Default)]
+pub struct Prepared(RefCell<HashMap<String, Rc<OnceCell<Option<Kept>>>>>);
+
+impl Prepared {
+    /// Runs `init` in `dir`, or copies what an earlier one with this `key` made. Returns whether it
+    /// copied. The copy is kept under `home`, where providers can be linked.
+    pub async fn share(
+        &self,
+        key: String,
+        home: &Path,
+        dir: &Path,
+        init: impl AsyncFn() -> Result<()>,
+    ) -> Result<bool> {
+        let cell = self.0.borrow_mut().entry(key).or_default().clone();
+        let mut is_first = false;
+        let first = async || {
+            is_first = true;
+            let keep = || {
+                let kept = TempDir::with_prefix_in(".init-", home).ok()?;
+                let sweeper = Sweeper::of(kept.path(), None);
+                copy(dir, kept.path()).ok().map(|()| (kept, sweeper))
+            };
+            init().await.map(|()| keep())
+        };
+        let kept = cell.get_or_try_init(first).await?;
+        if is_first {
+            return Ok(false);
+        }
+        if kept.as_ref().is_some_and(|(kept, _)| copy(kept.path(), dir).is_ok()) {
+            return Ok(true);
+        }
+        discard(dir);
+        init().await.map(|()| false)
+    }
+}
+
+/// Equal for two Workspaces whose `init` gives the same lock file, which is part of a plan's
+/// fingerprint. `None` where a variable may choose a module.
+pub fn key(Material { package, inputs, sealed, .. }: &Material) -> Option<String> {
+    let is_chosen = |line: &str| {
+        let mut words = line.split(|c: char| !(c.is_alphanumeric() || c == '_'));
+        words.any(|word| matches!(word, "source" | "version"))
+            && (line.contains("var.") || line.contains("local."))
+    };
+    let mut code =
+        package.files.iter().filter(|(name, _)| name.contains(".tf") || name.contains(".tofu"));
+    if code.any(|(_, file)| String::from_utf8_lossy(&file.bytes).lines().any(is_chosen)) {
+        return None;
+    }
+    // `init` also installs the providers that only the state still needs.
+    let state: serde_json::Value = sealed
+        .tofu_state
+        .as_deref()
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
+    let in_state = state["resources"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|resource| resource["provider"].as_str());
+    let declared = inputs.providers.values().map(|provider| provider.r#type.as_str());
+    let providers: BTreeSet<&str> = in_state.chain(declared).collect();
+    Some(format!("{} {} {providers:?}", package.digest(), package.root))
+}
+
+pub fn discard(dir: &Path) {
+    // `init` complains of whatever is left in its way.
+    let _ = std::fs::remove_dir_all(dir.join(DATA_DIR));
+}
+
+fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    if from.join(LOCK_FILE).exists() {
+        std::fs::copy(from.join(LOCK_FILE), to.join(LOCK_FILE))?;
+    }
+    let providers = from.join(DATA_DIR).join("providers");
+    for entry in files::walker(&from.join(DATA_DIR)).standard_filters(false).build() {
+        let entry = entry.map_err(std::io::Error::other)?;
+        let source = entry.path();
+        let target = to.join(source.strip_prefix(from).map_err(std::io::Error::other)?);
+        if entry.path_is_symlink() {
+            link(&std::fs::read_link(source)?, &target)?;
+        } else if source.is_dir() {
+            std::fs::create_dir_all(target)?;
+        } else if source.starts_with(&providers) {
+            // They are large, and nothing writes to them.
+            std::fs::hard_link(source, target)?;
+        } else {
+            std::fs::copy(source, target)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(unix)]
+use std::os::unix::fs::symlink as link;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_dir as link;

@@ -1,0 +1,5 @@
+//! One Workspace's working folder, from `tofu init` to `tofu apply`.
+
+pub mod generate;
+pub mod init_cache;
+pub mod work_dir;

@@ -1,0 +1,4 @@
+//! A Workspace as the state stores it. Every type here is part of the state format.
+
+pub mod parts;
+pub mod unconfirmed;

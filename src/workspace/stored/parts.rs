@@ -1,0 +1,183 @@
+//! A Workspace as it is stored. Everything here is part of the state format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::error::{Error, Result};
+use crate::input::config::Refresh;
+use crate::input::manifest::SecretRef;
+use crate::input::manifest::provider::ProviderSpec;
+use crate::input::manifest::workspace::{DeletionPolicy, Spec};
+use crate::secrets::{Output, Outputs};
+use crate::state::{self, Contents, Keys, Part, StateKey};
+use crate::workspace::tofu::json_plan::Planned;
+
+/// The readable part.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Index {
+    /// Absent for imported state that has not been applied yet.
+    pub module: Option<String>,
+    /// The nodes that it waited for, so that removals can go in reverse.
+    pub parents: Vec<String>,
+    pub deletion_policy: DeletionPolicy,
+    pub outputs_secret: Option<String>,
+    /// Where the secret store holds that secret, if it can hold one. This Workspace owns the place.
+    pub published_at: Option<String>,
+    pub refresh: Option<Refresh>,
+    pub resources: usize,
+}
+
+/// The part that the plan key opens.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sealed {
+    /// OpenTofu's state file, byte for byte.
+    pub tofu_state: Option<String>,
+    pub outputs: Outputs,
+    /// Saved before each apply: with the module and the credentials, enough to destroy.
+    pub inputs: Option<Inputs>,
+    pub lock_file: Option<String>,
+    /// The apply of `inputs` reached its end.
+    pub complete: bool,
+    /// What an apply that is not complete had set out to do.
+    pub attempt: Option<Attempt>,
+    /// What a destroy that is not complete had set out to do.
+    pub destruction: Option<Destruction>,
+    /// What a `tofu` that was not seen to end was to make: each address, with the id it had before.
+    pub unconfirmed: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    pub fingerprint: String,
+    pub changes: Vec<Planned>,
+    #[serde(default)]
+    pub repair: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Destruction {
+    pub fingerprint: String,
+    /// Address and id.
+    pub resources: Vec<(String, Value)>,
+}
+
+/// A spec with everything that it refers to filled in, except Provider credentials.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Inputs {
+    pub spec: Spec,
+    pub module: ModuleId,
+    pub variables: BTreeMap<String, Output>,
+    /// By the Provider's name.
+    pub providers: BTreeMap<String, ProviderSpec>,
+    /// Ids by address.
+    pub imports: BTreeMap<String, Output>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModuleId {
+    /// What the tag or digest resolved to.
+    pub manifest: Option<String>,
+    /// The digest of the files, or of the layer that holds them.
+    pub content: String,
+    pub root: String,
+}
+
+/// Sealed to the state key alone: a pull request must not read what an apply may use.
+pub type Credentials = Vec<(SecretRef, String)>;
+
+impl Index {
+    pub fn read(contents: &Contents, name: &str) -> Result<Option<Self>> {
+        contents.json(name, Part::Index)
+    }
+}
+
+impl Sealed {
+    pub fn read(contents: &Contents, name: &str, keys: &Keys) -> Result<Self> {
+        Ok(contents.open_json(name, Part::Sealed, keys)?.unwrap_or_default())
+    }
+
+    pub fn state_json(&self) -> Value {
+        self.tofu_state
+            .as_ref()
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default()
+    }
+
+    /// The address and id of each managed resource.
+    pub fn resources(&self) -> Vec<(String, Value)> {
+        let state = self.state_json();
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let mut found = Vec::new();
+        for resource in
+            list(&state["resources"]).iter().filter(|resource| resource["mode"] == "managed")
+        {
+            let address = ["module", "type", "name"]
+                .iter()
+                .filter_map(|part| resource[part].as_str())
+                .collect::<Vec<_>>()
+                .join(".");
+            for instance in list(&resource["instances"]) {
+                let key =
+                    instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
+                found.push((format!("{address}{key}"), instance["attributes"]["id"].clone()));
+            }
+        }
+        found
+    }
+
+    /// The outputs in OpenTofu's state, which leaves out those that are null.
+    pub fn outputs_in_state(&self) -> Outputs {
+        let state = self.state_json();
+        let outputs = state["outputs"].as_object().into_iter().flatten();
+        outputs
+            .map(|(name, output)| {
+                (
+                    name.clone(),
+                    Output {
+                        value: output["value"].clone(),
+                        sensitive: output["sensitive"] == true,
+                    },
+                )
+            })
+            .collect()
+    }
+}
+
+/// Makes `text`, a `terraform.tfstate`, the state of a Workspace that has no resources yet.
+pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -> Result<()> {
+    let mut sealed = Sealed {
+        tofu_state: Some(text.trim_start_matches('\u{feff}').to_owned()),
+        ..Sealed::default()
+    };
+    let state = sealed.state_json();
+    if state.get("encrypted_data").is_some() {
+        return Err(Error::new(
+            "this state file is encrypted",
+            "export it in plain form with `tofu state pull`",
+        ));
+    }
+    if state["version"] != 4 || !state["lineage"].is_string() {
+        return Err(Error::new(
+            "this is not an OpenTofu or Terraform state file of version 4",
+            "export it with `tofu state pull > terraform.tfstate`",
+        ));
+    }
+    contents.refuse_if_locked([name])?;
+    if !Sealed::read(contents, name, &key.clone().into())?.resources().is_empty() {
+        return Err(Error::new(
+            format!("the Workspace `{name}` has resources in its state already"),
+            format!(
+                "keep a copy with `countersign state show {name} --tofu`, drop it with `countersign state forget {name}`, then import"
+            ),
+        ));
+    }
+    sealed.outputs = sealed.outputs_in_state();
+    let index = Index { resources: sealed.resources().len(), ..Index::default() };
+    contents.set(name, Part::Index, Some(state::to_json(&index)?));
+    contents.set(name, Part::Sealed, Some(Part::Sealed.seal_json(name, key, &sealed)?));
+    Ok(())
+}

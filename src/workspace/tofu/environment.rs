@@ -1,0 +1,89 @@
+//! What `tofu` may inherit. A module runs its own code, so everything of Countersign's, the
+//! forge's and Vault's stays out. Other variables pass, so that cloud logins keep working.
+
+use crate::base::env::Env;
+use crate::vault_api;
+
+/// Variables that hold a credential. A copy under another name is dropped too.
+const SECRET_PREFIXES: [&str; 2] = ["COUNTERSIGN_SECRET_", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
+const SECRET_NAMES: [&str; 18] = [
+    "COUNTERSIGN_STATE_TOKEN",
+    "COUNTERSIGN_NEW_STATE_KEY",
+    "COUNTERSIGN_STATE_KEY",
+    "COUNTERSIGN_PLAN_KEY",
+    "GITHUB_TOKEN",
+    "GH_TOKEN",
+    "GITLAB_TOKEN",
+    "GITEA_TOKEN",
+    "FORGEJO_TOKEN",
+    "ACTIONS_RUNTIME_TOKEN",
+    "CI_JOB_TOKEN",
+    "CI_JOB_JWT",
+    "CI_JOB_JWT_V2",
+    "CI_REGISTRY_PASSWORD",
+    "CI_DEPLOY_PASSWORD",
+    "CI_DEPENDENCY_PROXY_PASSWORD",
+    "CI_REPOSITORY_URL",
+    "DOCKER_AUTH_CONFIG",
+];
+
+/// Variables that would steer the CI job or change what `tofu` does.
+const STEERING_PREFIXES: [&str; 8] = [
+    "COUNTERSIGN_",
+    "ACTIONS_",
+    "INPUT_",
+    "GIT_CONFIG_",
+    "TF_CLI_ARGS",
+    "TF_VAR_",
+    "TF_HTTP_",
+    "TF_LOG",
+];
+const STEERING_NAMES: [&str; 9] = [
+    "GITHUB_ENV",
+    "GITHUB_OUTPUT",
+    "GITHUB_PATH",
+    "GITHUB_STATE",
+    "GITHUB_STEP_SUMMARY",
+    "TF_WORKSPACE",
+    "TF_DATA_DIR",
+    "TF_ENCRYPTION",
+    "TF_STATE_PERSIST_INTERVAL",
+];
+
+/// Of Vault's variables, only those that say where the server is.
+const VAULT_PUBLIC: [&str; 7] =
+    ["ADDR", "NAMESPACE", "CACERT", "CACERT_BYTES", "CAPATH", "SKIP_VERIFY", "TLS_SERVER_NAME"];
+
+/// Shorter values turn up in unrelated variables by chance.
+const COPY_LENGTH: usize = 12;
+
+fn vault_suffix(name: &str) -> Option<&str> {
+    vault_api::PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))
+}
+
+fn is_secret(name: &str) -> bool {
+    SECRET_NAMES.contains(&name)
+        || SECRET_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.ends_with("ID_TOKEN")
+        || vault_suffix(name)
+            .is_some_and(|suffix| matches!(suffix, "TOKEN" | "SECRET_ID" | "ROLE_ID"))
+}
+
+pub fn inherited(env: &Env) -> Vec<(&str, &str)> {
+    let secrets: Vec<&str> = env
+        .iter()
+        .filter(|(name, _)| is_secret(name))
+        .map(|(_, value)| value.trim())
+        .filter(|value| value.len() >= COPY_LENGTH)
+        .collect();
+    let is_allowed = |(name, value): &(&str, &str)| {
+        let steers = STEERING_NAMES.contains(name)
+            || STEERING_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        let is_vaults = vault_suffix(name).is_some_and(|suffix| !VAULT_PUBLIC.contains(&suffix));
+        !(is_secret(name)
+            || steers
+            || is_vaults
+            || (*name != "PATH" && secrets.iter().any(|secret| value.contains(secret))))
+    };
+    env.iter().filter(is_allowed).collect()
+}

@@ -1,0 +1,339 @@
+//! OpenTofu's JSON plan: what it means for the fingerprint, and what a reader may see of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::redact::Redactor;
+use crate::model::plan::{Field, ResourceAction, ResourceChange, Shown};
+use crate::secrets::Output;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TofuPlan {
+    resource_changes: Vec<Planned>,
+    output_changes: BTreeMap<String, Delta>,
+}
+
+/// Stored while an apply is under way, so its fields are part of the state format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Planned {
+    address: String,
+    previous_address: Option<String>,
+    deposed: Option<String>,
+    change: Delta,
+    action_reason: Option<String>,
+}
+
+/// `after_unknown` and the masks are `true`, or a tree shaped like the value with `true` at some leaves.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Delta {
+    actions: Vec<String>,
+    before: Value,
+    after: Value,
+    after_unknown: Value,
+    before_sensitive: Value,
+    after_sensitive: Value,
+    replace_paths: Vec<Vec<Value>>,
+    importing: Option<Value>,
+}
+
+impl Delta {
+    fn is_noop(&self) -> bool {
+        self.actions == ["no-op"]
+    }
+}
+
+impl Planned {
+    fn action(&self) -> Option<ResourceAction> {
+        let actions: Vec<&str> = self.change.actions.iter().map(String::as_str).collect();
+        Some(match actions[..] {
+            ["no-op"] if self.change.importing.is_some() => ResourceAction::Import,
+            ["no-op"] if self.previous_address.is_some() => ResourceAction::Move,
+            // An ephemeral resource is opened in every run, and changes nothing.
+            ["no-op"] | ["open"] => return None,
+            ["create"] => ResourceAction::Create,
+            ["read"] => ResourceAction::Read,
+            ["update"] => ResourceAction::Update,
+            ["delete"] => ResourceAction::Delete,
+            ["forget"] => ResourceAction::Forget,
+            _ => ResourceAction::Replace,
+        })
+    }
+
+    /// Whether this is `earlier`, or what is left of it after an apply failed partway.
+    fn continues(&self, earlier: &Self) -> bool {
+        use ResourceAction::{Create, Delete, Replace};
+        let is_tainted = self.action_reason.as_deref() == Some("replace_because_tainted");
+        let values_agree =
+            || agrees(&earlier.change.after, &earlier.change.after_unknown, &self.change.after);
+        self.address == earlier.address
+            && match (earlier.action(), self.action()) {
+                (Some(Replace), Some(Delete)) => self.deposed.is_some(),
+                (Some(Replace), Some(Create)) => values_agree(),
+                (Some(Create | Replace), Some(Replace)) if is_tainted => values_agree(),
+                (before, now) => {
+                    before == now && earlier.change.before == self.change.before && values_agree()
+                }
+            }
+    }
+}
+
+/// Whether `now` has every value that was known in `planned`.
+fn agrees(planned: &Value, unknown: &Value, now: &Value) -> bool {
+    match (planned, now) {
+        _ if *unknown == true => true,
+        (Value::Object(planned), Value::Object(now)) => planned
+            .keys()
+            .chain(now.keys())
+            .all(|key| agrees(field(planned.get(key)), &unknown[key], field(now.get(key)))),
+        (Value::Array(planned), Value::Array(now)) => {
+            planned.len() == now.len()
+                && (0..now.len()).all(|index| agrees(&planned[index], &unknown[index], &now[index]))
+        }
+        _ => planned == now,
+    }
+}
+
+fn field(value: Option<&Value>) -> &Value {
+    value.unwrap_or(&Value::Null)
+}
+
+fn has_true(tree: &Value) -> bool {
+    match tree {
+        Value::Array(items) => items.iter().any(has_true),
+        Value::Object(fields) => fields.values().any(has_true),
+        _ => *tree == true,
+    }
+}
+
+impl TofuPlan {
+    /// The resource changes that do something, in a stable order.
+    pub fn changes(&self) -> Vec<Planned> {
+        let mut changes: Vec<Planned> = self
+            .resource_changes
+            .iter()
+            .filter(|planned| planned.action().is_some())
+            .cloned()
+            .collect();
+        changes.sort_by(|a, b| (&a.address, &a.deposed).cmp(&(&b.address, &b.deposed)));
+        changes
+    }
+
+    pub fn meaning(&self) -> Value {
+        let outputs: BTreeMap<_, _> =
+            self.output_changes.iter().filter(|(_, delta)| !delta.is_noop()).collect();
+        serde_json::json!({"resources": self.changes(), "outputs": outputs})
+    }
+
+    pub fn is_remainder_of(&self, earlier: &[Planned]) -> bool {
+        self.changes().iter().all(|change| earlier.iter().any(|earlier| change.continues(earlier)))
+    }
+
+    /// OpenTofu's masks miss computed copies of a secret, so the masked values are looked for everywhere.
+    pub fn teach(&self, redactor: &mut Redactor) {
+        fn collect(value: &Value, mask: &Value, redactor: &mut Redactor) {
+            match mask {
+                Value::Bool(true) => redactor.add_json(value),
+                Value::Array(masks) => masks
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, mask)| collect(&value[index], mask, redactor)),
+                Value::Object(masks) => {
+                    masks.iter().for_each(|(key, mask)| collect(&value[key], mask, redactor))
+                }
+                _ => {}
+            }
+        }
+        for delta in self.resource_changes.iter().map(|planned| &planned.change) {
+            collect(&delta.before, &delta.before_sensitive, redactor);
+            collect(&delta.after, &delta.after_sensitive, redactor);
+        }
+    }
+
+    /// The outputs after the apply; `None` for one that is not wholly known yet.
+    pub fn outputs(&self, redactor: &Redactor) -> BTreeMap<String, Option<Output>> {
+        let known = |delta: &Delta| {
+            let sensitive =
+                has_true(&delta.after_sensitive) || redactor.finds_in_json(&delta.after);
+            (!has_true(&delta.after_unknown))
+                .then(|| Output { value: delta.after.clone(), sensitive })
+        };
+        self.output_changes
+            .iter()
+            .filter(|(_, delta)| delta.actions != ["delete"])
+            .map(|(name, delta)| (name.clone(), known(delta)))
+            .collect()
+    }
+
+    pub fn show(&self, redactor: &Redactor) -> Vec<ResourceChange> {
+        let mut shown = Vec::new();
+        for planned in self.changes() {
+            let Some(action) = planned.action() else { continue };
+            let mut diff = if action == ResourceAction::Forget {
+                Vec::new()
+            } else {
+                fields("", &planned.change, redactor)
+            };
+            let forcing: Vec<String> = planned
+                .change
+                .replace_paths
+                .iter()
+                .map(|path| path.iter().fold(String::new(), |name, step| extend(&name, step)))
+                .collect();
+            let is_inside = |name: &str, outer: &str| {
+                name.strip_prefix(outer)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+            };
+            for field in diff.iter_mut().filter(|field| {
+                forcing
+                    .iter()
+                    .any(|path| is_inside(&field.name, path) || is_inside(path, &field.name))
+            }) {
+                field.note = Some("forces replacement".into());
+            }
+            let notes = [
+                planned
+                    .change
+                    .importing
+                    .as_ref()
+                    .map(|importing| format!("imported with id {}", importing["id"])),
+                planned.previous_address.as_ref().map(|previous| format!("moved from {previous}")),
+                planned.deposed.as_ref().map(|_| "left over from a replacement".to_owned()),
+                planned
+                    .action_reason
+                    .as_ref()
+                    .filter(|reason| *reason == "replace_because_tainted")
+                    .map(|_| "tainted".to_owned()),
+            ];
+            let note =
+                Some(redactor.clean(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")))
+                    .filter(|note| !note.is_empty());
+            shown.push(ResourceChange {
+                address: redactor.clean(&planned.address),
+                action,
+                note,
+                diff,
+            });
+        }
+        let changed = self.output_changes.iter().filter(|(_, delta)| !delta.is_noop());
+        let diff: Vec<Field> = changed
+            .flat_map(|(name, delta)| {
+                let found = fields(name, delta, redactor);
+                // Only whether it is sensitive changed, or it is null.
+                if found.is_empty() {
+                    vec![Field::new(
+                        name,
+                        None,
+                        Some(if has_true(&delta.after_sensitive) {
+                            Shown::Sensitive
+                        } else {
+                            show(&delta.after, redactor)
+                        }),
+                    )]
+                } else {
+                    found
+                }
+            })
+            .collect();
+        shown.extend((!diff.is_empty()).then(|| ResourceChange {
+            address: "outputs".into(),
+            action: ResourceAction::Outputs,
+            note: None,
+            diff,
+        }));
+        shown
+    }
+}
+
+fn extend(name: &str, step: &Value) -> String {
+    match step.as_str() {
+        Some(key) if name.is_empty() => key.to_owned(),
+        Some(key) => format!("{name}.{key}"),
+        None => format!("{name}[{step}]"),
+    }
+}
+
+fn show(value: &Value, redactor: &Redactor) -> Shown {
+    if redactor.finds_in_json(value) { Shown::Sensitive } else { Shown::Value(value.clone()) }
+}
+
+fn fields(name: &str, delta: &Delta, redactor: &Redactor) -> Vec<Field> {
+    let mut found = Vec::new();
+    walk(
+        name,
+        [
+            &delta.before,
+            &delta.after,
+            &delta.after_unknown,
+            &delta.before_sensitive,
+            &delta.after_sensitive,
+        ],
+        redactor,
+        &mut found,
+    );
+    found
+}
+
+fn walk(name: &str, trees: [&Value; 5], redactor: &Redactor, found: &mut Vec<Field>) {
+    let [before, after, unknown, before_mask, after_mask] = trees;
+    if before == after && !has_true(unknown) {
+        return;
+    }
+    let is_masked = *before_mask == true || *after_mask == true;
+    let both = |test: fn(&Value) -> bool| {
+        [before, after].iter().all(|side| side.is_null() || test(side))
+            && !is_masked
+            && *unknown != true
+    };
+    let has_inner_marks = [unknown, before_mask, after_mask].into_iter().any(has_true);
+    let steps: Vec<Value> = if both(Value::is_object) {
+        let keys: BTreeSet<&String> = [before, after, unknown]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|fields| fields.keys())
+            .collect();
+        keys.into_iter().map(|key| key.as_str().into()).collect()
+    } else if both(Value::is_array)
+        && (has_inner_marks || [&before[0], &after[0]].iter().any(|first| first.is_object()))
+    {
+        (0..[before, after]
+            .iter()
+            .filter_map(|side| side.as_array())
+            .map(Vec::len)
+            .max()
+            .unwrap_or(0))
+            .map(Value::from)
+            .collect()
+    } else {
+        Vec::new()
+    };
+    for step in &steps {
+        let inner = trees.map(|tree| {
+            field(
+                step.as_str()
+                    .map_or_else(|| tree.get(step.as_u64()? as usize), |key| tree.get(key)),
+            )
+        });
+        walk(&extend(name, step), inner, redactor, found);
+    }
+    if steps.is_empty() {
+        // A field that holds a secret on one side is hidden on both: the other is its predecessor.
+        let hide = has_true(before_mask)
+            || has_true(after_mask)
+            || redactor.finds_in_json(before)
+            || redactor.finds_in_json(after);
+        let side = |value: &Value| {
+            (!value.is_null())
+                .then(|| if hide { Shown::Sensitive } else { Shown::Value(value.clone()) })
+        };
+        found.push(Field::new(
+            redactor.clean(name),
+            side(before),
+            if has_true(unknown) { Some(Shown::KnownAfterApply) } else { side(after) },
+        ));
+    }
+}

@@ -1,0 +1,8 @@
+//! Runs the `tofu` program, serves its state, and reads its JSON plan.
+
+pub mod backend;
+pub mod command;
+pub mod environment;
+pub mod install;
+pub mod json_plan;
+pub mod watchdog;

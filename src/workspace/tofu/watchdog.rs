@@ -1,0 +1,82 @@
+//! Ends `tofu`, its providers and its provisioners when this process cannot, as after a SIGKILL.
+//! Left alone they would go on changing things, with nowhere to save their state. Their
+//! folder goes too, since it holds secrets in plain text.
+
+use std::process::Stdio;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStdin, Command};
+
+use crate::base::error::Result;
+
+/// A shell that leads a process group, and kills it when the pipe from this process closes.
+/// The system closes that pipe however this process ends, and so does dropping this value.
+pub struct Watchdog {
+    pipe: Option<ChildStdin>,
+}
+
+impl Watchdog {
+    /// Makes `command` start in the watched group. There it also misses the terminal's Ctrl-C.
+    #[cfg(unix)]
+    pub fn over(command: &mut Command) -> Result<Self> {
+        use crate::base::error::Context;
+
+        let mut shell = Command::new("/bin/sh")
+            .args(["-c", "trap '' HUP INT TERM; read -r _ || kill -s KILL 0"])
+            .env_clear()
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("cannot start /bin/sh to watch over OpenTofu", "use an image with a shell")?;
+        command.process_group(shell.id().and_then(|id| id.try_into().ok()).unwrap_or(0));
+        Ok(Self { pipe: shell.stdin.take() })
+    }
+
+    #[cfg(not(unix))]
+    pub fn over(_: &mut Command) -> Result<Self> {
+        Ok(Self { pipe: None })
+    }
+
+    /// Leaves the group alone: a module may mean a process to stay, such as a tunnel.
+    pub async fn dismiss(self) {
+        if let Some(mut pipe) = self.pipe {
+            // Fails only when the shell has gone already.
+            let _ = pipe.write_all(b"\n").await;
+        }
+    }
+}
+
+/// A shell that removes a folder if this process ends without dropping this value.
+pub struct Sweeper(std::process::Child);
+
+impl Sweeper {
+    /// The shell shares `lock`, so that no other run takes the folder until it is gone.
+    pub fn of(folder: &std::path::Path, lock: Option<&std::fs::File>) -> Option<Self> {
+        let mut shell = std::process::Command::new("/bin/sh");
+        // Twice, because `tofu` is being killed at the same moment.
+        shell
+            .args([
+                "-c",
+                "trap '' HUP INT TERM; read -r _ || { rm -rf -- \"$0\"; rm -rf -- \"$0\"; }",
+            ])
+            .arg(folder);
+        shell.env_clear().current_dir("/").stdin(Stdio::piped()).stderr(Stdio::null());
+        shell.stdout(
+            lock.and_then(|lock| lock.try_clone().ok()).map_or_else(Stdio::null, Stdio::from),
+        );
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut shell, 0);
+        shell.spawn().ok().map(Self)
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        // Both fail only when the shell has gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
