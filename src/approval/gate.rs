@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Policy;
-use crate::model::plan::{self, Change, Plan};
+use crate::model::change::Change;
+use crate::model::plan::{self, Plan};
 use crate::state::format::record::{Deferred, Grant, Held, HoldReason, ProjectRecord};
 
 /// How many plan ids a held change keeps.

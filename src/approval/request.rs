@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::plan::{self, Change, Plan, VAULT_UNIT};
+use crate::model::change::Change;
+use crate::model::plan::{self, Plan, VAULT_UNIT};
 use crate::state::format::record::{Grant, Held, HoldReason};
 
 /// A request as it stands on the forge.

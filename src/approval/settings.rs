@@ -7,7 +7,9 @@ use serde_json::json;
 use crate::base::digest;
 use crate::input::config::{Approval, Mode, VaultGate};
 use crate::input::manifest::Manifests;
-use crate::model::plan::{self, Action, Change, Field, Kind};
+use crate::model::change::{Action, Change, Kind};
+use crate::model::diff::Field;
+use crate::model::plan;
 use crate::state::format::record::Settings;
 
 #[derive(Clone)]

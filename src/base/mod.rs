@@ -6,6 +6,7 @@ pub mod env;
 pub mod error;
 pub mod files;
 pub mod http;
+pub mod json;
 pub mod limits;
 pub mod oidc;
 pub mod progress;

@@ -10,7 +10,8 @@ use crate::base::env::Env;
 use crate::base::error::{Context, Problem, Result};
 use crate::base::files;
 use crate::forge::{Flavor, Host};
-use crate::model::plan::{Change, Counts};
+use crate::model::change::Change;
+use crate::model::diff::Counts;
 use crate::model::report::Outcome;
 use crate::render::escape::visible_lines;
 

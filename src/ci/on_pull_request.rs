@@ -2,14 +2,15 @@
 
 use super::comments::{Desk, Thread};
 use super::event::{Checkout, Proposal};
+use super::job::{frame, refuse_local_store};
 use super::multi_job::shared_comment::{self, Board};
 use super::multi_job::shares;
-use super::{Finished, Invocation, Work, frame, job_output, refuse_local_store};
+use super::{Finished, Invocation, Work, job_output};
 use crate::approval::request::{self, Request};
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::engine::{self, Live, PlanOptions, Preview, Project};
 use crate::forge::{CheckState, CommitStatus, Host, Topic};
-use crate::model::plan::Change;
+use crate::model::change::Change;
 use crate::render::markdown::{self, Frame};
 
 pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> Finished {

@@ -1,19 +1,18 @@
 //! Each command: call the library, print its result, pick the exit code.
 
-use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::apply::apply;
 use super::args::{self, Command, GraphFormat, OutputsFormat, PlanFormat, SchemaOf};
-use super::{Context, Exit, init, refresh, state};
-use crate::approval::Evidence;
-use crate::base::error::{Error, Problem, Result};
-use crate::ci::{self, Work};
+use super::context::Context;
+use super::exit::Exit;
+use super::{init, refresh, state};
+use crate::base::error::Result;
+use crate::ci;
 use crate::engine::commands::state::Opened;
-use crate::engine::{self, ApplyOptions, Approver, Live, Loaded, PlanOptions, Preview, Project};
-use crate::model::plan::FindingKind;
-use crate::model::report::{Report, Verdict};
+use crate::engine::{self, Live, Loaded, PlanOptions};
 use crate::render::markdown::{self, Frame};
-use crate::render::{self, escape, text};
+use crate::render::{self, text};
 use crate::state::{Keys, StateKey};
 
 /// GitHub's, the smallest of the forges'.
@@ -24,7 +23,7 @@ pub async fn dispatch(context: &Context, command: &Command) -> Result<Exit> {
         Command::Validate(output) => validate(context, output.is_json()).await,
         Command::Plan(args) => Box::pin(plan(context, args)).await,
         Command::Apply(args) => Box::pin(apply(context, args)).await,
-        Command::Ci(scope) => Ok(Box::pin(ci(context, scope)).await),
+        Command::Ci(scope) => Ok(Box::pin(super::ci::run(context, scope)).await),
         Command::Refresh(args) => Box::pin(refresh::refresh(context, args)).await,
         Command::Import { paths } => Box::pin(refresh::import(context, paths)).await,
         Command::Status(output) => status(context, output.is_json()).await,
@@ -98,133 +97,6 @@ async fn plan(context: &Context, args: &args::Plan) -> Result<Exit> {
     } else {
         Exit::Done
     })
-}
-
-/// The person at the keyboard, who holds the state key.
-struct Operator<'a> {
-    context: &'a Context,
-    project: &'a Project,
-    args: &'a args::Apply,
-}
-
-#[async_trait(?Send)]
-impl Approver for Operator<'_> {
-    async fn evidence(&self, preview: &Preview) -> Result<Evidence> {
-        let (console, plan) = (&self.context.console, &preview.plan);
-        console.warnings(&plan.warnings);
-        if let Some(id) = &self.args.approve {
-            return Ok(Evidence::by_override(
-                &id.trim().to_lowercase(),
-                &self.project.actor(),
-                plan,
-                &preview.record,
-            ));
-        }
-        if console.can_ask()
-            && !self.args.auto_approve
-            && plan.changes.iter().any(|change| !change.gated)
-        {
-            console.note(&text::plan(plan));
-            let question = if plan.gated().next().is_some() {
-                "\nApply the changes that need no approval? [y/N] "
-            } else {
-                "\nApply? [y/N] "
-            };
-            let agreed = tokio::select! {
-                agreed = console.ask(question) => agreed,
-                () = self.context.cancel.requested() => false,
-            };
-            if !agreed {
-                return Err(Error::new(
-                    "nothing was applied",
-                    "answer `yes`, or pass --auto-approve",
-                ));
-            }
-        }
-        Ok(Evidence::default())
-    }
-}
-
-pub fn exit_of(report: &Report) -> Exit {
-    match report.verdict() {
-        Verdict::Unchanged | Verdict::Applied => Exit::Done,
-        Verdict::Held => Exit::Held,
-        Verdict::Locked => Exit::Locked,
-        Verdict::Failed => Exit::Failed,
-    }
-}
-
-async fn apply(context: &Context, args: &args::Apply) -> Result<Exit> {
-    let project = context.project().await?;
-    let options = ApplyOptions {
-        plan: args.scope.options(),
-        allow_behind: args.allow_behind,
-        reason: args.reason.reason.clone(),
-        ..ApplyOptions::default()
-    };
-    let operator = Operator { context, project: &project, args };
-    let report = engine::apply(&project, &options, &operator).await?;
-    if args.output.is_json() {
-        let mut value = json!(report);
-        value["result"] = json!(report.verdict());
-        context.console.raw(&render::json(&value));
-    } else {
-        context.console.text(&text::report(&report));
-    }
-    Ok(exit_of(&report))
-}
-
-async fn ci(context: &Context, scope: &args::Scope) -> Exit {
-    let Context { dir, env, console, .. } = context;
-    let mut finished = ci::run(&context.invocation(scope.options())).await;
-    let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
-    refreshed.iter().for_each(|refreshed| console.text(&render::refresh::text(refreshed)));
-    let exit = match finished.work {
-        Ok(Work::Planned(plan)) => {
-            console.text(&text::plan(&plan));
-            finished.warnings.extend(plan.warnings);
-            let mistakes =
-                plan.findings.iter().flatten().filter(|finding| finding.kind <= FindingKind::Field);
-            let mistakes: Vec<Problem> = mistakes
-                .map(|finding| Problem {
-                    place: finding.place.clone(),
-                    ..Problem::new(&finding.message, "")
-                })
-                .collect();
-            console.raw(&ci::annotations("warning", &mistakes, dir, env));
-            let problems: Vec<_> =
-                plan.failures.iter().flat_map(|failure| failure.problems.clone()).collect();
-            console.raw(&ci::annotations("error", &problems, dir, env));
-            if plan.failures.is_empty() { Exit::Done } else { Exit::Failed }
-        }
-        Ok(Work::Applied(report)) => {
-            console.text(&text::report(&report));
-            exit_of(&report)
-        }
-        Ok(Work::Skipped(why)) => {
-            console.text(&format!("Nothing to do: {}.\n", escape::visible(&why)));
-            Exit::Done
-        }
-        Ok(Work::Refused { why, still_held }) => {
-            console.text(&format!("The command was not carried out: {}.\n", escape::visible(&why)));
-            if still_held { Exit::Held } else { Exit::Failed }
-        }
-        Err(error) => {
-            finished.errors.splice(0..0, error.problems);
-            Exit::Failed
-        }
-    };
-    console.warnings(&finished.warnings);
-    console.errors(&finished.errors);
-    console.raw(
-        &(ci::annotations("warning", &finished.warnings, dir, env)
-            + &ci::annotations("error", &finished.errors, dir, env)),
-    );
-    if finished.errors.is_empty() {
-        exit.or(refreshed.as_ref().map_or(Exit::Done, refresh::exit_of_checks))
-    } else {
-        Exit::Failed
-    }
 }
 
 async fn status(context: &Context, as_json: bool) -> Result<Exit> {

@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use super::commands::exit_of;
-use super::{Context, Exit, args};
+use super::args;
+use super::context::Context;
+use super::exit::{Exit, exit_of, exit_of_checks};
 use crate::base::error::Result;
 use crate::engine::commands::import;
-use crate::engine::commands::refresh::{self, CheckResult, RefreshOptions, Refreshed};
+use crate::engine::commands::refresh::{self, RefreshOptions, Refreshed};
 use crate::render;
 
 pub async fn refresh(context: &Context, args: &args::Refresh) -> Result<Exit> {
@@ -41,15 +42,6 @@ pub async fn refresh(context: &Context, args: &args::Refresh) -> Result<Exit> {
 
 fn has_drift(refreshed: &Refreshed) -> bool {
     refreshed.units.iter().any(|unit| !unit.check.drift.is_empty())
-}
-
-pub fn exit_of_checks(refreshed: &Refreshed) -> Exit {
-    let exits = refreshed.units.iter().map(|unit| match unit.result {
-        CheckResult::Failed => Exit::Failed,
-        CheckResult::Locked => Exit::Locked,
-        CheckResult::Checked | CheckResult::NotDue => Exit::Done,
-    });
-    exits.fold(Exit::Done, Exit::or)
 }
 
 pub async fn import(context: &Context, paths: &[String]) -> Result<Exit> {

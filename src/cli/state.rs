@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::args::{Foreign, State};
-use super::{Context, Exit};
+use super::context::Context;
+use super::exit::Exit;
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::commands::state::{self, Initialized, Opened};
 use crate::render::{self, escape, text};

@@ -9,4 +9,4 @@ mod schedule;
 pub use apply::run::{ApplyOptions, Approver, apply};
 pub use plan::builder::{Live, PlanOptions, Preview, plan};
 pub use project::folder::Project;
-pub use project::links::Loaded;
+pub use project::loaded::Loaded;

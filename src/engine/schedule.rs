@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::plan::order::Step;
+use super::plan::step::Step;
 
 /// How many steps of each kind run at once.
 #[derive(Clone, Copy)]

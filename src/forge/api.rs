@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::http;
+use crate::base::json::as_text;
 
 const TRIES: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
@@ -56,7 +57,7 @@ impl Reply {
         let said = ["message", "error_description", "error", "msg"]
             .iter()
             .find_map(|field| body.get(field));
-        said.map(crate::secrets::as_text).unwrap_or_default().chars().take(300).collect()
+        said.map(as_text).unwrap_or_default().chars().take(300).collect()
     }
 }
 

@@ -2,17 +2,10 @@
 
 use reqwest::Url;
 
-use super::Forge;
-use super::gitea::Gitea;
-use super::github::GitHub;
-use super::github_artifacts::GitHubArtifacts;
-use super::gitlab::GitLab;
-use super::gitlab_packages::GitLabPackages;
 use crate::base::env::Env;
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Context, Result};
 use crate::base::http;
 use crate::git::Credentials;
-use crate::state::store::Shelf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "lower")]
@@ -48,25 +41,6 @@ impl Host {
             return None;
         };
         Some(Self { flavor, env: env.clone() })
-    }
-
-    pub fn forge(&self) -> Result<Box<dyn Forge>> {
-        Ok(match self.flavor {
-            Flavor::GitHub => Box::new(GitHub::new(self)?),
-            Flavor::GitLab => Box::new(GitLab::new(self)?),
-            Flavor::Gitea => Box::new(Gitea::new(self)?),
-        })
-    }
-
-    pub fn shelf(&self) -> Result<Box<dyn Shelf>> {
-        match self.flavor {
-            Flavor::GitHub => Ok(Box::new(GitHubArtifacts::new(self)?)),
-            Flavor::GitLab => Ok(Box::new(GitLabPackages::new(self)?)),
-            Flavor::Gitea => Err(Error::new(
-                "the artifact store does not work on Gitea or Forgejo",
-                "set `state.store: git` in countersign.yaml",
-            )),
-        }
     }
 
     pub(super) fn token(&self) -> Result<Option<&str>> {

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::{Output, Remote, Repo, in_dir, run};
+use super::command::{in_dir, run};
+use super::{Output, Remote, Repo};
 use crate::base::error::{Context, Error, Result};
 use crate::base::files;
 

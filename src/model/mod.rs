@@ -2,6 +2,8 @@
 
 pub mod access;
 pub mod address;
+pub mod change;
+pub mod diff;
 pub mod drift;
 pub mod graph;
 pub mod plan;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Action, Change, Kind};
+use super::change::{Action, Change, Kind};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {

@@ -6,8 +6,9 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use crate::base::redact::HIDDEN;
+use crate::model::change::{Action, Change};
+use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift};
-use crate::model::plan::{Action, Change, Field, ResourceAction, ResourceChange, Shown};
 
 const CONTEXT_LINES: usize = 3;
 

@@ -8,6 +8,8 @@ use super::text;
 use crate::base::error::Error;
 use crate::engine::commands::status::{Overview, Unit};
 use crate::model::access::{Access, Alarm, PathAccess};
+use crate::model::change::{Action, Change, Kind};
+use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Check, Difference, Drift};
 use crate::model::plan::*;
 use crate::model::report::{Line, Outcome, Report};

@@ -3,13 +3,16 @@
 use anstyle::{AnsiColor, Style};
 
 use super::escape::{visible, visible_lines};
-use super::{access, counted, diff, outcome_words, plan_counts, report_counts};
+use super::words::{fold_findings, outcome_words, plan_counts, report_counts};
+use super::{access, counted, diff};
 use crate::base::digest;
 use crate::base::error::Problem;
+use crate::base::json::as_text;
 use crate::base::redact::HIDDEN;
 use crate::engine::commands::doctor::{Diagnosis, Health};
 use crate::engine::commands::status::Overview;
-use crate::model::plan::{Change, Finding, Plan};
+use crate::model::change::Change;
+use crate::model::plan::{Finding, Plan};
 use crate::model::report::{Outcome, Report};
 use crate::secrets::{self, Outputs};
 use crate::state::Head;
@@ -135,7 +138,7 @@ fn findings(findings: &[Finding]) -> String {
     if findings.is_empty() {
         "Checked against Vault: no findings.\n".into()
     } else {
-        let (listed, taken_over) = super::fold_findings(findings);
+        let (listed, taken_over) = fold_findings(findings);
         listed
             .into_iter()
             .map(finding)
@@ -323,11 +326,7 @@ pub fn outputs_as_env(outputs: &Outputs, prefix: &str, reveal: bool) -> String {
     };
     shown
         .map(|(name, output)| {
-            format!(
-                "{}='{}'\n",
-                variable(name),
-                secrets::as_text(&output.value).replace('\'', r"'\''")
-            )
+            format!("{}='{}'\n", variable(name), as_text(&output.value).replace('\'', r"'\''"))
         })
         .collect()
 }

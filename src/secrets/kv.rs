@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{Secrets, as_text};
+use super::Secrets;
 use crate::base::error::{Error, Result};
+use crate::base::json::as_text;
 use crate::base::redact::Redactor;
 use crate::input::config::KvLocation;
 use crate::input::manifest::SecretRef;

@@ -3,37 +3,9 @@
 mod env;
 mod kv;
 mod sources;
+pub mod store;
 
-use std::collections::BTreeMap;
-
-use async_trait::async_trait;
 pub use env::{EnvSecrets, variable_for};
 pub use kv::KvSecrets;
 pub use sources::{Lookup, Output, Outputs, Sources};
-
-use crate::base::error::Result;
-use crate::input::manifest::SecretRef;
-
-#[async_trait(?Send)]
-pub trait Secrets {
-    /// A missing secret is an error that says where to put it.
-    async fn get(&self, secret: &SecretRef) -> Result<String>;
-
-    /// Where the secret `name` is kept, in a store that can be written.
-    fn location(&self, name: &str) -> Option<String>;
-
-    async fn exists(&self, name: &str) -> Result<bool>;
-
-    /// Makes `values` the whole of the secret `name`, in a store that can be written.
-    async fn publish(&self, name: &str, values: &BTreeMap<String, String>) -> Result<()>;
-
-    async fn withdraw(&self, name: &str) -> Result<()>;
-
-    /// Drops what was read so far, because this run may have changed it.
-    fn forget(&self);
-}
-
-/// A value as a secret holds it: text as it is, anything else as JSON.
-pub fn as_text(value: &serde_json::Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
+pub use store::Secrets;

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Secrets, as_text};
+use super::Secrets;
 use crate::base::error::{Error, Result, suggest};
+use crate::base::json::as_text;
 use crate::input::manifest::{Manifests, SecretRef, Workspace};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

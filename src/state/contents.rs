@@ -1,17 +1,15 @@
 //! The state's files by unit and part, and which key opens which.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::format::record::{ProjectRecord, Status};
+use super::encoding::{Bytes, from_json, to_json};
+use super::format::record::{ApplyResult, Lock, ProjectRecord, Status};
 use super::{Keys, StateKey};
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, ErrorKind, Result};
 use crate::model::plan::VAULT_UNIT;
-
-pub type Bytes = Rc<[u8]>;
 
 /// New contents by unit and part; `None` removes the file.
 pub type Edits = BTreeMap<(String, Part), Option<Bytes>>;
@@ -68,25 +66,6 @@ impl Part {
     pub fn seal_json(self, unit: &str, key: &StateKey, value: &impl Serialize) -> Result<Bytes> {
         self.seal(unit, key, &serde_json::to_vec(value).context("cannot encode the state", "")?)
     }
-}
-
-pub fn to_json(value: &impl Serialize) -> Result<Bytes> {
-    let mut bytes = serde_json::to_vec_pretty(value).context("cannot encode the state", "")?;
-    bytes.push(b'\n');
-    Ok(bytes.into())
-}
-
-fn from_json<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
-    // Not serde's message, which can quote a sealed value.
-    let unreadable = |error: serde_json::Error| {
-        format!(
-            "cannot read {path} in the state (line {}, column {})",
-            error.line(),
-            error.column()
-        )
-    };
-    serde_json::from_slice(bytes)
-        .map_err(|error| Error::new(unreadable(error), "upgrade Countersign"))
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -183,6 +162,43 @@ impl Contents {
         let mut record = self.project()?;
         edit(&mut record);
         self.files.insert(PROJECT_FILE.to_owned(), to_json(&record)?);
+        Ok(())
+    }
+}
+
+impl Contents {
+    /// Frees the units of a run that did not reach its end. Whether there were any.
+    pub fn break_lock(&mut self, id: &str) -> Result<bool> {
+        let mut found = false;
+        for unit in self.units().into_iter().map(str::to_owned).collect::<Vec<_>>() {
+            self.edit_status(&unit, |status| {
+                if status.lock.take_if(|lock| lock.id == id).is_some() {
+                    status.conclude(ApplyResult::Interrupted);
+                    found = true;
+                }
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// Each once, however many units it holds.
+    pub fn locks(&self) -> Vec<Lock> {
+        let locks = self.units().into_iter().filter_map(|unit| self.status(unit).ok()?.lock);
+        locks
+            .map(|lock| (lock.id.clone(), lock))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
+    }
+
+    pub fn refuse_if_locked<'u>(&self, units: impl IntoIterator<Item = &'u str>) -> Result<()> {
+        for unit in units {
+            if let Some(lock) = self.status(unit)?.lock {
+                return Err(
+                    Error::new(format!("`{unit}` is {lock}"), "").of_kind(ErrorKind::Locked)
+                );
+            }
+        }
         Ok(())
     }
 }

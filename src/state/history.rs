@@ -1,7 +1,9 @@
 //! The chain of signed writes: the audit trail.
 
+use super::errors::tampered;
 use super::restore::RESTORE;
-use super::{Head, State, Store, tampered};
+use super::store::contract::Store;
+use super::{Head, State};
 use crate::base::digest;
 use crate::base::error::Result;
 

@@ -1,7 +1,8 @@
 //! Brings back an earlier write as a new one. The latest write need not be sound for that.
 
+use super::store::contract::Store;
 use super::writer::{successor, write};
-use super::{Audit, Head, State, StateKey, Store, missing};
+use super::{Audit, Head, State, StateKey, missing};
 use crate::base::digest;
 use crate::base::error::{Error, ErrorKind, Result};
 

@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::format::record::{ApplyResult, Lock};
+use super::encoding::Bytes;
+use super::format::record::Lock;
 use super::recovery::{self, Trail};
 use super::reserve::Reserve;
-use super::{Audit, Bytes, Contents, Edits, Part, StateKey, Writer};
+use super::{Audit, Contents, Edits, Part, StateKey, Writer};
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::progress::{Cancel, LAST_SAVE};
 
@@ -26,43 +27,6 @@ pub struct Session<'a> {
     reserve: Option<Reserve>,
     cancel: Cancel,
     project_dir: PathBuf,
-}
-
-impl Contents {
-    /// Frees the units of a run that did not reach its end. Whether there were any.
-    pub fn break_lock(&mut self, id: &str) -> Result<bool> {
-        let mut found = false;
-        for unit in self.units().into_iter().map(str::to_owned).collect::<Vec<_>>() {
-            self.edit_status(&unit, |status| {
-                if status.lock.take_if(|lock| lock.id == id).is_some() {
-                    status.conclude(ApplyResult::Interrupted);
-                    found = true;
-                }
-            })?;
-        }
-        Ok(found)
-    }
-
-    /// Each once, however many units it holds.
-    pub fn locks(&self) -> Vec<Lock> {
-        let locks = self.units().into_iter().filter_map(|unit| self.status(unit).ok()?.lock);
-        locks
-            .map(|lock| (lock.id.clone(), lock))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect()
-    }
-
-    pub fn refuse_if_locked<'u>(&self, units: impl IntoIterator<Item = &'u str>) -> Result<()> {
-        for unit in units {
-            if let Some(lock) = self.status(unit)?.lock {
-                return Err(
-                    Error::new(format!("`{unit}` is {lock}"), "").of_kind(ErrorKind::Locked)
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
 impl<'a> Session<'a> {

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use super::errors::tampered;
 use super::format::head::handover_message;
 use super::format::record;
+use super::store::contract::Store;
 use super::store::{HEAD_FILE, Saved, Snapshot};
-use super::{Audit, Contents, Head, Keys, State, StateKey, Store, missing, tampered};
+use super::{Audit, Contents, Head, Keys, State, StateKey, missing};
 use crate::base::error::{Error, Result};
 use crate::base::{digest, http};
 

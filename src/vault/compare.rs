@@ -7,16 +7,16 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
-use super::paths::edit::twin;
 use super::paths::kinds::{Kind, Read, Write};
 use super::paths::mask::{self, Mask};
 use super::paths::mount;
+use super::paths::values::{is_empty, twin};
 use super::stored::index::{Entry, Index};
 use super::stored::replies::Replies;
+use crate::base::json::as_text;
 use crate::input::manifest::template::Template;
+use crate::model::diff::Shown;
 use crate::model::drift::Difference;
-use crate::model::plan::Shown;
-use crate::secrets::as_text;
 
 /// Where a database connection's read-back keeps the plugin's own fields.
 pub const PLUGIN_FIELDS: &str = "connection_details";
@@ -31,15 +31,6 @@ pub struct Changed {
     pub path: Vec<String>,
     pub expected: Option<Value>,
     pub found: Option<Value>,
-}
-
-pub fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null | Value::Bool(false) => true,
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        _ => matches!(as_text(value).as_str(), "" | "0" | "0s"),
-    }
 }
 
 /// A read-back in the shape of a request.

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::compare;
-use super::paths::edit::twin;
 use super::paths::kinds::Write;
 use super::paths::layout::covered_by;
 use super::paths::mount;
+use super::paths::values::twin;
 use super::plan::step::{RemoveStep, WriteStep};
 use super::stored::index::{Binding, Entry, Index, Intent, Retired, Stage};
 use super::stored::replies::{Replies, Sealed};
 use crate::base::error::{Error, Result, suggest};
 use crate::input::manifest::Method;
-use crate::model::plan::{Action, VAULT_UNIT};
+use crate::model::change::Action;
+use crate::model::plan::VAULT_UNIT;
 use crate::state::{self, Contents, Edits, Keys, Part, StateKey};
 use crate::vault_api::Cluster;
 

@@ -6,8 +6,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use super::client::Request;
 use super::settings::{Settings, variable};
-use super::{Client, Cluster, Repeat, Request};
+use super::{Client, Cluster, Repeat};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::progress::Cancel;

@@ -1,92 +1,20 @@
 //! Applies and removes Workspaces. Whatever `tofu` writes is durable before it is told so.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
-use serde_json::Value;
-
-use super::plan::{RemoveStep, WorkspaceStep};
-use super::run::work_dir::{Material, Run};
-use super::stored::parts::{Attempt, Destruction, Index, Sealed};
-use super::tofu::command::Custody;
-use super::{Context, Workspaces};
+use super::Workspaces;
+use super::run::inputs::Material;
+use super::run::work_dir::Run;
+use super::saver::Keeper;
+use super::step::WorkspaceStep;
+use super::stored::parts::{Attempt, Index, Sealed};
 use crate::base::error::{Error, Problem, Result};
+use crate::base::json::as_text;
 use crate::input::manifest::Workspace;
-use crate::model::plan::{Action, Change, VAULT_UNIT};
+use crate::model::change::{Action, Change};
 use crate::model::report::{Done, Stop};
-use crate::secrets::{self, Lookup, Output, Outputs};
-use crate::state::{self, Part, Session};
-
-/// One Workspace's stored parts while it runs.
-struct Keeper<'a> {
-    name: &'a str,
-    session: &'a Session<'a>,
-    index: RefCell<Index>,
-    sealed: RefCell<Sealed>,
-    /// What earlier applies left unconfirmed. A run that fails does not clear that up.
-    inherited: BTreeMap<String, Value>,
-    was_cut_short: Cell<bool>,
-}
-
-impl<'a> Keeper<'a> {
-    fn new(name: &'a str, session: &'a Session<'a>, index: Index, sealed: Sealed) -> Self {
-        let inherited = sealed.unconfirmed.clone();
-        Self {
-            name,
-            session,
-            index: RefCell::new(index),
-            sealed: RefCell::new(sealed),
-            inherited,
-            was_cut_short: Cell::new(false),
-        }
-    }
-
-    fn stage(&self) -> Result<()> {
-        let sealed = self.sealed.borrow();
-        self.index.borrow_mut().resources = sealed.resources().len();
-        self.session.stage(self.name, Part::Index, Some(state::to_json(&*self.index.borrow())?));
-        self.session.stage(
-            self.name,
-            Part::Sealed,
-            Some(Part::Sealed.seal_json(self.name, self.session.key(), &*sealed)?),
-        );
-        Ok(())
-    }
-}
-
-#[async_trait(?Send)]
-impl Custody for Keeper<'_> {
-    fn state(&self) -> Option<String> {
-        self.sealed.borrow().tofu_state.clone()
-    }
-
-    async fn store(&self, state: String) -> bool {
-        self.sealed.borrow_mut().tofu_state = Some(state);
-        self.sealed.borrow_mut().confirm_saved();
-        self.sealed.borrow_mut().unconfirmed.extend(self.inherited.clone());
-        // If the save fails, the staged state goes to the recovery file.
-        self.stage().is_ok() && self.session.save().await.is_ok()
-    }
-
-    fn cut_short(&self) {
-        self.was_cut_short.set(true);
-    }
-}
-
-impl Run {
-    /// Every declared output. One that holds a secret is sensitive, whatever the module says.
-    pub(super) fn outputs(&self, sealed: &Sealed) -> Outputs {
-        let nulls = self.declarations.outputs.iter().map(|name| {
-            (name.clone(), Output { value: serde_json::Value::Null, sensitive: false })
-        });
-        let mut outputs: Outputs = nulls.chain(sealed.outputs_in_state()).collect();
-        outputs
-            .values_mut()
-            .for_each(|output| output.sensitive |= self.redactor.finds_in_json(&output.value));
-        outputs
-    }
-}
+use crate::secrets::Lookup;
+use crate::state::{Part, Session};
 
 impl Workspaces<'_> {
     /// `stale` says that something it waits for ran since `planned` was made, so it is planned
@@ -206,7 +134,7 @@ impl Workspaces<'_> {
                 &secret,
                 &outputs
                     .iter()
-                    .map(|(name, output)| (name.clone(), secrets::as_text(&output.value)))
+                    .map(|(name, output)| (name.clone(), as_text(&output.value)))
                     .collect(),
             )
             .await?;
@@ -263,74 +191,5 @@ impl Workspaces<'_> {
         );
         keeper.index.borrow_mut().module = Some(inputs.module_name());
         keeper.stage()
-    }
-
-    /// Publishing replaces a whole secret, so it must not be someone else's.
-    async fn check_ownership(
-        &self,
-        workspace: &Workspace,
-        location: Option<&String>,
-    ) -> Result<()> {
-        let (Some(location), contents) = (location, self.context.contents) else { return Ok(()) };
-        let owns = |unit: &str| {
-            unit != VAULT_UNIT
-                && Index::read(contents, unit).is_ok_and(|index| {
-                    index.is_some_and(|index| index.published_at.as_ref() == Some(location))
-                })
-        };
-        if contents.units().into_iter().any(owns)
-            || !self.context.sources.store.exists(&workspace.outputs_secret()).await?
-        {
-            return Ok(());
-        }
-        Err(Error::new(
-            format!("the outputs would overwrite {location}, which Countersign did not write"),
-            "set another `outputs.secretName`, or delete that secret",
-        )
-        .at(&workspace.place))
-    }
-
-    /// Unless something that is declared writes that secret now.
-    async fn withdraw_outputs(&self, index: &Index) -> Result<()> {
-        let Context { manifests, secret_writers, sources, .. } = self.context;
-        let is_declared = |secret: &String| {
-            manifests.publisher_of(secret).is_some()
-                || secret_writers.values().any(|written| written == secret)
-        };
-        match index.outputs_secret.as_ref().filter(|secret| {
-            !is_declared(secret) && sources.store.location(secret) == index.published_at
-        }) {
-            Some(secret) => sources.store.withdraw(secret).await,
-            None => Ok(()),
-        }
-    }
-
-    pub async fn remove(&self, step: &RemoveStep, session: &Session<'_>) -> Result<Done, Stop> {
-        let (name, contents) = (step.name.as_str(), self.context.contents);
-        let index = Index::read(contents, name)?.unwrap_or_default();
-        let sealed = Sealed::read(contents, name, self.context.keys)?;
-        let notes = sealed.warning().into_iter().collect();
-        if step.change.action == Action::Delete && !step.change.resources.is_empty() {
-            let destruction = step
-                .change
-                .fingerprint
-                .clone()
-                .map(|fingerprint| Destruction { fingerprint, resources: sealed.resources() });
-            let begun = Sealed { complete: false, destruction, ..sealed.clone() };
-            let keeper = Keeper::new(name, session, index.clone(), begun);
-            let mut material = Material { destroy: true, ..self.as_applied(name, sealed).await? };
-            material.inputs.imports.clear();
-            let mut run = Box::pin(Run::plan(self, material, false))
-                .await
-                .map_err(|failure| failure.error)?;
-            if run.has_changes {
-                run.apply(self, &keeper).await?;
-            }
-        }
-        self.withdraw_outputs(&index).await?;
-        for part in [Part::Index, Part::Sealed, Part::Module, Part::Credentials] {
-            session.stage(name, part, None);
-        }
-        Ok(Done { notes, ..Done::by(step.change.action) })
     }
 }

@@ -1,9 +1,10 @@
 //! Runs a Workspace as it was last applied, whatever its manifest says now.
 
 use super::Workspaces;
-use super::module::package::File;
-use super::run::work_dir::{LOCK_FILE, Material, Run};
-use super::stored::parts::{Credentials, Sealed};
+use super::module::package::{File, Package};
+use super::run::inputs::{LOCK_FILE, Material};
+use super::run::work_dir::Run;
+use super::stored::parts::{Credentials, Inputs, Sealed};
 use crate::base::error::{Error, Result};
 use crate::model::drift::{Check, Drift};
 use crate::state::Part;
@@ -60,5 +61,15 @@ impl Workspaces<'_> {
             ..Drift::default()
         }));
         Ok(check)
+    }
+}
+
+impl Workspaces<'_> {
+    pub(super) fn saved_package(&self, name: &str, inputs: &Inputs) -> Result<Package> {
+        let archive =
+            self.context.contents.open(name, Part::Module, self.context.keys)?.unwrap_or_default();
+        let mut package = Package::from_tar_gz(&archive)?;
+        package.root.clone_from(&inputs.module.root);
+        Ok(package)
     }
 }

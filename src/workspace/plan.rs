@@ -1,73 +1,22 @@
 //! Decides whether a Workspace has to run, and what its run would change.
 
-use std::cell::RefCell;
-
 use serde_json::json;
 
 use super::Workspaces;
 use super::inputs::Resolved;
 use super::module::inspect::{self, Declarations};
 use super::module::package::Package;
-use super::run::work_dir::{Material, PlanFailure, Run};
+use super::run::inputs::Material;
+use super::run::work_dir::{PlanFailure, Run};
+use super::step::WorkspaceStep;
 use super::stored::parts::{Credentials, Index, Inputs, Sealed};
-use crate::base::error::{Error, Result};
-use crate::base::redact::Redactor;
+use crate::base::error::Result;
 use crate::input::manifest::Workspace;
-use crate::input::manifest::workspace::{DeletionPolicy, Module};
-use crate::model::plan::{self, Action, Change, Kind, ResourceAction, ResourceChange};
+use crate::input::manifest::workspace::Module;
+use crate::model::change::{Action, Change, Kind};
+use crate::model::plan;
+use crate::state::Part;
 use crate::state::format::record::ApplyResult;
-use crate::state::{Contents, Part};
-
-#[derive(Default)]
-pub struct WorkspaceStep {
-    pub name: String,
-    /// The name that its state is under: its own, or the one it was renamed from.
-    pub stored_as: String,
-    pub change: Option<Change>,
-    /// Why it cannot be planned, when the cause is not a mistake in its inputs.
-    pub failure: Option<Error>,
-    /// Whether applying it would write anything, listed as a change or not.
-    pub has_work: bool,
-    /// Whether `tofu` planned it, and so has seen any drift.
-    pub ran_tofu: bool,
-    /// Whether an output that its children may read is new or not known yet.
-    pub changed_outputs: Vec<String>,
-    pub(super) run: RefCell<Option<Box<Run>>>,
-}
-
-#[derive(Default)]
-pub struct RemoveStep {
-    pub name: String,
-    pub change: Change,
-    pub failure: Option<Error>,
-}
-
-impl WorkspaceStep {
-    /// Not planned yet.
-    pub fn new(workspace: &Workspace, contents: &Contents) -> Result<Self> {
-        Ok(Self {
-            name: workspace.name.clone(),
-            stored_as: Self::stored_as(workspace, contents)?,
-            ..Self::default()
-        })
-    }
-
-    fn stored_as(workspace: &Workspace, contents: &Contents) -> Result<String> {
-        let has_state = |name: &str| contents.get(name, Part::Index).is_some();
-        match &workspace.renamed_from {
-            Some(old) if has_state(old) && has_state(&workspace.name) => Err(Error::new(
-                format!(
-                    "both `{}` and `{old}` have state, so one cannot be renamed to the other",
-                    workspace.name
-                ),
-                "remove `renamedFrom`, or drop one of the two with `countersign state forget`",
-            )
-            .at(&workspace.place)),
-            Some(old) if has_state(old) => Ok(old.clone()),
-            _ => Ok(workspace.name.clone()),
-        }
-    }
-}
 
 impl Workspaces<'_> {
     /// An error is a mistake in the inputs, and stops the whole run. `early` says that something
@@ -267,16 +216,8 @@ impl Workspaces<'_> {
         }
     }
 
-    pub(super) fn saved_package(&self, name: &str, inputs: &Inputs) -> Result<Package> {
-        let archive =
-            self.context.contents.open(name, Part::Module, self.context.keys)?.unwrap_or_default();
-        let mut package = Package::from_tar_gz(&archive)?;
-        package.root.clone_from(&inputs.module.root);
-        Ok(package)
-    }
-
     /// Keyed, because a bare hash of the inputs would let a weak secret be guessed.
-    fn fingerprint(&self, name: &str, meaning: &serde_json::Value) -> Result<String> {
+    pub(super) fn fingerprint(&self, name: &str, meaning: &serde_json::Value) -> Result<String> {
         let message =
             json!({"project": self.context.config.name, "workspace": name, "meaning": meaning});
         Ok(plan::to_id(self.context.keys.plan_key()?.digest(message.to_string().as_bytes())))
@@ -297,55 +238,6 @@ impl Workspaces<'_> {
             |attempt| Ok(attempt.fingerprint.clone()),
         )?;
         Ok(Change { fingerprint: Some(fingerprint), ..change })
-    }
-
-    /// From state alone, so that it needs neither the module nor a credential.
-    pub fn plan_removal(&self, name: &str) -> Result<RemoveStep> {
-        let index = Index::read(self.context.contents, name)?.unwrap_or_default();
-        let sealed = Sealed::read(self.context.contents, name, self.context.keys)?;
-        let resources = sealed.resources();
-        let destroys = index.deletion_policy == DeletionPolicy::Destroy;
-        let mut redactor = Redactor::default();
-        sealed.inputs.iter().for_each(|inputs| inputs.teach(&mut redactor));
-        let action = if destroys { ResourceAction::Delete } else { ResourceAction::Forget };
-        let shown = |(address, _): &(String, _)| ResourceChange {
-            address: redactor.clean(address),
-            action,
-            note: None,
-            diff: Vec::new(),
-        };
-        let note =
-            "`deletionPolicy` is Orphan: its state is dropped, and its resources stay as they are";
-        let meaning = json!({"removal": index.deletion_policy, "resources": resources, "inputs": sealed.inputs.as_ref().map(Inputs::meaning)});
-        // What is left after a destroy that failed partway is still that destroy.
-        let begun = sealed.destruction.as_ref().filter(|begun| {
-            destroys && resources.iter().all(|left| begun.resources.contains(left))
-        });
-        let change = Change {
-            name: name.to_owned(),
-            kind: Kind::Workspace,
-            action: if destroys { Action::Delete } else { Action::Forget },
-            what: "Workspace".into(),
-            target: index.module.unwrap_or_default(),
-            fingerprint: Some(begun.map_or_else(
-                || self.fingerprint(name, &meaning),
-                |begun| Ok(begun.fingerprint.clone()),
-            )?),
-            destructive: !resources.is_empty(),
-            resources: resources.iter().map(shown).collect(),
-            notes: (!destroys).then(|| note.into()).into_iter().chain(sealed.warning()).collect(),
-            ..Change::default()
-        };
-        let has_imports = sealed.inputs.is_some_and(|inputs| {
-            !inputs.imports.is_empty() && !inputs.spec.allow_destroy_imported
-        });
-        let failure = (destroys && has_imports && !resources.is_empty()).then(|| {
-            Error::new(
-                format!("`{name}` has `imports`, so it is not destroyed: that would destroy resources that it only adopted"),
-                "put its manifest back with `allowDestroyImported: true` or `deletionPolicy: Orphan`, apply that, then remove it",
-            )
-        });
-        Ok(RemoveStep { name: name.to_owned(), change, failure })
     }
 }
 

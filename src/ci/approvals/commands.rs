@@ -11,7 +11,8 @@ use crate::ci::comments::{Desk, Thread};
 use crate::ci::event::Cause;
 use crate::forge::{Comment, Host, Topic};
 use crate::input::config::Approval;
-use crate::render::markdown::{self, MARKER_START};
+use crate::render::markdown;
+use crate::render::markdown::marker::MARKER_START;
 use crate::state::format::record::ProjectRecord;
 
 pub struct Commands<'a> {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::shared_comment::Share;
 use crate::base::error::Result;
 use crate::engine::Preview;
-use crate::model::plan::{self, Change, Kind, Plan, Remark, VAULT_UNIT};
+use crate::model::change::{Change, Kind};
+use crate::model::plan::{self, Plan, Remark, VAULT_UNIT};
 use crate::model::report::{Line, Report};
 
 /// What one job found out about one unit.

@@ -2,7 +2,7 @@
 
 use serde_yaml::{Mapping, Value};
 
-use super::{Scaffold, mapping, write, yaml};
+use super::scaffold::{Scaffold, mapping, write, yaml};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::render::escape;

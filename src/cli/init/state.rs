@@ -1,6 +1,6 @@
 //! The keys and the first state, or the step that creates them later.
 
-use super::Scaffold;
+use super::scaffold::Scaffold;
 use crate::base::error::Result;
 use crate::base::files;
 use crate::cli::state::initialized;

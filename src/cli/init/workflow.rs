@@ -4,7 +4,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use serde::Serialize;
 
-use super::{Scaffold, write, yaml};
+use super::scaffold::{Scaffold, write, yaml};
 use crate::base::error::{Context as _, Error, Result};
 use crate::forge::Flavor;
 use crate::input::config::{AuthMethod, StoreKind};

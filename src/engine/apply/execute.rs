@@ -6,9 +6,10 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use crate::approval::Gate;
 use crate::base::error::{Error, Result};
 use crate::engine::plan::builder::{Planned, Run};
-use crate::engine::plan::order::{self, Step, Task};
+use crate::engine::plan::step::{Step, Task, of_vault};
 use crate::engine::schedule;
-use crate::model::plan::{Change, VAULT_UNIT};
+use crate::model::change::Change;
+use crate::model::plan::VAULT_UNIT;
 use crate::model::report::{Done, Outcome, Report, Stop};
 use crate::state::format::record::{Lock, ProjectRecord};
 use crate::state::{Audit, Edits, Session, Writer};
@@ -126,7 +127,7 @@ impl<'a> Execution<'a> {
         let wanted = self.units_with_work().await;
         let intents = match self.applier.filter(|_| wanted.contains(VAULT_UNIT)) {
             Some(applier) => {
-                let (writes, removals) = order::of_vault(self.open_steps().map(|(_, step)| step));
+                let (writes, removals) = of_vault(self.open_steps().map(|(_, step)| step));
                 applier.check_rights(&writes, &removals).await?;
                 applier.intend(&writes, &removals, &self.planned.renamed, &writer.key)?
             }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::execute::{Ending, Execution, Extent};
 use crate::base::error::Result;
-use crate::engine::plan::order::Step;
+use crate::engine::plan::step::Step;
 use crate::state::format::record::{Deferred, Grant, Held, HoldReason, ProjectRecord};
 use crate::state::{Audit, Writer};
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::execute::{Ending, Execution, Extent};
 use crate::base::error::Result;
-use crate::engine::plan::order::{Step, Task};
-use crate::model::plan::{self, Action, Change, VAULT_UNIT};
+use crate::engine::plan::step::{Step, Task};
+use crate::model::change::{Action, Change};
+use crate::model::plan::{self, VAULT_UNIT};
 use crate::model::report::Outcome;
 use crate::state::format::record::{ApplyResult, Held, HoldReason, LastPlan, Status};
 use crate::state::{Contents, Part};

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::execute::{Ending, Execution, Extent};
 use crate::base::error::Result;
-use crate::engine::plan::order::Step;
-use crate::model::plan::{self, Action, Change, Kind};
+use crate::engine::plan::step::Step;
+use crate::model::change::{Action, Change, Kind};
+use crate::model::plan;
 use crate::model::report::{Line, Outcome, Report, Verdict};
 use crate::state::format::record::{Grant, Held, HoldReason};
 use crate::state::{Audit, Contents, Session};

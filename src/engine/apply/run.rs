@@ -9,7 +9,7 @@ use crate::approval::{Evidence, Gate};
 use crate::base::digest;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::plan::builder::{self, Planned, Run};
-use crate::engine::plan::order::Task;
+use crate::engine::plan::step::Task;
 use crate::engine::project::folder::Fetched;
 use crate::engine::{Loaded, PlanOptions, Preview, Project};
 use crate::forge::Forge;

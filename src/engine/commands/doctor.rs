@@ -4,12 +4,12 @@ use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::plan::builder::Run;
-use crate::engine::plan::order;
 use crate::engine::plan::repairs::Repairs;
 use crate::engine::{Loaded, PlanOptions, Project};
 use crate::input::config::StoreKind;
 use crate::secrets::Sources;
-use crate::state::{self, Contents, Keys, State, Store};
+use crate::state::store::contract::Store;
+use crate::state::{self, Contents, Keys, State};
 use crate::vault::{Applier, Ledger};
 use crate::{git, workspace};
 
@@ -192,7 +192,7 @@ async fn of_vault(run: &Run<'_>, can_plan: bool) -> Result<String> {
             .flat_map(|error| error.problems)
             .collect(),
     )?;
-    let (writes, removals) = order::of_vault(&planned.steps);
+    let (writes, removals) = crate::engine::plan::step::of_vault(&planned.steps);
     let applier = Applier::new(
         &run.loaded.manifests,
         run.sources,

@@ -10,8 +10,9 @@ use crate::input::config::StoreKind;
 use crate::model::plan::VAULT_UNIT;
 use crate::secrets::Outputs;
 use crate::state::restore::{self, Restored};
+use crate::state::store::contract::Store;
 use crate::state::{
-    self, Audit, Contents, Head, Keys, Part, State, StateKey, Store, Writer, history, recovery,
+    self, Audit, Contents, Head, Keys, Part, State, StateKey, Writer, history, recovery,
 };
 use crate::vault::import::gitops;
 use crate::vault::{Ledger, Planner};

@@ -3,15 +3,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::order::{self, Step, Task};
+use super::order;
 use super::repairs::Repairs;
+use super::select::{narrow, retain};
+use super::step::{Step, Task};
 use crate::approval::Policy;
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::schedule::{self, Bounds};
 use crate::engine::{Loaded, Project};
 use crate::input::config::{AuthMethod, Refresh};
-use crate::model::plan::{self, Action, Change, Plan, Remark, VAULT_UNIT};
+use crate::model::change::{Action, Change};
+use crate::model::plan::{self, Plan, Remark, VAULT_UNIT};
 use crate::secrets::Sources;
 use crate::state::format::record::ProjectRecord;
 use crate::state::{Contents, Keys, State};
@@ -210,12 +213,12 @@ impl<'a> Run<'a> {
         }
         self.check_withdrawn_outputs()?;
         if !options.targets.is_empty() {
-            steps = order::narrow(steps, &options.targets)?;
+            steps = narrow(steps, &options.targets)?;
         }
         if let Some(only) = &repairs.only {
             let keep =
                 steps.iter().map(|step| !step.is_removal() && only.contains(step.name())).collect();
-            steps = order::retain(steps, keep);
+            steps = retain(steps, keep);
         }
         self.workspaces.outline.set(options.outline);
         self.add_repairs(&mut steps, repairs, &index)?;

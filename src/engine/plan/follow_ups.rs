@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::builder::Run;
-use super::order::{Step, Task};
+use super::step::{Step, Task};
 use crate::input::manifest::template::Template;
-use crate::model::plan::Change;
+use crate::model::change::Change;
 use crate::state::format::record::ProjectRecord;
 
 impl Run<'_> {

@@ -1,14 +1,14 @@
 //! Adds what the server says to a plan. The changes and their id stay as they are.
 
 use super::builder::{Planned, Run};
-use super::order;
+use super::step::of_vault;
 use crate::base::error::Result;
 use crate::model::plan::Finding;
 use crate::vault::{Examiner, Index, Ledger};
 
 impl Run<'_> {
     pub async fn findings(&self, planned: &Planned) -> Result<Vec<Finding>> {
-        let (writes, removals) = order::of_vault(&planned.steps);
+        let (writes, removals) = of_vault(&planned.steps);
         if removals.is_empty() && !writes.iter().any(|step| step.sends()) {
             return Ok(Vec::new());
         }

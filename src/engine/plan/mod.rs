@@ -5,4 +5,6 @@ pub mod follow_ups;
 pub mod live_check;
 pub mod order;
 pub mod repairs;
+pub mod select;
+pub mod step;
 pub mod waves;

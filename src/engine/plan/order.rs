@@ -1,117 +1,15 @@
 //! The graph as steps: writes in dependency order, removals in the reverse of the order they were made in.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use crate::base::error::{Error, Result, suggest};
+use super::step::{Step, Task, resource_key, workspace_key};
+use crate::base::error::Result;
 use crate::engine::Loaded;
 use crate::model::graph::{Edge, Graph};
-use crate::model::plan::{Change, VAULT_UNIT};
+use crate::model::plan::VAULT_UNIT;
 use crate::state::Contents;
 use crate::vault::{self, VaultPlan};
 use crate::workspace::{self, WorkspaceStep};
-
-pub enum Task {
-    Write(Box<vault::WriteStep>),
-    Remove(Box<vault::RemoveStep>),
-    Workspace(Box<WorkspaceStep>),
-    RemoveWorkspace(Box<workspace::RemoveStep>),
-}
-
-pub struct Step {
-    pub task: Task,
-    /// Indexes of the steps that have to succeed first.
-    pub after: Vec<usize>,
-    /// For a removal: the removals of what it lies in. If one of those is held, so is this.
-    pub inside: Vec<usize>,
-}
-
-impl Step {
-    pub fn name(&self) -> &str {
-        match &self.task {
-            Task::Write(step) => &step.name,
-            Task::Remove(step) => &step.change.name,
-            Task::Workspace(step) => &step.name,
-            Task::RemoveWorkspace(step) => &step.name,
-        }
-    }
-
-    pub fn unit(&self) -> &str {
-        if self.is_workspace() { self.name() } else { VAULT_UNIT }
-    }
-
-    pub fn is_workspace(&self) -> bool {
-        matches!(self.task, Task::Workspace(_) | Task::RemoveWorkspace(_))
-    }
-
-    pub fn is_removal(&self) -> bool {
-        matches!(self.task, Task::Remove(_) | Task::RemoveWorkspace(_))
-    }
-
-    /// The change that is certain; a follow-up is not.
-    pub fn change(&self) -> Option<&Change> {
-        match &self.task {
-            Task::Write(step) => step.change.as_ref(),
-            Task::Remove(step) => Some(&step.change),
-            Task::Workspace(step) => step.change.as_ref(),
-            Task::RemoveWorkspace(step) => Some(&step.change)
-                .filter(|change| change.fingerprint.is_some() && step.failure.is_none()),
-        }
-    }
-
-    /// The fingerprint that a grant for this step would have.
-    pub fn fingerprint(&self) -> Option<&String> {
-        let follow_up =
-            if let Task::Write(step) = &self.task { step.follow_up.as_ref() } else { None };
-        self.change().or(follow_up)?.fingerprint.as_ref()
-    }
-
-    /// Whether the plan lists its change. A replacement's deletion is part of that replacement.
-    pub fn is_listed(&self) -> bool {
-        !matches!(&self.task, Task::Remove(step) if !step.is_listed)
-    }
-
-    /// Why it cannot run, where the plan knows that already.
-    pub fn failure(&self) -> Option<&Error> {
-        match &self.task {
-            Task::Write(step) => step.unsettled.as_ref(),
-            Task::Remove(_) => None,
-            Task::Workspace(step) => step.failure.as_ref(),
-            Task::RemoveWorkspace(step) => step.failure.as_ref(),
-        }
-    }
-
-    /// The key of the stored node that this step continues or removes.
-    fn stored_key(&self) -> Option<String> {
-        match &self.task {
-            Task::Write(step) => step.continues.as_deref().map(resource_key),
-            Task::Remove(step) => Some(resource_key(&step.key)),
-            Task::Workspace(step) => Some(workspace_key(&step.stored_as)),
-            Task::RemoveWorkspace(step) => Some(workspace_key(&step.name)),
-        }
-    }
-}
-
-pub fn of_vault<'s>(
-    steps: impl IntoIterator<Item = &'s Step>,
-) -> (Vec<&'s vault::WriteStep>, Vec<&'s vault::RemoveStep>) {
-    let (mut writes, mut removals) = (Vec::new(), Vec::new());
-    for step in steps {
-        match &step.task {
-            Task::Write(write) => writes.push(&**write),
-            Task::Remove(removal) => removals.push(&**removal),
-            Task::Workspace(_) | Task::RemoveWorkspace(_) => {}
-        }
-    }
-    (writes, removals)
-}
-
-fn resource_key(key: &str) -> String {
-    format!("resource {key}")
-}
-
-fn workspace_key(name: &str) -> String {
-    format!("workspace {name}")
-}
 
 /// Writes come first, each after all that it waits for. Workspaces are not planned yet.
 pub fn build(
@@ -239,53 +137,4 @@ fn order_removals(
             steps[inner].inside.push(outer);
         }
     }
-}
-
-/// Keeps the steps that `targets` name and those that they wait for.
-pub fn narrow(steps: Vec<Step>, targets: &[String]) -> Result<Vec<Step>> {
-    let (names, wanted): (HashSet<&str>, HashSet<&str>) =
-        (steps.iter().map(Step::name).collect(), targets.iter().map(String::as_str).collect());
-    if let Some(unknown) =
-        targets.iter().find(|target| *target != VAULT_UNIT && !names.contains(target.as_str()))
-    {
-        let next_step = suggest(
-            unknown,
-            steps.iter().map(Step::name).chain([VAULT_UNIT]),
-            "name a resource, a Workspace or `vault`, with one --target each",
-        );
-        return Err(Error::new(
-            format!("the target `{unknown}` is neither declared nor in state"),
-            next_step,
-        ));
-    }
-    let mut keep = vec![false; steps.len()];
-    let mut todo: Vec<usize> = (0..steps.len())
-        .filter(|index| {
-            wanted.contains(steps[*index].name()) || wanted.contains(steps[*index].unit())
-        })
-        .collect();
-    while let Some(index) = todo.pop() {
-        if !std::mem::replace(&mut keep[index], true) {
-            todo.extend(&steps[index].after);
-        }
-    }
-    Ok(retain(steps, keep))
-}
-
-pub fn retain(steps: Vec<Step>, keep: Vec<bool>) -> Vec<Step> {
-    let kept: HashMap<usize, usize> = (0..steps.len())
-        .filter(|index| keep[*index])
-        .enumerate()
-        .map(|(new, old)| (old, new))
-        .collect();
-    let renumber =
-        |indexes: &[usize]| indexes.iter().filter_map(|index| kept.get(index).copied()).collect();
-    let steps = steps.into_iter().zip(keep).filter(|(_, keep)| *keep);
-    steps
-        .map(|(step, _)| Step {
-            after: renumber(&step.after),
-            inside: renumber(&step.inside),
-            task: step.task,
-        })
-        .collect()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde_json::json;
 
 use super::builder::Run;
-use super::order::{Step, Task};
+use super::step::{Step, Task};
 use crate::base::error::{Error, Result};
 use crate::engine::PlanOptions;
 use crate::model::plan::VAULT_UNIT;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::order::Step;
+use super::step::Step;
 use crate::model::graph::{Edge, Graph};
 use crate::model::plan::{Plan, VAULT_UNIT};
 

@@ -16,10 +16,11 @@ use crate::git::{self, Remote, Repo};
 use crate::input::config::{self, Config, StoreKind};
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
 use crate::state::format::record::{self, Lock};
+use crate::state::store::contract::Store;
 use crate::state::store::{ArtifactStore, GitStore, LocalStore, Snapshot};
-use crate::state::{Audit, Keys, State, Store};
+use crate::state::{Audit, Keys, State};
 use crate::vault_api::Connection;
-use crate::workspace::Folders;
+use crate::workspace::module::local::Folders;
 
 /// A store, and what it held a moment ago.
 pub type Fetched = (Box<dyn Store>, Snapshot);

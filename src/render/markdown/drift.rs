@@ -2,10 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Cut, Diff, Frame, Heading, cut, fit, marker, render};
+use super::fit::{Cut, cut, fit, render};
+use super::frame::{Diff, Frame, Heading};
+use super::marker::marker;
 use crate::base::error::Result;
 use crate::engine::commands::status::Overview;
-use crate::model::plan::{self, Change, Remark};
+use crate::model::change::Change;
+use crate::model::plan::{self, Remark};
 use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
 use crate::state::format::record::HoldReason;

@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Cut, Diff, Frame, Heading, Row, cut, fit, hide, marker, render, unhide};
+use super::fit::{Cut, cut, fit, render};
+use super::frame::{Diff, Frame, Heading, Row};
+use super::marker::{hide, marker, unhide};
 use crate::base::error::Result;
-use crate::model::plan::{Action, Change, Finding, Kind, Plan, ResourceAction};
+use crate::model::change::{Action, Change, Kind};
+use crate::model::diff::ResourceAction;
+use crate::model::plan::{Finding, Plan};
 use crate::render::escape::{code, html_code, prose};
-use crate::render::{access, counted, diff, fold_findings, plan_counts};
+use crate::render::words::{counted, fold_findings, plan_counts};
+use crate::render::{access, diff};
 
 const PLAN: &str = include_str!("plan.md.j2");
 

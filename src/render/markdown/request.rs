@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Frame, Heading, hide, marker, render, unhide};
+use super::fit::render;
+use super::frame::{Frame, Heading};
+use super::marker::{hide, marker, unhide};
 use crate::approval::request::{Request, Row};
 use crate::base::error::Result;
 use crate::input::config::Approval;
-use crate::model::plan::{self, Change, Kind};
-use crate::render::counted;
+use crate::model::change::{Change, Kind};
+use crate::model::plan;
 use crate::render::escape::code;
+use crate::render::words::counted;
 
 const TEMPLATE: &str = include_str!("request.md.j2");
 const CARRIED_OVER: &str = "#### Carried over from earlier merges";

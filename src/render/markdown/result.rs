@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Cut, Diff, Frame, Heading, Row, cut, fit, render};
+use super::fit::{Cut, cut, fit, render};
+use super::frame::{Diff, Frame, Heading, Row};
 use crate::base::error::{Error, Result};
 use crate::model::plan::Remark;
 use crate::model::report::{Line, Outcome, Report, Verdict};
 use crate::render::escape::{code, prose};
-use crate::render::{outcome_words, report_counts};
+use crate::render::words::{outcome_words, report_counts};
 
 const RESULT: &str = include_str!("result.md.j2");
 const FAILURE: &str = include_str!("failure.md.j2");

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::error::{Context, Error, Result};
-use crate::state::{Bytes, StateKey, tampered, to_json};
+use crate::state::StateKey;
+use crate::state::encoding::{Bytes, to_json};
+use crate::state::errors::tampered;
 
 pub const FORMAT_VERSION: u64 = 1;
 

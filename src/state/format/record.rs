@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::input::config::{Approval, Refresh};
+use crate::model::change::Action;
+use crate::model::diff::Counts;
 use crate::model::drift::Check;
-use crate::model::plan::{Action, Counts};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

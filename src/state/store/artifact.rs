@@ -9,7 +9,8 @@ use async_trait::async_trait;
 
 use super::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Context, Error, Result};
-use crate::state::{Bytes, Head};
+use crate::state::Head;
+use crate::state::encoding::Bytes;
 
 const HISTORY_FILE: &str = "history.json";
 const MAX_UNPACKED: u64 = 1 << 30;

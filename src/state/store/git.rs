@@ -9,7 +9,9 @@ use super::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Error, Result};
 use crate::base::http;
 use crate::git::{Remote, Repo, Scratch};
-use crate::state::{Bytes, Head, tampered};
+use crate::state::Head;
+use crate::state::encoding::Bytes;
+use crate::state::errors::tampered;
 
 const TIP: &str = "refs/heads/tip";
 const ALL_HISTORY: u32 = i32::MAX as u32;

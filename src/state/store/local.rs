@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use super::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Context, Result};
 use crate::base::files;
-use crate::state::{Bytes, Head};
+use crate::state::Head;
+use crate::state::encoding::Bytes;
 
 /// Writes older than this many keep only their `head.json`.
 const KEPT_WHOLE: u64 = 20;

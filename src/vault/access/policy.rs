@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::hcl;
 use super::pattern::Pattern;
-use crate::secrets::as_text;
+use crate::base::json::as_text;
 
 const CAPABILITIES: [&str; 10] =
     ["create", "read", "update", "patch", "delete", "list", "sudo", "subscribe", "recover", DENY];
@@ -85,7 +85,7 @@ fn entries(value: &Value) -> Vec<(&String, &Value)> {
     }
 }
 
-fn flatten(prefix: String, value: &Value, into: &mut BTreeSet<String>) {
+pub fn flatten(prefix: String, value: &Value, into: &mut BTreeSet<String>) {
     match value {
         Value::Object(fields) => fields.iter().for_each(|(key, field)| {
             // A parameter that is listed with no values allows any.

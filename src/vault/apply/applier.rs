@@ -12,7 +12,7 @@ use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::redact::Redactor;
 use crate::input::manifest::{Manifests, Method, Resource};
-use crate::model::plan::{Action, Change};
+use crate::model::change::{Action, Change};
 use crate::model::report::{Done, Stop};
 use crate::secrets::Sources;
 use crate::state::{Edits, Session, StateKey};
@@ -21,11 +21,11 @@ use crate::vault::drift::repair;
 use crate::vault::paths::kinds::{self, Kind, Omitted, Read, Write};
 use crate::vault::paths::layout::object_of;
 use crate::vault::paths::mask::{self, Mask};
-use crate::vault::paths::mount;
 use crate::vault::plan::step::{RemoveStep, WriteStep};
 use crate::vault::server::read::Engines;
 use crate::vault::server::request::Request;
 use crate::vault::server::rights::{self, Holder};
+use crate::vault::server::{mounts, write};
 use crate::vault::stored::index::{Entry, Stage};
 use crate::vault::stored::replies::Replies;
 use crate::vault::working_state::Ledger;
@@ -368,7 +368,7 @@ impl<'a> Applier<'a> {
             return request.get().await;
         }
         if let Some(from) = &step.moved_from {
-            mount::remount(request, from).await?;
+            mounts::remount(request, from).await?;
             self.edit(|ledger| {
                 ledger
                     .index
@@ -383,7 +383,7 @@ impl<'a> Applier<'a> {
             });
             self.save(session).await?;
         }
-        request.write().await
+        write::write(request).await
     }
 
     pub async fn remove(&self, step: &RemoveStep, session: &Session<'_>) -> Result<Done, Stop> {
@@ -413,7 +413,7 @@ impl<'a> Applier<'a> {
                 ..self.request(&entry, &replies, entry.data.clone(), &nothing)
             };
             let deleted = if request.kind.removal == kinds::Removal::Delete {
-                self.in_turn(&entry, request.delete()).await
+                self.in_turn(&entry, write::delete(&request)).await
             } else {
                 Ok(false)
             };

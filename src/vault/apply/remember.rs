@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use crate::base::digest;
 use crate::input::manifest::Method;
-use crate::vault::compare;
 use crate::vault::paths::kinds::{Kind, Write};
+use crate::vault::paths::values::is_empty;
 use crate::vault::server::request::Request;
 use crate::vault::stored::replies::Replies;
 
@@ -58,9 +58,9 @@ pub async fn reply(request: &Request<'_>, replies: &mut Replies, mut reply: Valu
     }
     // A mount's read-back shows the TTLs that it inherits.
     let is_tuned = request.kind.write == Write::Mount || request.address.path.ends_with("/tune");
-    let cleared = request.cleared.iter().filter(|(_, value)| !is_tuned && compare::is_empty(value));
+    let cleared = request.cleared.iter().filter(|(_, value)| !is_tuned && is_empty(value));
     for (field, _) in
-        cleared.filter(|(field, _)| live.get(*field).is_some_and(|value| !compare::is_empty(value)))
+        cleared.filter(|(field, _)| live.get(*field).is_some_and(|value| !is_empty(value)))
     {
         request.note(&format!(
             "`{field}` still has a value on the server; set it to the one that you want"

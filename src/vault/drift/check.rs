@@ -11,6 +11,7 @@ use crate::model::drift::{Check, Drift};
 use crate::vault::compare::{self, Changed};
 use crate::vault::paths::kinds::{Read, Write};
 use crate::vault::paths::mask::Mask;
+use crate::vault::paths::values::is_empty;
 use crate::vault::server::read::{self, Live};
 use crate::vault::stored::index::Entry;
 use crate::vault::stored::replies::Replies;
@@ -189,10 +190,8 @@ fn never_returned(entry: &Entry, live: &Value) -> Option<String> {
         return None;
     }
     let live = compare::as_request(entry.kind(), live);
-    let missing = entry
-        .data
-        .iter()
-        .filter(|(field, value)| !live.contains_key(*field) && !compare::is_empty(value));
+    let missing =
+        entry.data.iter().filter(|(field, value)| !live.contains_key(*field) && !is_empty(value));
     let fields: Vec<String> = missing.map(|(field, _)| format!("`{field}`")).collect();
     (!fields.is_empty()).then(|| format!("Vault does not give back {}", fields.join(", ")))
 }

@@ -3,20 +3,17 @@
 use serde_json::{Map, Value, json};
 
 use super::check::Found;
-use crate::model::plan::{self, Action, Change, Field, Kind};
+use crate::model::change::{Action, Change, Kind};
+use crate::model::diff::Field;
+use crate::model::plan;
 use crate::vault::compare::{self, Changed};
-use crate::vault::paths::edit::{empty_value, twin};
 use crate::vault::paths::kinds::{Omitted, Write};
-use crate::vault::plan::step::WriteStep;
+use crate::vault::paths::values::{empty_value, twin};
+use crate::vault::plan::step::{Repair, WriteStep};
 use crate::vault::stored::index::{Entry, Index};
 
 /// These tell that an object was made anew. No request sets them.
 const IDENTITY: [&str; 6] = ["id", "accessor", "uuid", "name", "client_id", "client_secret"];
-
-pub struct Repair {
-    pub deleted: bool,
-    pub changed: Vec<Changed>,
-}
 
 impl WriteStep {
     /// A resource that has a change of its own is left to that change, held or not. `digest` is

@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use crate::base::digest;
 use crate::base::error::{Error, Result};
+use crate::base::json::as_text;
 use crate::input::manifest::template::{self, Template};
 use crate::input::manifest::{Method, Resource};
 use crate::model::address::{Address, clean_namespace, clean_path};
-use crate::secrets::as_text;
 use crate::vault::paths::kinds::Write;
 use crate::vault::paths::layout::Layout;
 use crate::vault::plan::planner::Planner;

@@ -3,11 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::survey::Object;
-use crate::vault::compare::{self, is_empty};
-use crate::vault::paths::edit::twin;
+use crate::vault::compare;
 use crate::vault::paths::kinds::{Omitted, Write};
 use crate::vault::paths::mount;
-use crate::vault::server::request::KEY_SETTINGS;
+use crate::vault::paths::values::{KEY_SETTINGS, is_empty, twin};
 use crate::vault_api::{FieldSchema, Route};
 
 /// The real default, where the server's description gives another or none.

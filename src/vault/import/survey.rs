@@ -11,6 +11,7 @@ use crate::input::manifest::{Manifests, Method};
 use crate::model::address::Address;
 use crate::vault::paths::kinds::{self, Engine, Kind, Write};
 use crate::vault::paths::layout::{self, Item, covered_by};
+use crate::vault::paths::values::is_empty;
 use crate::vault::paths::{lockout, mount};
 use crate::vault::working_state::Ledger;
 use crate::vault_api::{ApiError, Client};
@@ -64,9 +65,8 @@ impl Object {
 
     /// Whether a login made it, and nobody has given it a meaning since.
     fn is_from_login(&self) -> bool {
-        let is_bare = ["policies", "metadata", "disabled"]
-            .iter()
-            .all(|field| crate::vault::compare::is_empty(&self.live[field]));
+        let is_bare =
+            ["policies", "metadata", "disabled"].iter().all(|field| is_empty(&self.live[field]));
         self.address.path.starts_with("identity/entity/name/entity_") && is_bare
     }
 }

@@ -3,11 +3,11 @@
 use serde_json::{Map, Value};
 
 use crate::base::error::suggest;
+use crate::base::json::as_text;
 use crate::input::manifest::template::Template;
-use crate::secrets::as_text;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::mount;
-use crate::vault::server::request::KEY_SETTINGS;
+use crate::vault::paths::values::KEY_SETTINGS;
 use crate::vault_api::{FieldSchema, Route};
 
 /// Each field that is misspelt or mistyped, and what is wrong with it.

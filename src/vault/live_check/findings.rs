@@ -8,11 +8,13 @@ use serde_json::Value;
 use super::fields;
 use crate::base::error::{Error, Result};
 use crate::input::manifest::{Manifests, Method, Resource};
-use crate::model::plan::{Action, Finding, FindingKind, VAULT_UNIT};
+use crate::model::change::Action;
+use crate::model::plan::{Finding, FindingKind, VAULT_UNIT};
 use crate::vault::compare;
 use crate::vault::paths::kinds::{Removal, Write};
 use crate::vault::paths::layout::Layout;
 use crate::vault::paths::mask::Mask;
+use crate::vault::paths::values::is_empty;
 use crate::vault::plan::step::{RemoveStep, WriteStep};
 use crate::vault::server::read::{self, Engines, Live};
 use crate::vault::server::rights::{self, Holder};
@@ -226,7 +228,7 @@ impl Examiner<'_> {
         let is_setting = matches!(kind.removal, Removal::Forget(_))
             && kind.write == Write::Post
             && !kind.is_built_in();
-        changed.retain(|field| !(is_setting && field.found.as_ref().is_none_or(compare::is_empty)));
+        changed.retain(|field| !(is_setting && field.found.as_ref().is_none_or(is_empty)));
         let fields: Vec<_> = changed.iter().map(|field| field.show(&entry, mask)).collect();
         let is_judged = !resource.data.values().any(|value: &Value| compare::is_templated(value))
             || !kind.secret;

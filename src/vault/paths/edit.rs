@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::kinds::{Kind, Omitted, Write};
-use super::mount;
-use crate::secrets::as_text;
+use super::mount::{FIXED_FLAGS, fixed_differences, flatten, is_tunable};
+use super::values::{empty_value, twin};
+use crate::base::json::as_text;
 
 pub const CLEARED: &str = "cleared on the server";
 pub const STAYS: &str = "stays on the server; set it to the value that you want";
@@ -30,7 +31,7 @@ impl Edit {
         };
         let (old, new) = (&set(old), &set(new));
         if kind.write == Write::Mount {
-            return mount::edit(old, new);
+            return of_mount(old, new);
         }
         let mut edit = Self::default();
         let text = |data: &Map<String, Value>, field: &str| data.get(field).map(as_text);
@@ -71,42 +72,30 @@ impl Edit {
     }
 }
 
-/// `token_policies` for `policies`, and back. Clearing one would undo setting the other.
-pub fn twin(field: &str) -> String {
-    field.strip_prefix("token_").map_or_else(|| format!("token_{field}"), str::to_owned)
-}
+fn of_mount(old: &Map<String, Value>, new: &Map<String, Value>) -> Edit {
+    let mut edit = Edit { refused: fixed_differences(old, new, |_| true), ..Edit::default() };
+    let (old, new) = (flatten(old), flatten(new));
+    let is_other =
+        |field: &str| !is_tunable(field) && field != "type" && !FIXED_FLAGS.contains(&field);
+    edit.refused.extend(
+        new.iter()
+            .filter(|(field, value)| is_other(field) && old.get(*field) != Some(value))
+            .map(|(field, _)| field.clone()),
+    );
+    for (field, value) in old.iter().filter(|(field, _)| {
+        is_tunable(field) && !new.contains_key(*field) && *field != "options.version"
+    }) {
+        let name = field.trim_start_matches("config.");
+        let empty = match name {
+            _ if name.starts_with("options.") => Some(json!("")),
+            "listing_visibility" => Some(json!("hidden")),
+            "token_type" => Some(json!("default-service")),
 
-/// The value that puts a field back to its default, where that is safe to tell. A flag's default
-/// may be `true`, and most text cannot be empty.
-pub fn empty_value(field: &str, old: &Value) -> Option<Value> {
-    let ends = |endings: &[&str]| endings.iter().any(|ending| field.ends_with(ending));
-    match old {
-        Value::Array(_) => Some(json!([])),
-        Value::Object(_) => Some(json!({})),
-        _ if ends(&[
-            "policies",
-            "cidrs",
-            "_statements",
-            "_entity_ids",
-            "_group_ids",
-            "_roles",
-            "_audiences",
-            "_uris",
-            "_keys",
-            "_headers",
-        ]) =>
-        {
-            Some(json!([]))
-        }
-        _ if ends(&["ttl", "num_uses", "max_versions"])
-            || matches!(field, "period" | "token_period" | "auto_rotate_period") =>
-        {
-            Some(json!(0))
-        }
-        _ if matches!(field, "description" | "bound_subject") => Some(json!("")),
-        _ if matches!(field, "deletion_allowed" | "disabled" | "token_no_default_policy") => {
-            Some(json!(false))
-        }
-        _ => None,
+            _ if name.ends_with("ttl") => Some(json!("system")),
+            _ => empty_value(name, value),
+        };
+        edit.fates.insert(field.clone(), if empty.is_some() { CLEARED } else { STAYS });
+        edit.cleared.extend(empty.map(|empty| (field.clone(), empty)));
     }
+    edit
 }

@@ -428,6 +428,10 @@ fn matches(pattern: &[u8], path: &[u8]) -> bool {
     }
 }
 
+pub fn is_mount_address(address: &Address) -> bool {
+    Kind::of(address, None).write == Write::Mount
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -184,3 +184,11 @@ pub fn check_writers(manifests: &Manifests) -> Vec<Problem> {
     }
     problems
 }
+
+/// Reading or tuning an auth method needs `sudo` at `sys/auth/`, but not by this way.
+pub fn without_sudo(address: &Address) -> Address {
+    covered_by(address).map_or_else(
+        || address.clone(),
+        |mount| address.with_path(format!("sys/mounts/{}", mount.path)),
+    )
+}

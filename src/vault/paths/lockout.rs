@@ -3,8 +3,8 @@
 
 use serde_json::{Map, Value};
 
-use crate::secrets::as_text;
-use crate::vault::compare::is_empty;
+use super::values::is_empty;
+use crate::base::json::as_text;
 
 pub const FIELD: &str = "user_lockout_config";
 const SETTINGS: [&str; 4] =

@@ -6,3 +6,4 @@ pub mod layout;
 pub mod lockout;
 pub mod mask;
 pub mod mount;
+pub mod values;

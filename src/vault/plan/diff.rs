@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::base::redact::HIDDEN;
 use crate::input::manifest::template::Template;
-use crate::model::plan::{Field, Shown};
+use crate::model::diff::{Field, Shown};
 use crate::vault::paths::mask::{Mask, is_masked};
 
 pub fn fields(

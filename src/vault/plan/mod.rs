@@ -1,5 +1,6 @@
 //! Plans Vault resources from the manifests and the readable index. No I/O.
 
+pub mod access_diffs;
 pub mod diff;
 pub mod pair;
 pub mod planner;

@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::step::{RemoveStep, VaultPlan, WriteStep};
-use super::{diff, pair, refusals};
+use super::{access_diffs, diff, pair, refusals};
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::input::manifest::{Manifests, Method, Resource};
 use crate::model::address::Address;
-use crate::model::plan::{self, Action, Change, Field, Kind as ChangeKind, Shown};
-use crate::vault::access;
+use crate::model::change::{Action, Change, Kind as ChangeKind};
+use crate::model::diff::{Field, Shown};
+use crate::model::plan;
 use crate::vault::paths::edit::Edit;
 use crate::vault::paths::kinds::{Removal, Write};
 use crate::vault::paths::layout::Layout;
@@ -57,7 +58,7 @@ impl Planner<'_> {
         let moves: Vec<(Address, Address)> = pairs
             .iter()
             .filter_map(|(name, key)| Some((stored.get(key)?, declared.get(name.as_str())?)))
-            .filter(|(old, new)| is_remount(old, new))
+            .filter(|(old, new)| old.is_remounted_as(new))
             .map(|(old, new)| (old.address.clone(), new.address.clone()))
             .collect();
         for (from, to) in &moves {
@@ -99,7 +100,7 @@ impl Planner<'_> {
             match pairs.get(&resource.name).and_then(|key| stored.remove_entry(key)) {
                 None => self.create(&mut step, resource),
                 Some((key, old))
-                    if is_same_object(&old, &step.entry) || is_remount(&old, &step.entry) =>
+                    if old.is_same_object(&step.entry) || old.is_remounted_as(&step.entry) =>
                 {
                     problems.extend(self.update(&mut step, resource, key, old))
                 }
@@ -121,7 +122,7 @@ impl Planner<'_> {
             self.mask(),
         ));
         Error::check(problems)?;
-        access::explain(&mut plan, index);
+        access_diffs::explain(&mut plan, index);
         Ok(plan)
     }
 
@@ -152,12 +153,12 @@ impl Planner<'_> {
     ) -> BTreeMap<String, String> {
         let declared = declared
             .iter()
-            .filter(|(_, entry)| is_mount(entry) == mounts)
+            .filter(|(_, entry)| entry.is_mount() == mounts)
             .map(|(name, entry)| (*name, entry))
             .collect();
         let stored = stored
             .iter()
-            .filter(|(_, entry)| is_mount(entry) == mounts)
+            .filter(|(_, entry)| entry.is_mount() == mounts)
             .map(|(key, entry)| (key.as_str(), entry))
             .collect();
         pair::pair(&declared, &stored, self.mask())
@@ -211,7 +212,7 @@ impl Planner<'_> {
 
     fn cautions(&self, entry: &Entry, resource: &Resource) -> Vec<String> {
         let mut notes = Vec::new();
-        if is_mount(entry) {
+        if entry.is_mount() {
             notes.extend(
                 mount::misplaced(&resource.data).map(|field| {
                     format!("Vault ignores `{field}` here; it belongs under `config`")
@@ -265,7 +266,7 @@ impl Planner<'_> {
             .chain(old.data.clone())
             .collect();
         let edited = !self.mask().same_fields(&old.data, &step.entry.data);
-        step.moved_from = is_remount(&old, &step.entry).then(|| old.address.clone());
+        step.moved_from = old.is_remounted_as(&step.entry).then(|| old.address.clone());
         step.forced = old.revision != step.entry.revision
             || old.intent.is_some()
             || step.moved_from.is_some();
@@ -440,35 +441,6 @@ impl Planner<'_> {
         }
         RemoveStep { key, change, successor, is_listed: true, ignore_failures: old.ignore_failures }
     }
-}
-
-pub fn is_mount_address(address: &Address) -> bool {
-    crate::vault::paths::kinds::Kind::of(address, None).write == Write::Mount
-}
-
-fn is_mount(entry: &Entry) -> bool {
-    entry.method == Method::Post
-        && entry.address.path.starts_with("sys/")
-        && is_mount_address(&entry.address)
-}
-
-fn is_same_object(old: &Entry, new: &Entry) -> bool {
-    let object =
-        |entry: &Entry| crate::vault::paths::layout::object_of(entry.item(""), entry.kind());
-    old.method == new.method
-        && (old.address == new.address
-            || object(old).is_some_and(|found| Some(found) == object(new)))
-}
-
-pub fn is_remount(old: &Entry, new: &Entry) -> bool {
-    let is_auth = |entry: &Entry| entry.address.path.starts_with("sys/auth/");
-    is_mount(old)
-        && is_mount(new)
-        && old.address.path != new.address.path
-        && old.address.namespace == new.address.namespace
-        && is_auth(old) == is_auth(new)
-        && old.is_confirmed()
-        && mount::can_become(&mount::engine_type(&old.data), &mount::engine_type(&new.data))
 }
 
 /// What changed outside `data`.

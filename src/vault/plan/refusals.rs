@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::planner::{is_mount_address, is_remount};
 use super::step::VaultPlan;
 use crate::base::error::Problem;
 use crate::input::manifest::{Manifests, Method};
 use crate::model::address::Address;
-use crate::model::plan::Action;
-use crate::vault::paths::kinds::Write;
+use crate::model::change::Action;
+use crate::vault::paths::kinds::{Write, is_mount_address};
 use crate::vault::paths::layout::{Layout, covered_by};
 use crate::vault::paths::mask::Mask;
 use crate::vault::stored::index::{Entry, Index};
@@ -23,7 +22,7 @@ pub fn displaced_mounts(
     let displaced = |(taker, key): (&String, &String)| {
         let place = manifests.place_of(key).filter(|_| !pairs.contains_key(key))?;
         let message = format!("`{key}` moves to another path, and `{taker}` takes its old one");
-        is_remount(stored.get(key)?, declared.get(key.as_str())?).then(|| {
+        stored.get(key)?.is_remounted_as(declared.get(key.as_str())?).then(|| {
             Problem::at(place, message, "move it in one change, and add the other in the next")
         })
     };

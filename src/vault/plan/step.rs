@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use crate::base::error::Error;
 use crate::model::address::Address;
-use crate::model::plan::Change;
-use crate::vault::drift::repair::Repair;
+use crate::model::change::Change;
+use crate::vault::compare::Changed;
 use crate::vault::stored::index::Entry;
 
 #[derive(Default)]
@@ -56,4 +56,9 @@ pub struct RemoveStep {
     pub successor: Option<String>,
     pub is_listed: bool,
     pub ignore_failures: bool,
+}
+
+pub struct Repair {
+    pub deleted: bool,
+    pub changed: Vec<Changed>,
 }

@@ -1,5 +1,7 @@
 //! The requests that read, write and delete one resource on the server.
 
+pub mod mounts;
 pub mod read;
 pub mod request;
 pub mod rights;
+pub mod write;

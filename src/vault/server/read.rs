@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::model::address::Address;
 use crate::vault::paths::kinds::{self, Engine, Kind, Read, Write};
+use crate::vault::paths::layout::without_sudo;
 use crate::vault::paths::{lockout, mount};
 use crate::vault_api::{ApiError, Client};
 
@@ -38,7 +39,7 @@ pub async fn read(
         (_, Write::ById { under, .. }, Some(id)) => {
             client.read(&address.join(&format!("{under}{id}"))).await?
         }
-        (_, Write::Mount, _) => client.read(&mount::without_sudo(address)).await?,
+        (_, Write::Mount, _) => client.read(&without_sudo(address)).await?,
         // A single device cannot be read, only the table.
         (_, Write::Audit, _) => {
             let name = format!("{}/", address.path.trim_start_matches("sys/audit/"));

@@ -5,10 +5,10 @@ use std::fmt;
 
 use crate::input::manifest::Method;
 use crate::model::address::{Address, LIST_QUERY};
-use crate::model::plan::Action;
-use crate::vault::access;
+use crate::model::change::Action;
+use crate::vault::access::declared::policy_id;
 use crate::vault::paths::kinds::Write;
-use crate::vault::paths::mount;
+use crate::vault::paths::layout::without_sudo;
 use crate::vault::plan::step::{RemoveStep, WriteStep};
 use crate::vault::stored::index::{Entry, Index};
 use crate::vault_api::{ApiError, Client};
@@ -59,7 +59,7 @@ pub fn needs(writes: &[&WriteStep], removals: &[&RemoveStep], index: &Index) -> 
                 None => (address, "read"),
             },
             _ if step.moved_from.is_some() => (address.with_path("sys/remount"), "update"),
-            (_, Write::Mount) if exists => (mount::without_sudo(&address).join("tune"), "update"),
+            (_, Write::Mount) if exists => (without_sudo(&address).join("tune"), "update"),
             (_, Write::ById { .. }) => continue,
             (_, Write::Post) if exists => (address, "update"),
             _ => (address, CREATE_OR_UPDATE),
@@ -103,7 +103,7 @@ impl Holder {
     /// Whether applying `writes` may give this token rights that it lacks now.
     pub fn may_gain_from(&self, writes: &[&WriteStep]) -> bool {
         let concerns = |entry: &Entry| {
-            access::policy_id(entry).is_some_and(|(_, name)| self.policies.contains(&name))
+            policy_id(entry).is_some_and(|(_, name)| self.policies.contains(&name))
                 || (self.has_entity && entry.address.path.starts_with("identity/"))
         };
         writes.iter().any(|step| step.sends() && concerns(&step.entry))

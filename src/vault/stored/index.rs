@@ -11,8 +11,9 @@ use crate::input::manifest::template::{self, Template};
 use crate::model::address::Address;
 use crate::model::plan::VAULT_UNIT;
 use crate::state::{Contents, Part};
-use crate::vault::paths::kinds::{Engine, Kind};
-use crate::vault::paths::layout::{self, Item};
+use crate::vault::paths::kinds::{Engine, Kind, is_mount_address};
+use crate::vault::paths::layout::{self, Item, object_of};
+use crate::vault::paths::mount;
 use crate::vault_api::Cluster;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -196,5 +197,32 @@ impl Entry {
             )
         };
         self.data.values_mut().for_each(|value| template::substitute(value, &renamed));
+    }
+}
+
+impl Entry {
+    pub fn is_mount(&self) -> bool {
+        self.method == Method::Post
+            && self.address.path.starts_with("sys/")
+            && is_mount_address(&self.address)
+    }
+
+    pub fn is_same_object(&self, new: &Self) -> bool {
+        let object = |entry: &Self| object_of(entry.item(""), entry.kind());
+        self.method == new.method
+            && (self.address == new.address
+                || object(self).is_some_and(|found| Some(found) == object(new)))
+    }
+
+    /// Whether `new` is this mount at another path, so that Vault can move it with its contents.
+    pub fn is_remounted_as(&self, new: &Self) -> bool {
+        let is_auth = |entry: &Self| entry.address.path.starts_with("sys/auth/");
+        self.is_mount()
+            && new.is_mount()
+            && self.address.path != new.address.path
+            && self.address.namespace == new.address.namespace
+            && is_auth(self) == is_auth(new)
+            && self.is_confirmed()
+            && mount::can_become(&mount::engine_type(&self.data), &mount::engine_type(&new.data))
     }
 }

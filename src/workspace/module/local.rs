@@ -7,7 +7,6 @@ use super::inspect::Declarations;
 use super::package::Package;
 use crate::base::error::{Context, Error, Result};
 use crate::base::files;
-use crate::workspace::Folders;
 
 pub fn pack(folders: Folders<'_>, source: &str) -> Result<Package> {
     let mut package = Package::default();
@@ -98,4 +97,15 @@ fn add_tree(package: &mut Package, boundary: &Path, top: &str) -> Result<()> {
         package.add(&name, file, executable)?;
     }
     Ok(())
+}
+
+/// Where a project's files are.
+#[derive(Clone, Copy)]
+pub struct Folders<'a> {
+    /// Holds the manifests; local modules are named from here.
+    pub root: &'a Path,
+    /// Local modules may not lie outside this: the repository, or else the project.
+    pub boundary: &'a Path,
+    /// Holds `.countersign/`.
+    pub home: &'a Path,
 }

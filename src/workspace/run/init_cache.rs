@@ -9,7 +9,7 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::work_dir::{LOCK_FILE, Material};
+use super::inputs::{LOCK_FILE, Material};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::workspace::tofu::watchdog::Sweeper;

@@ -1,5 +1,7 @@
 //! One Workspace's working folder, from `tofu init` to `tofu apply`.
 
+pub mod folder;
 pub mod generate;
 pub mod init_cache;
+pub mod inputs;
 pub mod work_dir;

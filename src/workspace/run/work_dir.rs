@@ -5,67 +5,22 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
+use super::folder::Folder;
 use super::generate::{self, VARIABLES_FILE};
 use super::init_cache;
-use crate::base::error::{Context, Error, ErrorKind, Place, Problem, Result};
+use super::inputs::{LOCK_FILE, Material};
+use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
 use crate::base::redact::Redactor;
-use crate::base::{digest, files, oidc};
+use crate::base::{files, oidc};
 use crate::input::manifest::workspace::Module;
+use crate::secrets::{Output, Outputs};
 use crate::workspace::Workspaces;
 use crate::workspace::module::inspect::Declarations;
-use crate::workspace::module::package::Package;
-use crate::workspace::stored::parts::{Credentials, Inputs, Sealed};
+use crate::workspace::stored::parts::Sealed;
 use crate::workspace::tofu::command::{Command, Custody, Diagnostic, Finished};
 use crate::workspace::tofu::json_plan::TofuPlan;
-use crate::workspace::tofu::watchdog::Sweeper;
 
-pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 const PLAN_FILE: &str = "countersign.tfplan";
-
-/// Everything that a run is made from.
-pub struct Material {
-    pub name: String,
-    pub inputs: Inputs,
-    pub credentials: Credentials,
-    pub package: Package,
-    pub sealed: Sealed,
-    pub destroy: bool,
-}
-
-/// A folder that is removed with its plain-text secrets when the run ends.
-struct Folder {
-    path: PathBuf,
-    _sweeper: Option<Sweeper>,
-    _lock: Option<std::fs::File>,
-}
-
-impl Folder {
-    /// The same path in every run, because `path.cwd` and `abspath()` end up in resources.
-    fn claim(home: &Path, name: &str) -> Result<Self> {
-        let runs = files::private_dir(home)?.join("run");
-        let lock_path = runs.join(format!(".{name}.lock"));
-        files::create_parent(&lock_path)?;
-        let lock = Some(std::fs::File::create(&lock_path).on_file(&lock_path)?)
-            .filter(|file| file.try_lock().is_ok());
-        let path = if lock.is_some() {
-            runs.join(name)
-        } else {
-            runs.join(format!("{name}-{}", digest::random_id()?))
-        };
-        if path.exists() {
-            std::fs::remove_dir_all(&path).on_file(&path)?;
-        }
-        files::create_private_dir(&path)?;
-        Ok(Self { _sweeper: Sweeper::of(&path, lock.as_ref()), path, _lock: lock })
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        // The next run clears what is left.
-        let _ = std::fs::remove_dir_all(&self.path);
-    }
-}
 
 /// Why there is no plan.
 pub struct PlanFailure {
@@ -367,4 +322,18 @@ fn foreign_backend() -> Error {
         "the module overrides its backend, so its state would not reach Countersign",
         "remove the `backend` block from the module's override file",
     )
+}
+
+impl Run {
+    /// Every declared output. One that holds a secret is sensitive, whatever the module says.
+    pub fn outputs(&self, sealed: &Sealed) -> Outputs {
+        let nulls = self.declarations.outputs.iter().map(|name| {
+            (name.clone(), Output { value: serde_json::Value::Null, sensitive: false })
+        });
+        let mut outputs: Outputs = nulls.chain(sealed.outputs_in_state()).collect();
+        outputs
+            .values_mut()
+            .for_each(|output| output.sensitive |= self.redactor.finds_in_json(&output.value));
+        outputs
+    }
 }

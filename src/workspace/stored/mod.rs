@@ -1,4 +1,5 @@
 //! A Workspace as the state stores it. Every type here is part of the state format.
 
+pub mod compare;
 pub mod parts;
 pub mod unconfirmed;

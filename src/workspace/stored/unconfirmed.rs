@@ -1,7 +1,8 @@
 //! What a `tofu` that was killed may have made without saving it. It saves only every 20 seconds.
 
 use super::parts::Sealed;
-use crate::model::plan::{Change, ResourceAction};
+use crate::model::change::Change;
+use crate::model::diff::ResourceAction;
 
 impl Sealed {
     /// Notes what `change` is about to make. That stands unless `tofu` is seen to end by itself.

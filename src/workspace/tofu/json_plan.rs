@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::redact::Redactor;
-use crate::model::plan::{Field, ResourceAction, ResourceChange, Shown};
+use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::secrets::Output;
 
 #[derive(Default, Deserialize)]

@@ -1,0 +1,62 @@
+//! `countersign ci`: prints what the job did, with annotations for the CI.
+
+use super::args;
+use super::context::Context;
+use super::exit::{Exit, exit_of, exit_of_checks};
+use crate::base::error::Problem;
+use crate::ci::{self, Work};
+use crate::model::plan::FindingKind;
+use crate::render::{self, escape, text};
+
+pub async fn run(context: &Context, scope: &args::Scope) -> Exit {
+    let Context { dir, env, console, .. } = context;
+    let mut finished = ci::run(&context.invocation(scope.options())).await;
+    let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
+    refreshed.iter().for_each(|refreshed| console.text(&render::refresh::text(refreshed)));
+    let exit = match finished.work {
+        Ok(Work::Planned(plan)) => {
+            console.text(&text::plan(&plan));
+            finished.warnings.extend(plan.warnings);
+            let mistakes =
+                plan.findings.iter().flatten().filter(|finding| finding.kind <= FindingKind::Field);
+            let mistakes: Vec<Problem> = mistakes
+                .map(|finding| Problem {
+                    place: finding.place.clone(),
+                    ..Problem::new(&finding.message, "")
+                })
+                .collect();
+            console.raw(&ci::annotations("warning", &mistakes, dir, env));
+            let problems: Vec<_> =
+                plan.failures.iter().flat_map(|failure| failure.problems.clone()).collect();
+            console.raw(&ci::annotations("error", &problems, dir, env));
+            if plan.failures.is_empty() { Exit::Done } else { Exit::Failed }
+        }
+        Ok(Work::Applied(report)) => {
+            console.text(&text::report(&report));
+            exit_of(&report)
+        }
+        Ok(Work::Skipped(why)) => {
+            console.text(&format!("Nothing to do: {}.\n", escape::visible(&why)));
+            Exit::Done
+        }
+        Ok(Work::Refused { why, still_held }) => {
+            console.text(&format!("The command was not carried out: {}.\n", escape::visible(&why)));
+            if still_held { Exit::Held } else { Exit::Failed }
+        }
+        Err(error) => {
+            finished.errors.splice(0..0, error.problems);
+            Exit::Failed
+        }
+    };
+    console.warnings(&finished.warnings);
+    console.errors(&finished.errors);
+    console.raw(
+        &(ci::annotations("warning", &finished.warnings, dir, env)
+            + &ci::annotations("error", &finished.errors, dir, env)),
+    );
+    if finished.errors.is_empty() {
+        exit.or(refreshed.as_ref().map_or(Exit::Done, exit_of_checks))
+    } else {
+        Exit::Failed
+    }
+}

@@ -1,0 +1,34 @@
+//! What every command gets from the process.
+
+use std::rc::Rc;
+
+use super::console::Console;
+use crate::base::env::Env;
+use crate::base::error::Result;
+use crate::base::progress::Cancel;
+use crate::ci::Invocation;
+use crate::engine::{PlanOptions, Project};
+
+/// What every command gets.
+pub struct Context {
+    pub(super) dir: std::path::PathBuf,
+    pub(super) env: Env,
+    pub(super) console: Rc<Console>,
+    pub(super) cancel: Cancel,
+}
+
+impl Context {
+    pub(super) fn invocation(&self, options: PlanOptions) -> Invocation<'_> {
+        Invocation {
+            dir: &self.dir,
+            env: &self.env,
+            options,
+            progress: self.console.clone(),
+            cancel: &self.cancel,
+        }
+    }
+
+    pub(super) async fn project(&self) -> Result<Project> {
+        Project::open(&self.dir, &self.env, self.console.clone(), &self.cancel).await
+    }
+}

@@ -1,0 +1,98 @@
+//! The order of the steps of `init`.
+
+use serde_yaml::Mapping;
+
+use super::scaffold::{Scaffold, mapping, write, yaml};
+use super::steps::Steps;
+use crate::base::error::{Error, Result};
+use crate::cli::args::Init;
+use crate::cli::context::Context;
+use crate::cli::exit::Exit;
+use crate::engine::Project;
+use crate::forge::Flavor;
+use crate::input::config::{self, AuthMethod};
+
+pub async fn run(context: &Context, args: &Init) -> Result<Exit> {
+    if let Some(name) = args.name.as_ref().filter(|name| !config::is_plain_name(name)) {
+        return Err(Error::new(format!("`{name}` is not a valid name"), config::NAME_RULE));
+    }
+    check_action(args)?;
+    let was_set_up = config::FILE_NAMES.iter().any(|name| context.dir.join(name).exists());
+    if !was_set_up {
+        write(context, &context.dir.join(config::FILE_NAMES[0]), &new_config(args)?)?;
+    }
+    let project = context.project().await?;
+    if args.vault_role.is_some() && project.config.vault.auth.method != AuthMethod::Jwt {
+        return Err(Error::new(
+            "--vault-role does not change a config that exists",
+            "set `vault.auth` in countersign.yaml, and run `init` without the flag",
+        ));
+    }
+    let branch = default_branch(&project).await?;
+    let mut scaffold =
+        Scaffold { context, args, project: &project, branch, was_set_up, steps: Steps::default() };
+    let request = if args.forge == Flavor::GitLab {
+        scaffold.gitlab()?;
+        "merge request"
+    } else {
+        scaffold.workflow()?;
+        "pull request"
+    };
+    scaffold.state().await?;
+    let Scaffold { mut steps, branch, .. } = scaffold;
+    steps
+        .plan
+        .push(format!("On a new branch, commit these files and a manifest, and open a {request}."));
+    steps.apply.push(format!(
+        "Protect {branch} (reviews required, stale approvals dismissed), and forbid force pushes to {}.",
+        project.config.state.branch
+    ));
+    context.console.text(&steps.to_string());
+    Ok(Exit::Done)
+}
+
+fn check_action(args: &Init) -> Result<()> {
+    let Some(action) = &args.action else { return Ok(()) };
+    let is_url = action.contains("://");
+    let is_pinned = action
+        .split_once('@')
+        .is_some_and(|(repository, version)| repository.contains('/') && !version.is_empty());
+    let (fits, shape) = match args.forge {
+        Flavor::GitLab => (is_url, "the URL of Countersign's repository"),
+        forge => (
+            action.starts_with("./") || (is_pinned && (!is_url || forge == Flavor::Gitea)),
+            "the owner, name and commit of Countersign's repository, as OWNER/REPO@COMMIT",
+        ),
+    };
+    if fits && action != "OWNER/REPO@COMMIT" {
+        return Ok(());
+    }
+    Err(Error::new(format!("--action cannot be `{action}`"), format!("give {shape}")))
+}
+
+fn new_config(args: &Init) -> Result<String> {
+    let mut config = Mapping::new();
+    config.extend(args.name.as_deref().map(|name| ("name".into(), name.into())));
+    config.insert("state".into(), mapping([("store", "git".into())]));
+    let auth = args.vault_role.as_deref().map(|role| {
+        mapping([("method", "jwt".into()), ("role", role.into()), ("audience", "vault".into())])
+    });
+    config.extend(auth.map(|auth| ("vault".into(), mapping([("auth", auth)]))));
+    yaml(&config)
+}
+
+async fn default_branch(project: &Project) -> Result<String> {
+    let Some(repo) = &project.repo else { return Ok("main".into()) };
+    let remote = &project.config.state.remote;
+    let of_remote = repo
+        .git(&["symbolic-ref", "--quiet", "--short", &format!("refs/remotes/{remote}/HEAD")])
+        .await?
+        .text();
+    let current = repo.git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).await?.text();
+    let is_usual = |name: &&str| ["main", "master", "trunk"].contains(name);
+    Ok(of_remote
+        .strip_prefix(&format!("{remote}/"))
+        .or(Some(current.as_str()).filter(is_usual))
+        .unwrap_or("main")
+        .to_owned())
+}

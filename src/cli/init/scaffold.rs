@@ -1,0 +1,74 @@
+//! What the parts of `init` share, and how they write a file without overwriting one.
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde_yaml::Mapping;
+
+use super::steps::Steps;
+use crate::base::error::{Context as _, Result};
+use crate::base::files;
+use crate::cli::args::Init;
+use crate::cli::context::Context;
+use crate::engine::Project;
+use crate::input::config::AuthMethod;
+use crate::render::escape;
+
+pub struct Scaffold<'a> {
+    pub(super) context: &'a Context,
+    pub(super) args: &'a Init,
+    pub(super) project: &'a Project,
+    pub(super) branch: String,
+    /// It had a config before this command.
+    pub(super) was_set_up: bool,
+    pub(super) steps: Steps,
+}
+
+impl Scaffold<'_> {
+    /// Where CI files go.
+    pub(super) fn top(&self) -> &Path {
+        self.project.repo.as_ref().map_or(&self.project.home, |repo| &repo.top)
+    }
+
+    /// The project's folder from there, unless it is the same.
+    pub(super) fn directory(&self) -> Option<String> {
+        files::normalize(self.project.path_in_repo()).filter(|path| !path.is_empty())
+    }
+
+    /// Ends a list of secrets with Vault's token, unless the login needs none.
+    pub(super) fn and_vault_token(&self) -> &'static str {
+        if self.project.config.vault.auth.method == AuthMethod::Jwt {
+            ""
+        } else {
+            " and VAULT_TOKEN"
+        }
+    }
+}
+
+pub fn yaml(value: &impl Serialize) -> Result<String> {
+    serde_yaml::to_string(value).context("cannot write YAML", "")
+}
+
+pub fn mapping<const N: usize>(entries: [(&str, serde_yaml::Value); N]) -> serde_yaml::Value {
+    entries.into_iter().map(|(key, value)| (key.into(), value)).collect::<Mapping>().into()
+}
+
+pub fn write(context: &Context, path: &Path, text: &str) -> Result<()> {
+    let exists = path.exists();
+    if !exists {
+        files::write(path, text.as_bytes())?;
+    }
+    let shown =
+        std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path);
+    context.console.text(&format!(
+        "{} {}{}\n",
+        if exists { "Kept" } else { "Wrote" },
+        escape::visible(&shown.to_string_lossy()),
+        if std::fs::read_to_string(path).is_ok_and(|found| found != text) {
+            ", which differs from what this command would write"
+        } else {
+            ""
+        }
+    ));
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! The parts of a diff that plans and drift share. Drift is stored, so these are part of the state format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub add: usize,
+    pub change: usize,
+    pub destroy: usize,
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), |a, b| Self {
+            add: a.add + b.add,
+            change: a.change + b.change,
+            destroy: a.destroy + b.destroy,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ResourceAction {
+    Create,
+    Update,
+    Replace,
+    Delete,
+    Import,
+    Move,
+    Forget,
+    Read,
+    /// Not a resource: the module's outputs.
+    Outputs,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResourceChange {
+    pub address: String,
+    pub action: ResourceAction,
+    pub note: Option<String>,
+    pub diff: Vec<Field>,
+}
+
+impl ResourceChange {
+    pub fn counts(&self) -> Counts {
+        use ResourceAction::{Create, Delete, Replace, Update};
+        Counts {
+            add: matches!(self.action, Create | Replace).into(),
+            change: (self.action == Update).into(),
+            destroy: matches!(self.action, Delete | Replace).into(),
+        }
+    }
+}
+
+/// One changed field. Nested fields have dotted names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub before: Option<Shown>,
+    pub after: Option<Shown>,
+    pub note: Option<String>,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, before: Option<Shown>, after: Option<Shown>) -> Self {
+        Self { name: name.into(), before, after, note: None }
+    }
+
+    /// A plain value that changed; `None` if it did not. Null stands for absent.
+    pub fn changed(
+        name: impl Into<String>,
+        before: impl Into<Value>,
+        after: impl Into<Value>,
+    ) -> Option<Self> {
+        let (before, after) = (before.into(), after.into());
+        let shown = |value: Value| (!value.is_null()).then_some(Shown::Value(value));
+        (before != after).then(|| Self::new(name, shown(before), shown(after)))
+    }
+}
+
+/// A value as a reader may see it. A hidden value is not in here, so no view can leak it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shown {
+    Value(Value),
+    /// A template, as written.
+    Reference(String),
+    Sensitive,
+    KnownAfterApply,
+}

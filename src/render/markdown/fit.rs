@@ -1,0 +1,73 @@
+//! Renders a comment's MiniJinja layout, and cuts its lists until it fits the forge's size limit.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use serde::Serialize;
+
+use crate::base::error::{Context, Error, Result};
+
+/// Template instructions before a runaway loop is stopped.
+const FUEL: u64 = 50_000_000;
+
+pub fn render(template: &str, view: &impl Serialize) -> Result<String> {
+    let failed =
+        ("cannot render the comment's template", "mend the file that `comment.template` names");
+    let mut environment = Environment::new();
+    environment.set_syntax(
+        SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .keep_trailing_newline(true)
+            .build()
+            .context(failed.0, failed.1)?,
+    );
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_fuel(Some(FUEL));
+    environment.render_named_str("template", template, Serde(view)).context(failed.0, failed.1)
+}
+
+/// Lists whose ends can be cut, the least important first.
+type Caps = [usize; 3];
+
+/// The longest rendering within `limit`: each list is cut only when those before it are gone.
+pub fn fit(
+    limit: usize,
+    mut caps: Caps,
+    render: impl Fn(Caps) -> Result<String>,
+) -> Result<String> {
+    let whole = render(caps)?;
+    if whole.len() <= limit {
+        return Ok(whole);
+    }
+    for list in 0..caps.len() {
+        let (mut fits, mut too_many) = (0, caps[list]);
+        caps[list] = 0;
+        if render(caps)?.len() > limit {
+            continue;
+        }
+        while too_many - fits > 1 {
+            caps[list] = fits.midpoint(too_many);
+            if render(caps)?.len() <= limit { fits = caps[list] } else { too_many = caps[list] }
+        }
+        caps[list] = fits;
+        return render(caps);
+    }
+    Err(Error::new(
+        format!("the comment's template gives more than {limit} bytes even with nothing listed"),
+        "shorten the file that `comment.template` names",
+    ))
+}
+
+/// The start of a list, and how many items are left out.
+#[derive(Serialize)]
+pub struct Cut<'a, T> {
+    shown: &'a [T],
+    omitted: usize,
+}
+
+pub fn cut<T>(items: &[T], cap: usize) -> Cut<'_, T> {
+    let shown = &items[..cap.min(items.len())];
+    Cut { shown, omitted: items.len() - shown.len() }
+}

@@ -1,0 +1,67 @@
+//! Counts and phrases that the terminal and the comments share.
+
+use crate::model::plan::{Finding, FindingKind, Plan};
+use crate::model::report::{Outcome, Report};
+
+/// "2 to create, 1 to delete".
+pub fn plan_counts(plan: &Plan) -> String {
+    let mut parts: Vec<String> =
+        plan.by_action().iter().map(|(action, count)| format!("{count} to {action}")).collect();
+    parts.extend(
+        (!plan.failures.is_empty()).then(|| format!("{} failed to plan", plan.failures.len())),
+    );
+    parts.extend(
+        (!plan.not_planned.is_empty()).then(|| format!("{} not planned", plan.not_planned.len())),
+    );
+    if parts.is_empty() { "no changes".into() } else { parts.join(", ") }
+}
+
+const OUTCOMES: [(Outcome, &str); 7] = [
+    (Outcome::Applied, "applied"),
+    (Outcome::Failed, "failed"),
+    (Outcome::Ignored, "failed (ignored)"),
+    (Outcome::Held, "held"),
+    (Outcome::Locked, "locked"),
+    (Outcome::Skipped, "skipped"),
+    (Outcome::Interrupted, "interrupted"),
+];
+
+/// "3 applied, 1 held".
+pub fn report_counts(report: &Report) -> String {
+    let parts: Vec<String> = OUTCOMES
+        .iter()
+        .map(|(outcome, word)| (report.count(*outcome), word))
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, word)| format!("{count} {word}"))
+        .collect();
+    if parts.is_empty() { "nothing to apply".into() } else { parts.join(", ") }
+}
+
+/// "created", or "held: delete".
+pub fn outcome_words(line: &crate::model::report::Line) -> String {
+    let word =
+        OUTCOMES.iter().find(|(outcome, _)| *outcome == line.outcome).map_or("", |(_, word)| word);
+    if line.outcome == Outcome::Applied {
+        line.action.words().1.to_owned()
+    } else {
+        format!("{word}: {}", line.action)
+    }
+}
+
+/// The findings that get a line each, and one line for the objects that are only taken over.
+pub fn fold_findings(findings: &[Finding]) -> (Vec<&Finding>, Option<String>) {
+    let (taken_over, listed): (Vec<_>, Vec<_>) =
+        findings.iter().partition(|finding| finding.kind == FindingKind::Exists);
+    let line = (!taken_over.is_empty()).then(|| {
+        format!(
+            "Taken over, with the declared values already: {}",
+            counted(taken_over.len(), "object")
+        )
+    });
+    (listed, line)
+}
+
+/// "1 change", "2 changes".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,52 @@
+//! What Countersign asks of a state store.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use crate::base::error::Result;
+use crate::state::{Bytes, Head};
+
+pub const HEAD_FILE: &str = "head.json";
+
+/// One project's files.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// Empty when the project has no state.
+    pub files: BTreeMap<String, Bytes>,
+    /// The store's own token for this version.
+    pub version: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Saved {
+    As(String),
+    /// The store is no longer at the given version. Load and try again.
+    Conflict,
+}
+
+#[async_trait(?Send)]
+pub trait Store {
+    /// The place, in words that fit after "in".
+    fn describe(&self) -> String;
+
+    /// An unreachable store is an error, never an empty snapshot.
+    async fn load(&self) -> Result<Snapshot>;
+
+    /// Replaces the project's files, all or none, if the store is still at `next.version`.
+    async fn save(&self, next: &Snapshot, head: &Head) -> Result<Saved>;
+
+    /// Every `head.json` that was stored, newest first, each after the version that brought it.
+    async fn history(&self) -> Result<Vec<(String, Bytes)>>;
+
+    /// The files at a version from the history. Empty if the store no longer has them all.
+    async fn load_earlier(&self, version: &str) -> Result<Snapshot>;
+
+    /// Fails if a save would be refused, as far as that can be told without one.
+    async fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if `head`, as last loaded, is an older write that took the place of a newer one.
+    async fn check_latest(&self, head: &Head) -> Result<()>;
+}

@@ -1,0 +1,94 @@
+//! Opens what a store gave: checks the signature, then the digest of every file.
+
+use super::contents::Contents;
+use super::errors::tampered;
+use super::format::head::Head;
+use super::keys::Keys;
+use super::store::{HEAD_FILE, Snapshot, Store};
+use crate::base::digest;
+use crate::base::error::{Error, Result};
+
+/// State whose signature and digests agree with each other.
+#[derive(Clone)]
+pub struct State {
+    pub head: Head,
+    pub contents: Contents,
+    /// Of `head.json` as stored: the next write's link in the chain.
+    pub(super) head_digest: String,
+    /// The store's token for this version.
+    pub(super) version: Option<String>,
+}
+
+impl State {
+    /// Reads and checks the state of `project`, and that `keys` belong to it.
+    pub async fn load(store: &dyn Store, project: &str, keys: &Keys) -> Result<Option<Self>> {
+        Self::of(store.load().await?, store, project, keys)
+    }
+
+    /// As [`State::load`], from what `store` gave earlier.
+    pub fn of(
+        snapshot: Snapshot,
+        store: &dyn Store,
+        project: &str,
+        keys: &Keys,
+    ) -> Result<Option<Self>> {
+        let Some(state) = Self::open(snapshot, project)? else { return Ok(None) };
+        keys.check(&state.head)?;
+        match state.contents.project()?.moved_to {
+            Some(kind) => Err(Error::new(
+                format!("the state was moved from {} to the {kind} store", store.describe()),
+                format!("set `state.store: {kind}` in countersign.yaml, or update this branch"),
+            )),
+            None => Ok(Some(state)),
+        }
+    }
+
+    /// As [`State::load`], for commands that cannot start from nothing.
+    pub async fn require(store: &dyn Store, project: &str, keys: &Keys) -> Result<Self> {
+        Self::load(store, project, keys).await?.ok_or_else(|| missing(store, project))
+    }
+
+    pub(super) fn open(snapshot: Snapshot, project: &str) -> Result<Option<Self>> {
+        let Snapshot { mut files, version } = snapshot;
+        let Some(head_bytes) = files.remove(HEAD_FILE) else {
+            return if files.is_empty() {
+                Ok(None)
+            } else {
+                Err(tampered(&format!("{HEAD_FILE} is missing")))
+            };
+        };
+        let head = Head::parse(&head_bytes)?;
+        if head.project != project {
+            return Err(Error::new(
+                format!("this state belongs to the project `{}`, not `{project}`", head.project),
+                "set `name` in countersign.yaml back, or give this project state of its own with `countersign state init`",
+            ));
+        }
+        for (path, expected) in &head.files {
+            match files.get(path) {
+                None => return Err(tampered(&format!("{path} is missing"))),
+                Some(bytes) if digest::sha256(bytes) != *expected => {
+                    return Err(tampered(&format!("{path} was changed after it was signed")));
+                }
+                Some(_) => {}
+            }
+        }
+        if let Some(extra) = files.keys().find(|path| !head.files.contains_key(*path)) {
+            return Err(tampered(&format!("{extra} is not among the signed files")));
+        }
+        Ok(Some(Self {
+            head,
+            contents: Contents::new(files),
+            head_digest: digest::sha256(&head_bytes),
+            version,
+        }))
+    }
+}
+
+/// Taken as empty, missing state would make every token and CA a second time.
+pub fn missing(store: &dyn Store, project: &str) -> Error {
+    Error::new(
+        format!("there is no state for the project `{project}` in {}", store.describe()),
+        "if the project is new, run `countersign state init`; if it had state, push its branch back or run `countersign state restore`",
+    )
+}

@@ -1,0 +1,168 @@
+//! The declared policies and the roles, groups and entities that carry them.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::diff;
+use super::policy::Policy;
+use crate::base::json::as_text;
+use crate::input::manifest::Method;
+use crate::input::manifest::template::Template;
+use crate::model::access::Access;
+use crate::vault::paths::mask::is_masked;
+use crate::vault::stored::index::Entry;
+
+const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];
+
+/// A policy's namespace and name.
+type PolicyId = (String, String);
+
+pub fn policy_id(entry: &Entry) -> Option<PolicyId> {
+    let path = &entry.address.path;
+    let name = path.strip_prefix("sys/policies/acl/").or(path.strip_prefix("sys/policy/"))?;
+    (entry.method == Method::Post).then(|| (entry.address.namespace.clone(), name.to_lowercase()))
+}
+
+fn parse(entry: &Entry) -> Result<Policy, String> {
+    match entry.data.get("policy").or(entry.data.get("rules")) {
+        Some(text) if is_masked(text) || Template::of(text).is_some() => {
+            Err("its text is masked, or known only at apply".into())
+        }
+        Some(Value::String(text)) => Policy::parse(text),
+        _ => Err("`policy` is not text".into()),
+    }
+}
+
+type Parsed = OnceCell<Result<Policy, String>>;
+
+/// The policies that are declared, and who carries each.
+pub struct Declared<'a> {
+    entries: HashMap<&'a str, &'a Entry>,
+    policies: HashMap<PolicyId, (&'a Entry, Parsed)>,
+    carriers: HashMap<PolicyId, BTreeSet<&'a str>>,
+}
+
+impl<'a> Declared<'a> {
+    pub fn of(entries: impl Iterator<Item = (&'a str, &'a Entry)> + Clone) -> Self {
+        let (all, entries): (_, HashMap<_, _>) = (entries.clone(), entries.collect());
+        let policies = entries
+            .values()
+            .filter_map(|entry| Some((policy_id(entry)?, (*entry, OnceCell::new()))))
+            .collect();
+        let mut declared = Self { entries, policies, carriers: HashMap::new() };
+        for (name, entry) in all {
+            for policy in declared.carried_by(entry) {
+                declared
+                    .carriers
+                    .entry((entry.address.namespace.clone(), policy))
+                    .or_default()
+                    .insert(name);
+            }
+        }
+        declared
+    }
+
+    fn carried_by(&self, entry: &Entry) -> BTreeSet<String> {
+        let values = POLICY_FIELDS
+            .iter()
+            .filter_map(|field| entry.data.get(*field))
+            .filter(|_| !entry.kind().is_secret());
+        let items = values
+            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        let names = items.filter(|item| !item.is_null() && !is_masked(item)).flat_map(|item| {
+            match Template::of(item) {
+                Some(template) => vec![
+                    self.entries
+                        .get(template.source.as_str())
+                        .and_then(|source| policy_id(source))
+                        .map_or_else(|| template.to_string(), |(_, name)| name),
+                ],
+                None => as_text(item).split(',').map(|name| name.trim().to_lowercase()).collect(),
+            }
+        });
+        names.filter(|name| !name.is_empty()).collect()
+    }
+
+    fn of_policy(&self, id: &PolicyId, old: Option<&Entry>, new: Option<&Entry>) -> Access {
+        let carriers =
+            self.carriers.get(id).into_iter().flatten().map(|name| (*name).to_owned()).collect();
+        let read = |entry: Option<&Entry>, which: &str| {
+            entry
+                .map_or(Ok(Policy::default()), parse)
+                .map_err(|why| format!("{which} cannot be parsed: {why}"))
+        };
+        match read(new, "the policy").and_then(|new| Ok((read(old, "its earlier text")?, new))) {
+            Ok((old, new)) => compared(&old, &new, Access { carriers, ..Access::default() }),
+            Err(why) => Access { carriers, unknown: vec![why], ..Access::default() },
+        }
+    }
+
+    /// With each policy as it is declared now. A change to its text is shown on the policy itself.
+    fn of_carrier(
+        &self,
+        namespace: &str,
+        old: Option<&Entry>,
+        new: Option<&Entry>,
+    ) -> Option<Access> {
+        let [before, after] =
+            [old, new].map(|entry| entry.map(|entry| self.carried_by(entry)).unwrap_or_default());
+        if before == after {
+            return None;
+        }
+        let mut access = Access {
+            policies_gained: (&after - &before).into_iter().collect(),
+            policies_lost: (&before - &after).into_iter().collect(),
+            ..Access::default()
+        };
+        let mut sums = [Policy::default(), Policy::default()];
+        for name in before.union(&after) {
+            let sides = [before.contains(name), after.contains(name)];
+            match self
+                .policies
+                .get(&(namespace.to_owned(), name.clone()))
+                .map(|(entry, parsed)| parsed.get_or_init(|| parse(entry)))
+            {
+                Some(Ok(policy)) => sums
+                    .iter_mut()
+                    .zip(sides)
+                    .filter(|(_, has_it)| *has_it)
+                    .for_each(|(sum, _)| sum.add(policy)),
+                _ if sides == [true, true] || name == "root" => {}
+                Some(Err(_)) => {
+                    access.unknown.push(format!("the policy `{name}` cannot be parsed"))
+                }
+                None => access.unknown.push(format!("the policy `{name}` is not declared here")),
+            }
+        }
+        Some(compared(&sums[0], &sums[1], access))
+    }
+
+    pub fn access(&self, old: Option<&Entry>, new: Option<&Entry>) -> Option<Access> {
+        let entry = new.or(old)?;
+        match policy_id(entry) {
+            Some(id) => Some(self.of_policy(
+                &id,
+                old.filter(|old| policy_id(old).as_ref() == Some(&id)),
+                new,
+            )),
+            None => self.of_carrier(&entry.address.namespace, old, new),
+        }
+    }
+}
+
+fn compared(old: &Policy, new: &Policy, mut access: Access) -> Access {
+    match diff::between(old, new) {
+        Some(paths) => access.paths = paths,
+        None => access.unknown.push("there are too many rules to compare".into()),
+    }
+    access
+}
+
+#[cfg(test)]
+pub fn of_texts(old: &str, new: &str) -> Access {
+    Policy::parse(old)
+        .and_then(|old| Ok(compared(&old, &Policy::parse(new)?, Access::default())))
+        .unwrap_or_default()
+}

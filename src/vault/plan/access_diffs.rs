@@ -1,0 +1,37 @@
+//! Attaches an access diff to each change that alters who may do what.
+
+use super::step::VaultPlan;
+use crate::model::access::Access;
+use crate::model::change::Action;
+use crate::vault::access::declared::Declared;
+use crate::vault::stored::index::Index;
+
+/// Gives each change that concerns access its diff.
+pub(super) fn explain(plan: &mut VaultPlan, index: &Index) {
+    if plan.removals.is_empty() && !plan.writes.values().any(|step| step.sends()) {
+        return;
+    }
+    let declared =
+        Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)));
+    let applied = |key: &String| index.resources.get(key).filter(|entry| entry.is_confirmed());
+    let of_writes = plan.writes.values().map(|step| {
+        step.sends()
+            .then(|| declared.access(step.continues.as_ref().and_then(applied), Some(&step.entry)))
+            .flatten()
+    });
+    let of_removals = plan.removals.iter().map(|step| {
+        (step.change.action == Action::Delete)
+            .then(|| declared.access(applied(&step.key), None))
+            .flatten()
+    });
+    let diffs: Vec<Option<Access>> = of_writes.chain(of_removals).collect();
+    let changes = plan
+        .writes
+        .values_mut()
+        .map(|step| step.change.as_mut())
+        .chain(plan.removals.iter_mut().map(|step| Some(&mut step.change)));
+    changes
+        .zip(diffs)
+        .filter_map(|(change, access)| Some((change?, access)))
+        .for_each(|(change, access)| change.access = access);
+}

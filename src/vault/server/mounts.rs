@@ -1,0 +1,102 @@
+//! Enables, adopts, tunes and moves secrets engines and auth methods.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value, json};
+
+use super::request::Request;
+use crate::base::error::{Error, Result};
+use crate::model::address::Address;
+use crate::vault::paths::layout::{covered_by, without_sudo};
+use crate::vault::paths::lockout;
+use crate::vault::paths::mount::{engine_type, fixed_differences, flatten, tune_body};
+
+const REMOUNT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// By exact key in the table: a GET or tune of a missing mount would reach the mount above it.
+async fn find(request: &Request<'_>, address: &Address) -> Result<Option<Map<String, Value>>> {
+    let mut parts = address.path.splitn(3, '/').skip(1);
+    let (table, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let table = request.read(&address.with_path(format!("sys/{table}"))).await?.unwrap_or_default();
+    Ok(table.get(format!("{name}/")).and_then(Value::as_object).cloned())
+}
+
+/// Enables the mount, or tunes the one that is there.
+pub async fn ensure(request: &Request<'_>) -> Result<Value> {
+    let address = request.address;
+    let mut live = if request.is_new { None } else { find(request, address).await? };
+    if live.is_none() {
+        let mut creation = request.body.clone();
+        let config = creation.get_mut("config").and_then(Value::as_object_mut);
+        let has_lockout = config.and_then(|config| config.remove(lockout::FIELD)).is_some();
+        let refusal = match request.try_post(address, &creation).await {
+            Ok(_) if has_lockout => return tune(request, &request.body).await,
+            Ok(reply) => return Ok(reply),
+            Err(error) if error.status() == Some(400) => error,
+            Err(error) => return Err(request.explain(&error)),
+        };
+        live = Some(find(request, address).await?.ok_or_else(|| request.explain(&refusal))?);
+        request.note("it was there already, and is adopted");
+    }
+    let live = live.unwrap_or_default();
+    let declared = flatten(&request.body);
+    let mut differences =
+        fixed_differences(&live, &request.body, |flag| declared.contains_key(flag));
+    if request.is_new && differences.is_empty() && engine_type(&live) != engine_type(&request.body)
+    {
+        // The upgrade to KV version 2 cannot be undone, and the plan showed only a creation.
+        differences.push("type".into());
+    }
+    if !differences.is_empty() {
+        return Err(Error::new(
+            format!(
+                "{address} exists (type `{}`) and differs in {}, which cannot be tuned",
+                engine_type(&live),
+                differences.join(", ")
+            ),
+            "make the manifest match the mount, or choose another path; unmounting would erase its contents",
+        ));
+    }
+    tune(request, &live).await
+}
+
+async fn tune(request: &Request<'_>, live: &Map<String, Value>) -> Result<Value> {
+    let body = tune_body(&request.body, request.cleared, live);
+    if body.is_empty() {
+        Ok(Value::Null)
+    } else {
+        request.post(&without_sudo(request.address).join("tune"), &body).await
+    }
+}
+
+/// Moves the mount at `from` to the request's address, with its contents.
+pub async fn remount(request: &Request<'_>, from: &Address) -> Result<()> {
+    if find(request, from).await?.is_none() {
+        // An interrupted run has moved it, or it is gone and will be enabled anew.
+        return Ok(());
+    }
+    let path = |address| covered_by(address).map(|mount| mount.path);
+    let body = Map::from_iter([
+        ("from".into(), json!(path(from))),
+        ("to".into(), json!(path(request.address))),
+    ]);
+    let reply = request.post(&from.with_path("sys/remount"), &body).await?;
+    let Some(id) = reply["data"]["migration_id"].as_str() else { return Ok(()) };
+    let start = Instant::now();
+    for attempt in 0.. {
+        let status = request
+            .read(&from.with_path(format!("sys/remount/status/{id}")))
+            .await?
+            .unwrap_or_default();
+        match status["migration_info"]["status"].as_str() {
+            Some("success") => return Ok(()),
+            Some("failure") => break,
+            _ if start.elapsed() > REMOUNT_TIMEOUT => break,
+            _ => tokio::time::sleep(crate::base::http::backoff(attempt)).await,
+        }
+    }
+    Err(Error::new(
+        format!("Vault did not finish moving {from}"),
+        "see the server's log; the next apply goes on from wherever the mount is",
+    ))
+}

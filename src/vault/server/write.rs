@@ -1,0 +1,241 @@
+//! Writes or deletes one resource, in the way that its path kind needs.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value, json};
+
+use super::request::Request;
+use super::{mounts, read};
+use crate::base::error::{Error, Result};
+use crate::base::json::as_text;
+use crate::vault::paths::kinds::Write;
+use crate::vault::paths::lockout;
+use crate::vault::paths::values::KEY_SETTINGS;
+use crate::vault_api::Repeat;
+
+const MAX_ROTATIONS: u64 = 1000;
+
+const NAMESPACE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Returns Vault's reply.
+pub async fn write(request: &Request<'_>) -> Result<Value> {
+    match request.kind.write {
+        Write::Post | Write::Once => {
+            request.post(request.address, &changeable_body(request).await).await
+        }
+        Write::Mount => mounts::ensure(request).await,
+        Write::Namespace => write_namespace(request).await,
+        Write::TransitKey => write_transit_key(request).await,
+        Write::ById { id_field, .. } => write_by_id(request, id_field).await,
+        Write::Audit if request.is_new && adopts_audit_device(request).await? => Ok(Value::Null),
+        Write::Audit | Write::Recreate => {
+            if !request.is_new {
+                delete(request).await?;
+            }
+            request.post(request.address, &request.body).await
+        }
+    }
+}
+
+fn full_body(request: &Request<'_>) -> Map<String, Value> {
+    request.body.clone().into_iter().chain(request.cleared.clone()).collect()
+}
+
+/// Vault refuses some fields after the creation, even with the value that they have.
+async fn changeable_body(request: &Request<'_>) -> Map<String, Value> {
+    let mut body = full_body(request);
+    if request.address.path.starts_with("sys/") && request.address.path.ends_with("/tune") {
+        lockout::gather(&mut body);
+    }
+    for (field, _) in request.kind.immutable {
+        let Some(wanted) = body.get(*field).map(as_text) else { continue };
+        let has_it = match request.client.read(request.address).await {
+            Ok(live) => live.is_some_and(|live| as_text(&live[field]) == wanted),
+            Err(_) => !request.is_new,
+        };
+        if has_it {
+            body.remove(*field);
+        }
+    }
+    body
+}
+
+/// Whether it is gone. If not, Vault cannot delete it, and it lives on.
+pub async fn delete(request: &Request<'_>) -> Result<bool> {
+    match request.kind.write {
+        Write::TransitKey => match request
+            .try_post(
+                &request.address.join("config"),
+                &Map::from_iter([("deletion_allowed".into(), json!(true))]),
+            )
+            .await
+        {
+            // A key that is gone answers 400 here; the DELETE tells that from other refusals.
+            Err(error) if !matches!(error.status(), Some(400 | 403 | 404)) => {
+                return Err(request.explain(&error));
+            }
+            _ => {}
+        },
+        Write::ById { .. } if request.id.borrow().is_none() => {
+            request.id.replace(look_up_id(request).await?);
+        }
+        _ => {}
+    }
+    match request.send(reqwest::Method::DELETE, &request.object_address(), None).await {
+        Ok(_) if request.kind.write == Write::Namespace => await_namespace_deletion(request).await,
+        Ok(_) => Ok(true),
+        Err(error) if error.status() == Some(405) => Ok(false),
+        Err(error)
+            if error.status() == Some(404)
+                || (request.kind.write == Write::TransitKey && error.is_absent()) =>
+        {
+            request.note("it was gone already");
+            Ok(true)
+        }
+        Err(error) => Err(request.explain(&error)),
+    }
+}
+
+/// Servers queue the deletion, and refuse to delete the parent meanwhile.
+async fn await_namespace_deletion(request: &Request<'_>) -> Result<bool> {
+    let (start, mut attempt) = (Instant::now(), 0);
+    while request.read(request.address).await?.is_some() {
+        if start.elapsed() > NAMESPACE_TIMEOUT {
+            return Err(Error::new(
+                format!("the server is still deleting {}", request.address),
+                "run again once it has finished",
+            ));
+        }
+        tokio::time::sleep(crate::base::http::backoff(attempt)).await;
+        attempt += 1;
+    }
+    Ok(true)
+}
+
+async fn write_namespace(request: &Request<'_>) -> Result<Value> {
+    let refusal = match request.try_post(request.address, &request.body).await {
+        Err(error) if matches!(error.status(), Some(400 | 409)) => error,
+        other => return other.map_err(|error| request.explain(&error)),
+    };
+    // It exists, on a server that takes changes only as a patch.
+    let live = request.read(request.address).await?.ok_or_else(|| request.explain(&refusal))?;
+    let wanted =
+        request.body.get("custom_metadata").and_then(Value::as_object).cloned().unwrap_or_default();
+    let dropped = live["custom_metadata"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|_| !request.is_new)
+        .map(|(key, _)| (key.clone(), Value::Null));
+    let patch: Map<String, Value> = dropped.chain(wanted).collect();
+    if patch.is_empty() {
+        return Ok(json!({"data": live}));
+    }
+    request
+        .send(reqwest::Method::PATCH, request.address, Some(&json!({"custom_metadata": patch})))
+        .await
+        .map_err(|error| request.explain(&error))
+}
+
+async fn write_transit_key(request: &Request<'_>) -> Result<Value> {
+    let mut creation = request.body.clone();
+    creation.retain(|field, _| !KEY_SETTINGS[3..].contains(&field.as_str()));
+    let version = |field: &&str| as_text(request.body.get(*field)?).parse::<u64>().ok();
+    let needed = KEY_SETTINGS[4..].iter().filter_map(version).max().unwrap_or(1);
+    // Only a key that is made here gets the versions that its settings name. Rotating one
+    // that exists could leave its ciphertext below the minimum.
+    let rotates = (2..=MAX_ROTATIONS).contains(&needed)
+        && matches!(request.client.read(request.address).await, Ok(None));
+    let noted = request.notes.borrow().len();
+    let reply = request.post(request.address, &creation).await?;
+    if !request.is_new {
+        // Vault's warning that the key exists is no news.
+        request.notes.borrow_mut().truncate(noted);
+    }
+    for (field, _) in request.kind.immutable {
+        if let (Some(wanted), Some(found)) = (request.body.get(*field), reply["data"].get(*field))
+            && as_text(wanted) != as_text(found)
+        {
+            // That POST changed nothing, and the key is not ours to delete later.
+            request.wrote.set(false);
+            return Err(Error::new(
+                format!("the key {} exists with another `{field}`", request.address),
+                "make the manifest match the key, or choose another key name",
+            ));
+        }
+    }
+    for _ in (1..needed).take_while(|_| rotates) {
+        request.post(&request.address.join("rotate"), &Map::new()).await?;
+    }
+    let mut settings = full_body(request);
+    settings.retain(|field, _| KEY_SETTINGS.contains(&field.as_str()));
+    if settings.is_empty() {
+        Ok(reply)
+    } else {
+        request.post(&request.address.join("config"), &settings).await
+    }
+}
+
+async fn write_by_id(request: &Request<'_>, id_field: &str) -> Result<Value> {
+    if request.id.borrow().is_some() && request.read(&request.object_address()).await?.is_none() {
+        request.id.replace(None);
+    }
+    if request.id.borrow().is_none() {
+        request.id.replace(look_up_id(request).await?);
+    }
+    let reply = request.post(&request.object_address(), &full_body(request)).await?;
+    if let Some(id) = reply["data"][id_field].as_str() {
+        request.id.replace(Some(id.to_owned()));
+    }
+    Ok(reply)
+}
+
+/// The id of the entity, group or alias that the body names, if it exists.
+async fn look_up_id(request: &Request<'_>) -> Result<Option<String>> {
+    let text = |field| {
+        request
+            .body
+            .get(field)
+            .and_then(Value::as_str)
+            .filter(|_| request.kind.natural_key.contains(&field))
+    };
+    let id_of = |found: &Value| found["id"].as_str().map(str::to_owned);
+    let Some(name) = text("name") else { return Ok(None) };
+    let owner = if request.address.path.contains("group") { "group" } else { "entity" };
+    let query = match text("mount_accessor") {
+        Some(accessor) => json!({"alias_name": name, "alias_mount_accessor": accessor}),
+        None if request.kind.natural_key.len() == 1 => json!({"name": name}),
+        None => return Ok(None),
+    };
+    let found = match request
+        .client
+        .post(&request.address.with_path(format!("identity/lookup/{owner}")), &query, Repeat::Safe)
+        .await
+    {
+        Ok(reply) => reply["data"].clone(),
+        // Without the right to look, the write itself shows whether the object exists.
+        Err(error) if matches!(error.status(), Some(400 | 403 | 404)) => return Ok(None),
+        Err(error) => return Err(request.explain(&error)),
+    };
+    let Some(accessor) = text("mount_accessor") else { return Ok(id_of(&found)) };
+    let mut aliases = found["aliases"].as_array().into_iter().flatten().chain([&found["alias"]]);
+    Ok(aliases.find(|alias| alias["mount_accessor"] == accessor).and_then(id_of))
+}
+
+async fn adopts_audit_device(request: &Request<'_>) -> Result<bool> {
+    let Some(live) = read::read(request.client, request.address, request.kind, None).await?.found()
+    else {
+        return Ok(false);
+    };
+    let options = request.body.get("options").and_then(Value::as_object).into_iter().flatten();
+    if request.body.get("type") == live.get("type")
+        && options.clone().all(|(name, value)| as_text(value) == as_text(&live["options"][name]))
+    {
+        request.note("it was there already, and is adopted");
+        return Ok(true);
+    }
+    Err(Error::new(
+        format!("{} exists with another type or other options", request.address),
+        "declare it as it is, and change it in a second step",
+    ))
+}

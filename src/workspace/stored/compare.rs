@@ -1,0 +1,107 @@
+//! What a Workspace's inputs add to its fingerprint, and how two sets of inputs differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::parts::Inputs;
+use crate::base::digest;
+use crate::base::redact::Redactor;
+use crate::input::manifest::workspace::Module;
+use crate::model::diff::{Field, Shown};
+use crate::secrets::Output;
+
+impl Inputs {
+    pub fn teach(&self, redactor: &mut Redactor) {
+        self.variables
+            .values()
+            .chain(self.imports.values())
+            .filter(|input| input.sensitive)
+            .for_each(|input| redactor.add_json(&input.value));
+    }
+
+    /// The module with the digest that its tag resolved to.
+    pub fn module_name(&self) -> String {
+        let module = &self.spec.module;
+        match (module, &self.module.manifest) {
+            (Module::Oci(oci), _) if oci.is_pinned() => module.to_string(),
+            (_, Some(manifest)) => format!("{module}@{manifest}"),
+            (_, None) => format!(
+                "{module} (files {})",
+                digest::short(self.module.content.trim_start_matches("sha256:"))
+            ),
+        }
+    }
+
+    /// What reaches `tofu`, for the fingerprint: no names of Providers or secrets, and no credentials.
+    pub fn meaning(&self) -> Value {
+        let providers: Vec<Value> = self
+            .providers
+            .values()
+            .map(|spec| json!([spec.r#type, spec.alias, spec.config]))
+            .collect();
+        json!({"module": [self.module.content, self.module.root], "variables": self.variables, "providers": providers, "imports": self.imports})
+    }
+
+    pub fn diff(&self, old: Option<&Self>) -> Vec<Field> {
+        let mut fields: Vec<Field> =
+            Field::changed("module", old.map(Self::module_name), self.module_name())
+                .into_iter()
+                .collect();
+        let empty = BTreeMap::new();
+        for (prefix, before, after) in [
+            ("var", old.map_or(&empty, |old| &old.variables), &self.variables),
+            ("import", old.map_or(&empty, |old| &old.imports), &self.imports),
+        ] {
+            for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+                let (before, after) = (before.get(name), after.get(name));
+                let hide = before.into_iter().chain(after).any(|input| input.sensitive);
+                let show = |input: &Output| {
+                    if hide { Shown::Sensitive } else { Shown::Value(input.value.clone()) }
+                };
+                let is_awaited = prefix == "var" && self.spec.vars_from.contains_key(name);
+                if before != after {
+                    fields.push(Field::new(
+                        format!("{prefix}.{name}"),
+                        before.map(show),
+                        after.map(show).or(is_awaited.then_some(Shown::KnownAfterApply)),
+                    ));
+                }
+            }
+        }
+        let Some(old) = old else {
+            fields.extend(Field::changed(
+                "outputs.secretName",
+                Value::Null,
+                self.spec.outputs_secret.clone(),
+            ));
+            return fields;
+        };
+        for name in old.providers.keys().chain(self.providers.keys()).collect::<BTreeSet<_>>() {
+            // A Provider's `config` may hold a literal credential, so only the fact of a change is shown.
+            let (before, after) = (old.providers.get(name), self.providers.get(name));
+            let show = |_| Shown::Sensitive;
+            fields.extend((before != after).then(|| {
+                Field::new(format!("provider.{name}"), before.map(show), after.map(show))
+            }));
+        }
+        let settings = |inputs: &Self| {
+            let spec = &inputs.spec;
+            [
+                ("dependsOn", json!(spec.depends_on)),
+                ("outputs.secretName", json!(spec.outputs_secret)),
+                ("refresh", json!(spec.refresh)),
+                ("approval", json!(spec.approval)),
+                ("deletionPolicy", json!(spec.deletion_policy)),
+                ("allowDestroyImported", json!(spec.allow_destroy_imported)),
+            ]
+        };
+        fields.extend(
+            settings(old)
+                .into_iter()
+                .zip(settings(self))
+                .filter_map(|((name, before), (_, after))| Field::changed(name, before, after)),
+        );
+        fields
+    }
+}
