@@ -1,7 +1,7 @@
 //! Seeded fuzzing of the parsers that are written here. None may panic, and each has a promise to
 //! keep about what it accepts. `scripts/soak` runs many more rounds.
 
-use crate::approval::command::Command;
+use crate::approval::command::ApprovalCommand;
 use crate::base::duration;
 use crate::input::config::Config;
 use crate::input::manifest::Manifests;
@@ -143,7 +143,7 @@ fn a_command_is_the_first_thing_in_its_comment() {
         ],
         20_000,
         |text| {
-            if let Some(Ok(command)) = Command::parse(text) {
+            if let Some(Ok(command)) = ApprovalCommand::parse(text) {
                 let words: Vec<String> =
                     text.split_whitespace().take(3).map(str::to_lowercase).collect();
                 assert_eq!(

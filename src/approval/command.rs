@@ -9,12 +9,12 @@ const USAGE: &str =
     "write `/countersign approve PLAN_ID` or `/countersign reject PLAN_ID`, with the whole id";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Command {
+pub struct ApprovalCommand {
     pub approves: bool,
     pub plan_id: String,
 }
 
-impl Command {
+impl ApprovalCommand {
     /// `None` if the comment does not mention the command. Only a comment's first line can be
     /// one: nothing before it can then make it a quote, code or hidden text.
     pub fn parse(comment: &str) -> Option<Result<Self, String>> {
@@ -91,17 +91,17 @@ mod tests {
 
     #[test]
     fn only_a_plain_first_line_is_a_command() {
-        let approve = Some(Ok(Command { approves: true, plan_id: "ab12".into() }));
+        let approve = Some(Ok(ApprovalCommand { approves: true, plan_id: "ab12".into() }));
         for comment in
             ["/countersign approve ab12", "\r\n /countersign  approve AB12 \r\n\r\nLooks right."]
         {
-            assert_eq!(Command::parse(comment), approve);
+            assert_eq!(ApprovalCommand::parse(comment), approve);
         }
         assert_eq!(
-            Command::parse("/countersign reject ab12"),
-            Some(Ok(Command { approves: false, plan_id: "ab12".into() }))
+            ApprovalCommand::parse("/countersign reject ab12"),
+            Some(Ok(ApprovalCommand { approves: false, plan_id: "ab12".into() }))
         );
-        assert_eq!(Command::parse("Looks right."), None);
+        assert_eq!(ApprovalCommand::parse("Looks right."), None);
         let refused = [
             "> /countersign approve ab12",
             "```\n/countersign approve ab12\n```",
@@ -115,7 +115,7 @@ mod tests {
             "/countersign apply ab12",
         ];
         for comment in refused {
-            assert!(matches!(Command::parse(comment), Some(Err(_))), "{comment}");
+            assert!(matches!(ApprovalCommand::parse(comment), Some(Err(_))), "{comment}");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::Policy;
+use super::Rules;
 use crate::model::change::Change;
 use crate::model::plan::{self, Plan};
 use crate::state::format::record::{Deferred, Grant, Held, HoldReason, ProjectRecord};
@@ -92,7 +92,7 @@ impl Evidence {
 }
 
 pub struct Gate<'a> {
-    pub policy: &'a Policy,
+    pub rules: &'a Rules,
     pub evidence: Evidence,
     grants: HashMap<String, Grant>,
     held: HashMap<String, Held>,
@@ -100,7 +100,7 @@ pub struct Gate<'a> {
 }
 
 impl<'a> Gate<'a> {
-    pub fn new(policy: &'a Policy, record: &'a ProjectRecord, evidence: Evidence) -> Self {
+    pub fn new(rules: &'a Rules, record: &'a ProjectRecord, evidence: Evidence) -> Self {
         let held: HashMap<String, Held> = evidence
             .held
             .as_ref()
@@ -118,7 +118,7 @@ impl<'a> Gate<'a> {
             .chain(&evidence.grants)
             .map(|grant| (grant.fingerprint.clone(), grant.clone()))
             .collect();
-        Self { policy, evidence, grants, held, deferred: &record.deferred }
+        Self { rules, evidence, grants, held, deferred: &record.deferred }
     }
 
     pub fn grant_for(&self, change: &Change) -> Option<&Grant> {
@@ -131,7 +131,7 @@ impl<'a> Gate<'a> {
 
     /// Also notes in `change` whether it is gated.
     pub fn permits(&self, change: &mut Change) -> bool {
-        change.gated = self.policy.gates(change);
+        change.gated = self.rules.gates(change);
         !change.gated || self.grant_for(change).is_some()
     }
 

@@ -8,4 +8,4 @@ pub mod review;
 mod settings;
 
 pub use gate::{Evidence, Gate};
-pub use settings::Policy;
+pub use settings::Rules;

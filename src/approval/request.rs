@@ -8,14 +8,14 @@ use crate::state::format::record::{Grant, Held, HoldReason};
 
 /// A request as it stands on the forge.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
-    pub rows: Vec<Row>,
+pub struct ApprovalRequest {
+    pub rows: Vec<RequestRow>,
     /// Stands for all the gated changes where their rows did not fit.
     pub set_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Row {
+pub struct RequestRow {
     pub name: String,
     pub kind: String,
     pub fingerprint: String,
@@ -29,7 +29,7 @@ pub fn approvable(plan: &Plan) -> Vec<&Change> {
     plan.gated().filter(|change| change.fingerprint.is_some()).collect()
 }
 
-impl Request {
+impl ApprovalRequest {
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty() && self.set_id.is_none()
     }
@@ -56,13 +56,13 @@ impl Request {
                 .filter_map(|change| Grant::for_change(change, Vec::new(), Some(pull_request)))
                 .collect();
         }
-        let grant = |row: &Row| {
+        let grant = |row: &RequestRow| {
             let unit = match row.kind.as_str() {
                 "vault" => Some(VAULT_UNIT.to_owned()),
                 "workspace" => Some(row.name.clone()),
                 _ => None,
             };
-            let Row { name, fingerprint, parts, .. } = row.clone();
+            let RequestRow { name, fingerprint, parts, .. } = row.clone();
             Grant {
                 name,
                 unit,

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use crate::base::digest;
-use crate::input::config::{Approval, Mode, VaultGate};
+use crate::input::config::{Approval, ApprovalMode, VaultGate};
 use crate::input::manifest::Manifests;
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::Field;
 use crate::model::plan;
 use crate::state::format::record::Settings;
 
 #[derive(Clone)]
-pub struct Policy {
+pub struct Rules {
     /// The stricter of what was applied and what is declared, setting by setting.
     pub in_force: Settings,
     /// What holds once `loosening` is applied.
@@ -21,7 +21,7 @@ pub struct Policy {
     pub loosening: Option<Change>,
 }
 
-impl Policy {
+impl Rules {
     /// `renamed` maps Workspaces' old names to their new ones.
     pub fn new(
         project: &str,
@@ -33,7 +33,7 @@ impl Policy {
         let manual = manifests
             .workspaces
             .values()
-            .filter(|workspace| workspace.spec.approval == Mode::Manual);
+            .filter(|workspace| workspace.spec.approval == ApprovalMode::Manual);
         let mut declared = Settings {
             approval: approval.clone(),
             manual_workspaces: manual.map(|workspace| workspace.name.clone()).collect(),
@@ -93,7 +93,7 @@ impl Policy {
         }));
         let loosening = (!diff.is_empty()).then(|| Change {
             name: "approval".into(),
-            kind: Kind::Settings,
+            kind: ChangeKind::Settings,
             action: Action::Update,
             what: "approval settings".into(),
             fingerprint: Some(plan::to_id(digest::of_json(
@@ -114,14 +114,18 @@ impl Policy {
         let is_manual = manual_workspaces.contains(&change.name);
         let has_effects = change.provisional || !change.resources.is_empty();
         match (change.kind, change.action) {
-            (Kind::Settings, _) => true,
-            (Kind::Vault, _) if change.destructive => approval.vault >= VaultGate::Destructive,
-            (Kind::Vault, _) => approval.vault == VaultGate::Manual && !change.follow_up,
-            (Kind::Workspace, Action::Forget) => has_effects && approval.removal == Mode::Manual,
-            (Kind::Workspace, Action::Delete) => {
-                has_effects && (approval.removal == Mode::Manual || is_manual)
+            (ChangeKind::Settings, _) => true,
+            (ChangeKind::Vault, _) if change.destructive => {
+                approval.vault >= VaultGate::Destructive
             }
-            (Kind::Workspace, _) => has_effects && is_manual,
+            (ChangeKind::Vault, _) => approval.vault == VaultGate::Manual && !change.follow_up,
+            (ChangeKind::Workspace, Action::Forget) => {
+                has_effects && approval.removal == ApprovalMode::Manual
+            }
+            (ChangeKind::Workspace, Action::Delete) => {
+                has_effects && (approval.removal == ApprovalMode::Manual || is_manual)
+            }
+            (ChangeKind::Workspace, _) => has_effects && is_manual,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tokio::sync::OnceCell;
 
-use crate::approval::request::Request;
+use crate::approval::request::ApprovalRequest;
 use crate::approval::review::{Ballot, standing};
 use crate::base::error::{ErrorKind, Result};
 use crate::forge::{Comment, Forge, Issue, Stance, Topic};
@@ -13,44 +13,44 @@ use crate::input::config::Approval;
 use crate::render::markdown;
 
 /// A forge, with the answers that a run asks for more than once.
-pub struct Desk {
-    pub forge: Box<dyn Forge>,
+pub struct ForgeSession {
+    pub client: Box<dyn Forge>,
     me: OnceCell<String>,
     writers: RefCell<HashMap<String, bool>>,
 }
 
 pub struct Thread<'a> {
-    desk: &'a Desk,
+    session: &'a ForgeSession,
     pub topic: Topic,
     pub comments: Vec<Comment>,
 }
 
-impl Desk {
+impl ForgeSession {
     pub fn new(forge: Box<dyn Forge>) -> Self {
-        Self { forge, me: OnceCell::new(), writers: RefCell::default() }
+        Self { client: forge, me: OnceCell::new(), writers: RefCell::default() }
     }
 
     pub async fn me(&self) -> Result<&str> {
-        self.me.get_or_try_init(|| self.forge.me()).await.map(String::as_str)
+        self.me.get_or_try_init(|| self.client.me()).await.map(String::as_str)
     }
 
     pub async fn can_write(&self, user: &str) -> Result<bool> {
         if let Some(known) = self.writers.borrow().get(user) {
             return Ok(*known);
         }
-        let can_write = !user.is_empty() && self.forge.can_write(user).await?;
+        let can_write = !user.is_empty() && self.client.can_write(user).await?;
         self.writers.borrow_mut().insert(user.to_owned(), can_write);
         Ok(can_write)
     }
 
     pub async fn thread(&self, topic: Topic) -> Result<Thread<'_>> {
-        Ok(Thread { desk: self, topic, comments: self.forge.comments(topic).await? })
+        Ok(Thread { session: self, topic, comments: self.client.comments(topic).await? })
     }
 
     /// The oldest that is open, by marker and author.
     pub async fn drift_issue(&self, project: &str) -> Result<Option<Issue>> {
         let marker = markdown::marker("drift", project);
-        let mut issues = self.forge.open_issues().await?;
+        let mut issues = self.client.open_issues().await?;
         issues.retain(|issue| issue.body.lines().next().map(str::trim_end) == Some(&marker));
         let me = if issues.is_empty() { "" } else { self.me().await? };
         Ok(issues.into_iter().filter(|issue| issue.author == me).min_by_key(|issue| issue.number))
@@ -68,12 +68,12 @@ impl Thread<'_> {
         if marked.peek().is_none() {
             return Ok(None);
         }
-        let me = self.desk.me().await?;
+        let me = self.session.me().await?;
         Ok(marked.find(|comment| comment.author == me))
     }
 
     pub async fn reload(&mut self) -> Result<()> {
-        self.comments = self.desk.forge.comments(self.topic).await?;
+        self.comments = self.session.client.comments(self.topic).await?;
         Ok(())
     }
 
@@ -86,7 +86,7 @@ impl Thread<'_> {
                     && comment.body.lines().next() == first.body.lines().next()
             };
             for copy in self.comments.extract_if(.., is_copy).collect::<Vec<_>>() {
-                self.desk.forge.delete(self.topic, copy.id).await?;
+                self.session.client.delete(self.topic, copy.id).await?;
             }
         }
         self.find(marker).await
@@ -94,7 +94,7 @@ impl Thread<'_> {
 
     /// Posts `body`, or edits the comment that has its first line. Whether that took a write.
     pub async fn put(&mut self, body: &str) -> Result<bool> {
-        let (forge, marker) = (&self.desk.forge, body.lines().next().unwrap_or_default());
+        let (forge, marker) = (&self.session.client, body.lines().next().unwrap_or_default());
         let mut attempt = 1;
         let comment = loop {
             let error = match self.find(marker).await? {
@@ -119,7 +119,10 @@ impl Thread<'_> {
     }
 
     /// The approval request and the time of its last edit.
-    pub async fn request(&self, project: &str) -> Result<Option<(Request, jiff::Timestamp)>> {
+    pub async fn request(
+        &self,
+        project: &str,
+    ) -> Result<Option<(ApprovalRequest, jiff::Timestamp)>> {
         let found = self.find(&markdown::marker("approval", project)).await?;
         Ok(found.map(|comment| (markdown::request::read(&comment.body), comment.updated_at)))
     }
@@ -131,10 +134,10 @@ impl Thread<'_> {
         asked_at: jiff::Timestamp,
         settings: &Approval,
     ) -> Result<Result<Vec<String>, String>> {
-        let reviews = self.desk.forge.reviews(self.topic.number()).await?;
+        let reviews = self.session.client.reviews(self.topic.number()).await?;
         let mut writers = BTreeSet::new();
         for (user, review) in standing(&reviews) {
-            let can_write = match self.desk.can_write(user).await {
+            let can_write = match self.session.can_write(user).await {
                 // In doubt an objection stands, and an approval does not.
                 Err(error) if error.kind == ErrorKind::Forbidden => {
                     review.official || review.stance == Stance::RequestChanges

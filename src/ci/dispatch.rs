@@ -1,14 +1,13 @@
 //! Reads the CI event, and starts the work that it asks for.
 
-use super::job::{Finished, Invocation, Work};
-
 use super::event::Event;
+use super::job::{Invocation, JobResult, Work};
 use super::{job_output, on_default_branch, on_pull_request};
 use crate::base::error::{Error, Result};
 use crate::engine::PlanOptions;
 use crate::forge::Host;
 
-pub async fn run(invocation: &Invocation<'_>) -> Finished {
+pub async fn run(invocation: &Invocation<'_>) -> JobResult {
     let outside = || {
         Error::new(
             "no CI system was found",
@@ -17,15 +16,15 @@ pub async fn run(invocation: &Invocation<'_>) -> Finished {
     };
     let host = match Host::detect(invocation.env).ok_or_else(outside) {
         Ok(host) => host,
-        Err(error) => return Finished::of(Err(error)),
+        Err(error) => return JobResult::of(Err(error)),
     };
     let mut finished = match Event::read(&host, invocation.env).await {
         Ok(Event::Proposal(proposal)) => on_pull_request::run(invocation, &host, &proposal).await,
         Ok(Event::DefaultBranch(trigger)) => {
             on_default_branch::run(invocation, &host, &trigger).await
         }
-        Ok(Event::Other(why)) => Finished::of(Ok(Work::Skipped(why))),
-        Err(error) => Finished::of(Err(error)),
+        Ok(Event::Other(why)) => JobResult::of(Ok(Work::Skipped(why))),
+        Err(error) => JobResult::of(Err(error)),
     };
     finished.warnings.extend(
         job_output::write_outputs(&host, invocation.env, &finished.work)

@@ -1,19 +1,19 @@
 //! The project's one drift issue. Only a scheduled run opens it; any run edits and closes it.
 
-use super::comments::Desk;
+use super::comments::ForgeSession;
 use crate::base::error::Result;
 use crate::engine::Project;
 use crate::engine::commands::status;
 use crate::model::report::Report;
-use crate::render::markdown::{self, Frame};
+use crate::render::markdown::{self, Destination};
 
 /// `report` is absent if the apply failed before it had one.
 pub async fn keep_current(
-    desk: &Desk,
+    session: &ForgeSession,
     project: &Project,
     report: Option<&Report>,
     may_open: bool,
-    frame: &Frame<'_>,
+    destination: &Destination<'_>,
 ) -> Result<()> {
     let overview = status::overview(project).await?;
     let is_needed = overview.held.iter().any(|held| held.pull_request.is_none())
@@ -22,21 +22,25 @@ pub async fn keep_current(
             .iter()
             .filter_map(|unit| unit.last_check.as_ref())
             .any(|check| check.needs_attention());
-    let issue = match desk.drift_issue(frame.project).await {
+    let issue = match session.drift_issue(destination.project).await {
         // A project that has no use for the issue need not grant the right to it.
         Err(_) if !(is_needed && may_open) => None,
         issue => issue?,
     };
-    let body =
-        markdown::drift_issue(&overview, report.map_or(&[], |report| &report.unposted), frame)?;
+    let body = markdown::drift_issue(
+        &overview,
+        report.map_or(&[], |report| &report.unposted),
+        destination,
+    )?;
     match issue {
         Some(issue) if !is_needed || issue.body.trim_end() != body.trim_end() => {
-            desk.forge.edit_issue(issue.number, &body, !is_needed).await
+            session.client.edit_issue(issue.number, &body, !is_needed).await
         }
         None if is_needed && may_open => {
-            desk.forge
+            session
+                .client
                 .open_issue(
-                    &format!("Countersign: drift and held changes in {}", frame.project),
+                    &format!("Countersign: drift and held changes in {}", destination.project),
                     &body,
                 )
                 .await

@@ -37,11 +37,11 @@ pub enum Checkout {
 
 pub struct Trigger {
     pub branch: String,
-    pub cause: Cause,
+    pub cause: StartedBy,
 }
 
 #[derive(PartialEq)]
-pub enum Cause {
+pub enum StartedBy {
     Push,
     Schedule,
     /// With the plan id that the person who started it approves.
@@ -155,17 +155,17 @@ async fn actions(host: &Host, env: &Env) -> Result<Event> {
         "push" if payload["deleted"] == true => {
             return Ok(Event::Other("the branch was deleted".into()));
         }
-        "push" => Cause::Push,
-        "schedule" => Cause::Schedule,
+        "push" => StartedBy::Push,
+        "schedule" => StartedBy::Schedule,
         "workflow_dispatch" => {
-            Cause::Manual(approved_id(env, payload["inputs"]["approve"].as_str()))
+            StartedBy::Manual(approved_id(env, payload["inputs"]["approve"].as_str()))
         }
         "issue_comment" if payload["action"] != "created" => {
             return Ok(Event::Other("only a new comment can be a command".into()));
         }
         "issue_comment" => {
             let is_issue = payload["issue"]["pull_request"].is_null() && payload["is_pull"] != true;
-            Cause::Comment {
+            StartedBy::Comment {
                 topic: if is_issue { Topic::Issue } else { Topic::Pull }(number("/issue/number")?),
                 id: number("/comment/id")?,
             }
@@ -208,11 +208,11 @@ fn gitlab(env: &Env) -> Result<Event> {
     let cause = match (env.of_ci("CI_PIPELINE_SOURCE")?, approved_id(env, None)) {
         // Only the release job: a pipeline's variables reach its other jobs too.
         ("push" | "web" | "api", Some(id)) if env.get("CI_JOB_MANUAL").is_some() => {
-            Cause::Manual(Some(id))
+            StartedBy::Manual(Some(id))
         }
-        ("push" | "parent_pipeline", _) => Cause::Push,
-        ("web" | "api", _) => Cause::Manual(None),
-        ("schedule", _) => Cause::Schedule,
+        ("push" | "parent_pipeline", _) => StartedBy::Push,
+        ("web" | "api", _) => StartedBy::Manual(None),
+        ("schedule", _) => StartedBy::Schedule,
         (source, _) => return Err(unknown(source)),
     };
     let branch = env.of_ci("CI_DEFAULT_BRANCH")?;

@@ -12,7 +12,7 @@ use crate::forge::{Flavor, Host};
 use crate::input::config::StoreKind;
 use crate::model::plan::Plan;
 use crate::model::report::Report;
-use crate::render::markdown::Frame;
+use crate::render::markdown::Destination;
 
 /// GitHub's limit for a step's summary, with room to spare.
 const SUMMARY_LIMIT: usize = 1_000_000;
@@ -37,7 +37,7 @@ pub enum Work {
     },
 }
 
-pub struct Finished {
+pub struct JobResult {
     pub work: Result<Work>,
     /// What a scheduled run checked before its work.
     pub refreshed: Option<Refreshed>,
@@ -47,7 +47,7 @@ pub struct Finished {
     pub errors: Vec<Problem>,
 }
 
-impl Finished {
+impl JobResult {
     pub(super) fn of(work: Result<Work>) -> Self {
         Self { work, refreshed: None, warnings: Vec::new(), errors: Vec::new() }
     }
@@ -75,13 +75,13 @@ pub fn refuse_local_store(project: &Project) -> Result<()> {
     ))
 }
 
-pub fn frame<'a>(
+pub fn destination<'a>(
     host: &Host,
     project: &'a str,
     commit: Option<&'a str>,
     run_url: Option<&'a str>,
-) -> Frame<'a> {
-    Frame {
+) -> Destination<'a> {
+    Destination {
         project,
         limit: SUMMARY_LIMIT,
         commit,

@@ -12,5 +12,5 @@ pub mod on_default_branch;
 pub mod on_pull_request;
 
 pub use dispatch::{run, waves};
-pub use job::{Finished, Invocation, Work};
+pub use job::{Invocation, JobResult, Work};
 pub use job_output::annotations;

@@ -4,25 +4,25 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use super::approvals::commands::Commands;
-use super::approvals::reader::Gatherer;
-use super::comments::Desk;
-use super::event::{Cause, Trigger};
-use super::job::{frame, refuse_local_store};
-use super::multi_job::shared_comment::Board;
+use super::approvals::reader::ApprovalReader;
+use super::comments::ForgeSession;
+use super::event::{StartedBy, Trigger};
+use super::job::{destination, refuse_local_store};
+use super::multi_job::shared_comment::SharedComment;
 use super::multi_job::shares;
-use super::{Finished, Invocation, Work, drift_issue, job_output};
-use crate::approval::{Evidence, Policy};
+use super::{Invocation, JobResult, Work, drift_issue, job_output};
+use crate::approval::{Evidence, Rules};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::engine::commands::refresh::{self, Refreshed};
 use crate::engine::{self, ApplyOptions, Project};
 use crate::forge::{Host, Topic};
 use crate::input::config::StoreKind;
-use crate::render::markdown::{self, Frame};
+use crate::render::markdown::{self, Destination};
 
-pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) -> Finished {
+pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) -> JobResult {
     let (name, run_url) = (invocation.project_name(), host.run_url());
-    let desk = host.forge().map(Desk::new);
+    let session = host.forge().map(ForgeSession::new);
     let project = invocation.open().await;
     let commit = project.as_ref().ok().and_then(Project::commit).or_else(|| {
         ["GITHUB_SHA", "CI_COMMIT_SHA"].iter().find_map(|name| invocation.env.get(name))
@@ -31,9 +31,9 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
     let (mut refusal, mut refreshed) = (None, None);
     let work = match &project {
         Ok(project) => {
-            let gatherer = Gatherer {
+            let gatherer = ApprovalReader {
                 project,
-                desk: &desk,
+                session: &session,
                 trigger,
                 is_targeted: !invocation.options.targets.is_empty(),
                 audience: RefCell::default(),
@@ -49,7 +49,7 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
         Err(error) => Err(error.clone()),
     };
 
-    let frame = frame(host, &name, commit, run_url.as_deref());
+    let destination = destination(host, &name, commit, run_url.as_deref());
     // A rerun edits its own result; a later run posts its own.
     let targets = invocation.options.targets.join(" ");
     let job = if targets.is_empty() {
@@ -58,27 +58,31 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
         format!(" job={}", digest::short(&digest::sha256(&targets)))
     };
     let marker = markdown::marker(&format!("result run={}{job}", host.run_id()), &name);
-    let body = |frame: &Frame<'_>| match &work {
-        Ok(Work::Applied(report)) => markdown::result(report, &marker, frame).map(Some),
-        Err(error) => markdown::failure(error, &marker, "apply", frame).map(Some),
+    let body = |destination: &Destination<'_>| match &work {
+        Ok(Work::Applied(report)) => markdown::result(report, &marker, destination).map(Some),
+        Err(error) => markdown::failure(error, &marker, "apply", destination).map(Some),
         Ok(_) => Ok(None),
     };
-    let summarised = body(&frame).and_then(|summary| {
+    let summarised = body(&destination).and_then(|summary| {
         summary.map_or(Ok(()), |summary| job_output::write_summary(host, invocation.env, &summary))
     });
     let told = async {
-        let desk = desk.as_ref().map_err(Error::clone)?;
-        let frame = Frame { limit: desk.forge.comment_limit(), ..frame };
+        let session = session.as_ref().map_err(Error::clone)?;
+        let destination = Destination { limit: session.client.comment_limit(), ..destination };
         match (&trigger.cause, &refusal, commit) {
-            (Cause::Comment { topic, id }, Some(why), _) => {
-                desk.thread(*topic)
+            (StartedBy::Comment { topic, id }, Some(why), _) => {
+                session
+                    .thread(*topic)
                     .await?
-                    .put(&markdown::refusal(&markdown::reply_marker(*id, &name), why, &frame))
+                    .put(&markdown::refusal(&markdown::reply_marker(*id, &name), why, &destination))
                     .await?;
             }
-            (Cause::Comment { topic, .. }, None, _) if work.is_err() => audience.extend([*topic]),
-            (Cause::Push, _, Some(commit)) if audience.is_empty() => audience.extend(
-                desk.forge
+            (StartedBy::Comment { topic, .. }, None, _) if work.is_err() => {
+                audience.extend([*topic])
+            }
+            (StartedBy::Push, _, Some(commit)) if audience.is_empty() => audience.extend(
+                session
+                    .client
                     .merged_by(commit, &trigger.branch)
                     .await?
                     .map(|pull| Topic::Pull(pull.number)),
@@ -92,13 +96,13 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
         );
         let report = if let Ok(Work::Applied(report)) = &work { Some(report) } else { None };
         for topic in &audience {
-            let mut thread = desk.thread(*topic).await?;
+            let mut thread = session.thread(*topic).await?;
             match report.filter(|report| report.held.is_empty()) {
                 Some(report)
                     if report.results.is_empty()
                         && (!targets.is_empty() || thread.find(&shared).await?.is_some()) => {}
                 Some(report) if !targets.is_empty() => {
-                    let own = shares::Applied {
+                    let own = shares::ApplyShare {
                         notices: report.notices.clone(),
                         results: report.results.clone(),
                         approvers: report.approvers.clone(),
@@ -107,18 +111,18 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
                         markdown::result(
                             &shares::whole_report(shares),
                             &shared,
-                            &Frame { limit, ..frame },
+                            &Destination { limit, ..destination },
                         )
                     };
-                    let board = Board {
+                    let comment = SharedComment {
                         marker: &shared,
                         commit: commit.unwrap_or_default(),
-                        limit: frame.limit,
+                        limit: destination.limit,
                     };
-                    board.add(&mut thread, [(targets.clone(), own)].into(), render).await?;
+                    comment.add(&mut thread, [(targets.clone(), own)].into(), render).await?;
                 }
                 _ => {
-                    if let Some(body) = body(&frame)? {
+                    if let Some(body) = body(&destination)? {
                         thread.put(&body).await?;
                     }
                 }
@@ -128,15 +132,22 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
     };
     let tracked = async {
         let report = if let Ok(Work::Applied(report)) = &work { Some(report) } else { None };
-        match (&desk, &project) {
-            (Ok(desk), Ok(project))
+        match (&session, &project) {
+            (Ok(session), Ok(project))
                 if refreshed.is_some()
                     || report.is_some_and(|report| report.touches_drift_issue) =>
             {
-                let frame = Frame { limit: desk.forge.comment_limit(), ..frame };
-                drift_issue::keep_current(desk, project, report, refreshed.is_some(), &frame)
-                    .await
-                    .map_err(|error| error.about("the drift issue"))
+                let destination =
+                    Destination { limit: session.client.comment_limit(), ..destination };
+                drift_issue::keep_current(
+                    session,
+                    project,
+                    report,
+                    refreshed.is_some(),
+                    &destination,
+                )
+                .await
+                .map_err(|error| error.about("the drift issue"))
             }
             _ => Ok(()),
         }
@@ -147,18 +158,18 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
         .filter_map(Result::err)
         .flat_map(|error| error.problems)
         .collect();
-    Finished { warnings, refreshed, ..Finished::of(work) }
+    JobResult { warnings, refreshed, ..JobResult::of(work) }
 }
 
 async fn apply(
     invocation: &Invocation<'_>,
-    gatherer: &Gatherer<'_>,
+    gatherer: &ApprovalReader<'_>,
     refusal: &mut Option<String>,
     refreshed: &mut Option<Refreshed>,
 ) -> Result<Work> {
-    let Gatherer { project, desk, trigger, .. } = gatherer;
+    let ApprovalReader { project, session, trigger, .. } = gatherer;
     refuse_local_store(project)?;
-    if matches!(trigger.cause, Cause::Comment { .. } | Cause::Manual(Some(_)))
+    if matches!(trigger.cause, StartedBy::Comment { .. } | StartedBy::Manual(Some(_)))
         && let Some(work) = screen_command(invocation, gatherer, refusal).await?
     {
         return Ok(work);
@@ -166,12 +177,12 @@ async fn apply(
     let options = ApplyOptions {
         plan: invocation.options.clone(),
         in_ci: true,
-        forge: desk.as_ref().ok().map(|desk| &*desk.forge),
-        renew: trigger.cause == Cause::Schedule
+        forge: session.as_ref().ok().map(|session| &*session.client),
+        renew: trigger.cause == StartedBy::Schedule
             && project.config.state.store == StoreKind::Artifact,
         ..ApplyOptions::default()
     };
-    let mut report = if trigger.cause == Cause::Schedule {
+    let mut report = if trigger.cause == StartedBy::Schedule {
         let (checked, report) = Box::pin(refresh::on_schedule(project, options, gatherer)).await?;
         *refreshed = Some(checked);
         report?
@@ -188,10 +199,10 @@ async fn apply(
 /// Ends a run that was started for a command which does not count, before anything is planned.
 async fn screen_command(
     invocation: &Invocation<'_>,
-    gatherer: &Gatherer<'_>,
+    gatherer: &ApprovalReader<'_>,
     refusal: &mut Option<String>,
 ) -> Result<Option<Work>> {
-    let (project, desk) = (gatherer.project, gatherer.desk.as_ref().map_err(Error::clone)?);
+    let (project, session) = (gatherer.project, gatherer.session.as_ref().map_err(Error::clone)?);
     if invocation.env.get("GITHUB_SHA").is_some_and(|expected| project.commit() != Some(expected)) {
         return Err(Error::new(
             "the checkout is not the default branch's commit, so nothing was applied",
@@ -203,7 +214,7 @@ async fn screen_command(
         .ok_or_else(|| crate::state::missing(&*store, &project.config.name))?
         .contents
         .project()?;
-    let policy = Policy::new(
+    let rules = Rules::new(
         &project.config.name,
         record.settings.as_ref(),
         &project.config.approval,
@@ -211,7 +222,7 @@ async fn screen_command(
         &Default::default(),
     );
     let mut evidence = Evidence::default();
-    *refusal = Commands { desk, gatherer, record: &record, settings: &policy.in_force.approval }
+    *refusal = Commands { session, gatherer, record: &record, settings: &rules.in_force.approval }
         .read(&mut evidence)
         .await?;
     // This run may have displaced a waiting one, whose merge or command it then has to carry out.

@@ -1,19 +1,19 @@
 //! On a pull request: plan, keep the one comment and the approval request current, set the status.
 
-use super::comments::{Desk, Thread};
+use super::comments::{ForgeSession, Thread};
 use super::event::{Checkout, Proposal};
-use super::job::{frame, refuse_local_store};
-use super::multi_job::shared_comment::{self, Board};
+use super::job::{destination, refuse_local_store};
+use super::multi_job::shared_comment::{self, SharedComment};
 use super::multi_job::shares;
-use super::{Finished, Invocation, Work, job_output};
-use crate::approval::request::{self, Request};
+use super::{Invocation, JobResult, Work, job_output};
+use crate::approval::request::{self, ApprovalRequest};
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::engine::{self, Live, PlanOptions, Preview, Project};
 use crate::forge::{CheckState, CommitStatus, Host, Topic};
 use crate::model::change::Change;
-use crate::render::markdown::{self, Frame};
+use crate::render::markdown::{self, Destination};
 
-pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> Finished {
+pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> JobResult {
     let (name, run_url) = (invocation.project_name(), host.run_url());
     let project = open(invocation, proposal).await;
     let template =
@@ -22,27 +22,27 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) 
         Ok(project) => project.vault.while_logged_in(plan(project, &invocation.options)).await,
         Err(error) => (None, Err(error.clone())),
     };
-    let frame = Frame {
+    let destination = Destination {
         template: template.as_deref(),
-        ..frame(host, &name, Some(&proposal.head), run_url.as_deref())
+        ..destination(host, &name, Some(&proposal.head), run_url.as_deref())
     };
     // A template that does not render fails the plan, and the built-in layout says so.
-    let summary = body(&planned, None, &frame).or_else(|error| {
+    let summary = body(&planned, None, &destination).or_else(|error| {
         planned = Err(error);
-        body(&planned, None, &frame)
+        body(&planned, None, &destination)
     });
     let summarised =
         summary.and_then(|summary| job_output::write_summary(host, invocation.env, &summary));
-    let told = tell(
+    let told = post_plan(
         host,
         proposal,
         &planned,
         outline.map(|outline| (outline, &invocation.options.targets[..])),
-        &frame,
+        &destination,
     )
     .await;
 
-    let mut finished = Finished::of(planned.map(|preview| Work::Planned(preview.plan)));
+    let mut finished = JobResult::of(planned.map(|preview| Work::Planned(preview.plan)));
     finished.warnings.extend(summarised.err().into_iter().flat_map(|error| error.problems));
     match told {
         Err(error) if error.kind == ErrorKind::Forbidden && proposal.is_restricted => {
@@ -89,30 +89,37 @@ pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<Pr
     refuse_local_store(&project).map(|()| project)
 }
 
-fn body(planned: &Result<Preview>, previous: Option<&str>, frame: &Frame<'_>) -> Result<String> {
+fn body(
+    planned: &Result<Preview>,
+    previous: Option<&str>,
+    destination: &Destination<'_>,
+) -> Result<String> {
     match planned {
-        Ok(preview) => markdown::plan(&preview.plan, previous, frame),
+        Ok(preview) => markdown::plan(&preview.plan, previous, destination),
         // In the plan's place, so that a stale plan never stands.
-        Err(error) => {
-            markdown::failure(error, &markdown::marker("plan", frame.project), "plan", frame)
-        }
+        Err(error) => markdown::failure(
+            error,
+            &markdown::marker("plan", destination.project),
+            "plan",
+            destination,
+        ),
     }
 }
 
 /// `spread` is the whole project's outline and this job's targets, if it has some.
-async fn tell(
+async fn post_plan(
     host: &Host,
     proposal: &Proposal,
     planned: &Result<Preview>,
     spread: Option<(Preview, &[String])>,
-    frame: &Frame<'_>,
+    destination: &Destination<'_>,
 ) -> Result<()> {
-    let desk = Desk::new(host.forge()?);
-    let (frame, marker) = (
-        &Frame { limit: desk.forge.comment_limit(), ..*frame },
-        markdown::marker("plan", frame.project),
+    let session = ForgeSession::new(host.forge()?);
+    let (destination, marker) = (
+        &Destination { limit: session.client.comment_limit(), ..*destination },
+        markdown::marker("plan", destination.project),
     );
-    let mut thread = desk.thread(Topic::Pull(proposal.number)).await?;
+    let mut thread = session.thread(Topic::Pull(proposal.number)).await?;
     let mut whole = None;
     match spread {
         // A queue's commit holds other pull requests too, so its plan is not this one's.
@@ -132,19 +139,21 @@ async fn tell(
                 .filter(|_| planned.is_err())
                 .map(|line| format!("\n{line}\n"))
                 .unwrap_or_default();
-            let frame = Frame { limit: frame.limit.saturating_sub(kept.len()), ..*frame };
-            thread.put(&(body(planned, previous.as_deref(), &frame)? + &kept)).await?;
+            let destination =
+                Destination { limit: destination.limit.saturating_sub(kept.len()), ..*destination };
+            thread.put(&(body(planned, previous.as_deref(), &destination)? + &kept)).await?;
         }
         Some((outline, targets)) => {
-            let board = Board { marker: &marker, commit: &proposal.head, limit: frame.limit };
+            let comment =
+                SharedComment { marker: &marker, commit: &proposal.head, limit: destination.limit };
             let render = |shares: &_, limit| {
                 markdown::plan(
                     &shares::whole_plan(&outline.plan, shares).0,
                     None,
-                    &Frame { limit, ..*frame },
+                    &Destination { limit, ..*destination },
                 )
             };
-            let shares = board
+            let shares = comment
                 .add(&mut thread, shares::shares(&outline.plan, planned, targets), render)
                 .await?;
             let (plan, is_complete) = shares::whole_plan(&outline.plan, &shares);
@@ -157,21 +166,25 @@ async fn tell(
     }
     let (state, description) = match whole.as_ref().or(planned.as_ref().ok()) {
         Some(preview) if preview.plan.failures.is_empty() => {
-            if !proposal.in_queue && ask(&mut thread, preview, frame).await? && whole.is_some() {
+            if !proposal.in_queue
+                && update_request(&mut thread, preview, destination).await?
+                && whole.is_some()
+            {
                 thread.reload().await?;
-                thread.only(&markdown::marker("approval", frame.project)).await?;
+                thread.only(&markdown::marker("approval", destination.project)).await?;
             }
-            judge(&desk, &thread, proposal, preview).await?
+            judge(&session, &thread, proposal, preview).await?
         }
         // The request stays as it is: a passing failure must not cost the approval.
         _ => (CheckState::Failure, "The plan failed".into()),
     };
-    let context = if frame.project == "default" {
+    let context = if destination.project == "default" {
         "countersign/approval".into()
     } else {
-        format!("countersign/{}/approval", frame.project)
+        format!("countersign/{}/approval", destination.project)
     };
-    desk.forge
+    session
+        .client
         .set_status(
             &proposal.head,
             &CommitStatus { context: &context, state, description: &description },
@@ -188,17 +201,21 @@ fn is_carried_over(preview: &Preview, fingerprint: Option<&String>) -> bool {
 }
 
 /// An edit voids every approval so far, so the request is edited only when it has to be.
-async fn ask(thread: &mut Thread<'_>, preview: &Preview, frame: &Frame<'_>) -> Result<bool> {
+async fn update_request(
+    thread: &mut Thread<'_>,
+    preview: &Preview,
+    destination: &Destination<'_>,
+) -> Result<bool> {
     let changes = request::approvable(&preview.plan);
     let asked =
-        thread.request(frame.project).await?.map(|(request, _)| request).unwrap_or_default();
+        thread.request(destination.project).await?.map(|(request, _)| request).unwrap_or_default();
     // An earlier merge that was held or released meanwhile is no news about this pull request.
     let own: Vec<&Change> = changes
         .iter()
         .copied()
         .filter(|change| !is_carried_over(preview, change.fingerprint.as_ref()))
         .collect();
-    let own_asked = Request {
+    let own_asked = ApprovalRequest {
         rows: asked
             .rows
             .iter()
@@ -215,15 +232,15 @@ async fn ask(thread: &mut Thread<'_>, preview: &Preview, frame: &Frame<'_>) -> R
         .put(&markdown::request::write(
             &changes,
             is_carried_over,
-            &preview.policy.in_force.approval,
-            frame,
+            &preview.rules.in_force.approval,
+            destination,
         )?)
         .await
 }
 
 /// What earlier merges left held does not block this pull request: an urgent fix never waits.
 async fn judge(
-    desk: &Desk,
+    session: &ForgeSession,
     thread: &Thread<'_>,
     proposal: &Proposal,
     preview: &Preview,
@@ -258,9 +275,9 @@ async fn judge(
     }
     let author = match &proposal.author {
         Some(author) => author.clone(),
-        None => desk.forge.pull_request(proposal.number).await?.author,
+        None => session.client.pull_request(proposal.number).await?.author,
     };
-    Ok(match thread.count_reviews(&author, *asked_at, &preview.policy.in_force.approval).await? {
+    Ok(match thread.count_reviews(&author, *asked_at, &preview.rules.in_force.approval).await? {
         Ok(approvers) => (CheckState::Success, format!("Approved by {}", approvers.join(", "))),
         // A queue does not wait for a review.
         Err(why) => (

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::args;
-use super::context::Context;
+use super::context::CliContext;
 use super::exit::{Exit, exit_of};
 use crate::approval::Evidence;
 use crate::base::error::{Error, Result};
@@ -13,7 +13,7 @@ use crate::render::{self, text};
 
 /// The person at the keyboard, who holds the state key.
 struct Operator<'a> {
-    context: &'a Context,
+    context: &'a CliContext,
     project: &'a Project,
     args: &'a args::Apply,
 }
@@ -56,7 +56,7 @@ impl Approver for Operator<'_> {
     }
 }
 
-pub async fn apply(context: &Context, args: &args::Apply) -> Result<Exit> {
+pub async fn apply(context: &CliContext, args: &args::Apply) -> Result<Exit> {
     let project = context.project().await?;
     let options = ApplyOptions {
         plan: args.scope.options(),

@@ -1,15 +1,15 @@
 //! `countersign ci`: prints what the job did, with annotations for the CI.
 
 use super::args;
-use super::context::Context;
+use super::context::CliContext;
 use super::exit::{Exit, exit_of, exit_of_checks};
 use crate::base::error::Problem;
 use crate::ci::{self, Work};
 use crate::model::plan::FindingKind;
 use crate::render::{self, escape, text};
 
-pub async fn run(context: &Context, scope: &args::Scope) -> Exit {
-    let Context { dir, env, console, .. } = context;
+pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
+    let CliContext { dir, env, console, .. } = context;
     let mut finished = ci::run(&context.invocation(scope.options())).await;
     let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
     refreshed.iter().for_each(|refreshed| console.text(&render::refresh::text(refreshed)));

@@ -4,21 +4,21 @@ use serde_json::{Value, json};
 
 use super::apply::apply;
 use super::args::{self, Command, GraphFormat, OutputsFormat, PlanFormat, SchemaOf};
-use super::context::Context;
+use super::context::CliContext;
 use super::exit::Exit;
 use super::{init, refresh, state};
 use crate::base::error::Result;
 use crate::ci;
 use crate::engine::commands::state::Opened;
 use crate::engine::{self, Live, Loaded, PlanOptions};
-use crate::render::markdown::{self, Frame};
+use crate::render::markdown::{self, Destination};
 use crate::render::{self, text};
 use crate::state::{Keys, StateKey};
 
 /// GitHub's, the smallest of the forges'.
 const COMMENT_LIMIT: usize = 65_000;
 
-pub async fn dispatch(context: &Context, command: &Command) -> Result<Exit> {
+pub async fn dispatch(context: &CliContext, command: &Command) -> Result<Exit> {
     match command {
         Command::Validate(output) => validate(context, output.is_json()).await,
         Command::Plan(args) => Box::pin(plan(context, args)).await,
@@ -38,7 +38,7 @@ pub async fn dispatch(context: &Context, command: &Command) -> Result<Exit> {
     }
 }
 
-async fn validate(context: &Context, as_json: bool) -> Result<Exit> {
+async fn validate(context: &CliContext, as_json: bool) -> Result<Exit> {
     let (manifests, errors) = match context.project().await {
         Ok(project) => {
             let (loaded, problems) = Loaded::check(&project);
@@ -63,7 +63,7 @@ async fn validate(context: &Context, as_json: bool) -> Result<Exit> {
     Ok(if errors.is_empty() { Exit::Done } else { Exit::Failed })
 }
 
-async fn plan(context: &Context, args: &args::Plan) -> Result<Exit> {
+async fn plan(context: &CliContext, args: &args::Plan) -> Result<Exit> {
     let project = context.project().await?;
     let plan = engine::plan(
         &project,
@@ -80,14 +80,14 @@ async fn plan(context: &Context, args: &args::Plan) -> Result<Exit> {
         PlanFormat::Json => context.console.raw(&render::json(&plan)),
         PlanFormat::Markdown => {
             let template = project.comment_template()?;
-            let frame = Frame {
+            let destination = Destination {
                 project: &plan.project,
                 limit: COMMENT_LIMIT,
                 template: template.as_deref(),
                 takes_commands: true,
-                ..Frame::default()
+                ..Destination::default()
             };
-            context.console.text(&markdown::plan(&plan, None, &frame)?);
+            context.console.text(&markdown::plan(&plan, None, &destination)?);
         }
     }
     Ok(if !plan.failures.is_empty() || (args.detailed_exitcode && !plan.not_planned.is_empty()) {
@@ -99,7 +99,7 @@ async fn plan(context: &Context, args: &args::Plan) -> Result<Exit> {
     })
 }
 
-async fn status(context: &Context, as_json: bool) -> Result<Exit> {
+async fn status(context: &CliContext, as_json: bool) -> Result<Exit> {
     let overview = engine::commands::status::overview(&context.project().await?).await?;
     if as_json {
         context.console.raw(&render::json(&overview))
@@ -109,7 +109,7 @@ async fn status(context: &Context, as_json: bool) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn outputs(context: &Context, args: &args::Outputs) -> Result<Exit> {
+async fn outputs(context: &CliContext, args: &args::Outputs) -> Result<Exit> {
     let project = context.project().await?;
     let mut outputs = Opened::open(&project).await?.outputs(&args.workspace)?;
     let mut hidden: Vec<_> =
@@ -131,7 +131,7 @@ async fn outputs(context: &Context, args: &args::Outputs) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn graph(context: &Context, format: GraphFormat) -> Result<Exit> {
+async fn graph(context: &CliContext, format: GraphFormat) -> Result<Exit> {
     let loaded = async || Loaded::load(&context.project().await?);
     let waves =
         async |flat| Box::pin(ci::waves(&context.invocation(PlanOptions::default()), flat)).await;
@@ -146,7 +146,7 @@ async fn graph(context: &Context, format: GraphFormat) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn doctor(context: &Context, as_json: bool) -> Exit {
+async fn doctor(context: &CliContext, as_json: bool) -> Exit {
     let checks = engine::commands::doctor::examine(context.project().await).await;
     let is_well =
         checks.iter().all(|check| check.result != engine::commands::doctor::Health::Failed);
@@ -158,7 +158,7 @@ async fn doctor(context: &Context, as_json: bool) -> Exit {
     if is_well { Exit::Done } else { Exit::Failed }
 }
 
-fn schema(context: &Context, of: SchemaOf) -> Exit {
+fn schema(context: &CliContext, of: SchemaOf) -> Exit {
     context.console.raw(&render::plain_json(&match of {
         SchemaOf::Manifests => crate::input::schema::manifests(),
         SchemaOf::Config => crate::input::schema::config(),
@@ -166,7 +166,7 @@ fn schema(context: &Context, of: SchemaOf) -> Exit {
     Exit::Done
 }
 
-fn completions(context: &Context, shell: clap_complete::Shell) -> Exit {
+fn completions(context: &CliContext, shell: clap_complete::Shell) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(
         shell,
@@ -178,7 +178,7 @@ fn completions(context: &Context, shell: clap_complete::Shell) -> Exit {
     Exit::Done
 }
 
-fn keygen(context: &Context, plan: bool) -> Result<Exit> {
+fn keygen(context: &CliContext, plan: bool) -> Result<Exit> {
     let key = if plan {
         let given = Keys::from_env(&context.env)?;
         let keys = if given.state.is_some() { given } else { Keys::local(&context.dir, false)? };

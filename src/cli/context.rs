@@ -10,14 +10,14 @@ use crate::ci::Invocation;
 use crate::engine::{PlanOptions, Project};
 
 /// What every command gets.
-pub struct Context {
+pub struct CliContext {
     pub(super) dir: std::path::PathBuf,
     pub(super) env: Env,
     pub(super) console: Rc<Console>,
     pub(super) cancel: Cancel,
 }
 
-impl Context {
+impl CliContext {
     pub(super) fn invocation(&self, options: PlanOptions) -> Invocation<'_> {
         Invocation {
             dir: &self.dir,

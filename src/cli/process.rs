@@ -8,7 +8,7 @@ use clap::Parser;
 
 use super::args::{Arguments, Command};
 use super::commands;
-use super::context::Context;
+use super::context::CliContext;
 use super::exit::Exit;
 use crate::base::env::Env;
 use crate::base::error::{Context as _, Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ pub fn run() -> ExitCode {
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
-    let context = Context {
+    let context = CliContext {
         dir: arguments.dir,
         env: Env::of_process(),
         console: Rc::default(),
@@ -54,7 +54,7 @@ pub fn run() -> ExitCode {
 
 /// A command that may write is asked to stop and save. CI sends two signals, so only a third ends
 /// it, or else the time that its last save may take.
-async fn until_signalled(context: &Context, command: &Command) -> Result<Exit> {
+async fn until_signalled(context: &CliContext, command: &Command) -> Result<Exit> {
     let patience = if matches!(command, Command::Apply(_) | Command::Ci(_) | Command::Refresh(_)) {
         3
     } else {

@@ -3,14 +3,14 @@
 use serde_json::json;
 
 use super::args;
-use super::context::Context;
+use super::context::CliContext;
 use super::exit::{Exit, exit_of, exit_of_checks};
 use crate::base::error::Result;
 use crate::engine::commands::import;
 use crate::engine::commands::refresh::{self, RefreshOptions, Refreshed};
 use crate::render;
 
-pub async fn refresh(context: &Context, args: &args::Refresh) -> Result<Exit> {
+pub async fn refresh(context: &CliContext, args: &args::Refresh) -> Result<Exit> {
     let options = RefreshOptions {
         all: args.all,
         repair: args.repair,
@@ -44,7 +44,7 @@ fn has_drift(refreshed: &Refreshed) -> bool {
     refreshed.units.iter().any(|unit| !unit.check.drift.is_empty())
 }
 
-pub async fn import(context: &Context, paths: &[String]) -> Result<Exit> {
+pub async fn import(context: &CliContext, paths: &[String]) -> Result<Exit> {
     let imported = import::import(&context.project().await?, paths).await?;
     context.console.raw(&render::manifests::manifests(&imported.drafts));
     context.console.warnings(&imported.warnings);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::args::{Foreign, State};
-use super::context::Context;
+use super::context::CliContext;
 use super::exit::Exit;
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::commands::state::{self, Initialized, Opened};
@@ -12,7 +12,7 @@ use crate::state::StateKey;
 
 const NEW_KEY: &str = "COUNTERSIGN_NEW_STATE_KEY";
 
-pub async fn run(context: &Context, command: &State) -> Result<Exit> {
+pub async fn run(context: &CliContext, command: &State) -> Result<Exit> {
     let (project, console) = (context.project().await?, &context.console);
     let open = || Opened::open(&project);
     let message = match command {
@@ -165,7 +165,7 @@ pub fn initialized(result: &Initialized, place: &str) -> String {
 }
 
 async fn verify(
-    context: &Context,
+    context: &CliContext,
     opened: &Opened<'_>,
     expected: Option<&str>,
     as_json: bool,

@@ -8,7 +8,7 @@ use super::gitlab::GitLab;
 use super::gitlab_packages::GitLabPackages;
 use super::host::{Flavor, Host};
 use crate::base::error::{Error, Result};
-use crate::state::store::Shelf;
+use crate::state::store::ArtifactService;
 
 impl Host {
     pub fn forge(&self) -> Result<Box<dyn Forge>> {
@@ -19,7 +19,7 @@ impl Host {
         })
     }
 
-    pub fn shelf(&self) -> Result<Box<dyn Shelf>> {
+    pub fn artifacts(&self) -> Result<Box<dyn ArtifactService>> {
         match self.flavor {
             Flavor::GitHub => Ok(Box::new(GitHubArtifacts::new(self)?)),
             Flavor::GitLab => Ok(Box::new(GitLabPackages::new(self)?)),

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::api::{Api, Plain};
-use super::github_like::{Hub, User, WirePull, login};
+use super::github_like::{GitHubLike, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
 use crate::base::error::{Problem, Result};
 use crate::base::http;
 
 const TOKEN_ADVICE: &str = "set GITEA_TOKEN to an access token with the scopes `write:repository`, `write:issue` and `read:user`, of a user with write access; to check who may give a command, that user must administer the repository";
 
-pub struct Gitea(Hub);
+pub struct Gitea(GitHubLike);
 
 impl Gitea {
     pub fn new(host: &Host) -> Result<Self> {
@@ -24,7 +24,7 @@ impl Gitea {
             page_size: "limit=50",
             token_advice: TOKEN_ADVICE,
         };
-        Hub::new(host, api).map(Self)
+        GitHubLike::new(host, api).map(Self)
     }
 }
 

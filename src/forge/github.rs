@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Plain, Reply, Transport};
-use super::github_like::{Hub, User, WirePull, login};
+use super::github_like::{GitHubLike, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
 use crate::base::error::{Context, Problem, Result, causes};
 use crate::base::http;
@@ -16,7 +16,7 @@ use crate::base::http;
 const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`, `pull-requests: write` and `statuses: write` (to apply, also `contents: write`, `issues: write` and `actions: read`)";
 
 pub struct GitHub {
-    pub(super) hub: Hub,
+    pub(super) common: GitHubLike,
     graphql: Api,
 }
 
@@ -67,7 +67,7 @@ impl GitHub {
         )?;
         let header = host.token()?.map(|token| ("Authorization", format!("Bearer {token}")));
         Ok(Self {
-            hub: Hub::new(host, api(Box::new(octocrab)))?,
+            common: GitHubLike::new(host, api(Box::new(octocrab)))?,
             graphql: api(Box::new(Plain { client, root, header })),
         })
     }
@@ -81,9 +81,9 @@ impl Forge for GitHub {
 
     /// `/user` is closed to the workflow's own token and to apps; GraphQL names those.
     async fn me(&self) -> Result<String> {
-        let reply = self.hub.api.exchange(Method::GET, "/user", &Body::None, true).await?;
+        let reply = self.common.api.exchange(Method::GET, "/user", &Body::None, true).await?;
         if !matches!(reply.status, 403 | 404) {
-            return Ok(login(self.hub.api.parse(&Method::GET, "/user", &reply)?));
+            return Ok(login(self.common.api.parse(&Method::GET, "/user", &reply)?));
         }
         let reply = self
             .graphql
@@ -95,15 +95,15 @@ impl Forge for GitHub {
     }
 
     async fn default_branch(&self) -> Result<String> {
-        self.hub.default_branch().await
+        self.common.default_branch().await
     }
 
     async fn pull_request(&self, number: u64) -> Result<PullRequest> {
-        self.hub.pull_request(number).await
+        self.common.pull_request(number).await
     }
 
     async fn merged_by(&self, commit: &str, branch: &str) -> Result<Option<PullRequest>> {
-        let Hub { api, repo, .. } = &self.hub;
+        let GitHubLike { api, repo, .. } = &self.common;
         let mut pulls: Vec<WirePull> =
             api.list(&format!("{repo}/commits/{}/pulls", http::encode(commit)), None).await?;
         if pulls.is_empty() {
@@ -118,31 +118,31 @@ impl Forge for GitHub {
     }
 
     async fn comments(&self, topic: Topic) -> Result<Vec<Comment>> {
-        self.hub.comments(topic.number()).await
+        self.common.comments(topic.number()).await
     }
 
     async fn post(&self, topic: Topic, body: &str) -> Result<Comment> {
-        self.hub.post(topic.number(), body).await
+        self.common.post(topic.number(), body).await
     }
 
     async fn edit(&self, _: Topic, comment: u64, body: &str) -> Result<Comment> {
-        self.hub.edit(comment, body).await
+        self.common.edit(comment, body).await
     }
 
     async fn delete(&self, _: Topic, comment: u64) -> Result<()> {
-        self.hub.delete(comment).await
+        self.common.delete(comment).await
     }
 
     async fn open_issues(&self) -> Result<Vec<Issue>> {
-        self.hub.open_issues().await
+        self.common.open_issues().await
     }
 
     async fn open_issue(&self, title: &str, body: &str) -> Result<()> {
-        self.hub.open_issue(title, body).await
+        self.common.open_issue(title, body).await
     }
 
     async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()> {
-        self.hub.edit_issue(number, body, close).await
+        self.common.edit_issue(number, body, close).await
     }
 
     /// `commit_id` is not used: GitHub moves it to the new head after a rebase.
@@ -168,9 +168,9 @@ impl Forge for GitHub {
             })
         };
         let mut reviews: Vec<Review> = self
-            .hub
+            .common
             .api
-            .list(&format!("{}/pulls/{pull}/reviews", self.hub.repo), None)
+            .list(&format!("{}/pulls/{pull}/reviews", self.common.repo), None)
             .await?
             .into_iter()
             .filter_map(review)
@@ -181,21 +181,21 @@ impl Forge for GitHub {
     }
 
     async fn can_write(&self, user: &str) -> Result<bool> {
-        self.hub.can_write(user).await
+        self.common.can_write(user).await
     }
 
     async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()> {
-        self.hub.set_status(commit, status).await
+        self.common.set_status(commit, status).await
     }
 
     async fn has_ended(&self, run: &str) -> Result<bool> {
-        self.hub.has_ended(run).await
+        self.common.has_ended(run).await
     }
 
     /// A workflow's token cannot list its rights. But GitHub checks them before it looks for what a
     /// request names, so a write to something that cannot exist shows them.
     async fn missing_rights(&self, applies: bool) -> Result<Vec<Problem>> {
-        let Hub { api, repo, .. } = &self.hub;
+        let GitHubLike { api, repo, .. } = &self.common;
         self.default_branch().await?;
         let probes = [
             ("pull-requests: write", format!("{repo}/issues/0/comments"), json!({"body": "x"})),
@@ -220,6 +220,6 @@ impl Forge for GitHub {
     }
 
     async fn starter(&self) -> Result<String> {
-        self.hub.starter()
+        self.common.starter()
     }
 }

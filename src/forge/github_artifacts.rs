@@ -14,7 +14,7 @@ use super::github::GitHub;
 use super::{CheckState, CommitStatus, Forge, Host};
 use crate::base::error::{Error, Result};
 use crate::base::{digest, http, oidc};
-use crate::state::store::Shelf;
+use crate::state::store::ArtifactService;
 
 const SERVICE: &str = "/twirp/github.actions.results.api.v1.ArtifactService";
 /// An artifact cannot be changed, and a run cannot have two of one name. So saves alternate
@@ -73,7 +73,7 @@ impl GitHubArtifacts {
         if run.head_repository_id != run.repository_id || run.head_branch != default_branch {
             return Ok(false);
         }
-        let found = self.github.hub.run(&run.id.to_string()).await?;
+        let found = self.github.common.run(&run.id.to_string()).await?;
         Ok(found.is_some_and(|found| TRUSTED_EVENTS.iter().any(|event| found["event"] == *event)))
     }
 
@@ -130,13 +130,13 @@ async fn upload_blob(signed_url: &str, zip: &[u8]) -> Result<()> {
 }
 
 #[async_trait(?Send)]
-impl Shelf for GitHubArtifacts {
+impl ArtifactService for GitHubArtifacts {
     fn describe(&self) -> String {
         "the artifact".into()
     }
 
     async fn download(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let (api, repo) = (&self.github.hub.api, &self.github.hub.repo);
+        let (api, repo) = (&self.github.common.api, &self.github.common.repo);
         let mut found = Vec::new();
         for (slot, suffix) in SLOTS.iter().enumerate() {
             let artifacts: Vec<Artifact> = api
@@ -221,11 +221,11 @@ impl Shelf for GitHubArtifacts {
     }
 
     async fn marks(&self, commit: &str) -> Result<Vec<(String, String)>> {
-        let hub = &self.github.hub;
-        let statuses: Vec<Value> = hub
+        let common = &self.github.common;
+        let statuses: Vec<Value> = common
             .api
             .list(
-                &format!("{}/commits/{}/status", hub.repo, http::encode(commit)),
+                &format!("{}/commits/{}/status", common.repo, http::encode(commit)),
                 Some("statuses"),
             )
             .await?;

@@ -10,7 +10,7 @@ use super::{CheckState, Comment, CommitStatus, Host, Issue, PullRequest};
 use crate::base::error::Result;
 use crate::base::http;
 
-pub struct Hub {
+pub struct GitHubLike {
     pub api: Api,
     /// `/repos/OWNER/NAME`.
     pub repo: String,
@@ -71,7 +71,7 @@ impl From<WirePull> for PullRequest {
     }
 }
 
-impl Hub {
+impl GitHubLike {
     pub fn new(host: &Host, api: Api) -> Result<Self> {
         let repository: Vec<String> =
             host.env.of_ci("GITHUB_REPOSITORY")?.split('/').map(http::encode).collect();

@@ -10,7 +10,7 @@ use super::gitlab::GitLab;
 use super::{CheckState, CommitStatus, Forge, Host};
 use crate::base::error::Result;
 use crate::base::http;
-use crate::state::store::Shelf;
+use crate::state::store::ArtifactService;
 
 pub struct GitLabPackages {
     gitlab: GitLab,
@@ -31,7 +31,7 @@ impl GitLabPackages {
 }
 
 #[async_trait(?Send)]
-impl Shelf for GitLabPackages {
+impl ArtifactService for GitLabPackages {
     fn describe(&self) -> String {
         "the generic package".into()
     }

@@ -5,7 +5,7 @@ use reqwest::Url;
 use crate::base::env::Env;
 use crate::base::error::{Context, Result};
 use crate::base::http;
-use crate::git::Credentials;
+use crate::git::ForgeLogin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "lower")]
@@ -84,10 +84,10 @@ impl Host {
         Ok(self.env.token("COUNTERSIGN_STATE_TOKEN")?.or(self.token()?))
     }
 
-    pub fn git_credentials(&self) -> Result<Option<Credentials>> {
+    pub fn git_credentials(&self) -> Result<Option<ForgeLogin>> {
         let token = self.state_token()?;
         let user = if self.flavor == Flavor::GitLab { "oauth2" } else { "x-access-token" };
-        Ok(token.zip(self.server()).map(|(token, server)| Credentials {
+        Ok(token.zip(self.server()).map(|(token, server)| ForgeLogin {
             server: server.to_owned(),
             user,
             token: token.to_owned(),

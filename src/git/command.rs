@@ -11,13 +11,13 @@ use crate::base::error::{Context, Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Output {
+pub struct GitOutput {
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
 
-impl Output {
+impl GitOutput {
     pub fn is_ok(&self) -> bool {
         self.code == Some(0)
     }
@@ -46,14 +46,14 @@ pub fn in_dir(dir: &Path, args: &[&str]) -> Command {
 
 /// A terminal's Ctrl-C and some runners' signals reach Git too, just when state has to be saved.
 /// Every command that runs here can be repeated.
-pub async fn run(mut command: Command, input: &[u8]) -> Result<Output> {
+pub async fn run(mut command: Command, input: &[u8]) -> Result<GitOutput> {
     match run_once(&mut command, input).await? {
-        Output { code: None, .. } => run_once(&mut command, input).await,
+        GitOutput { code: None, .. } => run_once(&mut command, input).await,
         output => Ok(output),
     }
 }
 
-async fn run_once(command: &mut Command, input: &[u8]) -> Result<Output> {
+async fn run_once(command: &mut Command, input: &[u8]) -> Result<GitOutput> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command
         .spawn()
@@ -71,7 +71,7 @@ async fn run_once(command: &mut Command, input: &[u8]) -> Result<Output> {
     let output = finished
         .context("git did not finish", "check that the remote is reachable")?
         .context("git failed", "run it again")?;
-    Ok(Output {
+    Ok(GitOutput {
         code: output.status.code(),
         stdout: output.stdout,
         stderr: String::from_utf8_lossy(&output.stderr).trim().to_owned(),

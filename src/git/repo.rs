@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::command::{Output, in_dir, run};
+use super::command::{GitOutput, in_dir, run};
 use crate::base::error::{Context, Error, Result};
 use crate::base::redact::Redactor;
 
@@ -32,7 +32,7 @@ pub struct Repo {
 
 /// A forge's token, for remotes on that forge's server.
 #[derive(Clone)]
-pub struct Credentials {
+pub struct ForgeLogin {
     pub server: String,
     pub user: &'static str,
     pub token: String,
@@ -69,11 +69,11 @@ impl Repo {
         }))
     }
 
-    pub async fn git(&self, args: &[&str]) -> Result<Output> {
+    pub async fn git(&self, args: &[&str]) -> Result<GitOutput> {
         run(in_dir(&self.top, args), &[]).await
     }
 
-    pub async fn remote(&self, name: &str, credentials: Option<&Credentials>) -> Result<Remote> {
+    pub async fn remote(&self, name: &str, credentials: Option<&ForgeLogin>) -> Result<Remote> {
         let listing = self.git(&["config", "--list", "-z"]).await?.text();
         let all =
             listing.split('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
@@ -116,12 +116,12 @@ impl Remote {
     }
 
     /// Moves any password out of the URL, which helpers get as an argument, and into a header.
-    fn authenticate(&mut self, credentials: Option<&Credentials>) {
+    fn authenticate(&mut self, credentials: Option<&ForgeLogin>) {
         let Ok(mut url) = crate::base::http::parse_url(&self.url, "the remote") else { return };
         let decode =
             |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let in_url = url.password().map(|password| (decode(url.username()), decode(password)));
-        let for_this_server = |credentials: &&Credentials| {
+        let for_this_server = |credentials: &&ForgeLogin| {
             reqwest::Url::parse(&credentials.server)
                 .is_ok_and(|server| server.origin() == url.origin())
         };

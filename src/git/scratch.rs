@@ -6,7 +6,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::command::{in_dir, run};
-use super::{Output, Remote, Repo};
+use super::{GitOutput, Remote, Repo};
 use crate::base::error::{Context, Error, Result};
 use crate::base::files;
 
@@ -38,7 +38,7 @@ impl Scratch {
         self.dir.path()
     }
 
-    pub async fn try_git(&self, args: &[&str], input: &[u8]) -> Result<Output> {
+    pub async fn try_git(&self, args: &[&str], input: &[u8]) -> Result<GitOutput> {
         let mut command = in_dir(self.path(), args);
         command
             .env("GIT_DIR", self.path())
@@ -61,7 +61,7 @@ impl Scratch {
         Ok(output)
     }
 
-    pub async fn git(&self, args: &[&str], input: &[u8]) -> Result<Output> {
+    pub async fn git(&self, args: &[&str], input: &[u8]) -> Result<GitOutput> {
         let output = self.try_git(args, input).await?;
         if output.is_ok() {
             return Ok(output);
@@ -72,7 +72,7 @@ impl Scratch {
         ))
     }
 
-    pub async fn try_fetch(&self, args: &[&str]) -> Result<Output> {
+    pub async fn try_fetch(&self, args: &[&str]) -> Result<GitOutput> {
         self.try_git(
             &[
                 &[
@@ -95,7 +95,7 @@ impl Scratch {
         if output.is_ok() { Ok(()) } else { Err(self.unreachable(&output)) }
     }
 
-    pub fn unreachable(&self, output: &Output) -> Error {
+    pub fn unreachable(&self, output: &GitOutput) -> Error {
         Error::new(
             format!("cannot fetch from the Git remote `{}`: {}", self.remote.name, output.stderr),
             "check the network, and that this job's token or your Git credentials may read the repository",

@@ -60,20 +60,20 @@ pub enum VaultGate {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mode {
+pub enum ApprovalMode {
     #[default]
     Auto,
     Manual,
 }
 
-impl Mode {
+impl ApprovalMode {
     pub const CHOICES: [(&str, Self); 2] = [("auto", Self::Auto), ("manual", Self::Manual)];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approval {
     pub vault: VaultGate,
-    pub removal: Mode,
+    pub removal: ApprovalMode,
     pub required: u64,
     /// Lower case, sorted. Empty means anyone with write access.
     pub approvers: Vec<String>,
@@ -98,7 +98,7 @@ pub struct VaultConfig {
     pub address: Option<String>,
     pub namespace: Option<String>,
     pub auth: Auth,
-    pub refresh: Option<Refresh>,
+    pub refresh: Option<RefreshSetting>,
     /// Requests in flight at once.
     pub concurrency: usize,
 }
@@ -127,12 +127,12 @@ pub enum RefreshMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refresh {
+pub struct RefreshSetting {
     pub interval_seconds: u64,
     pub mode: RefreshMode,
 }
 
-impl Refresh {
+impl RefreshSetting {
     /// Reads the `refresh` field of `parent`.
     pub fn read(parent: &Fields<'_>) -> Option<Self> {
         let fields = parent.section("refresh", &["interval", "mode"])?;
@@ -178,7 +178,7 @@ impl Default for Config {
             },
             approval: Approval {
                 vault: VaultGate::Destructive,
-                removal: Mode::Manual,
+                removal: ApprovalMode::Manual,
                 required: 1,
                 approvers: Vec::new(),
             },
@@ -298,7 +298,7 @@ impl Config {
                 address: vault.text("address"),
                 namespace: vault.text("namespace"),
                 auth: read_auth(&vault).unwrap_or_default(),
-                refresh: Refresh::read(&vault),
+                refresh: RefreshSetting::read(&vault),
                 concurrency: bounded(&vault, "concurrency").unwrap_or(self.vault.concurrency),
             };
         }
@@ -318,7 +318,7 @@ impl Config {
             ("manual", VaultGate::Manual),
         ];
         set(&mut approval.vault, fields.choice("vault", &gates));
-        set(&mut approval.removal, fields.choice("removal", &Mode::CHOICES));
+        set(&mut approval.removal, fields.choice("removal", &ApprovalMode::CHOICES));
         set(&mut approval.required, bounded(fields, "required").map(|count| count as u64));
         approval.approvers = fields
             .texts("approvers")

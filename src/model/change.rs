@@ -13,7 +13,7 @@ use crate::base::digest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum ChangeKind {
     #[default]
     Vault,
     Workspace,
@@ -57,7 +57,7 @@ impl fmt::Display for Action {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Change {
     pub name: String,
-    pub kind: Kind,
+    pub kind: ChangeKind,
     pub action: Action,
     /// What the thing is, in words: "ACL policy", "Workspace".
     pub what: String,
@@ -89,9 +89,9 @@ impl Change {
     /// A settings change belongs to the project, not to a unit.
     pub fn unit(&self) -> Option<&str> {
         match self.kind {
-            Kind::Vault => Some(VAULT_UNIT),
-            Kind::Workspace => Some(&self.name),
-            Kind::Settings => None,
+            ChangeKind::Vault => Some(VAULT_UNIT),
+            ChangeKind::Workspace => Some(&self.name),
+            ChangeKind::Settings => None,
         }
     }
 
@@ -111,7 +111,7 @@ impl Change {
     /// What this adds, changes and destroys, counted as OpenTofu does.
     pub fn counts(&self) -> Counts {
         let of = |add, change, destroy| Counts { add, change, destroy };
-        if self.kind != Kind::Workspace {
+        if self.kind != ChangeKind::Workspace {
             return match self.action {
                 Action::Create => of(1, 0, 0),
                 Action::Update => of(0, 1, 0),

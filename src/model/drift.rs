@@ -10,7 +10,7 @@ use super::diff::{Counts, ResourceChange, Shown};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Check {
+pub struct DriftCheck {
     /// Absent until a refresh has succeeded.
     pub time: Option<Timestamp>,
     pub drift: Vec<Drift>,
@@ -57,7 +57,7 @@ impl Drift {
     }
 }
 
-impl Check {
+impl DriftCheck {
     /// Whether there is anything to tell people about.
     pub fn needs_attention(&self) -> bool {
         !(self.drift.is_empty() && self.unchecked.is_empty())

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::change::{Action, Change, Kind};
+use super::change::{Action, Change, ChangeKind};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub project: String,
     pub plan_id: String,
-    pub results: Vec<Line>,
+    pub results: Vec<ResultLine>,
     /// The changes that wait for approval, as they were planned last.
     pub held: Vec<Change>,
     /// The plan id that releases `held`.
@@ -27,9 +27,9 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Line {
+pub struct ResultLine {
     pub name: String,
-    pub kind: Kind,
+    pub kind: ChangeKind,
     /// What was planned or, once applied, what really happened.
     pub action: Action,
     pub outcome: Outcome,

@@ -3,16 +3,16 @@
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use super::escape::*;
-use super::markdown::{self, Frame};
+use super::markdown::{self, Destination};
 use super::text;
 use crate::base::error::Error;
-use crate::engine::commands::status::{Overview, Unit};
+use crate::engine::commands::status::{Overview, UnitOverview};
 use crate::model::access::{Access, Alarm, PathAccess};
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
-use crate::model::drift::{Check, Difference, Drift};
+use crate::model::drift::{Difference, Drift, DriftCheck};
 use crate::model::plan::*;
-use crate::model::report::{Line, Outcome, Report};
+use crate::model::report::{Outcome, Report, ResultLine};
 
 const PIECES: &[&str] = &[
     "<!-- countersign:plan project=default -->",
@@ -176,9 +176,9 @@ fn everything(text: &str) -> (Vec<String>, String) {
         }]),
         ..Plan::default()
     };
-    let line = |outcome| Line {
+    let line = |outcome| ResultLine {
         name: word(),
-        kind: Kind::Vault,
+        kind: ChangeKind::Vault,
         action: Action::Create,
         outcome,
         detail: Some(word()),
@@ -199,33 +199,42 @@ fn everything(text: &str) -> (Vec<String>, String) {
         resources,
         next_step: Some(word()),
     };
-    let check = Check {
+    let check = DriftCheck {
         drift: vec![drift],
         unchecked: [(word(), word())].into(),
         failure: Some(word()),
-        ..Check::default()
+        ..DriftCheck::default()
     };
     let overview = Overview {
-        units: vec![Unit { name: word(), last_check: Some(check), ..Unit::default() }],
+        units: vec![UnitOverview {
+            name: word(),
+            last_check: Some(check),
+            ..UnitOverview::default()
+        }],
         ..Overview::default()
     };
-    let (error, frame) = (
+    let (error, destination) = (
         Error::new(word(), word()),
-        Frame { project: "default", limit: 65_000, takes_commands: true, ..Frame::default() },
+        Destination {
+            project: "default",
+            limit: 65_000,
+            takes_commands: true,
+            ..Destination::default()
+        },
     );
     let marker = markdown::marker("result", "default");
     let comments = [
-        markdown::plan(&plan, None, &frame),
-        markdown::result(&report, &marker, &frame),
-        markdown::failure(&error, &marker, "plan", &frame),
-        markdown::drift_issue(&overview, std::slice::from_ref(&change), &frame),
+        markdown::plan(&plan, None, &destination),
+        markdown::result(&report, &marker, &destination),
+        markdown::failure(&error, &marker, "plan", &destination),
+        markdown::drift_issue(&overview, std::slice::from_ref(&change), &destination),
         markdown::request::write(
             &[&change],
             |_| false,
             &crate::input::config::Config::default().approval,
-            &frame,
+            &destination,
         ),
-        Ok(markdown::refusal(&marker, &word(), &frame)),
+        Ok(markdown::refusal(&marker, &word(), &destination)),
     ];
     let log = text::plan(&plan)
         + &text::report(&report)

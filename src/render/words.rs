@@ -38,7 +38,7 @@ pub fn report_counts(report: &Report) -> String {
 }
 
 /// "created", or "held: delete".
-pub fn outcome_words(line: &crate::model::report::Line) -> String {
+pub fn outcome_words(line: &crate::model::report::ResultLine) -> String {
     let word =
         OUTCOMES.iter().find(|(outcome, _)| *outcome == line.outcome).map_or("", |(_, word)| word);
     if line.outcome == Outcome::Applied {

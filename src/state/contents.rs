@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::encoding::{Bytes, from_json, to_json};
-use super::format::record::{ApplyResult, Lock, ProjectRecord, Status};
+use super::format::record::{ApplyResult, Lock, ProjectRecord, UnitStatus};
 use super::{Keys, StateKey};
 use crate::base::error::{Context, Error, ErrorKind, Result};
 use crate::model::plan::VAULT_UNIT;
@@ -22,7 +22,7 @@ const PROJECT_FILE: &str = "project.json";
 #[serde(rename_all = "lowercase")]
 pub enum Part {
     /// Readable: results and the lock.
-    Status,
+    UnitStatus,
     /// Readable: what was applied, with masked values.
     Index,
     /// Vault's replies; a Workspace's OpenTofu state, outputs and inputs.
@@ -36,12 +36,18 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 6] =
-        [Self::Status, Self::Index, Self::Sealed, Self::Recent, Self::Module, Self::Credentials];
+    pub const ALL: [Self; 6] = [
+        Self::UnitStatus,
+        Self::Index,
+        Self::Sealed,
+        Self::Recent,
+        Self::Module,
+        Self::Credentials,
+    ];
 
     fn path(self, unit: &str) -> String {
         let file = match self {
-            Self::Status => "status.json",
+            Self::UnitStatus => "status.json",
             Self::Index => "index.json",
             Self::Sealed => "sealed.age",
             Self::Recent => "recent.age",
@@ -98,7 +104,7 @@ impl Contents {
     pub fn agrees_on(&self, other: &Self, unit: &str) -> bool {
         Part::ALL
             .into_iter()
-            .all(|part| part == Part::Status || self.get(unit, part) == other.get(unit, part))
+            .all(|part| part == Part::UnitStatus || self.get(unit, part) == other.get(unit, part))
     }
 
     pub fn json<T: DeserializeOwned>(&self, unit: &str, part: Part) -> Result<Option<T>> {
@@ -137,17 +143,17 @@ impl Contents {
         Ok(())
     }
 
-    pub fn status(&self, unit: &str) -> Result<Status> {
-        Ok(self.json(unit, Part::Status)?.unwrap_or_default())
+    pub fn status(&self, unit: &str) -> Result<UnitStatus> {
+        Ok(self.json(unit, Part::UnitStatus)?.unwrap_or_default())
     }
 
-    pub fn edit_status(&mut self, unit: &str, edit: impl FnOnce(&mut Status)) -> Result<()> {
+    pub fn edit_status(&mut self, unit: &str, edit: impl FnOnce(&mut UnitStatus)) -> Result<()> {
         let mut status = self.status(unit)?;
         edit(&mut status);
         self.set(
             unit,
-            Part::Status,
-            (status != Status::default()).then(|| to_json(&status)).transpose()?,
+            Part::UnitStatus,
+            (status != UnitStatus::default()).then(|| to_json(&status)).transpose()?,
         );
         Ok(())
     }

@@ -34,18 +34,18 @@ struct Edit {
 
 /// The versions of each file that are a run's own, and that its results may therefore replace.
 /// It cannot tell which one the store has: a save may arrive although its answer does not.
-pub(super) struct Trail {
+pub(super) struct SentVersions {
     start: Rc<State>,
     sent: BTreeMap<(String, Part), BTreeSet<Option<String>>>,
 }
 
-impl From<Rc<State>> for Trail {
+impl From<Rc<State>> for SentVersions {
     fn from(start: Rc<State>) -> Self {
         Self { start, sent: BTreeMap::new() }
     }
 }
 
-impl Trail {
+impl SentVersions {
     pub fn add(&mut self, edits: &Edits) {
         for (file, bytes) in edits {
             self.sent.entry(file.clone()).or_default().insert(bytes.as_ref().map(digest::sha256));
@@ -55,7 +55,7 @@ impl Trail {
 
 pub(super) fn write(
     project_dir: &Path,
-    trail: &Trail,
+    sent_versions: &SentVersions,
     key: &StateKey,
     lock: &str,
     unsaved: &Edits,
@@ -63,13 +63,13 @@ pub(super) fn write(
     let edits = unsaved.iter().map(|((unit, part), bytes)| Edit {
         unit: unit.clone(),
         part: *part,
-        replaces: trail.start.contents.get(unit, *part).map(digest::sha256),
-        or_replaces: trail.sent.get(&(unit.clone(), *part)).cloned().unwrap_or_default(),
+        replaces: sent_versions.start.contents.get(unit, *part).map(digest::sha256),
+        or_replaces: sent_versions.sent.get(&(unit.clone(), *part)).cloned().unwrap_or_default(),
         base64: bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes)),
     });
     let recovery = Recovery {
         format_version: 1,
-        lineage: trail.start.head.lineage.clone(),
+        lineage: sent_versions.start.head.lineage.clone(),
         lock: lock.to_owned(),
         edits: edits.collect(),
     };

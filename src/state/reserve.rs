@@ -8,11 +8,11 @@ use crate::base::error::{Error, Result};
 const AT_LEAST: u64 = 2 << 20;
 
 /// A file without a name, which the system frees however the run ends.
-pub(super) struct Reserve {
+pub(super) struct DiskReserve {
     _file: Option<std::fs::File>,
 }
 
-impl Reserve {
+impl DiskReserve {
     /// Room for the state to double, and to be written both to the store and to a recovery file.
     pub fn for_state(contents: &Contents) -> Result<Self> {
         let size: u64 = contents.files.values().map(|bytes| bytes.len() as u64).sum();

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::encoding::Bytes;
 use super::format::record::Lock;
-use super::recovery::{self, Trail};
-use super::reserve::Reserve;
+use super::recovery::{self, SentVersions};
+use super::reserve::DiskReserve;
 use super::{Audit, Contents, Edits, Part, StateKey, Writer};
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::progress::{Cancel, LAST_SAVE};
@@ -23,8 +23,8 @@ pub struct Session<'a> {
     unsaved: RefCell<Edits>,
     /// Set when a save fails. Nothing new may start after that.
     failure: RefCell<Option<Error>>,
-    trail: RefCell<Trail>,
-    reserve: Option<Reserve>,
+    sent_versions: RefCell<SentVersions>,
+    reserve: Option<DiskReserve>,
     cancel: Cancel,
     project_dir: PathBuf,
 }
@@ -41,7 +41,7 @@ impl<'a> Session<'a> {
         audit: Audit,
         project_dir: &Path,
     ) -> Result<Self> {
-        let reserve = (!wanted.is_empty()).then(|| Reserve::for_state(planned)).transpose()?;
+        let reserve = (!wanted.is_empty()).then(|| DiskReserve::for_state(planned)).transpose()?;
         let refused = RefCell::new(BTreeMap::new());
         let take = |contents: &mut Contents| {
             let mut refused = refused.borrow_mut();
@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
             refused,
             unsaved: RefCell::default(),
             failure: RefCell::default(),
-            trail: RefCell::new(Trail::from(writer.state())),
+            sent_versions: RefCell::new(SentVersions::from(writer.state())),
             reserve,
             cancel: Cancel::default(),
             project_dir: project_dir.to_owned(),
@@ -166,9 +166,10 @@ impl<'a> Session<'a> {
 
     /// `None` if everything is saved.
     fn write_recovery_file(&self) -> Result<Option<PathBuf>> {
-        let (unsaved, trail) = (self.unsaved.borrow(), self.trail.borrow());
-        let write =
-            || recovery::write(&self.project_dir, &trail, self.key(), &self.lock.id, &unsaved);
+        let (unsaved, sent_versions) = (self.unsaved.borrow(), self.sent_versions.borrow());
+        let write = || {
+            recovery::write(&self.project_dir, &sent_versions, self.key(), &self.lock.id, &unsaved)
+        };
         (!unsaved.is_empty()).then(write).transpose()
     }
 
@@ -191,7 +192,7 @@ impl<'a> Session<'a> {
             unsaved
                 .iter()
                 .for_each(|((unit, part), bytes)| contents.set(unit, *part, bytes.clone()));
-            self.trail.borrow_mut().add(&unsaved);
+            self.sent_versions.borrow_mut().add(&unsaved);
             written.replace(unsaved.clone());
             also(contents)
         };

@@ -11,7 +11,7 @@ use super::paths::kinds::{Kind, Read, Write};
 use super::paths::mask::{self, Mask};
 use super::paths::mount;
 use super::paths::values::{is_empty, twin};
-use super::stored::index::{Entry, Index};
+use super::stored::index::{Entry, VaultIndex};
 use super::stored::replies::Replies;
 use crate::base::json::as_text;
 use crate::input::manifest::template::Template;
@@ -88,7 +88,7 @@ pub fn with_applied(
     entry: &Entry,
     replies: Option<&Replies>,
     now: &Value,
-    index: &Index,
+    index: &VaultIndex,
     mask: Mask<'_>,
     server: &str,
 ) -> Vec<Changed> {
@@ -123,7 +123,7 @@ pub fn is_part_of(other: &Entry, entry: &Entry) -> bool {
 }
 
 /// Those fields are the other resource's to check.
-fn set_by_others(entry: &Entry, index: &Index) -> BTreeSet<String> {
+fn set_by_others(entry: &Entry, index: &VaultIndex) -> BTreeSet<String> {
     let parts = index.resources.values().filter(|other| is_part_of(other, entry));
     parts
         .flat_map(|other| other.data.keys())

@@ -2,20 +2,20 @@
 
 use serde_json::{Map, Value};
 
+use super::paths::hierarchy::Hierarchy;
 use super::paths::kinds::{self, Kind, Read, Write};
-use super::paths::layout::Layout;
 use super::paths::mask;
 use crate::base::error::Problem;
 use crate::input::manifest::{Manifests, Method, Resource};
 
-pub fn traps(manifests: &Manifests) -> Vec<Problem> {
-    let layout = Layout::of(manifests);
+pub fn lints(manifests: &Manifests) -> Vec<Problem> {
+    let hierarchy = Hierarchy::of(manifests);
     let mut warnings = Vec::new();
     for resource in manifests.resources.values().filter(|resource| resource.method == Method::Post)
     {
-        let engine = layout.engine(&resource.address);
+        let engine = hierarchy.engine(&resource.address);
         let kind = Kind::of(&resource.address, engine.as_ref());
-        warnings.extend(without_id(resource, kind, &layout));
+        warnings.extend(without_id(resource, kind, &hierarchy));
         warnings.extend(misses_kv_data(resource, kind, engine.as_ref()));
         for (field, value) in resource
             .data
@@ -35,7 +35,7 @@ pub fn traps(manifests: &Manifests) -> Vec<Problem> {
     warnings
 }
 
-fn without_id(resource: &Resource, kind: Kind, layout: &Layout<'_>) -> Option<Problem> {
+fn without_id(resource: &Resource, kind: Kind, hierarchy: &Hierarchy<'_>) -> Option<Problem> {
     let path = &resource.address.path;
     let (why, next_step) = if matches!(path.as_str(), "identity/entity" | "identity/group") {
         (
@@ -44,7 +44,7 @@ fn without_id(resource: &Resource, kind: Kind, layout: &Layout<'_>) -> Option<Pr
         )
     } else {
         // With a name added, it would be a kind of object that is known.
-        let named = layout.kind(&resource.address.join("name"));
+        let named = hierarchy.kind(&resource.address.join("name"));
         (kind.read == Read::IfSafe
             && named.read == Read::Whole
             && !named.secret

@@ -14,11 +14,11 @@ pub mod stored;
 pub mod working_state;
 
 pub use apply::applier::Applier;
-pub use drift::check::{Found, Inspection, Inspector};
-pub use lints::traps;
-pub use live_check::findings::Examiner;
-pub use paths::layout::{check_writers, implied_edges};
+pub use drift::check::{DriftChecker, DriftFindings, Found};
+pub use lints::lints;
+pub use live_check::findings::LiveChecker;
+pub use paths::hierarchy::{check_writers, implied_edges};
 pub use plan::planner::Planner;
-pub use plan::step::{RemoveStep, VaultPlan, WriteStep};
-pub use stored::index::Index;
-pub use working_state::Ledger;
+pub use plan::step::{VaultPlan, VaultRemoval, VaultWrite};
+pub use stored::index::VaultIndex;
+pub use working_state::WorkingState;

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::compare;
+use super::paths::hierarchy::covered_by;
 use super::paths::kinds::Write;
-use super::paths::layout::covered_by;
 use super::paths::mount;
 use super::paths::values::twin;
-use super::plan::step::{RemoveStep, WriteStep};
-use super::stored::index::{Binding, Entry, Index, Intent, Retired, Stage};
-use super::stored::replies::{Replies, Sealed};
+use super::plan::step::{VaultRemoval, VaultWrite};
+use super::stored::index::{Binding, Entry, Intent, Retired, Stage, VaultIndex};
+use super::stored::replies::{Replies, SealedReplies};
 use crate::base::error::{Error, Result, suggest};
 use crate::input::manifest::Method;
 use crate::model::change::Action;
@@ -17,20 +17,20 @@ use crate::model::plan::VAULT_UNIT;
 use crate::state::{self, Contents, Edits, Keys, Part, StateKey};
 use crate::vault_api::Cluster;
 
-pub struct Ledger {
-    pub index: Index,
-    sealed: Sealed,
+pub struct WorkingState {
+    pub index: VaultIndex,
+    sealed: SealedReplies,
     /// Where each entry that this run moved is now, by its key in the plan.
     moved: HashMap<String, String>,
     /// Intents of this run that nothing was sent for, each with the one that it took the place of.
     unsent: HashMap<String, Option<Intent>>,
 }
 
-impl Ledger {
+impl WorkingState {
     pub fn open(contents: &Contents, keys: &Keys) -> Result<Self> {
-        let sealed = Sealed::open(contents, keys)?;
+        let sealed = SealedReplies::open(contents, keys)?;
         Ok(Self {
-            index: Index::read(contents)?,
+            index: VaultIndex::read(contents)?,
             sealed,
             moved: HashMap::new(),
             unsent: HashMap::new(),
@@ -137,7 +137,7 @@ impl Ledger {
     /// entry that is replaced, or whose name another takes, is retired under a key of its own.
     pub(super) fn rename(
         &mut self,
-        writes: &[&WriteStep],
+        writes: &[&VaultWrite],
         renamed_workspaces: &BTreeMap<String, String>,
     ) {
         let renames: BTreeMap<String, String> = writes
@@ -185,7 +185,7 @@ impl Ledger {
         }
     }
 
-    pub(super) fn intend_write(&mut self, step: &WriteStep, stage: Stage) {
+    pub(super) fn intend_write(&mut self, step: &VaultWrite, stage: Stage) {
         let is_new = !self.index.resources.contains_key(&step.name);
         let entry =
             self.index.resources.entry(step.name.clone()).or_insert_with(|| step.entry.clone());
@@ -206,7 +206,7 @@ impl Ledger {
     }
 
     /// So that a manifest that comes back after an interrupted deletion is written again.
-    pub(super) fn intend_removal(&mut self, step: &RemoveStep) {
+    pub(super) fn intend_removal(&mut self, step: &VaultRemoval) {
         let key = self.key_now(&step.key).to_owned();
         if let Some(entry) = self
             .index

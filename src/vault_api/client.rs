@@ -99,12 +99,12 @@ impl Client {
         repeat: Repeat,
     ) -> Result<Value, ApiError> {
         let namespace = format!("{}{}", self.settings.namespace, address.namespace);
-        self.send(&Request { method, namespace, path: &address.path, body }, repeat).await
+        self.send(&HttpRequest { method, namespace, path: &address.path, body }, repeat).await
     }
 
     /// Fails if the server is sealed or unreachable. Needs no token.
     pub(super) async fn cluster(&self) -> Result<Cluster> {
-        let request = Request {
+        let request = HttpRequest {
             method: Method::GET,
             namespace: String::new(),
             path: "sys/seal-status",
@@ -156,7 +156,7 @@ impl Client {
 
     pub(super) async fn send(
         &self,
-        request: &Request<'_>,
+        request: &HttpRequest<'_>,
         repeat: Repeat,
     ) -> Result<Value, ApiError> {
         let start = Instant::now();
@@ -192,7 +192,7 @@ impl Client {
         }
     }
 
-    async fn send_once(&self, request: &Request<'_>) -> Result<Value, ApiError> {
+    async fn send_once(&self, request: &HttpRequest<'_>) -> Result<Value, ApiError> {
         let failed =
             |failure, message| request.failed(&self.settings.address, failure, vec![message]);
         let mut url = request.url(&self.settings.url);
@@ -264,14 +264,14 @@ impl Client {
     }
 }
 
-pub struct Request<'a> {
+pub struct HttpRequest<'a> {
     pub(super) method: Method,
     pub(super) namespace: String,
     pub(super) path: &'a str,
     pub(super) body: Option<&'a Value>,
 }
 
-impl Request<'_> {
+impl HttpRequest<'_> {
     /// Each segment is encoded, so a path cannot reach the host, the query or a header.
     fn url(&self, base: &Url) -> Url {
         let query = [LIST_QUERY, HELP_QUERY].into_iter().find(|query| self.path.ends_with(query));

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::client::Request;
+use super::client::HttpRequest;
 use super::settings::{Settings, variable};
 use super::{Client, Cluster, Repeat};
 use crate::base::env::Env;
@@ -201,7 +201,7 @@ impl Client {
         }
         // If this one fails, the next try is not at once.
         self.renew_at.set(Some(Instant::now() + Duration::from_secs(5)));
-        let request = Request {
+        let request = HttpRequest {
             method: Method::POST,
             namespace: self.settings.namespace.clone(),
             path: "auth/token/renew-self",

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Workspaces;
-use super::run::inputs::Material;
-use super::run::work_dir::Run;
-use super::saver::Keeper;
+use super::run::inputs::RunInputs;
+use super::run::work_dir::TofuRun;
+use super::saver::StateSaver;
 use super::step::WorkspaceStep;
-use super::stored::parts::{Attempt, Index, Sealed};
+use super::stored::parts::{Attempt, SealedWorkspace, WorkspaceIndex};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::json::as_text;
 use crate::input::manifest::Workspace;
@@ -62,7 +62,8 @@ impl Workspaces<'_> {
         if !step.has_work {
             return Ok(Done { action, ..Done::default() });
         }
-        let sealed = Sealed::read(self.context.contents, &step.stored_as, self.context.keys)?;
+        let sealed =
+            SealedWorkspace::read(self.context.contents, &step.stored_as, self.context.keys)?;
         let warning = sealed.warning();
         Box::pin(self.carry_out(workspace, step, sealed, session)).await.map_err(|mut error| {
             error.problems.extend(warning.iter().map(|warning| Problem::new(warning, "")));
@@ -89,15 +90,15 @@ impl Workspaces<'_> {
         &self,
         workspace: &Workspace,
         step: &WorkspaceStep,
-        sealed: Sealed,
+        sealed: SealedWorkspace,
         session: &Session<'_>,
     ) -> Result<()> {
         let (name, contents) = (workspace.name.as_str(), self.context.contents);
-        let before = Index::read(contents, &step.stored_as)?.unwrap_or_default();
+        let before = WorkspaceIndex::read(contents, &step.stored_as)?.unwrap_or_default();
         let (store, secret) = (&self.context.sources.store, workspace.outputs_secret());
         let published_at = store.location(&secret);
         self.check_ownership(workspace, published_at.as_ref()).await?;
-        let index = Index {
+        let index = WorkspaceIndex {
             parents: self.context.graph.parents(name).into_iter().map(str::to_owned).collect(),
             // Claimed before it is written, so that a run that dies in between does not disown it.
             published_at: before.published_at.clone().or(published_at.clone()),
@@ -105,29 +106,29 @@ impl Workspaces<'_> {
             refresh: workspace.spec.refresh,
             ..before.clone()
         };
-        let keeper = Keeper::new(name, session, index, sealed);
+        let saver = StateSaver::new(name, session, index, sealed);
         if let Some(mut run) = step.run.take() {
-            self.save_inputs(&keeper, &run, step.change.as_ref())?;
+            self.save_inputs(&saver, &run, step.change.as_ref())?;
             // An empty plan still records a resource's new provider or dependencies.
             if run.has_changes || step.change.is_some() {
-                step.change.iter().for_each(|change| keeper.sealed.borrow_mut().expect(change));
-                keeper.stage()?;
+                step.change.iter().for_each(|change| saver.sealed.borrow_mut().expect(change));
+                saver.stage()?;
                 let applied = match session.save().await {
-                    Ok(()) => run.apply(self, &keeper).await,
+                    Ok(()) => run.apply(self, &saver).await,
                     unsaved => unsaved,
                 };
-                if !keeper.was_cut_short.get() {
-                    keeper.sealed.borrow_mut().unconfirmed.clone_from(&keeper.inherited);
+                if !saver.was_cut_short.get() {
+                    saver.sealed.borrow_mut().unconfirmed.clone_from(&saver.inherited);
                 }
-                keeper.stage()?;
+                saver.stage()?;
                 applied?;
             }
-            let outputs = run.outputs(&keeper.sealed.borrow());
-            keeper.sealed.borrow_mut().outputs = outputs;
+            let outputs = run.outputs(&saver.sealed.borrow());
+            saver.sealed.borrow_mut().outputs = outputs;
         }
-        keeper.stage()?;
+        saver.stage()?;
 
-        let outputs = keeper.sealed.borrow().outputs.clone();
+        let outputs = saver.sealed.borrow().outputs.clone();
         self.context.sources.set_outputs(name, &outputs);
         store
             .publish(
@@ -139,33 +140,38 @@ impl Workspaces<'_> {
             )
             .await?;
         self.withdraw_outputs(&before).await?;
-        keeper.index.replace_with(|index| Index {
+        saver.index.replace_with(|index| WorkspaceIndex {
             outputs_secret: Some(secret),
             published_at,
             ..std::mem::take(index)
         });
-        keeper.sealed.replace_with(|sealed| Sealed {
+        saver.sealed.replace_with(|sealed| SealedWorkspace {
             complete: true,
             attempt: None,
             destruction: None,
             unconfirmed: BTreeMap::new(),
             ..std::mem::take(sealed)
         });
-        keeper.stage()
+        saver.stage()
     }
 
     /// Before `tofu` changes anything, so that whatever it makes can be destroyed later.
-    fn save_inputs(&self, keeper: &Keeper<'_>, run: &Run, change: Option<&Change>) -> Result<()> {
-        let (Material { inputs, credentials, package, .. }, name, key) =
-            (&run.material, keeper.name, keeper.session.key());
+    fn save_inputs(
+        &self,
+        saver: &StateSaver<'_>,
+        run: &TofuRun,
+        change: Option<&Change>,
+    ) -> Result<()> {
+        let (RunInputs { inputs, credentials, package, .. }, name, key) =
+            (&run.material, saver.name, saver.session.key());
         {
-            let mut sealed = keeper.sealed.borrow_mut();
+            let mut sealed = saver.sealed.borrow_mut();
             if sealed
                 .inputs
                 .as_ref()
                 .is_none_or(|saved| saved.module.content != inputs.module.content)
             {
-                keeper.session.stage(
+                saver.session.stage(
                     name,
                     Part::Module,
                     Some(Part::Module.seal(name, key, &package.to_tar_gz()?)?),
@@ -182,14 +188,14 @@ impl Workspaces<'_> {
             (sealed.inputs, sealed.lock_file, sealed.complete) =
                 (Some(inputs.clone()), run.lock_file(), false);
         }
-        keeper.session.stage(
+        saver.session.stage(
             name,
             Part::Credentials,
             (!credentials.is_empty())
                 .then(|| Part::Credentials.seal_json(name, key, credentials))
                 .transpose()?,
         );
-        keeper.index.borrow_mut().module = Some(inputs.module_name());
-        keeper.stage()
+        saver.index.borrow_mut().module = Some(inputs.module_name());
+        saver.stage()
     }
 }

@@ -2,16 +2,20 @@
 
 use super::Workspaces;
 use super::module::package::{File, Package};
-use super::run::inputs::{LOCK_FILE, Material};
-use super::run::work_dir::Run;
-use super::stored::parts::{Credentials, Inputs, Sealed};
+use super::run::inputs::{LOCK_FILE, RunInputs};
+use super::run::work_dir::TofuRun;
+use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace};
 use crate::base::error::{Error, Result};
-use crate::model::drift::{Check, Drift};
+use crate::model::drift::{Drift, DriftCheck};
 use crate::state::Part;
 
 impl Workspaces<'_> {
     /// A credential that the store still has is taken from there: it is newer.
-    pub(super) async fn as_applied(&self, name: &str, sealed: Sealed) -> Result<Material> {
+    pub(super) async fn as_applied(
+        &self,
+        name: &str,
+        sealed: SealedWorkspace,
+    ) -> Result<RunInputs> {
         let no_inputs = || {
             Error::new(
                 format!("`{name}` was never applied, so there is no module to run it with"),
@@ -19,7 +23,7 @@ impl Workspaces<'_> {
             )
         };
         let inputs = sealed.inputs.clone().ok_or_else(no_inputs)?;
-        let mut credentials: Credentials = self
+        let mut credentials: ProviderCredentials = self
             .context
             .contents
             .open_json(name, Part::Credentials, self.context.keys)?
@@ -38,19 +42,26 @@ impl Workspaces<'_> {
                 .clone()
                 .map(|text| (lock_path, File { bytes: text.into_bytes(), executable: false })),
         );
-        Ok(Material { name: name.to_owned(), inputs, credentials, package, sealed, destroy: false })
+        Ok(RunInputs {
+            name: name.to_owned(),
+            inputs,
+            credentials,
+            package,
+            sealed,
+            destroy: false,
+        })
     }
 
     /// Whatever OpenTofu would change with the inputs of the last apply is drift.
-    pub async fn check(&self, name: &str) -> Result<Check> {
-        let sealed = Sealed::read(self.context.contents, name, self.context.keys)?;
-        let mut check = Check::default();
+    pub async fn check(&self, name: &str) -> Result<DriftCheck> {
+        let sealed = SealedWorkspace::read(self.context.contents, name, self.context.keys)?;
+        let mut check = DriftCheck::default();
         if !sealed.complete {
             check.unchecked.insert(name.to_owned(), "it has no apply that reached its end".into());
             return Ok(check);
         }
         self.context.progress.log(name, "checking");
-        let run = Box::pin(Run::plan(self, self.as_applied(name, sealed).await?, false))
+        let run = Box::pin(TofuRun::plan(self, self.as_applied(name, sealed).await?, false))
             .await
             .map_err(|failure| failure.error)?;
         let resources = run.plan.show(&run.redactor);

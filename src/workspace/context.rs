@@ -13,7 +13,7 @@ use crate::secrets::Sources;
 use crate::state::{Contents, Keys};
 
 /// Everything that planning and applying Workspaces reads.
-pub struct Context<'a> {
+pub struct WorkspaceContext<'a> {
     pub folders: Folders<'a>,
     pub config: &'a Config,
     pub env: &'a Env,
@@ -30,10 +30,10 @@ pub struct Context<'a> {
 }
 
 pub struct Workspaces<'a> {
-    pub(super) context: Context<'a>,
+    pub(super) context: WorkspaceContext<'a>,
     pub(super) registries: module::oci::Registries,
     pub(super) tofu: tofu::command::Tofu,
-    pub(super) prepared: run::init_cache::Prepared,
+    pub(super) prepared: run::init_cache::InitCache,
     /// Only tell which would run, and start no `tofu`.
     pub outline: std::cell::Cell<bool>,
     /// Those that are planned although their inputs are unchanged.
@@ -41,7 +41,7 @@ pub struct Workspaces<'a> {
 }
 
 impl<'a> Workspaces<'a> {
-    pub fn new(context: Context<'a>) -> Self {
+    pub fn new(context: WorkspaceContext<'a>) -> Self {
         let tofu = tofu::command::Tofu::new(
             &context.config.tofu.binary,
             context.folders.home,

@@ -8,7 +8,7 @@ use super::Workspaces;
 use super::module::oci::Login;
 use super::module::package::Package;
 use super::module::{docker, local};
-use super::stored::parts::{Credentials, Inputs, ModuleId};
+use super::stored::parts::{Inputs, ModuleId, ProviderCredentials};
 use crate::base::error::{Error, Result};
 use crate::input::manifest::workspace::{ImportId, Module, OciModule, Origin};
 use crate::input::manifest::{SecretRef, Workspace};
@@ -117,7 +117,7 @@ impl Workspaces<'_> {
     }
 
     /// `None` while one of them is not known yet.
-    pub(super) async fn credentials(&self, inputs: &Inputs) -> Result<Option<Credentials>> {
+    pub(super) async fn credentials(&self, inputs: &Inputs) -> Result<Option<ProviderCredentials>> {
         let (mut found, mut problems) = (BTreeMap::new(), Vec::new());
         for (name, provider) in &inputs.providers {
             for secret in provider.secrets() {

@@ -15,7 +15,7 @@ pub mod stored;
 pub mod tofu;
 pub mod validate;
 
-pub use context::{Context, Workspaces};
-pub use step::{RemoveStep, WorkspaceStep};
-pub use stored::parts::{Index, Sealed, import};
+pub use context::{WorkspaceContext, Workspaces};
+pub use step::{WorkspaceRemoval, WorkspaceStep};
+pub use stored::parts::{SealedWorkspace, WorkspaceIndex, import};
 pub use validate::{check_local_modules, tofu_version};

@@ -1,7 +1,7 @@
 //! Guards the secret that a Workspace publishes its outputs as.
 
-use super::stored::parts::Index;
-use super::{Context, Workspaces};
+use super::stored::parts::WorkspaceIndex;
+use super::{WorkspaceContext, Workspaces};
 use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;
 use crate::model::plan::VAULT_UNIT;
@@ -16,7 +16,7 @@ impl Workspaces<'_> {
         let (Some(location), contents) = (location, self.context.contents) else { return Ok(()) };
         let owns = |unit: &str| {
             unit != VAULT_UNIT
-                && Index::read(contents, unit).is_ok_and(|index| {
+                && WorkspaceIndex::read(contents, unit).is_ok_and(|index| {
                     index.is_some_and(|index| index.published_at.as_ref() == Some(location))
                 })
         };
@@ -33,8 +33,8 @@ impl Workspaces<'_> {
     }
 
     /// Unless something that is declared writes that secret now.
-    pub(super) async fn withdraw_outputs(&self, index: &Index) -> Result<()> {
-        let Context { manifests, secret_writers, sources, .. } = self.context;
+    pub(super) async fn withdraw_outputs(&self, index: &WorkspaceIndex) -> Result<()> {
+        let WorkspaceContext { manifests, secret_writers, sources, .. } = self.context;
         let is_declared = |secret: &String| {
             manifests.publisher_of(secret).is_some()
                 || secret_writers.values().any(|written| written == secret)

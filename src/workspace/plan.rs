@@ -6,14 +6,14 @@ use super::Workspaces;
 use super::inputs::Resolved;
 use super::module::inspect::{self, Declarations};
 use super::module::package::Package;
-use super::run::inputs::Material;
-use super::run::work_dir::{PlanFailure, Run};
+use super::run::inputs::RunInputs;
+use super::run::work_dir::{PlanFailure, TofuRun};
 use super::step::WorkspaceStep;
-use super::stored::parts::{Credentials, Index, Inputs, Sealed};
+use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::input::manifest::Workspace;
 use crate::input::manifest::workspace::Module;
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::plan;
 use crate::state::Part;
 use crate::state::format::record::ApplyResult;
@@ -24,7 +24,8 @@ impl Workspaces<'_> {
     pub async fn plan(&self, workspace: &Workspace, early: bool) -> Result<WorkspaceStep> {
         let (name, sources) = (&workspace.name, self.context.sources);
         let mut step = WorkspaceStep::new(workspace, self.context.contents)?;
-        let sealed = Sealed::read(self.context.contents, &step.stored_as, self.context.keys)?;
+        let sealed =
+            SealedWorkspace::read(self.context.contents, &step.stored_as, self.context.keys)?;
         if let Module::Oci(oci) = &workspace.spec.module
             && let Some(secret) =
                 oci.pull_secret.as_ref().filter(|secret| sources.is_pending(secret))
@@ -105,7 +106,7 @@ impl Workspaces<'_> {
         change.repair = !inputs_changed
             && change.previous_name.is_none()
             && (sealed.complete || sealed.attempt.as_ref().is_some_and(|attempt| attempt.repair));
-        let material = Material {
+        let material = RunInputs {
             name: name.clone(),
             inputs: resolved.inputs,
             credentials: credentials.unwrap_or_default(),
@@ -113,7 +114,7 @@ impl Workspaces<'_> {
             sealed,
             destroy: false,
         };
-        let run = match Box::pin(Run::plan(self, material, early || change.provisional)).await {
+        let run = match Box::pin(TofuRun::plan(self, material, early || change.provisional)).await {
             Ok(run) => run,
             Err(PlanFailure { error, may_be_early: true }) => {
                 change.notes.push(format!(
@@ -163,7 +164,7 @@ impl Workspaces<'_> {
 
     /// Whether the index has to be written although nothing runs: the graph or the secret store changed.
     fn is_index_stale(&self, workspace: &Workspace, stored_as: &str) -> Result<bool> {
-        let index = Index::read(self.context.contents, stored_as)?.unwrap_or_default();
+        let index = WorkspaceIndex::read(self.context.contents, stored_as)?.unwrap_or_default();
         let location = self.context.sources.store.location(&workspace.outputs_secret());
         Ok(index.parents != self.context.graph.parents(&workspace.name)
             || index.published_at != location)
@@ -174,7 +175,7 @@ impl Workspaces<'_> {
         &self,
         step: &WorkspaceStep,
         inputs: &Inputs,
-        sealed: &Sealed,
+        sealed: &SealedWorkspace,
     ) -> Result<bool> {
         let (contents, keys) = (self.context.contents, self.context.keys);
         let holds =
@@ -190,7 +191,7 @@ impl Workspaces<'_> {
         if keys.state.is_none() {
             return Ok(false);
         }
-        let saved: Credentials =
+        let saved: ProviderCredentials =
             contents.open_json(&step.stored_as, Part::Credentials, keys)?.unwrap_or_default();
         Ok(self.credentials(inputs).await? != Some(saved))
     }
@@ -200,7 +201,7 @@ impl Workspaces<'_> {
         &self,
         step: &WorkspaceStep,
         resolved: &mut Resolved,
-        sealed: &Sealed,
+        sealed: &SealedWorkspace,
     ) -> Result<Package> {
         match (resolved.package.take(), &resolved.inputs.spec.module) {
             (Some(package), _) => Ok(package),
@@ -223,7 +224,12 @@ impl Workspaces<'_> {
         Ok(plan::to_id(self.context.keys.plan_key()?.digest(message.to_string().as_bytes())))
     }
 
-    fn fingerprinted(&self, change: Change, inputs: &Inputs, run: Option<&Run>) -> Result<Change> {
+    fn fingerprinted(
+        &self,
+        change: Change,
+        inputs: &Inputs,
+        run: Option<&TofuRun>,
+    ) -> Result<Change> {
         // What is left of an approved plan after a failure is still that plan.
         let attempt = run.and_then(|run| {
             let sealed = &run.material.sealed;
@@ -231,7 +237,7 @@ impl Workspaces<'_> {
                 sealed.inputs.as_ref() == Some(inputs) && run.plan.is_remainder_of(&attempt.changes)
             })
         });
-        let versions = run.and_then(Run::lock_file).map(|text| inspect::locked_versions(&text));
+        let versions = run.and_then(TofuRun::lock_file).map(|text| inspect::locked_versions(&text));
         let meaning = json!({"inputs": inputs.meaning(), "versions": versions, "changes": run.map(|run| run.plan.meaning()), "from": change.previous_name});
         let fingerprint = attempt.map_or_else(
             || self.fingerprint(&change.name, &meaning),
@@ -241,10 +247,10 @@ impl Workspaces<'_> {
     }
 }
 
-fn outline(step: &WorkspaceStep, sealed: &Sealed) -> Change {
+fn outline(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
     Change {
         name: step.name.clone(),
-        kind: Kind::Workspace,
+        kind: ChangeKind::Workspace,
         action: if sealed.tofu_state.is_some() || sealed.complete {
             Action::Update
         } else {

@@ -3,28 +3,28 @@
 use serde_json::json;
 
 use super::Workspaces;
-use super::run::inputs::Material;
-use super::run::work_dir::Run;
-use super::saver::Keeper;
-use super::step::RemoveStep;
-use super::stored::parts::{Destruction, Index, Inputs, Sealed};
+use super::run::inputs::RunInputs;
+use super::run::work_dir::TofuRun;
+use super::saver::StateSaver;
+use super::step::WorkspaceRemoval;
+use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WorkspaceIndex};
 use crate::base::error::{Error, Result};
 use crate::base::redact::Redactor;
 use crate::input::manifest::workspace::DeletionPolicy;
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::report::{Done, Stop};
 use crate::state::{Part, Session};
 
 impl Workspaces<'_> {
     /// From state alone, so that it needs neither the module nor a credential.
-    pub fn plan_removal(&self, name: &str) -> Result<RemoveStep> {
-        let index = Index::read(self.context.contents, name)?.unwrap_or_default();
-        let sealed = Sealed::read(self.context.contents, name, self.context.keys)?;
+    pub fn plan_removal(&self, name: &str) -> Result<WorkspaceRemoval> {
+        let index = WorkspaceIndex::read(self.context.contents, name)?.unwrap_or_default();
+        let sealed = SealedWorkspace::read(self.context.contents, name, self.context.keys)?;
         let resources = sealed.resources();
         let destroys = index.deletion_policy == DeletionPolicy::Destroy;
         let mut redactor = Redactor::default();
-        sealed.inputs.iter().for_each(|inputs| inputs.teach(&mut redactor));
+        sealed.inputs.iter().for_each(|inputs| inputs.add_secrets_to(&mut redactor));
         let action = if destroys { ResourceAction::Delete } else { ResourceAction::Forget };
         let shown = |(address, _): &(String, _)| ResourceChange {
             address: redactor.clean(address),
@@ -41,7 +41,7 @@ impl Workspaces<'_> {
         });
         let change = Change {
             name: name.to_owned(),
-            kind: Kind::Workspace,
+            kind: ChangeKind::Workspace,
             action: if destroys { Action::Delete } else { Action::Forget },
             what: "Workspace".into(),
             target: index.module.unwrap_or_default(),
@@ -63,15 +63,19 @@ impl Workspaces<'_> {
                 "put its manifest back with `allowDestroyImported: true` or `deletionPolicy: Orphan`, apply that, then remove it",
             )
         });
-        Ok(RemoveStep { name: name.to_owned(), change, failure })
+        Ok(WorkspaceRemoval { name: name.to_owned(), change, failure })
     }
 }
 
 impl Workspaces<'_> {
-    pub async fn remove(&self, step: &RemoveStep, session: &Session<'_>) -> Result<Done, Stop> {
+    pub async fn remove(
+        &self,
+        step: &WorkspaceRemoval,
+        session: &Session<'_>,
+    ) -> Result<Done, Stop> {
         let (name, contents) = (step.name.as_str(), self.context.contents);
-        let index = Index::read(contents, name)?.unwrap_or_default();
-        let sealed = Sealed::read(contents, name, self.context.keys)?;
+        let index = WorkspaceIndex::read(contents, name)?.unwrap_or_default();
+        let sealed = SealedWorkspace::read(contents, name, self.context.keys)?;
         let notes = sealed.warning().into_iter().collect();
         if step.change.action == Action::Delete && !step.change.resources.is_empty() {
             let destruction = step
@@ -79,15 +83,15 @@ impl Workspaces<'_> {
                 .fingerprint
                 .clone()
                 .map(|fingerprint| Destruction { fingerprint, resources: sealed.resources() });
-            let begun = Sealed { complete: false, destruction, ..sealed.clone() };
-            let keeper = Keeper::new(name, session, index.clone(), begun);
-            let mut material = Material { destroy: true, ..self.as_applied(name, sealed).await? };
+            let begun = SealedWorkspace { complete: false, destruction, ..sealed.clone() };
+            let saver = StateSaver::new(name, session, index.clone(), begun);
+            let mut material = RunInputs { destroy: true, ..self.as_applied(name, sealed).await? };
             material.inputs.imports.clear();
-            let mut run = Box::pin(Run::plan(self, material, false))
+            let mut run = Box::pin(TofuRun::plan(self, material, false))
                 .await
                 .map_err(|failure| failure.error)?;
             if run.has_changes {
-                run.apply(self, &keeper).await?;
+                run.apply(self, &saver).await?;
             }
         }
         self.withdraw_outputs(&index).await?;

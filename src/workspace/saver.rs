@@ -6,28 +6,28 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::stored::parts::{Index, Sealed};
-use super::tofu::command::Custody;
+use super::stored::parts::{SealedWorkspace, WorkspaceIndex};
+use super::tofu::command::TofuStateStore;
 use crate::base::error::Result;
 use crate::state::{self, Part, Session};
 
 /// One Workspace's stored parts while it runs.
-pub struct Keeper<'a> {
+pub struct StateSaver<'a> {
     pub(super) name: &'a str,
     pub(super) session: &'a Session<'a>,
-    pub(super) index: RefCell<Index>,
-    pub(super) sealed: RefCell<Sealed>,
+    pub(super) index: RefCell<WorkspaceIndex>,
+    pub(super) sealed: RefCell<SealedWorkspace>,
     /// What earlier applies left unconfirmed. A run that fails does not clear that up.
     pub(super) inherited: BTreeMap<String, Value>,
     pub(super) was_cut_short: Cell<bool>,
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> StateSaver<'a> {
     pub(super) fn new(
         name: &'a str,
         session: &'a Session<'a>,
-        index: Index,
-        sealed: Sealed,
+        index: WorkspaceIndex,
+        sealed: SealedWorkspace,
     ) -> Self {
         let inherited = sealed.unconfirmed.clone();
         Self {
@@ -54,7 +54,7 @@ impl<'a> Keeper<'a> {
 }
 
 #[async_trait(?Send)]
-impl Custody for Keeper<'_> {
+impl TofuStateStore for StateSaver<'_> {
     fn state(&self) -> Option<String> {
         self.sealed.borrow().tofu_state.clone()
     }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use super::run::work_dir::Run;
+use super::run::work_dir::TofuRun;
 use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;
 use crate::model::change::Change;
@@ -22,11 +22,11 @@ pub struct WorkspaceStep {
     pub ran_tofu: bool,
     /// Whether an output that its children may read is new or not known yet.
     pub changed_outputs: Vec<String>,
-    pub(super) run: RefCell<Option<Box<Run>>>,
+    pub(super) run: RefCell<Option<Box<TofuRun>>>,
 }
 
 #[derive(Default)]
-pub struct RemoveStep {
+pub struct WorkspaceRemoval {
     pub name: String,
     pub change: Change,
     pub failure: Option<Error>,

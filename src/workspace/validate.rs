@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::module::local::Folders;
-use super::stored::parts::Sealed;
+use super::stored::parts::SealedWorkspace;
 use super::{module, tofu};
 use crate::base::env::Env;
 use crate::base::error::Problem;
@@ -19,13 +19,14 @@ pub async fn tofu_version(
     env: &Env,
     cancel: &Cancel,
 ) -> crate::base::error::Result<String> {
-    let (tofu, nothing) = (tofu::command::Tofu::new(binary, home, env, cancel), Sealed::default());
+    let (tofu, nothing) =
+        (tofu::command::Tofu::new(binary, home, env, cancel), SealedWorkspace::default());
     let said = tofu
-        .run(tofu::command::Command {
+        .run(tofu::command::TofuCommand {
             dir: home,
             args: &["version"],
             env: &BTreeMap::new(),
-            custody: &nothing,
+            state_store: &nothing,
             log: &|_| {},
         })
         .await?;

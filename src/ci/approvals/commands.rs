@@ -3,12 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use super::reader::Gatherer;
+use super::reader::ApprovalReader;
 use crate::approval::Evidence;
-use crate::approval::command::Command;
+use crate::approval::command::ApprovalCommand;
 use crate::base::error::{ErrorKind, Result};
-use crate::ci::comments::{Desk, Thread};
-use crate::ci::event::Cause;
+use crate::ci::comments::{ForgeSession, Thread};
+use crate::ci::event::StartedBy;
 use crate::forge::{Comment, Host, Topic};
 use crate::input::config::Approval;
 use crate::render::markdown;
@@ -16,8 +16,8 @@ use crate::render::markdown::marker::MARKER_START;
 use crate::state::format::record::ProjectRecord;
 
 pub struct Commands<'a> {
-    pub desk: &'a Desk,
-    pub gatherer: &'a Gatherer<'a>,
+    pub session: &'a ForgeSession,
+    pub gatherer: &'a ApprovalReader<'a>,
     pub record: &'a ProjectRecord,
     pub settings: &'a Approval,
 }
@@ -26,7 +26,7 @@ struct Given {
     /// By which it is remembered as spent.
     key: String,
     user: String,
-    command: Result<Command, String>,
+    command: Result<ApprovalCommand, String>,
     topic: Option<Topic>,
     /// It is what started this run.
     is_own: bool,
@@ -39,31 +39,33 @@ impl Commands<'_> {
         let mut topics: BTreeSet<Topic> =
             held.iter().filter_map(|held| held.pull_request).map(Topic::Pull).collect();
         let cause = &self.gatherer.trigger.cause;
-        let own = if let Cause::Comment { topic, .. } = cause { Some(*topic) } else { None };
+        let own = if let StartedBy::Comment { topic, .. } = cause { Some(*topic) } else { None };
         topics.extend(own.filter(|topic| topic.pull().is_some()));
         if matches!(own, Some(Topic::Issue(_)))
             || held.iter().any(|held| held.pull_request.is_none())
         {
-            topics.extend(match self.desk.drift_issue(&self.gatherer.project.config.name).await {
-                // A token that cannot see issues has opened none.
-                Err(error) if error.kind == ErrorKind::Forbidden => None,
-                issue => issue?.map(|issue| Topic::Issue(issue.number)),
-            });
+            topics.extend(
+                match self.session.drift_issue(&self.gatherer.project.config.name).await {
+                    // A token that cannot see issues has opened none.
+                    Err(error) if error.kind == ErrorKind::Forbidden => None,
+                    issue => issue?.map(|issue| Topic::Issue(issue.number)),
+                },
+            );
         }
         let mut given = Vec::new();
         for topic in topics {
-            given.extend(self.in_thread(&self.desk.thread(topic).await?).await?);
+            given.extend(self.in_thread(&self.session.thread(topic).await?).await?);
         }
-        if let Cause::Manual(Some(plan_id)) = cause {
+        if let StartedBy::Manual(Some(plan_id)) = cause {
             // A rerun is the same person's word, not a new one.
             let key = format!(
                 "run {}",
                 self.gatherer.project.host.as_ref().map(Host::run_id).unwrap_or_default()
             );
-            let command = Ok(Command { approves: true, plan_id: plan_id.clone() });
+            let command = Ok(ApprovalCommand { approves: true, plan_id: plan_id.clone() });
             given.push(Given {
                 key,
-                user: self.desk.forge.starter().await?,
+                user: self.session.client.starter().await?,
                 command,
                 topic: None,
                 is_own: true,
@@ -78,7 +80,7 @@ impl Commands<'_> {
                 held.iter().any(|held| held.plan_ids.contains(&command.plan_id))
             });
             let can_write = match if names_a_hold {
-                self.desk.can_write(&user).await
+                self.session.can_write(&user).await
             } else {
                 Ok(false)
             } {
@@ -136,16 +138,17 @@ impl Commands<'_> {
         // Countersign's own comments mention the command too.
         let others =
             thread.comments.iter().filter(|comment| !comment.body.starts_with(MARKER_START));
-        let found: Vec<_> =
-            others.filter_map(|comment| Some((comment, Command::parse(&comment.body)?))).collect();
+        let found: Vec<_> = others
+            .filter_map(|comment| Some((comment, ApprovalCommand::parse(&comment.body)?)))
+            .collect();
         if found.is_empty() {
             return Ok(Vec::new());
         }
         let counts_from = match topic {
-            Topic::Pull(number) => self.desk.forge.pull_request(number).await?.merged_at,
+            Topic::Pull(number) => self.session.client.pull_request(number).await?.merged_at,
             Topic::Issue(_) => Some(jiff::Timestamp::MIN),
         };
-        let me = self.desk.me().await?;
+        let me = self.session.me().await?;
         let shown_by = |id: &str, ours: bool| {
             let is_ours = |comment: &Comment| {
                 comment
@@ -182,7 +185,8 @@ impl Commands<'_> {
             } else {
                 command
             };
-            let is_own = self.gatherer.trigger.cause == Cause::Comment { topic, id: comment.id };
+            let is_own =
+                self.gatherer.trigger.cause == StartedBy::Comment { topic, id: comment.id };
             given.push(Given {
                 key: format!("comment {}/{}", topic.number(), comment.id),
                 user: comment.author.clone(),

@@ -9,8 +9,8 @@ use super::commands::Commands;
 use crate::approval::Evidence;
 use crate::approval::request::{self, counting_for};
 use crate::base::error::{Error, Result};
-use crate::ci::comments::Desk;
-use crate::ci::event::{Cause, Trigger};
+use crate::ci::comments::ForgeSession;
+use crate::ci::event::{StartedBy, Trigger};
 use crate::engine::{Approver, Preview, Project};
 use crate::forge::{PullRequest, Topic};
 use crate::state::format::record::{Grant, UNKNOWN_AUTHOR};
@@ -20,9 +20,9 @@ const LOOK_BACK: usize = 200;
 /// The same, for state that has never been applied from CI.
 const FIRST_LOOK_BACK: usize = 20;
 
-pub struct Gatherer<'a> {
+pub struct ApprovalReader<'a> {
     pub project: &'a Project,
-    pub desk: &'a Result<Desk>,
+    pub session: &'a Result<ForgeSession>,
     pub trigger: &'a Trigger,
     pub is_targeted: bool,
     /// Where this run's result belongs.
@@ -31,18 +31,18 @@ pub struct Gatherer<'a> {
 }
 
 #[async_trait(?Send)]
-impl Approver for Gatherer<'_> {
+impl Approver for ApprovalReader<'_> {
     async fn evidence(&self, preview: &Preview) -> Result<Evidence> {
         let mut evidence =
             Evidence { held: Some(preview.record.held.clone()), ..Evidence::default() };
         let gathered = async {
-            let desk = self.desk.as_ref().map_err(Error::clone)?;
-            self.read_merges(desk, preview, &mut evidence).await?;
+            let session = self.session.as_ref().map_err(Error::clone)?;
+            self.read_merges(session, preview, &mut evidence).await?;
             Commands {
-                desk,
+                session,
                 gatherer: self,
                 record: &preview.record,
-                settings: &preview.policy.in_force.approval,
+                settings: &preview.rules.in_force.approval,
             }
             .read(&mut evidence)
             .await
@@ -58,11 +58,11 @@ impl Approver for Gatherer<'_> {
     }
 }
 
-impl Gatherer<'_> {
+impl ApprovalReader<'_> {
     /// Until the forge names a pull request for the commit, its author is whoever pushed it.
     fn blame_pusher(&self, preview: &Preview, evidence: &mut Evidence) {
         evidence.unattributed = self.project.commit().map(str::to_owned);
-        if self.trigger.cause == Cause::Push {
+        if self.trigger.cause == StartedBy::Push {
             evidence.authors.push(self.project.actor().to_lowercase());
         } else if evidence.unattributed != preview.record.applied_commit {
             evidence.authors.push(UNKNOWN_AUTHOR.into());
@@ -71,7 +71,7 @@ impl Gatherer<'_> {
 
     async fn read_merges(
         &self,
-        desk: &Desk,
+        session: &ForgeSession,
         preview: &Preview,
         evidence: &mut Evidence,
     ) -> Result<()> {
@@ -92,7 +92,7 @@ impl Gatherer<'_> {
         let commits = ancestry.first_parents(since.unwrap_or_default(), limit + 1).await?;
         let mut merges = Vec::new();
         for commit in commits.iter().take(limit) {
-            merges.push((commit, desk.forge.merged_by(commit, &self.trigger.branch).await?));
+            merges.push((commit, session.client.merged_by(commit, &self.trigger.branch).await?));
         }
         let is_direct = matches!(merges.first(), Some((_, None)));
         if is_direct {
@@ -121,7 +121,7 @@ impl Gatherer<'_> {
         }
         let mut first_authors = HashMap::new();
         for (_, pull) in unread.iter().rev().filter(|_| may_need_grants) {
-            read_reviews(desk, pull, preview, &mut first_authors, evidence).await?;
+            read_reviews(session, pull, preview, &mut first_authors, evidence).await?;
         }
         Ok(())
     }
@@ -130,14 +130,14 @@ impl Gatherer<'_> {
 /// `first_authors` has, by fingerprint, the author of the oldest pull request that asked for it.
 /// A later one lists the change too, and that author's review of it must not count.
 async fn read_reviews(
-    desk: &Desk,
+    session: &ForgeSession,
     pull: &PullRequest,
     preview: &Preview,
     first_authors: &mut HashMap<String, String>,
     evidence: &mut Evidence,
 ) -> Result<()> {
     let (thread, settings) =
-        (desk.thread(Topic::Pull(pull.number)).await?, &preview.policy.in_force.approval);
+        (session.thread(Topic::Pull(pull.number)).await?, &preview.rules.in_force.approval);
     let asked =
         thread.request(&preview.plan.project).await?.filter(|(request, _)| !request.is_empty());
     // A job with targets sees only a part of a set, so the run after it has to read this again.

@@ -38,14 +38,14 @@ struct Shares<T> {
     items: BTreeMap<String, (String, T)>,
 }
 
-pub struct Board<'a> {
+pub struct SharedComment<'a> {
     pub marker: &'a str,
     pub commit: &'a str,
     /// For the whole comment.
     pub limit: usize,
 }
 
-impl Board<'_> {
+impl SharedComment<'_> {
     /// `body` gets all shares and the room that is left. Returns all shares as they stood last.
     pub async fn add<T: Share>(
         &self,

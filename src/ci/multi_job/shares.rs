@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::shared_comment::Share;
 use crate::base::error::Result;
 use crate::engine::Preview;
-use crate::model::change::{Change, Kind};
+use crate::model::change::{Change, ChangeKind};
 use crate::model::plan::{self, Plan, Remark, VAULT_UNIT};
-use crate::model::report::{Line, Report};
+use crate::model::report::{Report, ResultLine};
 
 /// What one job found out about one unit.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Planned {
+pub enum PlanShare {
     /// For Vault: its changes are the outline's, which every job can make for itself. But only a
     /// real plan tells which outputs change, and so which follow-ups there are.
     AsOutlined {
@@ -24,7 +24,7 @@ pub enum Planned {
     Failed(String),
 }
 
-impl Share for Planned {
+impl Share for PlanShare {
     fn shrink(&mut self) {
         if let Self::Changed(change) = self
             && change.resources.iter().any(|resource| !resource.diff.is_empty())
@@ -48,13 +48,15 @@ pub fn shares(
     outline: &Plan,
     own: &Result<Preview>,
     targets: &[String],
-) -> BTreeMap<String, Planned> {
+) -> BTreeMap<String, PlanShare> {
     let share = |unit: &str| match own {
-        Err(error) => {
-            targets.iter().any(|target| target == unit).then(|| Planned::Failed(error.to_string()))
-        }
+        Err(error) => targets
+            .iter()
+            .any(|target| target == unit)
+            .then(|| PlanShare::Failed(error.to_string())),
         Ok(own) if unit == VAULT_UNIT => {
-            let mut changes = outline.changes.iter().filter(|change| change.kind == Kind::Vault);
+            let mut changes =
+                outline.changes.iter().filter(|change| change.kind == ChangeKind::Vault);
             let follow_ups = own
                 .plan
                 .changes
@@ -64,7 +66,7 @@ pub fn shares(
                 .collect();
             changes
                 .all(|change| own.covered.contains(&change.name))
-                .then_some(Planned::AsOutlined { follow_ups })
+                .then_some(PlanShare::AsOutlined { follow_ups })
         }
         Ok(own) => own.covered.contains(unit).then(|| {
             let failure = own
@@ -72,25 +74,25 @@ pub fn shares(
                 .failures
                 .iter()
                 .find(|failure| failure.name == unit)
-                .map(|failure| Planned::Failed(failure.message.clone()));
+                .map(|failure| PlanShare::Failed(failure.message.clone()));
             let change = own
                 .plan
                 .changes
                 .iter()
                 .find(|change| change.unit() == Some(unit))
-                .map(|change| Planned::Changed(Box::new(change.clone())));
-            failure.or(change).unwrap_or(Planned::Unchanged)
+                .map(|change| PlanShare::Changed(Box::new(change.clone())));
+            failure.or(change).unwrap_or(PlanShare::Unchanged)
         }),
     };
     expected(outline).into_iter().filter_map(|unit| Some((unit.to_owned(), share(unit)?))).collect()
 }
 
 /// The whole plan, and whether every unit has been heard from.
-pub fn whole_plan(outline: &Plan, shares: &BTreeMap<String, Planned>) -> (Plan, bool) {
+pub fn whole_plan(outline: &Plan, shares: &BTreeMap<String, PlanShare>) -> (Plan, bool) {
     let mut plan = outline.clone();
     plan.changes.retain(|change| {
         change.unit().is_none_or(|unit| match shares.get(unit) {
-            Some(Planned::AsOutlined { follow_ups }) => {
+            Some(PlanShare::AsOutlined { follow_ups }) => {
                 let is_real = !change.follow_up || follow_ups.contains(&change.name);
                 plan.unchanged += usize::from(!is_real);
                 is_real
@@ -100,10 +102,10 @@ pub fn whole_plan(outline: &Plan, shares: &BTreeMap<String, Planned>) -> (Plan, 
     });
     for unit in expected(outline) {
         match shares.get(unit) {
-            Some(Planned::AsOutlined { .. }) => {}
-            Some(Planned::Unchanged) => plan.unchanged += 1,
-            Some(Planned::Changed(change)) => plan.changes.push((**change).clone()),
-            Some(Planned::Failed(message)) => plan.failures.push(Remark::new(unit, message)),
+            Some(PlanShare::AsOutlined { .. }) => {}
+            Some(PlanShare::Unchanged) => plan.unchanged += 1,
+            Some(PlanShare::Changed(change)) => plan.changes.push((**change).clone()),
+            Some(PlanShare::Failed(message)) => plan.failures.push(Remark::new(unit, message)),
             None => {
                 plan.not_planned.push(Remark::new(unit, "no job with this target has reported yet"))
             }
@@ -116,13 +118,13 @@ pub fn whole_plan(outline: &Plan, shares: &BTreeMap<String, Planned>) -> (Plan, 
 
 /// What one job applied.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Applied {
-    pub results: Vec<Line>,
+pub struct ApplyShare {
+    pub results: Vec<ResultLine>,
     pub approvers: Vec<String>,
     pub notices: Vec<String>,
 }
 
-impl Share for Applied {
+impl Share for ApplyShare {
     fn shrink(&mut self) {
         self.results
             .iter_mut()
@@ -130,7 +132,7 @@ impl Share for Applied {
     }
 }
 
-pub fn whole_report(shares: &BTreeMap<String, Applied>) -> Report {
+pub fn whole_report(shares: &BTreeMap<String, ApplyShare>) -> Report {
     let approvers: BTreeSet<&String> = shares.values().flat_map(|share| &share.approvers).collect();
     let notices: BTreeSet<&String> = shares.values().flat_map(|share| &share.notices).collect();
     Report {

@@ -6,13 +6,13 @@ use super::scaffold::{Scaffold, mapping, write, yaml};
 use super::steps::Steps;
 use crate::base::error::{Error, Result};
 use crate::cli::args::Init;
-use crate::cli::context::Context;
+use crate::cli::context::CliContext;
 use crate::cli::exit::Exit;
 use crate::engine::Project;
 use crate::forge::Flavor;
 use crate::input::config::{self, AuthMethod};
 
-pub async fn run(context: &Context, args: &Init) -> Result<Exit> {
+pub async fn run(context: &CliContext, args: &Init) -> Result<Exit> {
     if let Some(name) = args.name.as_ref().filter(|name| !config::is_plain_name(name)) {
         return Err(Error::new(format!("`{name}` is not a valid name"), config::NAME_RULE));
     }

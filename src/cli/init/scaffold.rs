@@ -9,13 +9,13 @@ use super::steps::Steps;
 use crate::base::error::{Context as _, Result};
 use crate::base::files;
 use crate::cli::args::Init;
-use crate::cli::context::Context;
+use crate::cli::context::CliContext;
 use crate::engine::Project;
 use crate::input::config::AuthMethod;
 use crate::render::escape;
 
 pub struct Scaffold<'a> {
-    pub(super) context: &'a Context,
+    pub(super) context: &'a CliContext,
     pub(super) args: &'a Init,
     pub(super) project: &'a Project,
     pub(super) branch: String,
@@ -53,7 +53,7 @@ pub fn mapping<const N: usize>(entries: [(&str, serde_yaml::Value); N]) -> serde
     entries.into_iter().map(|(key, value)| (key.into(), value)).collect::<Mapping>().into()
 }
 
-pub fn write(context: &Context, path: &Path, text: &str) -> Result<()> {
+pub fn write(context: &CliContext, path: &Path, text: &str) -> Result<()> {
     let exists = path.exists();
     if !exists {
         files::write(path, text.as_bytes())?;

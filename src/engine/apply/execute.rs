@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use crate::approval::Gate;
 use crate::base::error::{Error, Result};
-use crate::engine::plan::builder::{Planned, Run};
+use crate::engine::plan::builder::{Planned, RunContext};
 use crate::engine::plan::step::{Step, Task, of_vault};
 use crate::engine::schedule;
 use crate::model::change::Change;
@@ -70,7 +70,7 @@ impl Ending {
 }
 
 pub struct Execution<'a> {
-    pub run: &'a Run<'a>,
+    pub run: &'a RunContext<'a>,
     pub planned: &'a Planned,
     pub gate: &'a Gate<'a>,
     pub extent: Extent,
@@ -88,7 +88,7 @@ pub struct Execution<'a> {
 
 impl<'a> Execution<'a> {
     pub fn new(
-        run: &'a Run<'a>,
+        run: &'a RunContext<'a>,
         planned: &'a Planned,
         gate: &'a Gate<'a>,
         applier: Option<&'a Applier<'a>>,
@@ -146,7 +146,7 @@ impl<'a> Execution<'a> {
             .planned
             .renamed
             .values()
-            .filter(|name| self.gate.policy.in_force.manual_workspaces.contains(*name));
+            .filter(|name| self.gate.rules.in_force.manual_workspaces.contains(*name));
         if manual.clone().next().is_some() {
             let keep_manual = |record: &mut ProjectRecord| {
                 record

@@ -21,7 +21,7 @@ impl Execution<'_> {
         settings_held: bool,
     ) {
         let (extent, is_targeted) = (self.extent, self.extent != Extent::Whole);
-        let (evidence, policy) = (&self.gate.evidence, self.gate.policy);
+        let (evidence, rules) = (&self.gate.evidence, self.gate.rules);
         // A step that was not planned for real says nothing about its holds and grants.
         let is_judged = |step: &Step, ending: &Ending| match ending {
             Ending::Done(_) | Ending::Held(_) => true,
@@ -131,7 +131,7 @@ impl Execution<'_> {
                 self.run.project.commit().map(str::to_owned).or(record.applied_commit.take());
         }
         let mut settings =
-            if settings_held { policy.in_force.clone() } else { policy.declared.clone() };
+            if settings_held { rules.in_force.clone() } else { rules.declared.clone() };
         settings.manual_workspaces.retain(|name| {
             units.contains(name) || self.run.loaded.manifests.workspaces.contains_key(name)
         });

@@ -8,7 +8,7 @@ use crate::engine::plan::step::{Step, Task};
 use crate::model::change::{Action, Change};
 use crate::model::plan::{self, VAULT_UNIT};
 use crate::model::report::Outcome;
-use crate::state::format::record::{ApplyResult, Held, HoldReason, LastPlan, Status};
+use crate::state::format::record::{ApplyResult, Held, HoldReason, LastPlan, UnitStatus};
 use crate::state::{Contents, Part};
 
 impl Execution<'_> {
@@ -26,9 +26,9 @@ impl Execution<'_> {
             if let (Task::Workspace(step), Ending::Done(_)) = (&steps[0].0.task, steps[0].1)
                 && step.stored_as != unit
             {
-                let old = contents.get(&step.stored_as, Part::Status).cloned();
-                contents.set(unit, Part::Status, old);
-                contents.set(&step.stored_as, Part::Status, None);
+                let old = contents.get(&step.stored_as, Part::UnitStatus).cloned();
+                contents.set(unit, Part::UnitStatus, old);
+                contents.set(&step.stored_as, Part::UnitStatus, None);
             }
             let is_rejected = held.iter().any(|held| {
                 held.unit.as_deref() == Some(unit) && held.reason == HoldReason::Rejected
@@ -37,7 +37,7 @@ impl Execution<'_> {
                 self.record_status(status, unit, &steps, locked.contains(unit), is_rejected)
             })?;
             if matches!(steps[0], (Step { task: Task::RemoveWorkspace(_), .. }, Ending::Done(_))) {
-                contents.set(unit, Part::Status, None);
+                contents.set(unit, Part::UnitStatus, None);
             }
         }
         Ok(())
@@ -46,7 +46,7 @@ impl Execution<'_> {
     /// A run that found nothing to do leaves the status as it is, and so needs no write.
     fn record_status(
         &self,
-        status: &mut Status,
+        status: &mut UnitStatus,
         unit: &str,
         steps: &[(&Step, &Ending)],
         was_locked: bool,
@@ -114,7 +114,7 @@ impl Execution<'_> {
 
     fn record_refresh(
         &self,
-        status: &mut Status,
+        status: &mut UnitStatus,
         unit: &str,
         steps: &[(&Step, &Ending)],
         has_result: bool,
@@ -169,7 +169,7 @@ impl Execution<'_> {
         {
             contents.edit_status(&unit, |status| {
                 if status.lock.is_none() {
-                    *status = Status::default();
+                    *status = UnitStatus::default();
                 }
             })?;
         }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::execute::{Ending, Execution, Extent};
 use crate::base::error::Result;
 use crate::engine::plan::step::Step;
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::plan;
-use crate::model::report::{Line, Outcome, Report, Verdict};
+use crate::model::report::{Outcome, Report, ResultLine, Verdict};
 use crate::state::format::record::{Grant, Held, HoldReason};
 use crate::state::{Audit, Contents, Session};
 
@@ -23,7 +23,7 @@ impl Execution<'_> {
     pub async fn conclude(&self, session: Session<'_>, audit: Audit) -> Result<Report> {
         let is_targeted = self.extent != Extent::Whole;
         let (plan, evidence) = (&self.planned.preview.plan, &self.gate.evidence);
-        let loosening = self.gate.policy.loosening.as_ref();
+        let loosening = self.gate.rules.loosening.as_ref();
         let settings_held = loosening.filter(|change| self.gate.grant_for(change).is_none());
         let gate_held = self.ended().filter_map(|(_, ending)| {
             if let Ending::Held(change) = ending { Some(&**change) } else { None }
@@ -81,9 +81,9 @@ impl Execution<'_> {
         };
         report.results.extend(loosening.map(|change| {
             let outcome = if settings_held.is_some() { Outcome::Held } else { Outcome::Applied };
-            Line {
+            ResultLine {
                 name: change.name.clone(),
-                kind: Kind::Settings,
+                kind: ChangeKind::Settings,
                 action: change.action,
                 outcome,
                 detail: hold_detail(&held, change),
@@ -181,7 +181,7 @@ impl Execution<'_> {
         })
     }
 
-    fn lines(&self, held: &[Held]) -> Vec<Line> {
+    fn lines(&self, held: &[Held]) -> Vec<ResultLine> {
         let mut locks_shown = HashSet::new();
         let line = |(step, ending): (&Step, &Ending)| {
             let planned = step.change().map(|change| change.action);
@@ -220,8 +220,8 @@ impl Execution<'_> {
                 ),
                 Ending::Stopped { cause: None, .. } => (planned?, None),
             };
-            let kind = if step.is_workspace() { Kind::Workspace } else { Kind::Vault };
-            Some(Line {
+            let kind = if step.is_workspace() { ChangeKind::Workspace } else { ChangeKind::Vault };
+            Some(ResultLine {
                 name: step.name().to_owned(),
                 kind,
                 action,

@@ -8,7 +8,7 @@ use super::execute::{Execution, Extent};
 use crate::approval::{Evidence, Gate};
 use crate::base::digest;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::engine::plan::builder::{self, Planned, Run};
+use crate::engine::plan::builder::{self, Planned, RunContext};
 use crate::engine::plan::step::Task;
 use crate::engine::project::folder::Fetched;
 use crate::engine::{Loaded, PlanOptions, Preview, Project};
@@ -17,7 +17,7 @@ use crate::input::config::StoreKind;
 use crate::model::report::Report;
 use crate::secrets::Sources;
 use crate::state::{self, Contents, State, Writer};
-use crate::vault::{Applier, Ledger};
+use crate::vault::{Applier, WorkingState};
 
 /// How often to plan again because another run changed the state meanwhile.
 const ATTEMPTS: u32 = 5;
@@ -89,7 +89,8 @@ pub async fn plan_and_apply(
         }
         let state = writer.state();
         let sources = Sources::new(project.secrets(), &loaded.manifests);
-        let run = Run::new(project, loaded, &keys, &state.contents, &state.head.lineage, &sources);
+        let run =
+            RunContext::new(project, loaded, &keys, &state.contents, &state.head.lineage, &sources);
         let repairs = run.repairs(&options.repairs, options.only_repairs).await?;
         let planned = run.plan(&options.plan, &repairs).await?;
         let applier = prepare_vault(&run, &planned).await?;
@@ -102,7 +103,7 @@ pub async fn plan_and_apply(
                 "nothing in this plan needs approval; run `countersign apply` without --approve",
             ));
         }
-        let gate = Gate::new(&planned.preview.policy, &planned.preview.record, evidence);
+        let gate = Gate::new(&planned.preview.rules, &planned.preview.record, evidence);
 
         let extent = match options.plan.targets.is_empty() {
             _ if options.only_repairs => Extent::Repairs,
@@ -181,21 +182,24 @@ async fn free_dead_locks(
 }
 
 /// Everything about Vault that can be found wrong before the first write. `None` if no step concerns it.
-async fn prepare_vault<'a>(run: &'a Run<'a>, planned: &Planned) -> Result<Option<Applier<'a>>> {
+async fn prepare_vault<'a>(
+    run: &'a RunContext<'a>,
+    planned: &Planned,
+) -> Result<Option<Applier<'a>>> {
     let manifests = &run.loaded.manifests;
     let steps = || planned.steps.iter().filter(|step| !step.is_workspace());
     if steps().next().is_none() {
         return Ok(None);
     }
     let (client, cluster) = (run.project.vault.client().await?, run.project.vault.cluster().await?);
-    let mut ledger = Ledger::open(run.contents, run.keys)?;
-    ledger.bind(cluster)?;
+    let mut working = WorkingState::open(run.contents, run.keys)?;
+    working.bind(cluster)?;
     let is_namespaced = |task: &Task| match task {
         Task::Write(step) => manifests
             .resources
             .get(&step.name)
             .is_some_and(|resource| !resource.address.namespace.is_empty()),
-        Task::Remove(step) => ledger.is_namespaced(&step.key),
+        Task::Remove(step) => working.is_namespaced(&step.key),
         _ => false,
     };
     let namespaced =
@@ -227,5 +231,5 @@ async fn prepare_vault<'a>(run: &'a Run<'a>, planned: &Planned) -> Result<Option
         }
     }
     Error::check(problems)?;
-    Ok(Some(Applier::new(manifests, run.sources, client, run.lineage, ledger)))
+    Ok(Some(Applier::new(manifests, run.sources, client, run.lineage, working)))
 }

@@ -3,14 +3,14 @@
 use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
-use crate::engine::plan::builder::Run;
+use crate::engine::plan::builder::RunContext;
 use crate::engine::plan::repairs::Repairs;
 use crate::engine::{Loaded, PlanOptions, Project};
 use crate::input::config::StoreKind;
 use crate::secrets::Sources;
 use crate::state::store::contract::Store;
 use crate::state::{self, Contents, Keys, State};
-use crate::vault::{Applier, Ledger};
+use crate::vault::{Applier, WorkingState};
 use crate::{git, workspace};
 
 #[derive(Serialize)]
@@ -92,7 +92,7 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     let (nothing, sources) = (Contents::default(), Sources::new(project.secrets(), manifests));
     let (contents, lineage) =
         state.as_ref().map_or((&nothing, ""), |state| (&state.contents, &state.head.lineage));
-    let run = Run::new(project, &loaded, &keys, contents, lineage, &sources);
+    let run = RunContext::new(project, &loaded, &keys, contents, lineage, &sources);
     // Whoever has the state key is here to apply.
     let if_not = if keys.state.is_some() || project.vault.has_credentials() {
         Health::Failed
@@ -170,9 +170,9 @@ fn of_keys(
     }
 }
 
-async fn of_vault(run: &Run<'_>, can_plan: bool) -> Result<String> {
+async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
     let (client, cluster) = (run.project.vault.client().await?, run.project.vault.cluster().await?);
-    crate::vault::Index::read(run.contents)?.require_cluster(cluster)?;
+    crate::vault::VaultIndex::read(run.contents)?.require_cluster(cluster)?;
     match client.read(&crate::model::address::Address::root("auth/token/lookup-self")).await {
         Err(error) if !error.is_about_path() => return Err(error.into()),
         _ if run.keys.state.is_none() || !can_plan => return Ok("logged in".into()),
@@ -198,7 +198,7 @@ async fn of_vault(run: &Run<'_>, can_plan: bool) -> Result<String> {
         run.sources,
         client,
         run.lineage,
-        Ledger::open(run.contents, run.keys)?,
+        WorkingState::open(run.contents, run.keys)?,
     );
     applier
         .check_rights(&writes, &removals)
@@ -206,7 +206,7 @@ async fn of_vault(run: &Run<'_>, can_plan: bool) -> Result<String> {
         .map(|()| "logged in, and no capability that the plan needs is missing".into())
 }
 
-async fn of_secrets(run: &Run<'_>) -> Result<String> {
+async fn of_secrets(run: &RunContext<'_>) -> Result<String> {
     let mut problems = Vec::new();
     for (secret, place) in run.loaded.secret_reads.iter().filter(|(secret, _)| {
         run.loaded.secret_writers.values().all(|written| *written != secret.name)

@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::Project;
-use crate::engine::plan::builder::Run;
+use crate::engine::plan::builder::RunContext;
 use crate::model::address::clean_path;
-use crate::vault::Ledger;
+use crate::vault::WorkingState;
 use crate::vault::import::drafts::{self, Draft};
-use crate::vault::import::survey::{self, Survey, Surveyor, Unmanaged};
+use crate::vault::import::listing::{self, Listing, ObjectLister, Unmanaged};
 
 #[derive(Serialize)]
 pub struct Inventory {
@@ -26,13 +26,13 @@ pub struct Imported {
     pub errors: Vec<Problem>,
 }
 
-async fn survey(project: &Project, scope: Vec<String>) -> Result<Survey> {
-    Surveyor {
+async fn list_objects(project: &Project, scope: Vec<String>) -> Result<Listing> {
+    ObjectLister {
         client: project.vault.client().await?,
         scope,
         concurrency: project.config.vault.concurrency,
     }
-    .survey()
+    .list()
     .await
 }
 
@@ -52,13 +52,13 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
         paths.iter().map(clean).collect::<Result<_>>()?
     };
     let work = async {
-        let survey = survey(project, scope.clone()).await?;
-        let drafts = drafts::drafts(project.vault.client().await?, &survey.objects).await?;
-        let refused = survey.unchecked.iter().map(|(path, why)| {
+        let listing = list_objects(project, scope.clone()).await?;
+        let drafts = drafts::drafts(project.vault.client().await?, &listing.objects).await?;
+        let refused = listing.unchecked.iter().map(|(path, why)| {
             Problem::new(format!("`{path}` is left out: {why}"), "let the token read and list it")
         });
         let is_empty = |path: &&String| {
-            survey.unchecked.is_empty() && !drafts.iter().any(|(object, _)| object.lies_in(path))
+            listing.unchecked.is_empty() && !drafts.iter().any(|(object, _)| object.lies_in(path))
         };
         let empty = scope.iter().filter(is_empty).map(|path| {
             Problem::new(
@@ -66,7 +66,7 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
                 "check the path; KV secrets, tokens and keys are never imported",
             )
         });
-        let foreign = survey.foreign.iter().map(|engine| {
+        let foreign = listing.foreign.iter().map(|engine| {
             Problem::new(
                 format!(
                     "what lies in `{}` is left out: the type `{}` is not known here",
@@ -84,11 +84,13 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
     project.vault.while_logged_in(work).await
 }
 
-pub async fn unmanaged(run: &Run<'_>) -> Result<Inventory> {
-    let (survey, ledger) =
-        (survey(run.project, vec![String::new()]).await?, Ledger::open(run.contents, run.keys)?);
-    let is_declared = survey::declared_in(&run.loaded.manifests, &ledger);
-    let others: Vec<_> = survey
+pub async fn unmanaged(run: &RunContext<'_>) -> Result<Inventory> {
+    let (listing, working) = (
+        list_objects(run.project, vec![String::new()]).await?,
+        WorkingState::open(run.contents, run.keys)?,
+    );
+    let is_declared = listing::declared_in(&run.loaded.manifests, &working);
+    let others: Vec<_> = listing
         .objects
         .into_iter()
         .filter(|object| !is_declared(object) && !object.kind().is_built_in())
@@ -98,5 +100,5 @@ pub async fn unmanaged(run: &Run<'_>) -> Result<Inventory> {
         .iter()
         .map(|(_, draft)| Unmanaged { path: draft.key().to_owned(), what: draft.what })
         .collect();
-    Ok(Inventory { objects, unchecked: survey.unchecked })
+    Ok(Inventory { objects, unchecked: listing.unchecked })
 }

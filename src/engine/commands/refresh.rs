@@ -14,15 +14,15 @@ use crate::approval::Evidence;
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::engine::apply::run::{ApplyOptions, Approver, plan_and_apply};
-use crate::engine::plan::builder::Run;
+use crate::engine::plan::builder::RunContext;
 use crate::engine::project::folder::Fetched;
 use crate::engine::{Loaded, Preview, Project};
-use crate::input::config::{Refresh, RefreshMode};
-use crate::model::drift::{Check, Drift};
+use crate::input::config::{RefreshMode, RefreshSetting};
+use crate::model::drift::{Drift, DriftCheck};
 use crate::model::plan::{self, VAULT_UNIT};
 use crate::model::report::Report;
 use crate::secrets::Sources;
-use crate::state::format::record::{self, ApplyResult, LastPlan, Lock, Status};
+use crate::state::format::record::{self, ApplyResult, LastPlan, Lock, UnitStatus};
 use crate::state::{Audit, Contents, Part, State, Writer};
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ pub struct UnitCheck {
     pub lock: Option<Lock>,
     /// The result that stands, which is an earlier one unless this run checked the unit.
     #[serde(flatten)]
-    pub check: Check,
+    pub check: DriftCheck,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -127,7 +127,8 @@ async fn check(
     let writer = Writer::new(&*store, keys.state_key()?, state).await?;
     let state = writer.state();
     let sources = Sources::new(project.secrets(), &loaded.manifests);
-    let run = Run::new(project, loaded, &keys, &state.contents, &state.head.lineage, &sources);
+    let run =
+        RunContext::new(project, loaded, &keys, &state.contents, &state.head.lineage, &sources);
 
     let (mut results, mut due) = (BTreeMap::new(), Vec::new());
     for unit in state.contents.units() {
@@ -150,14 +151,14 @@ async fn check(
             (
                 unit,
                 if unit == VAULT_UNIT {
-                    run.inspect_vault(|_| true).await.map(Check::from)
+                    run.check_vault_drift(|_| true).await.map(DriftCheck::from)
                 } else {
                     run.workspaces.check(unit).await
                 },
             )
         }
     };
-    let checks: Vec<(&str, Result<Check>)> =
+    let checks: Vec<(&str, Result<DriftCheck>)> =
         stream::iter(due).map(check_one).buffer_unordered(run.bounds().workspaces).collect().await;
     if project.cancel.is_requested() {
         return Err(Error::new(
@@ -221,7 +222,7 @@ async fn check(
         }
     }
     for (unit, result) in results {
-        let Status { next_run_at, lock, check, .. } = contents.status(unit)?;
+        let UnitStatus { next_run_at, lock, check, .. } = contents.status(unit)?;
         refreshed.units.push(UnitCheck {
             name: unit.to_owned(),
             result,
@@ -238,15 +239,15 @@ async fn check(
 
 /// `lastPlan` stays while something is held, because its id releases that.
 fn record_check(
-    status: &mut Status,
-    check: &Result<Check>,
-    setting: Option<Refresh>,
+    status: &mut UnitStatus,
+    check: &Result<DriftCheck>,
+    setting: Option<RefreshSetting>,
     is_held: bool,
 ) {
     match check {
         Ok(check) => {
-            let check =
-                Check { time: Some(record::now()), ..check.clone() }.after(status.check.as_ref());
+            let check = DriftCheck { time: Some(record::now()), ..check.clone() }
+                .after(status.check.as_ref());
             if !is_held {
                 let hash = digest::of_json(&json!(check.drift));
                 status.last_plan = Some(LastPlan {

@@ -15,7 +15,7 @@ use crate::state::{
     self, Audit, Contents, Head, Keys, Part, State, StateKey, Writer, history, recovery,
 };
 use crate::vault::import::gitops;
-use crate::vault::{Ledger, Planner};
+use crate::vault::{Planner, WorkingState};
 use crate::workspace;
 
 /// A project's state, loaded and checked.
@@ -136,12 +136,12 @@ impl<'a> Opened<'a> {
     pub fn show_sealed(&self, unit: &str) -> Result<Value> {
         self.require_unit(unit)?;
         if unit == VAULT_UNIT {
-            return Ok(Ledger::open(&self.state.contents, &self.keys)?.all_replies());
+            return Ok(WorkingState::open(&self.state.contents, &self.keys)?.all_replies());
         }
         Ok(self.state.contents.open_json(unit, Part::Sealed, &self.keys)?.unwrap_or_default())
     }
 
-    fn workspace(&self, name: &str) -> Result<workspace::Sealed> {
+    fn workspace(&self, name: &str) -> Result<workspace::SealedWorkspace> {
         if name == VAULT_UNIT {
             return Err(Error::new(
                 "`vault` is not a Workspace",
@@ -155,7 +155,7 @@ impl<'a> Opened<'a> {
                 "`countersign status` says what it waits for",
             ));
         }
-        workspace::Sealed::read(&self.state.contents, name, &self.keys)
+        workspace::SealedWorkspace::read(&self.state.contents, name, &self.keys)
     }
 
     pub fn tofu_state(&self, name: &str) -> Result<String> {
@@ -185,15 +185,15 @@ impl<'a> Opened<'a> {
         self.writer().await?.commit(&self.audit(operation, reason), edit).await
     }
 
-    fn edit_ledger(
+    fn edit_vault(
         &self,
         contents: &mut Contents,
-        edit: impl FnOnce(&mut Ledger) -> Result<()>,
+        edit: impl FnOnce(&mut WorkingState) -> Result<()>,
     ) -> Result<()> {
         contents.refuse_if_locked([VAULT_UNIT])?;
-        let mut ledger = Ledger::open(contents, &self.keys)?;
-        edit(&mut ledger)?;
-        ledger
+        let mut working = WorkingState::open(contents, &self.keys)?;
+        edit(&mut working)?;
+        working
             .files(self.keys.state_key()?)?
             .into_iter()
             .for_each(|((unit, part), bytes)| contents.set(&unit, part, bytes));
@@ -208,7 +208,7 @@ impl<'a> Opened<'a> {
                     contents.refuse_if_locked([name.as_str()])?;
                     Part::ALL.into_iter().for_each(|part| contents.set(name, part, None));
                 } else {
-                    self.edit_ledger(contents, |ledger| ledger.forget(name))?;
+                    self.edit_vault(contents, |working| working.forget(name))?;
                     contents.edit_status(VAULT_UNIT, |status| {
                         status
                             .check
@@ -242,18 +242,18 @@ impl<'a> Opened<'a> {
     /// Returns the id of the cluster that the state now belongs to.
     pub async fn rebind(&self, reason: Option<&str>) -> Result<&str> {
         let cluster = self.project.vault.while_logged_in(self.project.vault.cluster()).await?;
-        let rebind = |ledger: &mut Ledger| {
-            ledger.rebind(cluster);
+        let rebind = |working: &mut WorkingState| {
+            working.rebind(cluster);
             Ok(())
         };
-        self.edit("rebind", reason, |contents| self.edit_ledger(contents, rebind))
+        self.edit("rebind", reason, |contents| self.edit_vault(contents, rebind))
             .await
             .map(|()| cluster.id.as_str())
     }
 
     pub async fn settle(&self, name: &str, done: bool, reason: Option<&str>) -> Result<()> {
         self.edit("settle", reason, |contents| {
-            self.edit_ledger(contents, |ledger| ledger.settle(name, done))
+            self.edit_vault(contents, |working| working.settle(name, done))
         })
         .await
     }
@@ -307,12 +307,12 @@ impl<'a> Opened<'a> {
             logs_in: false,
         };
         let taken = std::cell::RefCell::default();
-        let import = |ledger: &mut Ledger| {
-            gitops::import(&text, &planner, ledger)
+        let import = |working: &mut WorkingState| {
+            gitops::import(&text, &planner, working)
                 .map(|names| drop(taken.replace(names)))
                 .map_err(|error| error.about(file.display()))
         };
-        self.edit("import", reason, |contents| self.edit_ledger(contents, import)).await?;
+        self.edit("import", reason, |contents| self.edit_vault(contents, import)).await?;
         Ok(taken.take())
     }
 

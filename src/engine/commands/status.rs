@@ -7,23 +7,23 @@ use serde::Serialize;
 
 use crate::base::error::Result;
 use crate::engine::{Loaded, Project};
-use crate::model::drift::Check;
+use crate::model::drift::DriftCheck;
 use crate::model::plan::VAULT_UNIT;
-use crate::state::format::record::{ApplyResult, Held, LastApply, LastPlan, Lock, Status};
+use crate::state::format::record::{ApplyResult, Held, LastApply, LastPlan, Lock, UnitStatus};
 
 #[derive(Default, Serialize)]
 pub struct Overview {
     pub project: String,
     /// Absent while there is no state.
     pub serial: Option<u64>,
-    pub units: Vec<Unit>,
+    pub units: Vec<UnitOverview>,
     /// Every change that waits for approval, a change of the settings included.
     pub held: Vec<Held>,
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Unit {
+pub struct UnitOverview {
     pub name: String,
     pub conditions: Vec<Condition>,
     pub last_plan: Option<LastPlan>,
@@ -34,7 +34,7 @@ pub struct Unit {
     /// What failed in the last run, by name.
     pub failures: BTreeMap<String, String>,
     /// The last refresh, less what has been applied since.
-    pub last_check: Option<Check>,
+    pub last_check: Option<DriftCheck>,
 }
 
 #[derive(Serialize)]
@@ -79,7 +79,7 @@ pub async fn overview(project: &Project) -> Result<Overview> {
             .find(|cycle| cycle.iter().any(|member| unit_of(member) == name))
             .map(|cycle| format!("{} -> {}", cycle.join(" -> "), cycle[0]));
         let conditions = conditions(&status, held, cycle);
-        let Status {
+        let UnitStatus {
             last_plan,
             last_apply,
             next_run_at,
@@ -89,7 +89,7 @@ pub async fn overview(project: &Project) -> Result<Overview> {
             check,
             ..
         } = status;
-        units.push(Unit {
+        units.push(UnitOverview {
             name,
             conditions,
             last_plan,
@@ -109,7 +109,7 @@ pub async fn overview(project: &Project) -> Result<Overview> {
     })
 }
 
-fn conditions(status: &Status, held: Option<&Held>, cycle: Option<String>) -> Vec<Condition> {
+fn conditions(status: &UnitStatus, held: Option<&Held>, cycle: Option<String>) -> Vec<Condition> {
     let condition = |r#type, status, reason: &str, message: String| Condition {
         r#type,
         status,

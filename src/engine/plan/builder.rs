@@ -7,12 +7,12 @@ use super::order;
 use super::repairs::Repairs;
 use super::select::{narrow, retain};
 use super::step::{Step, Task};
-use crate::approval::Policy;
+use crate::approval::Rules;
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::schedule::{self, Bounds};
 use crate::engine::{Loaded, Project};
-use crate::input::config::{AuthMethod, Refresh};
+use crate::input::config::{AuthMethod, RefreshSetting};
 use crate::model::change::{Action, Change};
 use crate::model::plan::{self, Plan, Remark, VAULT_UNIT};
 use crate::secrets::Sources;
@@ -43,7 +43,7 @@ pub enum Live {
 /// A plan, with what deciding on its approval needs.
 pub struct Preview {
     pub plan: Plan,
-    pub policy: Policy,
+    pub rules: Rules,
     pub record: ProjectRecord,
     /// What a plan with targets has looked at, changed or not.
     pub covered: BTreeSet<String>,
@@ -59,7 +59,7 @@ pub struct Planned {
 }
 
 /// What one attempt at planning and applying reads.
-pub struct Run<'a> {
+pub struct RunContext<'a> {
     pub project: &'a Project,
     pub loaded: &'a Loaded,
     pub keys: &'a Keys,
@@ -91,7 +91,7 @@ pub async fn plan(project: &Project, options: &PlanOptions) -> Result<Preview> {
             "{behind}, so what was added since shows as deletions. Merge or rebase first."
         ));
     }
-    let run = Run::new(project, &loaded, &keys, contents, lineage, &sources);
+    let run = RunContext::new(project, &loaded, &keys, contents, lineage, &sources);
     let work = async {
         let planned = run.plan(options, &Repairs::default()).await?;
         let asks = options.live == Live::Always
@@ -126,7 +126,7 @@ pub async fn behind(project: &Project, contents: &Contents) -> Result<Option<Str
     Ok((!ancestry.head_contains(&applied).await?).then_some(message))
 }
 
-impl<'a> Run<'a> {
+impl<'a> RunContext<'a> {
     pub fn new(
         project: &'a Project,
         loaded: &'a Loaded,
@@ -136,7 +136,7 @@ impl<'a> Run<'a> {
         sources: &'a Sources<'a>,
     ) -> Self {
         let Project { config, env, cancel, progress, .. } = project;
-        let context = workspace::Context {
+        let context = workspace::WorkspaceContext {
             folders: project.folders(),
             config,
             env,
@@ -165,7 +165,7 @@ impl<'a> Run<'a> {
         Bounds { vault: config.vault.concurrency, workspaces: config.tofu.concurrency }
     }
 
-    pub fn refresh_of(&self, unit: &str) -> Option<Refresh> {
+    pub fn refresh_of(&self, unit: &str) -> Option<RefreshSetting> {
         match self.loaded.manifests.workspaces.get(unit) {
             Some(workspace) => workspace.spec.refresh,
             None => self.project.config.vault.refresh.filter(|_| unit == VAULT_UNIT),
@@ -174,7 +174,7 @@ impl<'a> Run<'a> {
 
     pub async fn plan(&self, options: &PlanOptions, repairs: &Repairs) -> Result<Planned> {
         let (config, manifests) = (&self.project.config, &self.loaded.manifests);
-        let index = vault::Index::read(self.contents)?;
+        let index = vault::VaultIndex::read(self.contents)?;
         let outline = |(name, workspace): (&String, _)| {
             Ok((name.clone(), WorkspaceStep::new(workspace, self.contents)?))
         };
@@ -251,14 +251,14 @@ impl<'a> Run<'a> {
         }
 
         let record = self.contents.project()?;
-        let mut policy = Policy::new(
+        let mut rules = Rules::new(
             &config.name,
             record.settings.as_ref(),
             &config.approval,
             manifests,
             &renamed,
         );
-        policy.loosening.take_if(|_| repairs.only.is_some());
+        rules.loosening.take_if(|_| repairs.only.is_some());
         plan.changes = steps
             .iter()
             .filter(|step| step.is_listed())
@@ -266,10 +266,10 @@ impl<'a> Run<'a> {
             .cloned()
             .collect();
         plan.changes.extend(self.foreseen_follow_ups(&steps, &record));
-        plan.changes.extend(policy.loosening.clone());
+        plan.changes.extend(rules.loosening.clone());
         let held: HashSet<&String> = record.held.iter().map(|held| &held.fingerprint).collect();
         for change in &mut plan.changes {
-            change.gated = policy.gates(change);
+            change.gated = rules.gates(change);
             change.carried_over =
                 change.fingerprint.as_ref().is_some_and(|fingerprint| held.contains(fingerprint));
         }
@@ -312,15 +312,15 @@ impl<'a> Run<'a> {
             .map(|step| step.name().to_owned())
             .collect();
         let waves = if options.outline { super::waves::of(&steps, &plan) } else { Vec::new() };
-        Ok(Planned { preview: Preview { plan, policy, record, covered, waves }, steps, renamed })
+        Ok(Planned { preview: Preview { plan, rules, record, covered, waves }, steps, renamed })
     }
 
     /// The outputs of a Workspace that is removed or renamed may still be in the store, but not for long.
     fn check_withdrawn_outputs(&self) -> Result<()> {
         let mut problems = Vec::new();
         for unit in self.contents.units().into_iter().filter(|unit| *unit != VAULT_UNIT) {
-            let Some(secret) =
-                workspace::Index::read(self.contents, unit)?.and_then(|index| index.outputs_secret)
+            let Some(secret) = workspace::WorkspaceIndex::read(self.contents, unit)?
+                .and_then(|index| index.outputs_secret)
             else {
                 continue;
             };

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::builder::Run;
+use super::builder::RunContext;
 use super::step::{Step, Task};
 use crate::input::manifest::template::Template;
 use crate::model::change::Change;
 use crate::state::format::record::ProjectRecord;
 
-impl Run<'_> {
+impl RunContext<'_> {
     /// Resources whose only news is that something they take a value from will be applied.
     pub fn foreseen_follow_ups(&self, steps: &[Step], record: &ProjectRecord) -> Vec<Change> {
         let manifests = &self.loaded.manifests;

@@ -16,12 +16,12 @@ pub fn build(
     loaded: &Loaded,
     mut vault: VaultPlan,
     mut workspaces: BTreeMap<String, WorkspaceStep>,
-    index: &vault::Index,
+    index: &vault::VaultIndex,
     contents: &Contents,
 ) -> Result<Vec<Step>> {
     let mut stored = BTreeMap::new();
     for unit in contents.units().into_iter().filter(|unit| *unit != VAULT_UNIT) {
-        stored.extend(workspace::Index::read(contents, unit)?.map(|index| (unit, index)));
+        stored.extend(workspace::WorkspaceIndex::read(contents, unit)?.map(|index| (unit, index)));
     }
     let removed: Vec<&str> = stored
         .keys()
@@ -57,7 +57,7 @@ pub fn build(
         steps.push(Step { task: Task::Remove(Box::new(removal)), after, inside: Vec::new() });
     }
     let unplanned = |name: &str| {
-        Task::RemoveWorkspace(Box::new(workspace::RemoveStep {
+        Task::RemoveWorkspace(Box::new(workspace::WorkspaceRemoval {
             name: name.to_owned(),
             ..Default::default()
         }))
@@ -76,8 +76,8 @@ pub fn build(
 /// A removal waits for the steps of all that depended on it when it was last applied.
 fn order_removals(
     steps: &mut [Step],
-    index: &vault::Index,
-    workspaces: &BTreeMap<&str, workspace::Index>,
+    index: &vault::VaultIndex,
+    workspaces: &BTreeMap<&str, workspace::WorkspaceIndex>,
 ) {
     let resources = index
         .resources
@@ -95,12 +95,12 @@ fn order_removals(
             parents.iter().flat_map(keys_of).map(|parent| (key.as_str(), parent))
         })
         .collect();
-    let layout = index.layout();
+    let hierarchy = index.hierarchy();
     let inside: Vec<(String, String)> = index
         .resources
         .iter()
         .flat_map(|(key, entry)| {
-            layout
+            hierarchy
                 .surroundings(entry.item(key))
                 .into_iter()
                 .map(|around| (resource_key(key), resource_key(around)))

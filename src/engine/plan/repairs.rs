@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::json;
 
-use super::builder::Run;
+use super::builder::RunContext;
 use super::step::{Step, Task};
 use crate::base::error::{Error, Result};
 use crate::engine::PlanOptions;
 use crate::model::plan::VAULT_UNIT;
-use crate::vault::{Found, Index, Inspector, Ledger};
+use crate::vault::{DriftChecker, Found, VaultIndex, WorkingState};
 
 #[derive(Default)]
 pub struct Repairs {
@@ -23,7 +23,7 @@ pub struct Repairs {
     pub waiting: Vec<String>,
 }
 
-impl Run<'_> {
+impl RunContext<'_> {
     /// `drifted`, and what is held or granted as a repair, are looked at again now.
     pub async fn repairs(&self, drifted: &BTreeSet<String>, alone: bool) -> Result<Repairs> {
         let record = self.contents.project()?;
@@ -46,27 +46,27 @@ impl Run<'_> {
         let (workspaces, resources): (BTreeSet<String>, BTreeSet<String>) =
             names.into_iter().partition(|name| self.loaded.manifests.workspaces.contains_key(name));
         if !resources.is_empty() {
-            let inspection = self.inspect_vault(|name| resources.contains(name)).await?;
-            (repairs.vault, repairs.unchecked) = (inspection.found, inspection.unchecked);
+            let findings = self.check_vault_drift(|name| resources.contains(name)).await?;
+            (repairs.vault, repairs.unchecked) = (findings.found, findings.unchecked);
         }
         Ok(Repairs { workspaces, ..repairs })
     }
 
-    pub async fn inspect_vault(
+    pub async fn check_vault_drift(
         &self,
         wanted: impl Fn(&str) -> bool,
-    ) -> Result<crate::vault::Inspection> {
-        let ledger = Ledger::open(self.contents, self.keys)?;
+    ) -> Result<crate::vault::DriftFindings> {
+        let working = WorkingState::open(self.contents, self.keys)?;
         // On another cluster everything would look deleted.
-        ledger.index.require_cluster(self.project.vault.cluster().await?)?;
+        working.index.require_cluster(self.project.vault.cluster().await?)?;
         let client = self.project.vault.client().await?;
-        Inspector {
+        DriftChecker {
             client,
-            ledger: &ledger,
+            working: &working,
             lineage: self.lineage,
             concurrency: self.bounds().vault,
         }
-        .inspect(wanted)
+        .check(wanted)
         .await
     }
 
@@ -133,7 +133,12 @@ impl Run<'_> {
         fed
     }
 
-    pub fn add_repairs(&self, steps: &mut [Step], repairs: &Repairs, index: &Index) -> Result<()> {
+    pub fn add_repairs(
+        &self,
+        steps: &mut [Step],
+        repairs: &Repairs,
+        index: &VaultIndex,
+    ) -> Result<()> {
         self.workspaces.drifted.replace(repairs.workspaces.clone());
         if repairs.vault.is_empty() && repairs.workspaces.is_empty() && repairs.unchecked.is_empty()
         {

@@ -7,10 +7,10 @@ use crate::vault;
 use crate::workspace::{self, WorkspaceStep};
 
 pub enum Task {
-    Write(Box<vault::WriteStep>),
-    Remove(Box<vault::RemoveStep>),
+    Write(Box<vault::VaultWrite>),
+    Remove(Box<vault::VaultRemoval>),
     Workspace(Box<WorkspaceStep>),
-    RemoveWorkspace(Box<workspace::RemoveStep>),
+    RemoveWorkspace(Box<workspace::WorkspaceRemoval>),
 }
 
 pub struct Step {
@@ -89,7 +89,7 @@ impl Step {
 
 pub fn of_vault<'s>(
     steps: impl IntoIterator<Item = &'s Step>,
-) -> (Vec<&'s vault::WriteStep>, Vec<&'s vault::RemoveStep>) {
+) -> (Vec<&'s vault::VaultWrite>, Vec<&'s vault::VaultRemoval>) {
     let (mut writes, mut removals) = (Vec::new(), Vec::new());
     for step in steps {
         match &step.task {

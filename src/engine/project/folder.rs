@@ -186,7 +186,11 @@ impl Project {
                 let host = self.host.as_ref().ok_or_else(|| {
                     Error::new("the state is in an artifact, and no forge is named", next_step)
                 })?;
-                Box::new(ArtifactStore::new(host.shelf()?, name, self.commit().unwrap_or_default()))
+                Box::new(ArtifactStore::new(
+                    host.artifacts()?,
+                    name,
+                    self.commit().unwrap_or_default(),
+                ))
             }
         })
     }

@@ -88,7 +88,7 @@ impl Loaded {
             });
         }
         manifests.warnings.extend(near_templates(&manifests));
-        manifests.warnings.extend(vault::traps(&manifests));
+        manifests.warnings.extend(vault::lints(&manifests));
         (Self { manifests, graph, secret_writers, secret_reads }, problems)
     }
 }

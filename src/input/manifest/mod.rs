@@ -62,7 +62,7 @@ impl Manifests {
                 );
             }
         }
-        let mut allowance = yaml::Allowance::default();
+        let mut allowance = yaml::ParseBudget::default();
         for file in &files {
             if allowance.is_spent() && !problems.is_empty() {
                 break;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{Mention, SecretRef, identifier, secret_name};
 use crate::base::error::Place;
-use crate::input::config::{self, Mode, Refresh};
+use crate::input::config::{self, ApprovalMode, RefreshSetting};
 use crate::input::yaml::{Fields, Node, Reader};
 
 #[derive(Clone, Debug)]
@@ -41,8 +41,8 @@ pub struct Spec {
     pub vars_from: BTreeMap<String, VarSource>,
     pub imports: Vec<Import>,
     pub outputs_secret: Option<String>,
-    pub refresh: Option<Refresh>,
-    pub approval: Mode,
+    pub refresh: Option<RefreshSetting>,
+    pub approval: ApprovalMode,
     pub deletion_policy: DeletionPolicy,
     pub allow_destroy_imported: bool,
 }
@@ -194,8 +194,8 @@ impl Workspace {
             outputs_secret: fields.section("outputs", &["secretName"]).and_then(|outputs| {
                 outputs.get("secretName").and_then(|_| secret_name(&outputs, "secretName"))
             }),
-            refresh: Refresh::read(&fields),
-            approval: fields.choice("approval", &Mode::CHOICES).unwrap_or_default(),
+            refresh: RefreshSetting::read(&fields),
+            approval: fields.choice("approval", &ApprovalMode::CHOICES).unwrap_or_default(),
             deletion_policy: fields.choice("deletionPolicy", &policies).unwrap_or_default(),
             allow_destroy_imported: fields.flag("allowDestroyImported").unwrap_or(false),
             // Last, so that the other fields are checked even when this one fails.

@@ -3,7 +3,7 @@
 mod parse;
 mod reader;
 
-pub use parse::{Allowance, File, count_documents, read_file};
+pub use parse::{File, ParseBudget, count_documents, read_file};
 pub use reader::{Fields, Reader};
 
 #[derive(Clone, Debug)]

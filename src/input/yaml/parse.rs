@@ -33,18 +33,18 @@ pub struct File {
 
 /// What the files that share it may still expand to.
 #[derive(Clone, Copy)]
-pub struct Allowance {
+pub struct ParseBudget {
     values: usize,
     bytes: usize,
 }
 
-impl Default for Allowance {
+impl Default for ParseBudget {
     fn default() -> Self {
         Self { values: limits::VALUES, bytes: limits::TEXT_BYTES }
     }
 }
 
-impl Allowance {
+impl ParseBudget {
     pub fn is_spent(self) -> bool {
         self.values == 0 || self.bytes == 0
     }
@@ -56,7 +56,7 @@ static MADE: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
 /// The file at `path`, which messages call `name`.
-pub fn read_file(path: &Path, name: &str, allowance: &mut Allowance) -> File {
+pub fn read_file(path: &Path, name: &str, allowance: &mut ParseBudget) -> File {
     let text = match read_text(path, name) {
         Ok(text) => text,
         Err(problem) => {
@@ -136,12 +136,12 @@ fn parse(
     text: &str,
     name: &str,
     skipped: u64,
-    allowance: &mut Allowance,
+    allowance: &mut ParseBudget,
 ) -> Result<Vec<Node>, Problem> {
     let before = *allowance;
     let parsed = serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(text, options(before));
     let (values, bytes) = MADE.take();
-    *allowance = Allowance {
+    *allowance = ParseBudget {
         values: before.values.saturating_sub(values),
         bytes: before.bytes.saturating_sub(bytes),
     };
@@ -202,7 +202,7 @@ fn next_step(error: &serde_saphyr::Error, text: &str) -> &'static str {
     }
 }
 
-fn options(allowance: Allowance) -> Options {
+fn options(allowance: ParseBudget) -> Options {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_documents = limits::DOCUMENTS;
     budget.max_depth = limits::NESTING;

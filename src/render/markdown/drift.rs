@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use super::destination::{Destination, Diff, Heading};
 use super::fit::{Cut, cut, fit, render};
-use super::frame::{Diff, Frame, Heading};
 use super::marker::marker;
 use crate::base::error::Result;
 use crate::engine::commands::status::Overview;
@@ -29,7 +29,11 @@ struct View<'a> {
 }
 
 /// `unposted` are the held changes that this issue releases.
-pub fn drift_issue(overview: &Overview, unposted: &[Change], frame: &Frame<'_>) -> Result<String> {
+pub fn drift_issue(
+    overview: &Overview,
+    unposted: &[Change],
+    destination: &Destination<'_>,
+) -> Result<String> {
     let checks =
         || overview.units.iter().filter_map(|unit| Some((&unit.name, unit.last_check.as_ref()?)));
     let drifted = || checks().flat_map(|(_, check)| &check.drift);
@@ -46,13 +50,13 @@ pub fn drift_issue(overview: &Overview, unposted: &[Change], frame: &Frame<'_>) 
     let drift: Vec<String> = drifted().map(line).collect();
     let diffs: Vec<Diff> = drifted()
         .filter(|drift| !drift.deleted)
-        .filter_map(|drift| frame.diff(html_code(&drift.name), &diff::drift(drift)))
+        .filter_map(|drift| destination.diff(html_code(&drift.name), &diff::drift(drift)))
         .collect();
     let unchecked: Vec<String> = checks()
         .flat_map(|(_, check)| &check.unchecked)
         .map(|(name, why)| format!("{}: {}", code(name), prose(why)))
         .collect();
-    let failures = frame.errors(
+    let failures = destination.errors(
         checks().filter_map(|(unit, check)| Some(Remark::new(unit, check.failure.clone()?))),
     );
 
@@ -71,7 +75,7 @@ pub fn drift_issue(overview: &Overview, unposted: &[Change], frame: &Frame<'_>) 
         .map(|held| format!("{} {}: {}", held.action, code(&held.name), why(held)))
         .collect();
     let (held, release_id) =
-        (frame.diffs(unposted), (!unposted.is_empty()).then(|| plan::id_of(unposted)));
+        (destination.diffs(unposted), (!unposted.is_empty()).then(|| plan::id_of(unposted)));
 
     let counts =
         [(drift.len(), "drifted"), (all_held.count(), "held"), (unchecked.len(), "not checked")];
@@ -81,16 +85,16 @@ pub fn drift_issue(overview: &Overview, unposted: &[Change], frame: &Frame<'_>) 
         .map(|(count, word)| format!("{count} {word}"))
         .collect();
     let (top, verdict) = (
-        marker("drift", frame.project) + "\n",
+        marker("drift", destination.project) + "\n",
         if counts.is_empty() { "no drift is left".into() } else { counts.join(", ") },
     );
     let listed = [drift.len(), unchecked.len(), also_held.len()].into_iter().max().unwrap_or(0);
     let body = fit(
-        frame.limit - top.len(),
+        destination.limit - top.len(),
         [diffs.len(), listed, held.len().max(failures.len())],
         |[diff_cap, line_cap, held_cap]| {
             let view = View {
-                heading: frame.heading(),
+                heading: destination.heading(),
                 verdict: &verdict,
                 failures: cut(&failures, held_cap),
                 held: cut(&held, held_cap),

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
-use super::frame::{Diff, Frame, Heading, Row};
 use super::marker::{hide, marker, unhide};
 use crate::base::error::Result;
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::ResourceAction;
 use crate::model::plan::{Finding, Plan};
 use crate::render::escape::{code, html_code, prose};
@@ -28,7 +28,7 @@ const OPEN_LINES: usize = 40;
 
 fn row(change: &Change) -> Row {
     let counts = change.counts();
-    let has_counts = change.kind == Kind::Workspace
+    let has_counts = change.kind == ChangeKind::Workspace
         && !change.resources.is_empty()
         && change.action != Action::Forget;
     let counts = has_counts.then(|| {
@@ -49,18 +49,18 @@ fn losses(change: &Change) -> Vec<String> {
     let name = code(&change.name);
     let mut lines = Vec::new();
     match (change.kind, change.action) {
-        (Kind::Workspace, Action::Forget) if change.destructive => lines.push(format!(
+        (ChangeKind::Workspace, Action::Forget) if change.destructive => lines.push(format!(
             "**forget** {name} (Workspace): its state is dropped, and {} left unmanaged",
             counted(change.resources.len(), "resource")
         )),
-        (Kind::Vault, Action::Delete | Action::Replace) => lines.push(format!(
+        (ChangeKind::Vault, Action::Delete | Action::Replace) => lines.push(format!(
             "**{}** {name} ({}){}{}",
             change.action,
             change.what,
             if change.destructive { ": **destructive**" } else { "" },
             if change.carried_over { ", held since an earlier merge" } else { "" }
         )),
-        (Kind::Settings, _) => lines.push(format!(
+        (ChangeKind::Settings, _) => lines.push(format!(
             "**loosen** the approval settings: {}",
             change.diff.iter().map(|field| code(&field.name)).collect::<Vec<_>>().join(", ")
         )),
@@ -154,7 +154,7 @@ fn access_item(change: &Change) -> Option<String> {
 }
 
 /// Their lines, and the diffs of those that have fields.
-fn findings(findings: &[Finding], frame: &Frame<'_>) -> (Vec<String>, Vec<Diff>) {
+fn findings(findings: &[Finding], destination: &Destination<'_>) -> (Vec<String>, Vec<Diff>) {
     let (listed, taken_over) = fold_findings(findings);
     let mut lines: Vec<String> = listed
         .iter()
@@ -162,7 +162,7 @@ fn findings(findings: &[Finding], frame: &Frame<'_>) -> (Vec<String>, Vec<Diff>)
         .collect();
     lines.extend(taken_over);
     let diff = |finding: &&Finding| {
-        frame.diff(
+        destination.diff(
             format!("found in Vault: {}", html_code(&finding.name)),
             &diff::differences(&finding.fields),
         )
@@ -232,9 +232,10 @@ struct PlanView<'a> {
 }
 
 /// `previous` is the comment that this one replaces.
-pub fn plan(plan: &Plan, previous: Option<&str>, frame: &Frame<'_>) -> Result<String> {
+pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) -> Result<String> {
     let memory = Memory::after(previous, plan);
-    let (top, bottom) = (marker("plan", frame.project) + "\n", hide(&memory, frame.limit / 8));
+    let (top, bottom) =
+        (marker("plan", destination.project) + "\n", hide(&memory, destination.limit / 8));
     // The most harmful first, since the end of a list may be cut.
     let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
     by_harm.sort_by_key(|change| (!change.gated, !change.destructive));
@@ -254,9 +255,11 @@ pub fn plan(plan: &Plan, previous: Option<&str>, frame: &Frame<'_>) -> Result<St
     });
     losses.extend(alarm_lines(&by_alarm));
     let access: Vec<String> = by_alarm.into_iter().filter_map(access_item).collect();
-    let (findings, finding_diffs) = findings(plan.findings.as_deref().unwrap_or_default(), frame);
+    let (findings, finding_diffs) =
+        findings(plan.findings.as_deref().unwrap_or_default(), destination);
     let rows: Vec<Row> = by_harm.iter().copied().map(row).collect();
-    let (diffs, errors) = (frame.diffs(by_harm), frame.errors(plan.failures.iter().cloned()));
+    let (diffs, errors) =
+        (destination.diffs(by_harm), destination.errors(plan.failures.iter().cloned()));
     let since: Vec<String> = memory
         .since
         .iter()
@@ -285,7 +288,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, frame: &Frame<'_>) -> Result<St
     let is_short = diffs.iter().map(|diff| diff.block.lines().count()).sum::<usize>() <= OPEN_LINES;
 
     let body = fit(
-        frame.limit - top.len() - bottom.len(),
+        destination.limit - top.len() - bottom.len(),
         [
             diffs.len().max(access.len()).max(finding_diffs.len()),
             listed,
@@ -293,7 +296,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, frame: &Frame<'_>) -> Result<St
         ],
         |[diff_cap, row_cap, loss_cap]| {
             let view = PlanView {
-                heading: frame.heading(),
+                heading: destination.heading(),
                 verdict: &verdict,
                 plan_id: &plan.id,
                 notices: &notices,
@@ -315,7 +318,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, frame: &Frame<'_>) -> Result<St
                 carried_over: plan.changes.iter().filter(|change| change.carried_over).count(),
                 gated_later: plan.gated().any(|change| change.provisional),
             };
-            render(frame.template.unwrap_or(PLAN), &view)
+            render(destination.template.unwrap_or(PLAN), &view)
         },
     )?;
     Ok(top + &body + &bottom)

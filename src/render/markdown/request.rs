@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::destination::{Destination, Heading};
 use super::fit::render;
-use super::frame::{Frame, Heading};
 use super::marker::{hide, marker, unhide};
-use crate::approval::request::{Request, Row};
+use crate::approval::request::{ApprovalRequest, RequestRow};
 use crate::base::error::Result;
 use crate::input::config::Approval;
-use crate::model::change::{Change, Kind};
+use crate::model::change::{Change, ChangeKind};
 use crate::model::plan;
 use crate::render::escape::code;
 use crate::render::words::counted;
@@ -38,13 +38,13 @@ pub fn write(
     changes: &[&Change],
     is_carried_over: impl Fn(&Change) -> bool,
     settings: &Approval,
-    frame: &Frame<'_>,
+    destination: &Destination<'_>,
 ) -> Result<String> {
     let row = |change: &&Change| {
         let kind = match change.kind {
-            Kind::Vault => "vault",
-            Kind::Workspace => "workspace",
-            Kind::Settings => "settings",
+            ChangeKind::Vault => "vault",
+            ChangeKind::Workspace => "workspace",
+            ChangeKind::Settings => "settings",
         };
         format!(
             "| {} | {kind} | {} | `{}` |",
@@ -67,7 +67,7 @@ pub fn write(
         counted(usize::try_from(settings.required).unwrap_or(usize::MAX), "approving review")
     );
     let view = |own, carried_over, whole_set| View {
-        heading: frame.heading(),
+        heading: destination.heading(),
         count: counted(changes.len(), "change"),
         who: &who,
         own,
@@ -76,10 +76,10 @@ pub fn write(
         whole_set,
     };
 
-    let top = marker("approval", frame.project) + "\n";
+    let top = marker("approval", destination.project) + "\n";
     let (own, carried_over) = (rows(false), rows(true));
     let listed = top.clone() + &render(TEMPLATE, &view(&own, &carried_over, None))?;
-    let Some(room) = frame.limit.checked_sub(listed.len()) else {
+    let Some(room) = destination.limit.checked_sub(listed.len()) else {
         return Ok(top
             + &render(
                 TEMPLATE,
@@ -99,13 +99,13 @@ pub fn write(
     Ok(listed + &hide(&details, room))
 }
 
-pub fn read(comment: &str) -> Request {
+pub fn read(comment: &str) -> ApprovalRequest {
     let mut details: Details = unhide(comment).unwrap_or_default();
     let id = |cell: &str| {
         Some(cell.trim().trim_matches('`').to_owned())
             .filter(|id| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
-    let mut request = Request::default();
+    let mut request = ApprovalRequest::default();
     let mut carried_over = false;
     for line in comment.lines().map(str::trim_end) {
         carried_over |= line == CARRIED_OVER;
@@ -116,7 +116,7 @@ pub fn read(comment: &str) -> Request {
             let (name, parts) = details
                 .remove(&fingerprint)
                 .unwrap_or_else(|| (name.trim().trim_matches('`').to_owned(), BTreeMap::new()));
-            request.rows.push(Row {
+            request.rows.push(RequestRow {
                 name,
                 kind: kind.trim().to_owned(),
                 fingerprint,
@@ -134,19 +134,19 @@ mod tests {
     use crate::base::digest;
     use crate::input::config::Config;
 
-    fn round_trip(names: &[String], limit: usize) -> (Vec<Change>, Request) {
+    fn round_trip(names: &[String], limit: usize) -> (Vec<Change>, ApprovalRequest) {
         let change = |name: &String| Change {
             name: name.clone(),
             fingerprint: Some(plan::to_id(digest::sha256(name))),
             ..Change::default()
         };
         let changes: Vec<Change> = names.iter().map(change).collect();
-        let frame = Frame { project: "default", limit, ..Frame::default() };
+        let destination = Destination { project: "default", limit, ..Destination::default() };
         let comment = write(
             &changes.iter().collect::<Vec<_>>(),
             |change| change.name == "old",
             &Config::default().approval,
-            &frame,
+            &destination,
         )
         .unwrap();
         assert!(comment.len() <= limit);

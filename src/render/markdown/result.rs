@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
+use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
-use super::frame::{Diff, Frame, Heading, Row};
 use crate::base::error::{Error, Result};
 use crate::model::plan::Remark;
-use crate::model::report::{Line, Outcome, Report, Verdict};
+use crate::model::report::{Outcome, Report, ResultLine, Verdict};
 use crate::render::escape::{code, prose};
 use crate::render::words::{outcome_words, report_counts};
 
@@ -14,7 +14,12 @@ const RESULT: &str = include_str!("result.md.j2");
 const FAILURE: &str = include_str!("failure.md.j2");
 
 /// In the place of a plan or a result: `marker` is the first line, and `what` is "plan" or "apply".
-pub fn failure(error: &Error, marker: &str, what: &str, frame: &Frame<'_>) -> Result<String> {
+pub fn failure(
+    error: &Error,
+    marker: &str,
+    what: &str,
+    destination: &Destination<'_>,
+) -> Result<String> {
     #[derive(Serialize)]
     struct View<'a> {
         heading: Heading,
@@ -24,15 +29,15 @@ pub fn failure(error: &Error, marker: &str, what: &str, frame: &Frame<'_>) -> Re
     let errors: Vec<String> = error
         .problems
         .iter()
-        .map(|problem| frame.block("text", problem.to_string().lines()))
+        .map(|problem| destination.block("text", problem.to_string().lines()))
         .collect();
-    let body = fit(frame.limit - marker.len() - 1, [0, 0, errors.len()], |[.., cap]| {
-        render(FAILURE, &View { heading: frame.heading(), what, errors: cut(&errors, cap) })
+    let body = fit(destination.limit - marker.len() - 1, [0, 0, errors.len()], |[.., cap]| {
+        render(FAILURE, &View { heading: destination.heading(), what, errors: cut(&errors, cap) })
     })?;
     Ok(format!("{marker}\n{body}"))
 }
 
-pub fn result(report: &Report, marker: &str, frame: &Frame<'_>) -> Result<String> {
+pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> Result<String> {
     #[derive(Serialize)]
     struct View<'a> {
         heading: Heading,
@@ -46,8 +51,8 @@ pub fn result(report: &Report, marker: &str, frame: &Frame<'_>) -> Result<String
         release_id: Option<&'a str>,
         failed: bool,
     }
-    let is_error = |line: &&Line| matches!(line.outcome, Outcome::Failed | Outcome::Ignored);
-    let errors = frame.errors(
+    let is_error = |line: &&ResultLine| matches!(line.outcome, Outcome::Failed | Outcome::Ignored);
+    let errors = destination.errors(
         report
             .results
             .iter()
@@ -72,15 +77,15 @@ pub fn result(report: &Report, marker: &str, frame: &Frame<'_>) -> Result<String
             remark: remark(line),
         })
         .collect();
-    let (held, verdict) = (frame.diffs(&report.held), report_counts(report));
+    let (held, verdict) = (destination.diffs(&report.held), report_counts(report));
     let approvers: Vec<String> = report.approvers.iter().map(|name| code(name)).collect();
     let notices: Vec<String> = report.notices.iter().map(|notice| prose(notice)).collect();
     let body = fit(
-        frame.limit - marker.len() - 1,
+        destination.limit - marker.len() - 1,
         [held.len(), rows.len(), errors.len()],
         |[diff_cap, row_cap, error_cap]| {
             let view = View {
-                heading: frame.heading(),
+                heading: destination.heading(),
                 verdict: &verdict,
                 plan_id: &report.plan_id,
                 approvers: &approvers,
@@ -98,10 +103,10 @@ pub fn result(report: &Report, marker: &str, frame: &Frame<'_>) -> Result<String
 }
 
 /// The answer to a command that was not carried out.
-pub fn refusal(marker: &str, why: &str, frame: &Frame<'_>) -> String {
+pub fn refusal(marker: &str, why: &str, destination: &Destination<'_>) -> String {
     format!(
         "{marker}\n**{}: this command was not carried out.** The reason: {}.\n",
-        frame.heading().title,
+        destination.heading().title,
         prose(why)
     )
 }

@@ -6,10 +6,10 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::input::config::{Approval, Refresh};
+use crate::input::config::{Approval, RefreshSetting};
 use crate::model::change::Action;
 use crate::model::diff::Counts;
-use crate::model::drift::Check;
+use crate::model::drift::DriftCheck;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -106,7 +106,7 @@ pub enum HoldReason {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Status {
+pub struct UnitStatus {
     pub last_plan: Option<LastPlan>,
     pub last_apply: Option<LastApply>,
     pub next_run_at: Option<Timestamp>,
@@ -117,7 +117,7 @@ pub struct Status {
     /// Why the last run left changes undone although none of them failed.
     pub waiting: Option<String>,
     /// The last refresh, less what has been applied since.
-    pub check: Option<Check>,
+    pub check: Option<DriftCheck>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,26 +142,28 @@ pub enum ApplyResult {
     StateLocked,
 }
 
-impl Status {
+impl UnitStatus {
     pub fn result(&self) -> Option<ApplyResult> {
         self.last_apply.as_ref().map(|apply| apply.result)
     }
 
     /// Each failure in a row doubles the wait, by a day at most.
-    pub fn schedule(&mut self, refresh: Option<Refresh>) {
-        self.next_run_at = refresh.and_then(|Refresh { interval_seconds: interval, .. }| {
-            let backoff =
-                interval.saturating_mul((1 << self.consecutive_failures.min(20)) - 1).min(86_400);
-            now()
-                .checked_add(SignedDuration::from_secs(
-                    interval.checked_add(backoff)?.try_into().ok()?,
-                ))
-                .ok()
-        });
+    pub fn schedule(&mut self, refresh: Option<RefreshSetting>) {
+        self.next_run_at =
+            refresh.and_then(|RefreshSetting { interval_seconds: interval, .. }| {
+                let backoff = interval
+                    .saturating_mul((1 << self.consecutive_failures.min(20)) - 1)
+                    .min(86_400);
+                now()
+                    .checked_add(SignedDuration::from_secs(
+                        interval.checked_add(backoff)?.try_into().ok()?,
+                    ))
+                    .ok()
+            });
     }
 
     /// A little early counts, or a daily schedule would miss a daily refresh by seconds every other day.
-    pub fn is_due(&self, refresh: Refresh) -> bool {
+    pub fn is_due(&self, refresh: RefreshSetting) -> bool {
         let early =
             SignedDuration::from_secs((refresh.interval_seconds / 10).min(3600).cast_signed());
         self.next_run_at.is_none_or(|next| next.duration_since(now()) <= early)

@@ -19,7 +19,7 @@ const SERIALS_PER_CONTEXT: u64 = 500;
 
 /// What a forge offers for this store.
 #[async_trait(?Send)]
-pub trait Shelf {
+pub trait ArtifactService {
     fn describe(&self) -> String;
     /// The newest file of that name from a trusted run. An expired one is an error.
     async fn download(&self, name: &str) -> Result<Option<Vec<u8>>>;
@@ -31,7 +31,7 @@ pub trait Shelf {
 
 /// A version is `COMMIT:SERIAL`. The commit is where the state began, and carries its statuses.
 pub struct ArtifactStore {
-    shelf: Box<dyn Shelf>,
+    artifacts: Box<dyn ArtifactService>,
     project: String,
     commit: String,
     history: RefCell<Vec<String>>,
@@ -43,9 +43,9 @@ fn anchor(version: Option<&str>) -> &str {
 
 impl ArtifactStore {
     /// `commit` is the one checked out.
-    pub fn new(shelf: Box<dyn Shelf>, project: &str, commit: &str) -> Self {
+    pub fn new(artifacts: Box<dyn ArtifactService>, project: &str, commit: &str) -> Self {
         Self {
-            shelf,
+            artifacts,
             project: project.to_owned(),
             commit: commit.to_owned(),
             history: RefCell::default(),
@@ -61,7 +61,7 @@ impl ArtifactStore {
     }
 
     async fn marked_serial(&self, commit: &str, lineage: &str) -> Result<u64> {
-        let marks = self.shelf.marks(commit).await?;
+        let marks = self.artifacts.marks(commit).await?;
         let ours = marks.iter().filter(|(context, _)| context.starts_with(&self.context()));
         let serials = ours
             .filter_map(|(_, text)| text.strip_prefix(&format!("{lineage} serial "))?.parse().ok());
@@ -72,11 +72,11 @@ impl ArtifactStore {
 #[async_trait(?Send)]
 impl Store for ArtifactStore {
     fn describe(&self) -> String {
-        format!("{} `{}`", self.shelf.describe(), self.name())
+        format!("{} `{}`", self.artifacts.describe(), self.name())
     }
 
     async fn load(&self) -> Result<Snapshot> {
-        let Some(zip) = self.shelf.download(&self.name()).await? else {
+        let Some(zip) = self.artifacts.download(&self.name()).await? else {
             return Ok(Snapshot {
                 version: Some(format!("{}:0", self.commit)),
                 ..Snapshot::default()
@@ -102,14 +102,14 @@ impl Store for ArtifactStore {
             0..0,
             next.files.get(HEAD_FILE).map(|bytes| String::from_utf8_lossy(bytes).into_owned()),
         );
-        self.shelf
+        self.artifacts
             .upload(&self.name(), zip(next, &history).context("cannot pack the state", "")?)
             .await?;
         self.history.replace(history);
         let context = format!("{}{}", self.context(), head.serial / SERIALS_PER_CONTEXT);
         // The state is stored by now, and the next mark makes up for one that an outage loses.
         match self
-            .shelf
+            .artifacts
             .mark(commit, &context, &format!("{} serial {}", head.lineage, head.serial))
             .await
         {

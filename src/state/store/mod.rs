@@ -5,7 +5,7 @@ pub mod contract;
 mod git;
 mod local;
 
-pub use artifact::{ArtifactStore, Shelf};
+pub use artifact::{ArtifactService, ArtifactStore};
 pub use contract::{HEAD_FILE, Saved, Snapshot, Store};
 pub use git::GitStore;
 pub use local::LocalStore;

@@ -18,17 +18,17 @@ use crate::secrets::Sources;
 use crate::state::{Edits, Session, StateKey};
 use crate::vault::compare;
 use crate::vault::drift::repair;
+use crate::vault::paths::hierarchy::object_of;
 use crate::vault::paths::kinds::{self, Kind, Omitted, Read, Write};
-use crate::vault::paths::layout::object_of;
 use crate::vault::paths::mask::{self, Mask};
-use crate::vault::plan::step::{RemoveStep, WriteStep};
+use crate::vault::plan::step::{VaultRemoval, VaultWrite};
 use crate::vault::server::read::Engines;
-use crate::vault::server::request::Request;
-use crate::vault::server::rights::{self, Holder};
+use crate::vault::server::request::ResourceRequest;
+use crate::vault::server::rights::{self, TokenRights};
 use crate::vault::server::{mounts, write};
 use crate::vault::stored::index::{Entry, Stage};
 use crate::vault::stored::replies::Replies;
-use crate::vault::working_state::Ledger;
+use crate::vault::working_state::WorkingState;
 use crate::vault_api::{Client, Repeat};
 
 /// Results that can be had again are saved this often.
@@ -39,7 +39,7 @@ pub struct Applier<'a> {
     sources: &'a Sources<'a>,
     client: &'a Client,
     mask: Mask<'a>,
-    ledger: RefCell<Ledger>,
+    working: RefCell<WorkingState>,
     /// The ledger holds something that is not staged.
     dirty: Cell<bool>,
     /// Entries that were forgotten since the last save.
@@ -57,7 +57,7 @@ impl<'a> Applier<'a> {
         sources: &'a Sources<'a>,
         client: &'a Client,
         lineage: &'a str,
-        ledger: Ledger,
+        working: WorkingState,
     ) -> Self {
         let (saving, last_save) = (tokio::sync::Mutex::new(()), Cell::new(Instant::now()));
         Self {
@@ -65,7 +65,7 @@ impl<'a> Applier<'a> {
             sources,
             client,
             mask: Mask { salt: lineage },
-            ledger: RefCell::new(ledger),
+            working: RefCell::new(working),
             dirty: Cell::new(false),
             forgotten: Cell::new(0),
             saving,
@@ -88,20 +88,20 @@ impl<'a> Applier<'a> {
             manifests: self.manifests,
             sources: self.sources,
             client: self.client,
-            ledger: &self.ledger,
+            working: &self.working,
         }
     }
 
-    fn edit<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T {
+    fn edit<T>(&self, edit: impl FnOnce(&mut WorkingState) -> T) -> T {
         self.dirty.set(true);
-        edit(&mut self.ledger.borrow_mut())
+        edit(&mut self.working.borrow_mut())
     }
 
     /// Whether a step that the plan lists no change for still has something to send or to record.
-    pub async fn has_work(&self, step: &WriteStep) -> bool {
+    pub async fn has_work(&self, step: &VaultWrite) -> bool {
         if step.change.is_some()
             || self.follows_repair(step)
-            || self.ledger.borrow().index.resources.get(&step.name) != Some(&step.entry)
+            || self.working.borrow().index.resources.get(&step.name) != Some(&step.entry)
         {
             return true;
         }
@@ -114,15 +114,15 @@ impl<'a> Applier<'a> {
         !self.resolver().body(resource).await.is_ok_and(|body| self.is_sent(step, &body))
     }
 
-    fn follows_repair(&self, step: &WriteStep) -> bool {
-        self.ledger.borrow().replies(&step.name).is_some_and(|replies| replies.follows_repair)
+    fn follows_repair(&self, step: &VaultWrite) -> bool {
+        self.working.borrow().replies(&step.name).is_some_and(|replies| replies.follows_repair)
     }
 
     /// Whether Vault has this very body. An entry that was settled by hand, or that waits for
     /// its `revision` to be raised, counts as having it.
-    fn is_sent(&self, step: &WriteStep, body: &Map<String, Value>) -> bool {
-        let ledger = self.ledger.borrow();
-        let replies = ledger.replies(&step.name).filter(|replies| !replies.lost);
+    fn is_sent(&self, step: &VaultWrite, body: &Map<String, Value>) -> bool {
+        let working = self.working.borrow();
+        let replies = working.replies(&step.name).filter(|replies| !replies.lost);
         replies
             .and_then(|replies| replies.body.as_ref())
             .map_or(!step.sends(), |sent| *sent == digest::of_json(&json!(body)))
@@ -132,10 +132,10 @@ impl<'a> Applier<'a> {
     /// its own rights is given the benefit of the doubt.
     pub async fn check_rights(
         &self,
-        writes: &[&WriteStep],
-        removals: &[&RemoveStep],
+        writes: &[&VaultWrite],
+        removals: &[&VaultRemoval],
     ) -> Result<()> {
-        let mut needs = rights::needs(writes, removals, &self.ledger.borrow().index);
+        let mut needs = rights::needs(writes, removals, &self.working.borrow().index);
         let optional: HashSet<&String> = writes
             .iter()
             .filter(|step| step.entry.ignore_failures)
@@ -146,7 +146,7 @@ impl<'a> Applier<'a> {
             .collect();
         needs.retain(|need| !optional.contains(&need.name));
         let lacking = async {
-            let holder = Holder::of(self.client)
+            let holder = TokenRights::of(self.client)
                 .await
                 .ok()
                 .filter(|holder| !holder.may_gain_from(writes))?;
@@ -166,15 +166,15 @@ impl<'a> Applier<'a> {
     /// Makes the renames and notes what the steps mean to write. Saved with the lock, before any request.
     pub fn intend(
         &self,
-        writes: &[&WriteStep],
-        removals: &[&RemoveStep],
+        writes: &[&VaultWrite],
+        removals: &[&VaultRemoval],
         renamed_workspaces: &BTreeMap<String, String>,
         key: &StateKey,
     ) -> Result<Edits> {
-        let mut ledger = self.ledger.borrow_mut();
-        ledger.rename(writes, renamed_workspaces);
+        let mut working = self.working.borrow_mut();
+        working.rename(writes, renamed_workspaces);
         for step in writes.iter().filter(|step| step.sends()) {
-            ledger.intend_write(
+            working.intend_write(
                 step,
                 if repeat_of(&step.entry) == Repeat::Safe {
                     Stage::Repeatable
@@ -186,16 +186,16 @@ impl<'a> Applier<'a> {
         for step in writes.iter().filter(|step| {
             step.follows_repair && !step.sends() && repeat_of(&step.entry) == Repeat::Never
         }) {
-            ledger.replies_mut(&step.name).follows_repair = true;
+            working.replies_mut(&step.name).follows_repair = true;
         }
-        removals.iter().for_each(|step| ledger.intend_removal(step));
-        ledger.files(key)
+        removals.iter().for_each(|step| working.intend_removal(step));
+        working.files(key)
     }
 
     /// `permit` is asked about a follow-up, which the plan may not have foreseen.
     pub async fn write(
         &self,
-        step: &WriteStep,
+        step: &VaultWrite,
         session: &Session<'_>,
         permit: &dyn Fn(&mut Change) -> bool,
     ) -> Result<Done, Stop> {
@@ -210,18 +210,19 @@ impl<'a> Applier<'a> {
             Some(self.resolver().body(resource).await?)
         };
         let follows_repair = self.follows_repair(step)
-            && self
-                .edit(|ledger| std::mem::take(&mut ledger.replies_mut(&step.name).follows_repair));
+            && self.edit(|working| {
+                std::mem::take(&mut working.replies_mut(&step.name).follows_repair)
+            });
         let Some(body) = body
             .filter(|body| step.forced || !step.cleared.is_empty() || !self.is_sent(step, body))
         else {
-            if self.ledger.borrow().index.resources.get(&step.name) != Some(&step.entry) {
-                self.edit(|ledger| ledger.record(&step.name, step.entry.clone()));
+            if self.working.borrow().index.resources.get(&step.name) != Some(&step.entry) {
+                self.edit(|working| working.record(&step.name, step.entry.clone()));
             }
             return Ok(Done { action, ..Done::default() });
         };
         if only_recorded && follows_repair {
-            self.edit(|ledger| ledger.replies_mut(&step.name).lost = true);
+            self.edit(|working| working.replies_mut(&step.name).lost = true);
             return Ok(Done { action, ..Done::default() });
         }
         if let Some(mut follow_up) = step.follow_up.clone().filter(|_| only_recorded) {
@@ -238,7 +239,7 @@ impl<'a> Applier<'a> {
 
     async fn send(
         &self,
-        step: &WriteStep,
+        step: &VaultWrite,
         resource: &Resource,
         body: Map<String, Value>,
         session: &Session<'_>,
@@ -248,19 +249,19 @@ impl<'a> Applier<'a> {
             entry.engine = self.engines.discover(self.client, &entry.address).await;
         }
         let earlier = self
-            .ledger
+            .working
             .borrow()
             .index
             .resources
             .get(&step.name)
             .filter(|found| found.is_confirmed())
             .cloned();
-        let mut replies = self.ledger.borrow().replies(&step.name).cloned().unwrap_or_default();
+        let mut replies = self.working.borrow().replies(&step.name).cloned().unwrap_or_default();
         let mut request = self.request(&entry, &replies, body, &step.cleared);
         request.is_new = earlier.is_none();
         replies.body = Some(digest::of_json(&json!(request.body)));
         let same_revision = earlier.is_some_and(|earlier| earlier.revision == entry.revision);
-        remember::credentials(&mut request, &mut replies, same_revision).await;
+        remember::omit_unchanged_credentials(&mut request, &mut replies, same_revision).await;
 
         // Drift that this request does not undo must not become part of the new read-back.
         let drifted = match (&step.repair, &replies.read_back) {
@@ -276,7 +277,7 @@ impl<'a> Applier<'a> {
                         &entry,
                         Some(&replies),
                         &now,
-                        &self.ledger.borrow().index,
+                        &self.working.borrow().index,
                         self.mask,
                         &self.client.version(),
                     )
@@ -294,20 +295,20 @@ impl<'a> Applier<'a> {
         };
         let once = request.repeat == Repeat::Never;
         if once {
-            self.edit(|ledger| ledger.intend_write(step, Stage::Started));
+            self.edit(|working| working.intend_write(step, Stage::Started));
             if let Err(error) = self.save(session).await {
-                self.edit(|ledger| ledger.withdraw_intent(&step.name));
+                self.edit(|working| working.withdraw_intent(&step.name));
                 return Err(error);
             }
         }
         let reply = match self.perform(step, resource, &request, session).await {
             Ok(reply) => reply,
             Err(mut error) => {
-                self.edit(|ledger| {
+                self.edit(|working| {
                     if request.wrote.get() {
-                        ledger.keep_intent(&step.name)
+                        working.keep_intent(&step.name)
                     } else {
-                        ledger.withdraw_intent(&step.name)
+                        working.withdraw_intent(&step.name)
                     }
                 });
                 if once && request.wrote.get() {
@@ -330,11 +331,11 @@ impl<'a> Applier<'a> {
             .map(|now| repair::keep_leftovers(&entry, &drifted, now))
             .unwrap_or_default();
         recorded.reworded.retain(|field| !leftovers.contains(field));
-        self.edit(|ledger| {
-            *ledger.replies_mut(&step.name) = replies;
-            ledger.record(&step.name, recorded);
+        self.edit(|working| {
+            *working.replies_mut(&step.name) = replies;
+            working.record(&step.name, recorded);
             if step.repair.as_ref().is_some_and(|repair| repair.deleted) {
-                ledger.lose_contents_of(&step.name);
+                working.lose_contents_of(&step.name);
             }
         });
         let names =
@@ -359,9 +360,9 @@ impl<'a> Applier<'a> {
 
     async fn perform(
         &self,
-        step: &WriteStep,
+        step: &VaultWrite,
         resource: &Resource,
-        request: &Request<'_>,
+        request: &ResourceRequest<'_>,
         session: &Session<'_>,
     ) -> Result<Value> {
         if resource.method == Method::Get {
@@ -369,13 +370,13 @@ impl<'a> Applier<'a> {
         }
         if let Some(from) = &step.moved_from {
             mounts::remount(request, from).await?;
-            self.edit(|ledger| {
-                ledger
+            self.edit(|working| {
+                working
                     .index
                     .resources
                     .values_mut()
                     .for_each(|entry| entry.follow_mount(from, request.address));
-                ledger
+                working
                     .index
                     .resources
                     .entry(step.name.clone())
@@ -386,13 +387,13 @@ impl<'a> Applier<'a> {
         write::write(request).await
     }
 
-    pub async fn remove(&self, step: &RemoveStep, session: &Session<'_>) -> Result<Done, Stop> {
-        let key = self.ledger.borrow().key_now(&step.key).to_owned();
-        let Some(mut entry) = self.ledger.borrow().index.resources.get(&key).cloned() else {
+    pub async fn remove(&self, step: &VaultRemoval, session: &Session<'_>) -> Result<Done, Stop> {
+        let key = self.working.borrow().key_now(&step.key).to_owned();
+        let Some(mut entry) = self.working.borrow().index.resources.get(&key).cloned() else {
             return Ok(Done::default());
         };
         let mut done = Done { notes: step.change.notes.clone(), ..Done::by(step.change.action) };
-        if self.ledger.borrow().shares_id(&key) {
+        if self.working.borrow().shares_id(&key) {
             done = Done {
                 notes: vec!["another resource declares the same object".into()],
                 ..Done::by(Action::Forget)
@@ -405,9 +406,9 @@ impl<'a> Applier<'a> {
             if entry.engine.is_none() {
                 entry.engine = self.engines.discover(self.client, &entry.address).await;
             }
-            let replies = self.ledger.borrow().replies(&key).cloned().unwrap_or_default();
+            let replies = self.working.borrow().replies(&key).cloned().unwrap_or_default();
             let nothing = Map::new();
-            let request = Request {
+            let request = ResourceRequest {
                 repeat: Repeat::Safe,
                 redactor: Redactor::default(),
                 ..self.request(&entry, &replies, entry.data.clone(), &nothing)
@@ -418,7 +419,7 @@ impl<'a> Applier<'a> {
                 Ok(false)
             };
             if deleted.is_err() && request.wrote.get() {
-                self.edit(|ledger| ledger.keep_intent(&key));
+                self.edit(|working| working.keep_intent(&key));
             }
             if !deleted? {
                 done.action = Some(Action::Forget);
@@ -426,11 +427,11 @@ impl<'a> Applier<'a> {
             }
             done.notes = request.notes.take();
         }
-        self.edit(|ledger| {
+        self.edit(|working| {
             if done.action == Some(Action::Forget) && entry.kind().read != Read::Whole {
-                ledger.hand_over(&key);
+                working.hand_over(&key);
             }
-            ledger.remove(&key);
+            working.remove(&key);
         });
         self.forgotten
             .set(self.forgotten.get() + usize::from(step.change.action == Action::Forget));
@@ -444,7 +445,7 @@ impl<'a> Applier<'a> {
         replies: &Replies,
         body: Map<String, Value>,
         cleared: &'r Map<String, Value>,
-    ) -> Request<'r> {
+    ) -> ResourceRequest<'r> {
         let mut redactor = Redactor::default();
         for (name, sent) in &body {
             mask::collect_secrets(
@@ -453,7 +454,7 @@ impl<'a> Applier<'a> {
                 &mut redactor,
             );
         }
-        Request {
+        ResourceRequest {
             client: self.client,
             address: &entry.address,
             kind: entry.kind(),
@@ -487,7 +488,7 @@ impl<'a> Applier<'a> {
 
     fn stage(&self, session: &Session<'_>) -> Result<()> {
         if self.dirty.replace(false) {
-            let files = self.ledger.borrow().files(session.key())?;
+            let files = self.working.borrow().files(session.key())?;
             files.into_iter().for_each(|((unit, part), bytes)| session.stage(&unit, part, bytes));
         }
         Ok(())
@@ -495,7 +496,7 @@ impl<'a> Applier<'a> {
 
     /// Stages the ledger as the run leaves it.
     pub fn finish(&self, session: &Session<'_>) -> Result<()> {
-        if self.ledger.borrow_mut().withdraw_unsent_intents() {
+        if self.working.borrow_mut().withdraw_unsent_intents() {
             self.dirty.set(true);
         }
         self.stage(session)

@@ -8,7 +8,7 @@ use crate::base::digest;
 use crate::input::manifest::Method;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::values::is_empty;
-use crate::vault::server::request::Request;
+use crate::vault::server::request::ResourceRequest;
 use crate::vault::stored::replies::Replies;
 
 pub fn credential_digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<String, String> {
@@ -20,7 +20,11 @@ pub fn credential_digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<Str
 }
 
 /// Leaves out a credential that has not changed, because the server may have rotated it since.
-pub async fn credentials(request: &mut Request<'_>, replies: &mut Replies, same_revision: bool) {
+pub async fn omit_unchanged_credentials(
+    request: &mut ResourceRequest<'_>,
+    replies: &mut Replies,
+    same_revision: bool,
+) {
     let digests = credential_digests(request.kind, &request.body);
     let unchanged: Vec<&String> = digests
         .iter()
@@ -34,7 +38,12 @@ pub async fn credentials(request: &mut Request<'_>, replies: &mut Replies, same_
     replies.credentials = digests;
 }
 
-pub async fn reply(request: &Request<'_>, replies: &mut Replies, mut reply: Value, method: Method) {
+pub async fn reply(
+    request: &ResourceRequest<'_>,
+    replies: &mut Replies,
+    mut reply: Value,
+    method: Method,
+) {
     let starts_afresh =
         method == Method::Get || matches!(request.kind.write, Write::Once | Write::Recreate);
     for (kept, part) in [(&mut replies.data, "data"), (&mut replies.auth, "auth")] {

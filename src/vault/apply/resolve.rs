@@ -10,14 +10,14 @@ use crate::input::manifest::template::{self, Template};
 use crate::input::manifest::{Manifests, Method, Resource};
 use crate::secrets::{Lookup, Sources};
 use crate::vault::paths::kinds::Write;
-use crate::vault::working_state::Ledger;
+use crate::vault::working_state::WorkingState;
 use crate::vault_api::Client;
 
 pub struct Resolver<'a> {
     pub manifests: &'a Manifests,
     pub sources: &'a Sources<'a>,
     pub client: &'a Client,
-    pub ledger: &'a RefCell<Ledger>,
+    pub working: &'a RefCell<WorkingState>,
 }
 
 impl Resolver<'_> {
@@ -65,15 +65,15 @@ impl Resolver<'_> {
 
     async fn reply_value(&self, template: &Template) -> Result<Value> {
         let Template { source, key } = template;
-        let saved = || self.ledger.borrow().replies(source)?.find(key).cloned();
+        let saved = || self.working.borrow().replies(source)?.find(key).cloned();
         if let Some(value) = saved() {
             return Ok(value);
         }
         // A GET that might have effects is sent only when a template asks for it.
         let unread = {
-            let ledger = self.ledger.borrow();
-            let entry = ledger.index.resources.get(source).filter(|_| {
-                ledger.replies(source).is_none_or(|replies| replies.read_back.is_none())
+            let working = self.working.borrow();
+            let entry = working.index.resources.get(source).filter(|_| {
+                working.replies(source).is_none_or(|replies| replies.read_back.is_none())
             });
             entry
                 .filter(|entry| {
@@ -84,13 +84,13 @@ impl Resolver<'_> {
         };
         if let Some(address) = unread {
             match self.client.read(&address).await {
-                Ok(found) => self.ledger.borrow_mut().replies_mut(source).read_back = found,
+                Ok(found) => self.working.borrow_mut().replies_mut(source).read_back = found,
                 Err(error) if error.status() == Some(405) => {}
                 Err(error) => return Err(error.into()),
             }
         }
         saved().ok_or_else(|| {
-            let Some(replies) = self.ledger.borrow().replies(source).cloned() else {
+            let Some(replies) = self.working.borrow().replies(source).cloned() else {
                 return Error::new(
                     format!("no reply of `{source}` was recorded"),
                     format!("raise the `revision` of `{source}` to send it again"),

@@ -7,20 +7,20 @@ use serde_json::Value;
 
 use crate::base::error::Result;
 use crate::input::manifest::Method;
-use crate::model::drift::{Check, Drift};
+use crate::model::drift::{Drift, DriftCheck};
 use crate::vault::compare::{self, Changed};
 use crate::vault::paths::kinds::{Read, Write};
 use crate::vault::paths::mask::Mask;
 use crate::vault::paths::values::is_empty;
-use crate::vault::server::read::{self, Live};
+use crate::vault::server::read::{self, ReadResult};
 use crate::vault::stored::index::Entry;
 use crate::vault::stored::replies::Replies;
-use crate::vault::working_state::Ledger;
+use crate::vault::working_state::WorkingState;
 use crate::vault_api::{ApiError, Client};
 
-pub struct Inspector<'a> {
+pub struct DriftChecker<'a> {
     pub client: &'a Client,
-    pub ledger: &'a Ledger,
+    pub working: &'a WorkingState,
     pub lineage: &'a str,
     pub concurrency: usize,
 }
@@ -34,22 +34,22 @@ pub struct Found {
 }
 
 #[derive(Default)]
-pub struct Inspection {
+pub struct DriftFindings {
     pub found: BTreeMap<String, Found>,
     pub unchecked: BTreeMap<String, String>,
     unverifiable: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
-struct Verdict {
+struct Comparison {
     deleted: bool,
     changed: Vec<Changed>,
     unchecked: Option<String>,
     unverifiable: Option<String>,
 }
 
-impl From<Inspection> for Check {
-    fn from(Inspection { found, unchecked, unverifiable }: Inspection) -> Self {
+impl From<DriftFindings> for DriftCheck {
+    fn from(DriftFindings { found, unchecked, unverifiable }: DriftFindings) -> Self {
         Self {
             drift: found.into_values().map(|found| found.drift).collect(),
             unchecked,
@@ -59,17 +59,17 @@ impl From<Inspection> for Check {
     }
 }
 
-impl Inspector<'_> {
+impl DriftChecker<'_> {
     /// A server that stops answering fails the whole inspection. One that refuses a path fails only that.
-    pub async fn inspect(&self, wanted: impl Fn(&str) -> bool) -> Result<Inspection> {
-        let entries = self.ledger.index.resources.iter().filter(|(name, entry)| {
+    pub async fn check(&self, wanted: impl Fn(&str) -> bool) -> Result<DriftFindings> {
+        let entries = self.working.index.resources.iter().filter(|(name, entry)| {
             entry.method == Method::Post && entry.retired.is_none() && wanted(name)
         });
         let judge = async |(name, entry)| match self.judge(name, entry).await {
             Err(error) if error.is_about_path() => Ok((
                 name,
                 entry,
-                Verdict { unchecked: Some(error.summary()), ..Verdict::default() },
+                Comparison { unchecked: Some(error.summary()), ..Comparison::default() },
             )),
             verdict => verdict.map(|verdict| (name, entry, verdict)),
         };
@@ -85,30 +85,31 @@ impl Inspector<'_> {
             .filter(|(.., verdict)| verdict.deleted)
             .map(|(name, ..)| *name)
             .collect();
-        let layout = (!deleted.is_empty()).then(|| self.ledger.index.layout());
-        let mut inspection = Inspection::default();
+        let hierarchy = (!deleted.is_empty()).then(|| self.working.index.hierarchy());
+        let mut findings = DriftFindings::default();
         for (name, entry, mut verdict) in verdicts {
             // A secret id cannot be read, but it does not outlive its role.
-            let mut around = layout.iter().flat_map(|layout| layout.surroundings(entry.item(name)));
+            let mut around =
+                hierarchy.iter().flat_map(|hierarchy| hierarchy.surroundings(entry.item(name)));
             verdict.deleted |=
                 entry.kind().write == Write::Once && around.any(|around| deleted.contains(around));
             if verdict.deleted || !verdict.changed.is_empty() {
-                inspection.found.insert(
+                findings.found.insert(
                     name.to_owned(),
                     self.found(name, entry, verdict.deleted, verdict.changed),
                 );
             }
-            inspection.unchecked.extend(verdict.unchecked.map(|why| (name.to_owned(), why)));
-            inspection.unverifiable.extend(
+            findings.unchecked.extend(verdict.unchecked.map(|why| (name.to_owned(), why)));
+            findings.unverifiable.extend(
                 verdict.unverifiable.filter(|_| !verdict.deleted).map(|why| (name.to_owned(), why)),
             );
         }
-        Ok(inspection)
+        Ok(findings)
     }
 
-    async fn judge(&self, name: &str, entry: &Entry) -> Result<Verdict, ApiError> {
-        let (nothing, mut verdict) = (Replies::default(), Verdict::default());
-        let replies = self.ledger.replies(name).unwrap_or(&nothing);
+    async fn judge(&self, name: &str, entry: &Entry) -> Result<Comparison, ApiError> {
+        let (nothing, mut verdict) = (Replies::default(), Comparison::default());
+        let replies = self.working.replies(name).unwrap_or(&nothing);
         if entry.intent.is_some() {
             verdict.unchecked = Some("its last apply did not finish".into());
         } else if replies.lost {
@@ -129,22 +130,22 @@ impl Inspector<'_> {
                 .await?
             {
                 // With its mount gone there is no telling what it was, and it may be one that makes a credential.
-                Live::Missing
+                ReadResult::Missing
                     if entry.kind().read == Read::IfSafe && replies.read_back.is_none() =>
                 {
                     verdict.unverifiable = Some("it was never read back".into())
                 }
-                Live::Missing => verdict.deleted = true,
-                Live::Unreadable => {
+                ReadResult::Missing => verdict.deleted = true,
+                ReadResult::Unreadable => {
                     verdict.unverifiable =
                         Some(format!("this {} cannot be read back", entry.kind().what))
                 }
-                Live::Found(now) => {
+                ReadResult::Found(now) => {
                     verdict.changed = compare::with_applied(
                         entry,
                         Some(replies),
                         &now,
-                        &self.ledger.index,
+                        &self.working.index,
                         Mask { salt: self.lineage },
                         &self.client.version(),
                     );
@@ -166,7 +167,7 @@ impl Inspector<'_> {
         let fields =
             changed.iter().map(|field| field.show(entry, Mask { salt: self.lineage })).collect();
         let applied = self
-            .ledger
+            .working
             .replies(name)
             .and_then(|replies| replies.read_back.clone())
             .unwrap_or_default();

@@ -3,22 +3,22 @@
 use serde_json::{Map, Value, json};
 
 use super::check::Found;
-use crate::model::change::{Action, Change, Kind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::Field;
 use crate::model::plan;
 use crate::vault::compare::{self, Changed};
 use crate::vault::paths::kinds::{Omitted, Write};
 use crate::vault::paths::values::{empty_value, twin};
-use crate::vault::plan::step::{Repair, WriteStep};
-use crate::vault::stored::index::{Entry, Index};
+use crate::vault::plan::step::{Repair, VaultWrite};
+use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// These tell that an object was made anew. No request sets them.
 const IDENTITY: [&str; 6] = ["id", "accessor", "uuid", "name", "client_id", "client_secret"];
 
-impl WriteStep {
+impl VaultWrite {
     /// A resource that has a change of its own is left to that change, held or not. `digest` is
     /// keyed, because what was found may be a weak secret.
-    pub fn repair(&mut self, found: &Found, index: &Index, digest: impl Fn(&Value) -> String) {
+    pub fn repair(&mut self, found: &Found, index: &VaultIndex, digest: impl Fn(&Value) -> String) {
         let (entry, drift) = (&self.entry, &found.drift);
         let is_as_applied =
             index.resources.get(&self.name).is_some_and(|applied| applied.address == entry.address);
@@ -42,7 +42,7 @@ impl WriteStep {
         };
         self.change = Some(Change {
             name: self.name.clone(),
-            kind: Kind::Vault,
+            kind: ChangeKind::Vault,
             action,
             what: drift.what.clone(),
             target: entry.address.to_string(),

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use super::listing::Object;
 use super::minimal_body;
-use super::survey::Object;
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::input::manifest::SecretRef;
 use crate::input::manifest::template::Template;
 use crate::vault::compare::is_templated;
+use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::{Removal, Write};
-use crate::vault::paths::layout::covered_by;
 use crate::vault_api::Client;
 
 /// Fields that name another object: the field, and where that object lies. `.` is the own mount.

@@ -12,12 +12,12 @@ use crate::base::json::as_text;
 use crate::input::manifest::template::{self, Template};
 use crate::input::manifest::{Method, Resource};
 use crate::model::address::{Address, clean_namespace, clean_path};
+use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::Write;
-use crate::vault::paths::layout::Layout;
 use crate::vault::plan::planner::Planner;
 use crate::vault::stored::index::{Entry, Intent, Stage};
 use crate::vault::stored::replies::Replies;
-use crate::vault::working_state::Ledger;
+use crate::vault::working_state::WorkingState;
 
 #[derive(Deserialize)]
 struct File {
@@ -48,7 +48,7 @@ pub struct Taken {
     pub known: Vec<String>,
 }
 
-pub fn import(text: &str, planner: &Planner<'_>, ledger: &mut Ledger) -> Result<Taken> {
+pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> Result<Taken> {
     // Not serde's message, which can quote a reply.
     let file: File =
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
@@ -61,17 +61,17 @@ pub fn import(text: &str, planner: &Planner<'_>, ledger: &mut Ledger) -> Result<
                 "give the file that its `-state` flag named",
             )
         })?;
-    let (layout, mut taken) = (Layout::of(planner.manifests), Taken::default());
+    let (hierarchy, mut taken) = (Hierarchy::of(planner.manifests), Taken::default());
     for (name, record) in &file.resources {
         let Some(resource) = planner.manifests.resources.get(name) else {
             taken.undeclared.push(name.clone());
             continue;
         };
-        if ledger.index.resources.contains_key(name) {
+        if working.index.resources.contains_key(name) {
             taken.known.push(name.clone());
             continue;
         }
-        let mut entry = planner.entry_for(resource, &layout);
+        let mut entry = planner.entry_for(resource, &hierarchy);
         let address = clean_namespace(&record.namespace)
             .and_then(|namespace| Ok(Address { namespace, path: clean_path(&record.path)? }));
         if let Some(address) = address
@@ -79,7 +79,7 @@ pub fn import(text: &str, planner: &Planner<'_>, ledger: &mut Ledger) -> Result<
             .map(Address::through_parent_namespace)
             .filter(|address| *address != entry.address)
         {
-            (entry.engine, entry.address) = (layout.engine(&address), address);
+            (entry.engine, entry.address) = (hierarchy.engine(&address), address);
         }
         let find = |template: &Template| {
             template::lookup(&file.resources.get(&template.source)?.response_data, &template.key)
@@ -115,8 +115,8 @@ pub fn import(text: &str, planner: &Planner<'_>, ledger: &mut Ledger) -> Result<
             taken.pending.push(name.clone());
         }
         taken.imported += 1;
-        *ledger.replies_mut(name) = replies;
-        ledger.record(name, entry);
+        *working.replies_mut(name) = replies;
+        working.record(name, entry);
     }
     Ok(taken)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::survey::Object;
+use super::listing::Object;
 use crate::vault::compare;
 use crate::vault::paths::kinds::{Omitted, Write};
 use crate::vault::paths::mount;

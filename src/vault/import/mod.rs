@@ -2,5 +2,5 @@
 
 pub mod drafts;
 pub mod gitops;
+pub mod listing;
 pub mod minimal_body;
-pub mod survey;

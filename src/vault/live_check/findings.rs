@@ -11,49 +11,49 @@ use crate::input::manifest::{Manifests, Method, Resource};
 use crate::model::change::Action;
 use crate::model::plan::{Finding, FindingKind, VAULT_UNIT};
 use crate::vault::compare;
+use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::{Removal, Write};
-use crate::vault::paths::layout::Layout;
 use crate::vault::paths::mask::Mask;
 use crate::vault::paths::values::is_empty;
-use crate::vault::plan::step::{RemoveStep, WriteStep};
-use crate::vault::server::read::{self, Engines, Live};
-use crate::vault::server::rights::{self, Holder};
-use crate::vault::stored::index::{Entry, Index};
-use crate::vault::working_state::Ledger;
+use crate::vault::plan::step::{VaultRemoval, VaultWrite};
+use crate::vault::server::read::{self, Engines, ReadResult};
+use crate::vault::server::rights::{self, TokenRights};
+use crate::vault::stored::index::{Entry, VaultIndex};
+use crate::vault::working_state::WorkingState;
 use crate::vault_api::{ApiError, Client};
 
 /// How many paths a finding about all resources names.
 const NAMED: usize = 5;
 
-pub struct Examiner<'a> {
+pub struct LiveChecker<'a> {
     pub client: &'a Client,
     pub manifests: &'a Manifests,
-    pub index: &'a Index,
+    pub index: &'a VaultIndex,
     /// Where the state key is set. Its read-backs show drift in fields that are not declared too.
-    pub ledger: Option<&'a Ledger>,
+    pub working: Option<&'a WorkingState>,
     pub lineage: &'a str,
     pub concurrency: usize,
 }
 
 /// What a plan's writes have in common.
 struct Shared<'a> {
-    layout: Layout<'a>,
+    hierarchy: Hierarchy<'a>,
     engines: Engines,
     /// Mounts and namespaces that are not at their path yet.
     arriving: BTreeSet<&'a str>,
 }
 
-impl Examiner<'_> {
+impl LiveChecker<'_> {
     pub async fn findings(
         &self,
-        writes: &[&WriteStep],
-        removals: &[&RemoveStep],
+        writes: &[&VaultWrite],
+        removals: &[&VaultRemoval],
     ) -> Result<Vec<Finding>> {
         let sent = writes.iter().copied().filter(|step| step.sends());
         let arriving =
             sent.clone().filter(|step| step.continues.is_none() || step.moved_from.is_some());
         let shared = Shared {
-            layout: Layout::of(self.manifests),
+            hierarchy: Hierarchy::of(self.manifests),
             engines: Engines::default(),
             arriving: arriving.map(|step| step.name.as_str()).collect(),
         };
@@ -97,7 +97,7 @@ impl Examiner<'_> {
         }
     }
 
-    async fn of_write(&self, step: &WriteStep, shared: &Shared<'_>) -> Result<Vec<Finding>> {
+    async fn of_write(&self, step: &VaultWrite, shared: &Shared<'_>) -> Result<Vec<Finding>> {
         let Some(resource) = self
             .manifests
             .resources
@@ -111,7 +111,7 @@ impl Examiner<'_> {
             entry.engine = shared.engines.discover(self.client, &entry.address).await;
         }
         let awaited = shared
-            .layout
+            .hierarchy
             .containers_of(&entry.address)
             .into_iter()
             .find(|name| shared.arriving.contains(name));
@@ -161,7 +161,7 @@ impl Examiner<'_> {
             return Ok(Vec::new());
         };
         let (replies, mask) =
-            (self.ledger.and_then(|ledger| ledger.replies(key)), Mask { salt: self.lineage });
+            (self.working.and_then(|working| working.replies(key)), Mask { salt: self.lineage });
         let changed = match read::read(
             self.client,
             &entry.address,
@@ -170,15 +170,15 @@ impl Examiner<'_> {
         )
         .await?
         {
-            Live::Unreadable => return Ok(Vec::new()),
-            Live::Missing => {
+            ReadResult::Unreadable => return Ok(Vec::new()),
+            ReadResult::Missing => {
                 return Ok(vec![self.finding(
                     name,
                     FindingKind::Drift,
                     "it was deleted in Vault since it was applied",
                 )]);
             }
-            Live::Found(now) => compare::with_applied(
+            ReadResult::Found(now) => compare::with_applied(
                 entry,
                 replies,
                 &now,
@@ -255,14 +255,14 @@ impl Examiner<'_> {
 
     async fn capabilities(
         &self,
-        writes: &[&WriteStep],
-        removals: &[&RemoveStep],
+        writes: &[&VaultWrite],
+        removals: &[&VaultRemoval],
     ) -> Result<Vec<Finding>, ApiError> {
         let needs = rights::needs(writes, removals, self.index);
         if needs.is_empty() {
             return Ok(Vec::new());
         }
-        let lacking = Holder::of(self.client).await?.lacking(self.client, &needs).await?;
+        let lacking = TokenRights::of(self.client).await?.lacking(self.client, &needs).await?;
         let writes_in =
             |needs: &[rights::Need]| needs.iter().filter(|need| need.is_write()).count();
         if lacking.is_empty() || writes_in(&lacking) < writes_in(&needs) {

@@ -92,7 +92,7 @@ pub struct PathKind {
     /// Fields of the read-back that change without anyone editing the object.
     pub volatile: &'static [&'static str],
     /// `import` and `refresh --unmanaged` look for it.
-    pub is_surveyed: bool,
+    pub is_imported: bool,
     /// It takes fields that the server's description does not list.
     pub has_plugin_fields: bool,
     /// Two of them may clash although their paths differ, so the new cannot exist before the old goes.
@@ -119,7 +119,7 @@ const fn object(what: &'static str, under: Under, patterns: &'static [&'static s
         folds_case: false,
         read: Read::Whole,
         volatile: &[],
-        is_surveyed: true,
+        is_imported: true,
         has_plugin_fields: false,
         is_exclusive: false,
         immutable: &[],
@@ -142,7 +142,7 @@ const fn action(what: &'static str, under: Under, patterns: &'static [&'static s
         removal,
         omitted: Omitted::Resets,
         read: Read::Never,
-        is_surveyed: false,
+        is_imported: false,
         ..object(what, under, patterns)
     }
 }
@@ -151,7 +151,7 @@ const fn unknown(what: &'static str, under: Under) -> PathKind {
     PathKind {
         omitted: Omitted::Unknown,
         read: Read::IfSafe,
-        is_surveyed: false,
+        is_imported: false,
         ..object(what, under, &["**"])
     }
 }
@@ -187,8 +187,8 @@ impl PathKind {
     const fn volatile(self, volatile: &'static [&'static str]) -> Self {
         Self { volatile, ..self }
     }
-    const fn unsurveyed(self) -> Self {
-        Self { is_surveyed: false, ..self }
+    const fn never_imported(self) -> Self {
+        Self { is_imported: false, ..self }
     }
     const fn kept(self, why: &'static str) -> Self {
         Self { removal: Removal::Forget(why), ..self }
@@ -238,15 +238,15 @@ static KINDS: &[PathKind] = &[
     // The system backend.
     action("operation", Root, &["sys/namespaces/api-lock/**", "sys/remount", "sys/rotate", "sys/leases/**", "sys/plugins/reload/**"]),
     action("operation", Root, &["sys/tools/**", "sys/wrapping/**"]).secret(),
-    object("namespace", Root, &["sys/namespaces/*"]).written(Write::Namespace).precious().resets().read(Read::Declared).unsurveyed(),
+    object("namespace", Root, &["sys/namespaces/*"]).written(Write::Namespace).precious().resets().read(Read::Declared).never_imported(),
     setting("mount settings", Root, &["sys/mounts/**/tune", "sys/auth/**/tune"]).read(Read::Declared),
     object("built-in mount", Root, &["sys/auth/token", "sys/mounts/identity", "sys/mounts/sys", "sys/mounts/cubbyhole", "sys/mounts/agent-registry"]).written(Write::Mount).kept(BUILT_IN),
     object("secrets engine", Root, &["sys/mounts/**"]).written(Write::Mount).precious(),
     object("auth method", Root, &["sys/auth/**"]).written(Write::Mount).precious(),
     object("audit device", Root, &["sys/audit/**"]).written(Write::Audit).precious().resets(),
-    object("ACL policy", Root, &["sys/policies/acl/default", "sys/policy/default"]).resets().kept(BUILT_IN).unsurveyed(),
+    object("ACL policy", Root, &["sys/policies/acl/default", "sys/policy/default"]).resets().kept(BUILT_IN).never_imported(),
     object("ACL policy", Root, &["sys/policies/acl/**"]).resets().folded(),
-    object("ACL policy", Root, &["sys/policy/**"]).resets().folded().unsurveyed(),
+    object("ACL policy", Root, &["sys/policy/**"]).resets().folded().never_imported(),
     object("password policy", Root, &["sys/policies/password/*"]).resets(),
     setting("quota settings", Root, &["sys/quotas/config"]),
     object("CORS settings", Root, &["sys/config/cors"]).resets(),
@@ -256,12 +256,12 @@ static KINDS: &[PathKind] = &[
     // Identity.
     object("entity", Root, &["identity/entity/name/**"]).folded().volatile(ENTITY_LINKS),
     object("group", Root, &["identity/group/name/**"]).folded().immutable(GROUP_TYPE).volatile(GROUP_LINKS),
-    object("entity", Root, &["identity/entity"]).by_id(&["name"]).volatile(ENTITY_LINKS).unsurveyed(),
-    object("group", Root, &["identity/group"]).by_id(&["name"]).immutable(GROUP_TYPE).volatile(GROUP_LINKS).unsurveyed(),
+    object("entity", Root, &["identity/entity"]).by_id(&["name"]).volatile(ENTITY_LINKS).never_imported(),
+    object("group", Root, &["identity/group"]).by_id(&["name"]).immutable(GROUP_TYPE).volatile(GROUP_LINKS).never_imported(),
     object("entity alias", Root, &["identity/entity-alias"]).by_id(&["name", "mount_accessor"]).volatile(ALIAS_LINKS),
-    object("entity alias", Root, &["identity/alias"]).by_id(&["name", "mount_accessor"]).volatile(ALIAS_LINKS).unsurveyed(),
+    object("entity alias", Root, &["identity/alias"]).by_id(&["name", "mount_accessor"]).volatile(ALIAS_LINKS).never_imported(),
     object("group alias", Root, &["identity/group-alias"]).by_id(&["name", "mount_accessor"]).volatile(ALIAS_LINKS),
-    object("MFA method", Root, &["identity/mfa/method/*"]).written(Write::ById { under: "", id_field: "method_id" }).unsurveyed(),
+    object("MFA method", Root, &["identity/mfa/method/*"]).written(Write::ById { under: "", id_field: "method_id" }).never_imported(),
     action("operation", Root, &["identity/oidc/key/*/rotate", "identity/lookup/*", "identity/entity/merge", "identity/mfa/method/totp/*"]),
     object("OIDC signing key", Root, &["identity/oidc/key/*"]).precious(),
     setting("OIDC settings", Root, &["identity/oidc/config"]),
@@ -287,13 +287,13 @@ static KINDS: &[PathKind] = &[
     unknown("resource", Auth(&[])),
 
     // Secrets engines. KV comes first: a secret's path may look like anything.
-    object("KV secret", KV2, &["data/**"]).secret().precious().resets().volatile(&["metadata"]).unsurveyed(),
+    object("KV secret", KV2, &["data/**"]).secret().precious().resets().volatile(&["metadata"]).never_imported(),
     object("KV metadata", KV2, &["metadata/**"]).kept("deleting it would erase every version of the secret")
-        .volatile(&["versions", "current_version", "oldest_version"]).unsurveyed(),
+        .volatile(&["versions", "current_version", "oldest_version"]).never_imported(),
     action("KV deletion", KV2, &["delete/**", "destroy/**"]).erases().kept("what it deleted stays deleted"),
     setting("KV settings", KV2, &["config"]),
     unknown("resource", KV2).secret().precious(),
-    object("KV secret", KV1, &["**"]).secret().precious().resets().unsurveyed(),
+    object("KV secret", KV1, &["**"]).secret().precious().resets().never_imported(),
 
     object("transit key", TRANSIT, &["keys/*"]).written(Write::TransitKey).precious()
         .immutable(&[("type", "aes256-gcm96"), ("derived", "false"), ("convergent_encryption", "false"), ("key_size", "0")])
@@ -308,19 +308,19 @@ static KINDS: &[PathKind] = &[
         "issue/*", "sign/*", "sign-verbatim", "sign-verbatim/*", "root/sign-intermediate", "root/sign-self-issued", "root/replace",
         "intermediate/set-signed", "intermediate/cross-sign", "issuer/*/**", "issuers/import/*", "keys/generate/*", "keys/import", "config/ca", "revoke", "tidy",
     ]),
-    object("CA", PKI, &["issuer/*", "key/*"]).precious().resets().read(Read::Declared).unsurveyed(),
+    object("CA", PKI, &["issuer/*", "key/*"]).precious().resets().read(Read::Declared).never_imported(),
     object("role", PKI, &["roles/*"]).resets(),
     setting("PKI settings", PKI, &["config/urls", "config/crl", "config/cluster", "config/acme", "config/auto-tidy"]),
-    setting("PKI settings", PKI, &["config/issuers", "config/keys"]).read(Read::Declared).unsurveyed(),
+    setting("PKI settings", PKI, &["config/issuers", "config/keys"]).read(Read::Declared).never_imported(),
 
-    object("SSH CA", SSH, &["config/ca"]).written(Write::Recreate).precious().resets().unsurveyed(),
+    object("SSH CA", SSH, &["config/ca"]).written(Write::Recreate).precious().resets().never_imported(),
     object("role", SSH, &["roles/*"]).resets(),
     object("SSH settings", SSH, &["config/zeroaddress"]).resets(),
 
     PathKind { has_plugin_fields: true, ..object("database connection", DATABASE, &["config/*"]).credentials(&["password", "private_key"]) },
     object("role", DATABASE, &["roles/*", "static-roles/*"]).volatile(&["ttl", "next_vault_rotation"]),
     object("connection", Secrets(&["ldap", "openldap", "ad"]), &["config"]).credentials(&["bindpass"]),
-    object("TOTP key", Secrets(&["totp"]), &["keys/*"]).written(Write::Recreate).precious().resets().unsurveyed(),
+    object("TOTP key", Secrets(&["totp"]), &["keys/*"]).written(Write::Recreate).precious().resets().never_imported(),
 
     action("operation", Secrets(&[]), &["creds/*", "sts/*", "issue/*", "sign/*", "reset/*", "rotate-root", "rotate-root/*", "rotate-role/*", "**/rotate-root", "**/rotate", "**/generate", "**/generate/*"]),
     // Nothing is known of a plugin's keys, so deleting one is taken to lose it.
@@ -350,11 +350,11 @@ impl PathKind {
 }
 
 /// The patterns of what can be found in a mount, or outside all mounts, without knowing a name.
-pub fn surveyed(engine: Option<&Engine>) -> impl Iterator<Item = &'static str> {
+pub fn importable(engine: Option<&Engine>) -> impl Iterator<Item = &'static str> {
     let is_auth = engine.is_some_and(|engine| engine.path.starts_with("auth/"));
     let rows = KINDS
         .iter()
-        .filter(move |row| row.is_surveyed && row.applies(engine.is_none(), is_auth, engine));
+        .filter(move |row| row.is_imported && row.applies(engine.is_none(), is_auth, engine));
     let rows = rows.filter(|row| !matches!(row.write, Write::Mount | Write::Audit));
     rows.flat_map(|row| row.patterns.iter().copied())
         .filter(|pattern| !pattern.trim_end_matches('*').contains('*'))

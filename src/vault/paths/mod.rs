@@ -1,8 +1,8 @@
 //! What Countersign knows about Vault's paths and their fields. No I/O.
 
 pub mod edit;
+pub mod hierarchy;
 pub mod kinds;
-pub mod layout;
 pub mod lockout;
 pub mod mask;
 pub mod mount;

@@ -4,10 +4,10 @@ use super::step::VaultPlan;
 use crate::model::access::Access;
 use crate::model::change::Action;
 use crate::vault::access::declared::Declared;
-use crate::vault::stored::index::Index;
+use crate::vault::stored::index::VaultIndex;
 
 /// Gives each change that concerns access its diff.
-pub(super) fn explain(plan: &mut VaultPlan, index: &Index) {
+pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
     if plan.removals.is_empty() && !plan.writes.values().any(|step| step.sends()) {
         return;
     }

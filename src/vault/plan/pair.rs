@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::vault::paths::layout::object_of;
+use crate::vault::paths::hierarchy::object_of;
 use crate::vault::paths::mask::Mask;
 use crate::vault::stored::index::Entry;
 

@@ -5,21 +5,21 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::step::{RemoveStep, VaultPlan, WriteStep};
+use super::step::{VaultPlan, VaultRemoval, VaultWrite};
 use super::{access_diffs, diff, pair, refusals};
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::input::manifest::{Manifests, Method, Resource};
 use crate::model::address::Address;
-use crate::model::change::{Action, Change, Kind as ChangeKind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::{Field, Shown};
 use crate::model::plan;
 use crate::vault::paths::edit::Edit;
+use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::{Removal, Write};
-use crate::vault::paths::layout::Layout;
 use crate::vault::paths::mask::Mask;
 use crate::vault::paths::{lockout, mount};
-use crate::vault::stored::index::{Entry, Index};
+use crate::vault::stored::index::{Entry, VaultIndex};
 
 pub struct Planner<'a> {
     pub project: &'a str,
@@ -34,7 +34,7 @@ pub struct Planner<'a> {
 struct Surviving<'a> {
     /// Each declared address, after the same in lower case.
     paths: std::collections::BTreeSet<(String, &'a Address)>,
-    index: &'a Index,
+    index: &'a VaultIndex,
 }
 
 impl Planner<'_> {
@@ -43,13 +43,17 @@ impl Planner<'_> {
     }
 
     /// `renamed` maps Workspaces' old names to their new ones.
-    pub fn plan(&self, index: &Index, renamed: &BTreeMap<String, String>) -> Result<VaultPlan> {
-        let layout = Layout::of(self.manifests);
+    pub fn plan(
+        &self,
+        index: &VaultIndex,
+        renamed: &BTreeMap<String, String>,
+    ) -> Result<VaultPlan> {
+        let hierarchy = Hierarchy::of(self.manifests);
         let mut declared: BTreeMap<&str, Entry> = self
             .manifests
             .resources
             .values()
-            .map(|resource| (resource.name.as_str(), self.entry_for(resource, &layout)))
+            .map(|resource| (resource.name.as_str(), self.entry_for(resource, &hierarchy)))
             .collect();
         let mut stored = index.resources.clone();
 
@@ -96,7 +100,8 @@ impl Planner<'_> {
         let mut plan = VaultPlan::default();
         for resource in self.manifests.resources.values() {
             let Some(entry) = declared.remove(resource.name.as_str()) else { continue };
-            let mut step = WriteStep { name: resource.name.clone(), entry, ..WriteStep::default() };
+            let mut step =
+                VaultWrite { name: resource.name.clone(), entry, ..VaultWrite::default() };
             match pairs.get(&resource.name).and_then(|key| stored.remove_entry(key)) {
                 None => self.create(&mut step, resource),
                 Some((key, old))
@@ -118,7 +123,7 @@ impl Planner<'_> {
             &plan,
             index,
             &moves,
-            &layout,
+            &hierarchy,
             self.mask(),
         ));
         Error::check(problems)?;
@@ -126,11 +131,11 @@ impl Planner<'_> {
         Ok(plan)
     }
 
-    pub fn entry_for(&self, resource: &Resource, layout: &Layout<'_>) -> Entry {
+    pub fn entry_for(&self, resource: &Resource, hierarchy: &Hierarchy<'_>) -> Entry {
         let mut entry = Entry {
             address: resource.address.clone(),
             method: resource.method,
-            engine: layout.engine(&resource.address),
+            engine: hierarchy.engine(&resource.address),
             revision: resource.revision,
             ignore_failures: resource.ignore_failures,
             orphan: resource.orphan,
@@ -201,7 +206,7 @@ impl Planner<'_> {
         }
     }
 
-    fn create(&self, step: &mut WriteStep, resource: &Resource) {
+    fn create(&self, step: &mut VaultWrite, resource: &Resource) {
         let action = if resource.method == Method::Get { Action::Read } else { Action::Create };
         let mut change = self.change(&step.name, action, &step.entry, None, Some(&resource.data));
         change.notes = self.cautions(&step.entry, resource);
@@ -235,7 +240,7 @@ impl Planner<'_> {
 
     fn update(
         &self,
-        step: &mut WriteStep,
+        step: &mut VaultWrite,
         resource: &Resource,
         key: String,
         old: Entry,
@@ -338,7 +343,7 @@ impl Planner<'_> {
         edit.refused.iter().map(refuse).collect()
     }
 
-    fn follow_up(&self, step: &WriteStep, resource: &Resource) -> Change {
+    fn follow_up(&self, step: &VaultWrite, resource: &Resource) -> Change {
         let destructive = step.entry.kind().is_replaced_by_edits() || step.entry.erases();
         let action = if destructive { Action::Replace } else { Action::Update };
         let mut change =
@@ -356,11 +361,11 @@ impl Planner<'_> {
     /// The path changed under one name: create the new, then delete the old.
     fn replace(
         &self,
-        step: &mut WriteStep,
+        step: &mut VaultWrite,
         resource: &Resource,
-        removal: RemoveStep,
+        removal: VaultRemoval,
         old: &Entry,
-    ) -> RemoveStep {
+    ) -> VaultRemoval {
         let action = if old.method == Method::Get && resource.method == Method::Get {
             Action::Read
         } else {
@@ -382,7 +387,7 @@ impl Planner<'_> {
         step.change = Some(change);
         step.forced = true;
         step.replaces = Some(removal.key.clone());
-        RemoveStep {
+        VaultRemoval {
             change: deletion,
             successor: Some(step.name.clone()),
             is_listed: false,
@@ -390,7 +395,7 @@ impl Planner<'_> {
         }
     }
 
-    fn removal(&self, key: String, old: &Entry, surviving: &Surviving<'_>) -> RemoveStep {
+    fn removal(&self, key: String, old: &Entry, surviving: &Surviving<'_>) -> VaultRemoval {
         let kind = old.kind();
         let (folded, lowest) = (old.address.to_string().to_lowercase(), Address::default());
         let mut alike = surviving
@@ -439,7 +444,13 @@ impl Planner<'_> {
                 .and_then(|retired| retired.fingerprint.clone())
                 .or(change.fingerprint);
         }
-        RemoveStep { key, change, successor, is_listed: true, ignore_failures: old.ignore_failures }
+        VaultRemoval {
+            key,
+            change,
+            successor,
+            is_listed: true,
+            ignore_failures: old.ignore_failures,
+        }
     }
 }
 

@@ -7,10 +7,10 @@ use crate::base::error::Problem;
 use crate::input::manifest::{Manifests, Method};
 use crate::model::address::Address;
 use crate::model::change::Action;
+use crate::vault::paths::hierarchy::{Hierarchy, covered_by};
 use crate::vault::paths::kinds::{Write, is_mount_address};
-use crate::vault::paths::layout::{Layout, covered_by};
 use crate::vault::paths::mask::Mask;
-use crate::vault::stored::index::{Entry, Index};
+use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// A mount that moves while another takes its old path: its contents could belong to either.
 pub fn displaced_mounts(
@@ -51,9 +51,9 @@ pub fn unfinished_moves(
 pub fn removals(
     manifests: &Manifests,
     plan: &VaultPlan,
-    index: &Index,
+    index: &VaultIndex,
     moves: &[(Address, Address)],
-    layout: &Layout<'_>,
+    hierarchy: &Hierarchy<'_>,
     mask: Mask<'_>,
 ) -> Vec<Problem> {
     let deletions = plan.removals.iter().filter(|step| step.change.action == Action::Delete);
@@ -93,10 +93,9 @@ pub fn removals(
                 format!("overlaps `{name}`, which this change deletes"),
                 "delete that in one change, and add this in the next".into(),
             );
-        } else if let Some(old) = moving
-            .iter()
-            .find(|prefix| full.starts_with(*prefix) && layout.engine(&resource.address).is_none())
-        {
+        } else if let Some(old) = moving.iter().find(|prefix| {
+            full.starts_with(*prefix) && hierarchy.engine(&resource.address).is_none()
+        }) {
             report(
                 format!("still lies in {old}, which this change moves"),
                 "change its `path` to the mount's new one".into(),

@@ -13,12 +13,12 @@ use crate::vault::stored::index::Entry;
 #[derive(Default)]
 pub struct VaultPlan {
     /// One for each declared resource, changed or not.
-    pub writes: BTreeMap<String, WriteStep>,
-    pub removals: Vec<RemoveStep>,
+    pub writes: BTreeMap<String, VaultWrite>,
+    pub removals: Vec<VaultRemoval>,
 }
 
 #[derive(Default)]
-pub struct WriteStep {
+pub struct VaultWrite {
     pub name: String,
     pub change: Option<Change>,
     /// The change that this becomes if only a template's value turns out different.
@@ -41,14 +41,14 @@ pub struct WriteStep {
     pub follows_repair: bool,
 }
 
-impl WriteStep {
+impl VaultWrite {
     /// Whether the plan has a request for it. A follow-up may come all the same.
     pub fn sends(&self) -> bool {
         self.change.is_some() && !self.is_local
     }
 }
 
-pub struct RemoveStep {
+pub struct VaultRemoval {
     pub key: String,
     /// For a replacement's second half, a deletion that the plan does not list.
     pub change: Change,

@@ -4,17 +4,20 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
-use super::request::Request;
+use super::request::ResourceRequest;
 use crate::base::error::{Error, Result};
 use crate::model::address::Address;
-use crate::vault::paths::layout::{covered_by, without_sudo};
+use crate::vault::paths::hierarchy::{covered_by, without_sudo};
 use crate::vault::paths::lockout;
 use crate::vault::paths::mount::{engine_type, fixed_differences, flatten, tune_body};
 
 const REMOUNT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// By exact key in the table: a GET or tune of a missing mount would reach the mount above it.
-async fn find(request: &Request<'_>, address: &Address) -> Result<Option<Map<String, Value>>> {
+async fn find(
+    request: &ResourceRequest<'_>,
+    address: &Address,
+) -> Result<Option<Map<String, Value>>> {
     let mut parts = address.path.splitn(3, '/').skip(1);
     let (table, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     let table = request.read(&address.with_path(format!("sys/{table}"))).await?.unwrap_or_default();
@@ -22,7 +25,7 @@ async fn find(request: &Request<'_>, address: &Address) -> Result<Option<Map<Str
 }
 
 /// Enables the mount, or tunes the one that is there.
-pub async fn ensure(request: &Request<'_>) -> Result<Value> {
+pub async fn ensure(request: &ResourceRequest<'_>) -> Result<Value> {
     let address = request.address;
     let mut live = if request.is_new { None } else { find(request, address).await? };
     if live.is_none() {
@@ -60,7 +63,7 @@ pub async fn ensure(request: &Request<'_>) -> Result<Value> {
     tune(request, &live).await
 }
 
-async fn tune(request: &Request<'_>, live: &Map<String, Value>) -> Result<Value> {
+async fn tune(request: &ResourceRequest<'_>, live: &Map<String, Value>) -> Result<Value> {
     let body = tune_body(&request.body, request.cleared, live);
     if body.is_empty() {
         Ok(Value::Null)
@@ -70,7 +73,7 @@ async fn tune(request: &Request<'_>, live: &Map<String, Value>) -> Result<Value>
 }
 
 /// Moves the mount at `from` to the request's address, with its contents.
-pub async fn remount(request: &Request<'_>, from: &Address) -> Result<()> {
+pub async fn remount(request: &ResourceRequest<'_>, from: &Address) -> Result<()> {
     if find(request, from).await?.is_none() {
         // An interrupted run has moved it, or it is gone and will be enabled anew.
         return Ok(());

@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use crate::model::address::Address;
+use crate::vault::paths::hierarchy::without_sudo;
 use crate::vault::paths::kinds::{self, Engine, Kind, Read, Write};
-use crate::vault::paths::layout::without_sudo;
 use crate::vault::paths::{lockout, mount};
 use crate::vault_api::{ApiError, Client};
 
-pub enum Live {
+pub enum ReadResult {
     Found(Value),
     Missing,
     Unreadable,
@@ -20,12 +20,12 @@ pub async fn read(
     address: &Address,
     kind: Kind,
     id: Option<&str>,
-) -> Result<Live, ApiError> {
+) -> Result<ReadResult, ApiError> {
     let mut found = match (kind.read, kind.write, id) {
-        (Read::Never, ..) | (_, Write::ById { .. }, None) => return Ok(Live::Unreadable),
+        (Read::Never, ..) | (_, Write::ById { .. }, None) => return Ok(ReadResult::Unreadable),
         (Read::IfSafe, ..) => match client.route(address).await? {
             Some(route) if route.is_safe_to_read() => client.read(address).await?,
-            Some(_) => return Ok(Live::Unreadable),
+            Some(_) => return Ok(ReadResult::Unreadable),
             None => None,
         },
         (Read::FromParent, ..) => {
@@ -53,10 +53,10 @@ pub async fn read(
     if address.path.starts_with("sys/") {
         found.iter_mut().for_each(lockout::reshape);
     }
-    Ok(found.map_or(Live::Missing, Live::Found))
+    Ok(found.map_or(ReadResult::Missing, ReadResult::Found))
 }
 
-impl Live {
+impl ReadResult {
     pub fn found(self) -> Option<Value> {
         if let Self::Found(value) = self { Some(value) } else { None }
     }

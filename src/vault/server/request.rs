@@ -11,7 +11,7 @@ use crate::model::address::Address;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault_api::{ApiError, Client, Repeat};
 
-pub struct Request<'a> {
+pub struct ResourceRequest<'a> {
     pub client: &'a Client,
     pub address: &'a Address,
     pub kind: Kind,
@@ -29,7 +29,7 @@ pub struct Request<'a> {
     pub notes: RefCell<Vec<String>>,
 }
 
-impl Request<'_> {
+impl ResourceRequest<'_> {
     pub fn note(&self, note: &str) {
         self.notes.borrow_mut().push(self.redactor.clean(note));
     }

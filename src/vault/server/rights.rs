@@ -7,10 +7,10 @@ use crate::input::manifest::Method;
 use crate::model::address::{Address, LIST_QUERY};
 use crate::model::change::Action;
 use crate::vault::access::declared::policy_id;
+use crate::vault::paths::hierarchy::without_sudo;
 use crate::vault::paths::kinds::Write;
-use crate::vault::paths::layout::without_sudo;
-use crate::vault::plan::step::{RemoveStep, WriteStep};
-use crate::vault::stored::index::{Entry, Index};
+use crate::vault::plan::step::{VaultRemoval, VaultWrite};
+use crate::vault::stored::index::{Entry, VaultIndex};
 use crate::vault_api::{ApiError, Client};
 
 /// For a first POST. Which of the two it takes is for the server to say.
@@ -47,7 +47,7 @@ impl Need {
 }
 
 /// Only what is certain to be sent: a need that is left out shows when its request is refused.
-pub fn needs(writes: &[&WriteStep], removals: &[&RemoveStep], index: &Index) -> Vec<Need> {
+pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIndex) -> Vec<Need> {
     let mut needs = Vec::new();
     for step in writes.iter().filter(|step| step.sends()) {
         let (address, kind) = (step.entry.address.clone(), step.entry.kind());
@@ -81,12 +81,12 @@ pub fn needs(writes: &[&WriteStep], removals: &[&RemoveStep], index: &Index) -> 
 }
 
 /// The policies that a token has.
-pub struct Holder {
+pub struct TokenRights {
     policies: BTreeSet<String>,
     has_entity: bool,
 }
 
-impl Holder {
+impl TokenRights {
     pub async fn of(client: &Client) -> Result<Self, ApiError> {
         let token =
             client.read(&Address::root("auth/token/lookup-self")).await?.unwrap_or_default();
@@ -101,7 +101,7 @@ impl Holder {
     }
 
     /// Whether applying `writes` may give this token rights that it lacks now.
-    pub fn may_gain_from(&self, writes: &[&WriteStep]) -> bool {
+    pub fn may_gain_from(&self, writes: &[&VaultWrite]) -> bool {
         let concerns = |entry: &Entry| {
             policy_id(entry).is_some_and(|(_, name)| self.policies.contains(&name))
                 || (self.has_entity && entry.address.path.starts_with("identity/"))

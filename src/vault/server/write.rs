@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
-use super::request::Request;
+use super::request::ResourceRequest;
 use super::{mounts, read};
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
@@ -18,7 +18,7 @@ const MAX_ROTATIONS: u64 = 1000;
 const NAMESPACE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Returns Vault's reply.
-pub async fn write(request: &Request<'_>) -> Result<Value> {
+pub async fn write(request: &ResourceRequest<'_>) -> Result<Value> {
     match request.kind.write {
         Write::Post | Write::Once => {
             request.post(request.address, &changeable_body(request).await).await
@@ -37,12 +37,12 @@ pub async fn write(request: &Request<'_>) -> Result<Value> {
     }
 }
 
-fn full_body(request: &Request<'_>) -> Map<String, Value> {
+fn full_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     request.body.clone().into_iter().chain(request.cleared.clone()).collect()
 }
 
 /// Vault refuses some fields after the creation, even with the value that they have.
-async fn changeable_body(request: &Request<'_>) -> Map<String, Value> {
+async fn changeable_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     let mut body = full_body(request);
     if request.address.path.starts_with("sys/") && request.address.path.ends_with("/tune") {
         lockout::gather(&mut body);
@@ -61,7 +61,7 @@ async fn changeable_body(request: &Request<'_>) -> Map<String, Value> {
 }
 
 /// Whether it is gone. If not, Vault cannot delete it, and it lives on.
-pub async fn delete(request: &Request<'_>) -> Result<bool> {
+pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
     match request.kind.write {
         Write::TransitKey => match request
             .try_post(
@@ -97,7 +97,7 @@ pub async fn delete(request: &Request<'_>) -> Result<bool> {
 }
 
 /// Servers queue the deletion, and refuse to delete the parent meanwhile.
-async fn await_namespace_deletion(request: &Request<'_>) -> Result<bool> {
+async fn await_namespace_deletion(request: &ResourceRequest<'_>) -> Result<bool> {
     let (start, mut attempt) = (Instant::now(), 0);
     while request.read(request.address).await?.is_some() {
         if start.elapsed() > NAMESPACE_TIMEOUT {
@@ -112,7 +112,7 @@ async fn await_namespace_deletion(request: &Request<'_>) -> Result<bool> {
     Ok(true)
 }
 
-async fn write_namespace(request: &Request<'_>) -> Result<Value> {
+async fn write_namespace(request: &ResourceRequest<'_>) -> Result<Value> {
     let refusal = match request.try_post(request.address, &request.body).await {
         Err(error) if matches!(error.status(), Some(400 | 409)) => error,
         other => return other.map_err(|error| request.explain(&error)),
@@ -137,7 +137,7 @@ async fn write_namespace(request: &Request<'_>) -> Result<Value> {
         .map_err(|error| request.explain(&error))
 }
 
-async fn write_transit_key(request: &Request<'_>) -> Result<Value> {
+async fn write_transit_key(request: &ResourceRequest<'_>) -> Result<Value> {
     let mut creation = request.body.clone();
     creation.retain(|field, _| !KEY_SETTINGS[3..].contains(&field.as_str()));
     let version = |field: &&str| as_text(request.body.get(*field)?).parse::<u64>().ok();
@@ -176,7 +176,7 @@ async fn write_transit_key(request: &Request<'_>) -> Result<Value> {
     }
 }
 
-async fn write_by_id(request: &Request<'_>, id_field: &str) -> Result<Value> {
+async fn write_by_id(request: &ResourceRequest<'_>, id_field: &str) -> Result<Value> {
     if request.id.borrow().is_some() && request.read(&request.object_address()).await?.is_none() {
         request.id.replace(None);
     }
@@ -191,7 +191,7 @@ async fn write_by_id(request: &Request<'_>, id_field: &str) -> Result<Value> {
 }
 
 /// The id of the entity, group or alias that the body names, if it exists.
-async fn look_up_id(request: &Request<'_>) -> Result<Option<String>> {
+async fn look_up_id(request: &ResourceRequest<'_>) -> Result<Option<String>> {
     let text = |field| {
         request
             .body
@@ -222,7 +222,7 @@ async fn look_up_id(request: &Request<'_>) -> Result<Option<String>> {
     Ok(aliases.find(|alias| alias["mount_accessor"] == accessor).and_then(id_of))
 }
 
-async fn adopts_audit_device(request: &Request<'_>) -> Result<bool> {
+async fn adopts_audit_device(request: &ResourceRequest<'_>) -> Result<bool> {
     let Some(live) = read::read(request.client, request.address, request.kind, None).await?.found()
     else {
         return Ok(false);

@@ -11,14 +11,14 @@ use crate::input::manifest::template::{self, Template};
 use crate::model::address::Address;
 use crate::model::plan::VAULT_UNIT;
 use crate::state::{Contents, Part};
+use crate::vault::paths::hierarchy::{self, Item, object_of};
 use crate::vault::paths::kinds::{Engine, Kind, is_mount_address};
-use crate::vault::paths::layout::{self, Item, object_of};
 use crate::vault::paths::mount;
 use crate::vault_api::Cluster;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Index {
+pub struct VaultIndex {
     pub cluster: Option<Binding>,
     /// By name, except that a retired entry has a key of its own.
     pub resources: BTreeMap<String, Entry>,
@@ -96,7 +96,7 @@ pub struct Retired {
     pub fingerprint: Option<String>,
 }
 
-impl Index {
+impl VaultIndex {
     /// Intents that were never sent are left out: they changed nothing.
     pub fn read(contents: &Contents) -> Result<Self> {
         let mut index: Self = contents.json(VAULT_UNIT, Part::Index)?.unwrap_or_default();
@@ -133,8 +133,8 @@ impl Index {
         Ok(())
     }
 
-    pub fn layout(&self) -> layout::Layout<'_> {
-        layout::Layout::new(self.resources.iter().map(|(key, entry)| entry.item(key)))
+    pub fn hierarchy(&self) -> hierarchy::Hierarchy<'_> {
+        hierarchy::Hierarchy::new(self.resources.iter().map(|(key, entry)| entry.item(key)))
     }
 }
 
@@ -167,7 +167,8 @@ impl Entry {
 
     /// Follows a mount that moves; `from` and `to` are its own addresses under `sys/`.
     pub fn follow_mount(&mut self, from: &Address, to: &Address) {
-        let (Some(old), Some(new)) = (layout::covered_by(from), layout::covered_by(to)) else {
+        let (Some(old), Some(new)) = (hierarchy::covered_by(from), hierarchy::covered_by(to))
+        else {
             return;
         };
         if self.address == from.join("tune") {

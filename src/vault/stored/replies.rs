@@ -20,14 +20,14 @@ struct File<T> {
     resources: BTreeMap<String, T>,
 }
 
-pub struct Sealed {
+pub struct SealedReplies {
     pub resources: BTreeMap<String, Replies>,
     whole: (BTreeMap<String, Replies>, Option<Bytes>),
     /// `None` for an entry that is gone.
     recent: (BTreeMap<String, Option<Replies>>, Option<Bytes>),
 }
 
-impl Sealed {
+impl SealedReplies {
     pub fn open(contents: &Contents, keys: &Keys) -> Result<Self> {
         let whole = contents
             .open_json::<File<Replies>>(VAULT_UNIT, Part::Sealed, keys)?

@@ -29,12 +29,12 @@ pub type Login = Option<(String, String)>;
 
 /// A tag or digest, resolved.
 #[derive(Clone)]
-pub struct Resolved {
+pub struct ResolvedTag {
     pub manifest_digest: String,
     pub layer: OciDescriptor,
 }
 
-type Resolution = Rc<OnceCell<Result<Resolved>>>;
+type Resolution = Rc<OnceCell<Result<ResolvedTag>>>;
 
 pub struct Registries {
     cache: Option<PathBuf>,
@@ -47,7 +47,7 @@ impl Registries {
         Self { cache: env.cache_dir().map(|dir| dir.join("modules")), resolved: RefCell::default() }
     }
 
-    pub async fn resolve(&self, module: &OciModule, login: &Login) -> Result<Resolved> {
+    pub async fn resolve(&self, module: &OciModule, login: &Login) -> Result<ResolvedTag> {
         let resolution = self
             .resolved
             .borrow_mut()
@@ -57,7 +57,7 @@ impl Registries {
         resolution.get_or_init(|| self.fetch_manifest(module, login)).await.clone()
     }
 
-    async fn fetch_manifest(&self, module: &OciModule, login: &Login) -> Result<Resolved> {
+    async fn fetch_manifest(&self, module: &OciModule, login: &Login) -> Result<ResolvedTag> {
         let types = [OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE];
         let pull = async |client: &Client, auth: &RegistryAuth| {
             Ok(client.pull_manifest_raw(&reference(module), auth, &types).await?.0.to_vec())
@@ -74,7 +74,7 @@ impl Registries {
         let mut archives =
             layers.into_iter().filter(|layer| is_zip(layer) || layer.media_type.ends_with("gzip"));
         match (archives.next(), archives.next()) {
-            (Some(layer), None) => Ok(Resolved { manifest_digest, layer }),
+            (Some(layer), None) => Ok(ResolvedTag { manifest_digest, layer }),
             _ => Err(Error::new(
                 format!("{} is not a module package", reference(module)),
                 "push it with exactly one layer, of type `archive/zip` or tar+gzip",

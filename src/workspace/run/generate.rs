@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use crate::workspace::module::inspect::Declarations;
-use crate::workspace::stored::parts::{Credentials, Inputs};
+use crate::workspace::stored::parts::{Inputs, ProviderCredentials};
 
 /// Override files apply in name order, and this one has to come last.
 const OVERRIDE_FILE: &str = "zzzz_countersign_override.tf.json";
@@ -22,7 +22,7 @@ pub struct Generated {
 /// `sensitive_outputs` are root outputs that turned out to derive from a secret.
 pub fn generate(
     inputs: &Inputs,
-    credentials: &Credentials,
+    credentials: &ProviderCredentials,
     module: &Declarations,
     sensitive_outputs: &BTreeSet<String>,
 ) -> Generated {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::inputs::{LOCK_FILE, Material};
+use super::inputs::{LOCK_FILE, RunInputs};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::workspace::tofu::watchdog::Sweeper;
@@ -19,9 +19,9 @@ const DATA_DIR: &str = ".terraform";
 type Kept = (TempDir, Option<Sweeper>);
 
 #[derive(Default)]
-pub struct Prepared(RefCell<HashMap<String, Rc<OnceCell<Option<Kept>>>>>);
+pub struct InitCache(RefCell<HashMap<String, Rc<OnceCell<Option<Kept>>>>>);
 
-impl Prepared {
+impl InitCache {
     /// Runs `init` in `dir`, or copies what an earlier one with this `key` made. Returns whether it
     /// copied. The copy is kept under `home`, where providers can be linked.
     pub async fn share(
@@ -56,7 +56,7 @@ impl Prepared {
 
 /// Equal for two Workspaces whose `init` gives the same lock file, which is part of a plan's
 /// fingerprint. `None` where a variable may choose a module.
-pub fn key(Material { package, inputs, sealed, .. }: &Material) -> Option<String> {
+pub fn key(RunInputs { package, inputs, sealed, .. }: &RunInputs) -> Option<String> {
     let is_chosen = |line: &str| {
         let mut words = line.split(|c: char| !(c.is_alphanumeric() || c == '_'));
         words.any(|word| matches!(word, "source" | "version"))

@@ -1,16 +1,16 @@
 //! Everything that one run of `tofu` is made from.
 
 use crate::workspace::module::package::Package;
-use crate::workspace::stored::parts::{Credentials, Inputs, Sealed};
+use crate::workspace::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace};
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 /// Everything that a run is made from.
-pub struct Material {
+pub struct RunInputs {
     pub name: String,
     pub inputs: Inputs,
-    pub credentials: Credentials,
+    pub credentials: ProviderCredentials,
     pub package: Package,
-    pub sealed: Sealed,
+    pub sealed: SealedWorkspace,
     pub destroy: bool,
 }

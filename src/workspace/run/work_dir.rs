@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::folder::Folder;
 use super::generate::{self, VARIABLES_FILE};
 use super::init_cache;
-use super::inputs::{LOCK_FILE, Material};
+use super::inputs::{LOCK_FILE, RunInputs};
 use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
 use crate::base::redact::Redactor;
 use crate::base::{files, oidc};
@@ -16,8 +16,8 @@ use crate::input::manifest::workspace::Module;
 use crate::secrets::{Output, Outputs};
 use crate::workspace::Workspaces;
 use crate::workspace::module::inspect::Declarations;
-use crate::workspace::stored::parts::Sealed;
-use crate::workspace::tofu::command::{Command, Custody, Diagnostic, Finished};
+use crate::workspace::stored::parts::SealedWorkspace;
+use crate::workspace::tofu::command::{Diagnostic, TofuCommand, TofuOutput, TofuStateStore};
 use crate::workspace::tofu::json_plan::TofuPlan;
 
 const PLAN_FILE: &str = "countersign.tfplan";
@@ -36,8 +36,8 @@ impl From<Error> for PlanFailure {
 }
 
 /// A plan, ready to be applied.
-pub struct Run {
-    pub material: Material,
+pub struct TofuRun {
+    pub material: RunInputs,
     pub declarations: Declarations,
     pub plan: TofuPlan,
     pub has_changes: bool,
@@ -48,7 +48,7 @@ pub struct Run {
 
 /// While planning, state is served and never taken.
 #[async_trait(?Send)]
-impl Custody for Sealed {
+impl TofuStateStore for SealedWorkspace {
     fn state(&self) -> Option<String> {
         self.tofu_state.clone()
     }
@@ -58,11 +58,11 @@ impl Custody for Sealed {
     }
 }
 
-impl Run {
+impl TofuRun {
     /// `ask_why` spends one more command, after a failure, on telling whether the module itself is at fault.
     pub async fn plan(
         workspaces: &Workspaces<'_>,
-        material: Material,
+        material: RunInputs,
         ask_why: bool,
     ) -> Result<Self, PlanFailure> {
         let mut redactor = Redactor::default();
@@ -71,7 +71,7 @@ impl Run {
             .inputs
             .iter()
             .chain([&material.inputs])
-            .for_each(|inputs| inputs.teach(&mut redactor));
+            .for_each(|inputs| inputs.add_secrets_to(&mut redactor));
         material.credentials.iter().for_each(|(_, value)| redactor.add(value));
         // These were found to hold a secret, although the module does not mark them.
         let marked = material.sealed.outputs_in_state();
@@ -147,7 +147,7 @@ impl Run {
             run.plan = serde_json::from_str(&text).map_err(|_| {
                 Error::new("cannot read OpenTofu's JSON plan", "use OpenTofu 1.11 or newer")
             })?;
-            run.plan.teach(&mut run.redactor);
+            run.plan.add_secrets_to(&mut run.redactor);
         }
         Ok(run)
     }
@@ -221,14 +221,15 @@ impl Run {
     pub async fn apply(
         &mut self,
         workspaces: &Workspaces<'_>,
-        custody: &dyn Custody,
+        state_store: &dyn TofuStateStore,
     ) -> Result<()> {
         self.write_identity_tokens(workspaces).await?;
-        let applied =
-            self.succeed(workspaces, &["apply", "-json", "-lock=false", PLAN_FILE], custody).await;
+        let applied = self
+            .succeed(workspaces, &["apply", "-json", "-lock=false", PLAN_FILE], state_store)
+            .await;
         // Where `tofu` leaves state that its backend would not take.
         if let Ok(state) = std::fs::read_to_string(self.module_dir().join("errored.tfstate")) {
-            custody.store(state).await;
+            state_store.store(state).await;
         }
         applied.map(drop)
     }
@@ -237,8 +238,8 @@ impl Run {
         &self,
         workspaces: &Workspaces<'_>,
         args: &[&str],
-        custody: &dyn Custody,
-    ) -> Result<Finished> {
+        state_store: &dyn TofuStateStore,
+    ) -> Result<TofuOutput> {
         let log = |line: &str| {
             if args[0] == "apply" {
                 workspaces.context.progress.log(&self.material.name, &self.redactor.clean(line));
@@ -246,7 +247,13 @@ impl Run {
         };
         workspaces
             .tofu
-            .run(Command { dir: &self.module_dir(), args, env: &self.env, custody, log: &log })
+            .run(TofuCommand {
+                dir: &self.module_dir(),
+                args,
+                env: &self.env,
+                state_store,
+                log: &log,
+            })
             .await
     }
 
@@ -254,13 +261,13 @@ impl Run {
         &self,
         workspaces: &Workspaces<'_>,
         args: &[&str],
-        custody: &dyn Custody,
-    ) -> Result<Finished> {
-        let finished = self.tofu(workspaces, args, custody).await?;
+        state_store: &dyn TofuStateStore,
+    ) -> Result<TofuOutput> {
+        let finished = self.tofu(workspaces, args, state_store).await?;
         if finished.code == Some(0) { Ok(finished) } else { Err(self.explain(&finished)) }
     }
 
-    fn explain(&self, finished: &Finished) -> Error {
+    fn explain(&self, finished: &TofuOutput) -> Error {
         let module = &self.material.inputs.spec.module;
         let problem = |diagnostic: &Diagnostic| {
             let place = diagnostic
@@ -324,9 +331,9 @@ fn foreign_backend() -> Error {
     )
 }
 
-impl Run {
+impl TofuRun {
     /// Every declared output. One that holds a secret is sensitive, whatever the module says.
-    pub fn outputs(&self, sealed: &Sealed) -> Outputs {
+    pub fn outputs(&self, sealed: &SealedWorkspace) -> Outputs {
         let nulls = self.declarations.outputs.iter().map(|name| {
             (name.clone(), Output { value: serde_json::Value::Null, sensitive: false })
         });

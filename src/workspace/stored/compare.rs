@@ -12,7 +12,7 @@ use crate::model::diff::{Field, Shown};
 use crate::secrets::Output;
 
 impl Inputs {
-    pub fn teach(&self, redactor: &mut Redactor) {
+    pub fn add_secrets_to(&self, redactor: &mut Redactor) {
         self.variables
             .values()
             .chain(self.imports.values())

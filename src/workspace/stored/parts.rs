@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::error::{Error, Result};
-use crate::input::config::Refresh;
+use crate::input::config::RefreshSetting;
 use crate::input::manifest::SecretRef;
 use crate::input::manifest::provider::ProviderSpec;
 use crate::input::manifest::workspace::{DeletionPolicy, Spec};
 use crate::secrets::{Output, Outputs};
 use crate::state::{self, Contents, Keys, Part, StateKey};
-use crate::workspace::tofu::json_plan::Planned;
+use crate::workspace::tofu::json_plan::PlannedResource;
 
 /// The readable part.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Index {
+pub struct WorkspaceIndex {
     /// Absent for imported state that has not been applied yet.
     pub module: Option<String>,
     /// The nodes that it waited for, so that removals can go in reverse.
@@ -26,14 +26,14 @@ pub struct Index {
     pub outputs_secret: Option<String>,
     /// Where the secret store holds that secret, if it can hold one. This Workspace owns the place.
     pub published_at: Option<String>,
-    pub refresh: Option<Refresh>,
+    pub refresh: Option<RefreshSetting>,
     pub resources: usize,
 }
 
 /// The part that the plan key opens.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sealed {
+pub struct SealedWorkspace {
     /// OpenTofu's state file, byte for byte.
     pub tofu_state: Option<String>,
     pub outputs: Outputs,
@@ -53,7 +53,7 @@ pub struct Sealed {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Attempt {
     pub fingerprint: String,
-    pub changes: Vec<Planned>,
+    pub changes: Vec<PlannedResource>,
     #[serde(default)]
     pub repair: bool,
 }
@@ -87,15 +87,15 @@ pub struct ModuleId {
 }
 
 /// Sealed to the state key alone: a pull request must not read what an apply may use.
-pub type Credentials = Vec<(SecretRef, String)>;
+pub type ProviderCredentials = Vec<(SecretRef, String)>;
 
-impl Index {
+impl WorkspaceIndex {
     pub fn read(contents: &Contents, name: &str) -> Result<Option<Self>> {
         contents.json(name, Part::Index)
     }
 }
 
-impl Sealed {
+impl SealedWorkspace {
     pub fn read(contents: &Contents, name: &str, keys: &Keys) -> Result<Self> {
         Ok(contents.open_json(name, Part::Sealed, keys)?.unwrap_or_default())
     }
@@ -149,9 +149,9 @@ impl Sealed {
 
 /// Makes `text`, a `terraform.tfstate`, the state of a Workspace that has no resources yet.
 pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -> Result<()> {
-    let mut sealed = Sealed {
+    let mut sealed = SealedWorkspace {
         tofu_state: Some(text.trim_start_matches('\u{feff}').to_owned()),
-        ..Sealed::default()
+        ..SealedWorkspace::default()
     };
     let state = sealed.state_json();
     if state.get("encrypted_data").is_some() {
@@ -167,7 +167,7 @@ pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -
         ));
     }
     contents.refuse_if_locked([name])?;
-    if !Sealed::read(contents, name, &key.clone().into())?.resources().is_empty() {
+    if !SealedWorkspace::read(contents, name, &key.clone().into())?.resources().is_empty() {
         return Err(Error::new(
             format!("the Workspace `{name}` has resources in its state already"),
             format!(
@@ -176,7 +176,7 @@ pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -
         ));
     }
     sealed.outputs = sealed.outputs_in_state();
-    let index = Index { resources: sealed.resources().len(), ..Index::default() };
+    let index = WorkspaceIndex { resources: sealed.resources().len(), ..WorkspaceIndex::default() };
     contents.set(name, Part::Index, Some(state::to_json(&index)?));
     contents.set(name, Part::Sealed, Some(Part::Sealed.seal_json(name, key, &sealed)?));
     Ok(())

@@ -1,10 +1,10 @@
 //! What a `tofu` that was killed may have made without saving it. It saves only every 20 seconds.
 
-use super::parts::Sealed;
+use super::parts::SealedWorkspace;
 use crate::model::change::Change;
 use crate::model::diff::ResourceAction;
 
-impl Sealed {
+impl SealedWorkspace {
     /// Notes what `change` is about to make. That stands unless `tofu` is seen to end by itself.
     pub fn expect(&mut self, change: &Change) {
         let existing = self.resources();

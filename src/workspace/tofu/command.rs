@@ -22,7 +22,7 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 /// The Workspace's state, as one command sees it.
 #[async_trait(?Send)]
-pub trait Custody {
+pub trait TofuStateStore {
     fn state(&self) -> Option<String>;
     /// Whether the new state is durable.
     async fn store(&self, state: String) -> bool;
@@ -40,17 +40,17 @@ pub struct Tofu {
     shared_cache: Mutex<()>,
 }
 
-pub struct Command<'a> {
+pub struct TofuCommand<'a> {
     pub dir: &'a Path,
     pub args: &'a [&'a str],
     pub env: &'a BTreeMap<String, String>,
-    pub custody: &'a dyn Custody,
+    pub state_store: &'a dyn TofuStateStore,
     /// Gets each line of progress.
     pub log: &'a dyn Fn(&str),
 }
 
 #[derive(Default)]
-pub struct Finished {
+pub struct TofuOutput {
     pub code: Option<i32>,
     /// What was printed apart from progress messages.
     pub stdout: String,
@@ -134,7 +134,7 @@ impl Tofu {
         found.and_then(|path| std::path::absolute(path).ok()).ok_or_else(missing)
     }
 
-    pub async fn run(&self, command: Command<'_>) -> Result<Finished> {
+    pub async fn run(&self, command: TofuCommand<'_>) -> Result<TofuOutput> {
         let fills_cache =
             command.args.first() == Some(&"init") && self.env.get("TF_PLUGIN_CACHE_DIR").is_some();
         let _turn = if fills_cache { Some(self.shared_cache.lock().await) } else { None };
@@ -170,15 +170,17 @@ impl Tofu {
         let mut child = process.spawn().context(&failed, "check that it is executable")?;
         let (id, stdout, stderr) = (child.id(), child.stdout.take(), child.stderr.take());
 
-        let mut finished = Finished::default();
+        let mut finished = TofuOutput::default();
         let mut read_state = false;
         let serve = async {
             while let Some(call) = backend.calls.recv().await {
                 // An answer is lost only when `tofu` has gone.
                 match call {
-                    Call::Get(answer) => read_state |= answer.send(command.custody.state()).is_ok(),
+                    Call::Get(answer) => {
+                        read_state |= answer.send(command.state_store.state()).is_ok()
+                    }
                     Call::Put(state, answer) => {
-                        let _ = answer.send(command.custody.store(state).await);
+                        let _ = answer.send(command.state_store.store(state).await);
                     }
                 }
             }
@@ -218,13 +220,13 @@ impl Tofu {
         let code =
             status.transpose().context(&failed, "run it again")?.and_then(|ended| ended.code());
         if !matches!(code, Some(0 | 1)) {
-            command.custody.cut_short();
+            command.state_store.cut_short();
         }
         if code.is_some() && !self.cancel.is_requested() {
             watchdog.dismiss().await;
         }
         let stderr = String::from_utf8_lossy(&complaints).into_owned();
-        Ok(Finished { code, stderr, read_state, ..finished })
+        Ok(TofuOutput { code, stderr, read_state, ..finished })
     }
 }
 
@@ -241,7 +243,7 @@ fn interrupt(id: Option<u32>) {
 #[cfg(not(unix))]
 fn interrupt(_: Option<u32>) {}
 
-impl Finished {
+impl TofuOutput {
     fn take_line(&mut self, line: &str, log: &dyn Fn(&str)) {
         let message = line
             .starts_with("{\"@level\"")

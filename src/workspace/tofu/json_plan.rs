@@ -12,14 +12,14 @@ use crate::secrets::Output;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct TofuPlan {
-    resource_changes: Vec<Planned>,
+    resource_changes: Vec<PlannedResource>,
     output_changes: BTreeMap<String, Delta>,
 }
 
 /// Stored while an apply is under way, so its fields are part of the state format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Planned {
+pub struct PlannedResource {
     address: String,
     previous_address: Option<String>,
     deposed: Option<String>,
@@ -47,7 +47,7 @@ impl Delta {
     }
 }
 
-impl Planned {
+impl PlannedResource {
     fn action(&self) -> Option<ResourceAction> {
         let actions: Vec<&str> = self.change.actions.iter().map(String::as_str).collect();
         Some(match actions[..] {
@@ -112,8 +112,8 @@ fn has_true(tree: &Value) -> bool {
 
 impl TofuPlan {
     /// The resource changes that do something, in a stable order.
-    pub fn changes(&self) -> Vec<Planned> {
-        let mut changes: Vec<Planned> = self
+    pub fn changes(&self) -> Vec<PlannedResource> {
+        let mut changes: Vec<PlannedResource> = self
             .resource_changes
             .iter()
             .filter(|planned| planned.action().is_some())
@@ -129,12 +129,12 @@ impl TofuPlan {
         serde_json::json!({"resources": self.changes(), "outputs": outputs})
     }
 
-    pub fn is_remainder_of(&self, earlier: &[Planned]) -> bool {
+    pub fn is_remainder_of(&self, earlier: &[PlannedResource]) -> bool {
         self.changes().iter().all(|change| earlier.iter().any(|earlier| change.continues(earlier)))
     }
 
     /// OpenTofu's masks miss computed copies of a secret, so the masked values are looked for everywhere.
-    pub fn teach(&self, redactor: &mut Redactor) {
+    pub fn add_secrets_to(&self, redactor: &mut Redactor) {
         fn collect(value: &Value, mask: &Value, redactor: &mut Redactor) {
             match mask {
                 Value::Bool(true) => redactor.add_json(value),

@@ -20,16 +20,16 @@ pub struct Item<'a> {
 }
 
 #[derive(Default)]
-pub struct Layout<'a> {
+pub struct Hierarchy<'a> {
     /// Namespaces and mounts, by the full path that they cover.
     containers: HashMap<String, (&'a str, Option<Engine>)>,
     /// The other writers of one object each, by full path.
     objects: HashMap<String, &'a str>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Hierarchy<'a> {
     pub fn new(items: impl Iterator<Item = Item<'a>> + Clone) -> Self {
-        let mut layout = Self::default();
+        let mut hierarchy = Self::default();
         let writers = items.filter(|item| item.method == Method::Post);
         for item in writers.clone() {
             if let Some(covered) = covered_by(item.address) {
@@ -38,17 +38,17 @@ impl<'a> Layout<'a> {
                     path: covered.path.clone(),
                     r#type: mount::engine_type(item.data),
                 });
-                layout.containers.insert(covered.to_string(), (item.name, engine));
+                hierarchy.containers.insert(covered.to_string(), (item.name, engine));
             }
         }
         for item in writers {
-            let kind = layout.kind(item.address);
+            let kind = hierarchy.kind(item.address);
             // One secret's path may continue another's without lying in it.
             if !matches!(kind.write, Write::Once | Write::ById { .. }) && !kind.secret {
-                layout.objects.insert(item.address.to_string(), item.name);
+                hierarchy.objects.insert(item.address.to_string(), item.name);
             }
         }
-        layout
+        hierarchy
     }
 
     pub fn of(manifests: &'a Manifests) -> Self {
@@ -157,20 +157,20 @@ pub fn object_of(item: Item<'_>, kind: Kind) -> Option<String> {
 
 /// `(resource, what it lies in)`: orderings that a forgotten dependency must not turn into a race.
 pub fn implied_edges(manifests: &Manifests) -> Vec<(&str, &str)> {
-    let layout = Layout::of(manifests);
+    let hierarchy = Hierarchy::of(manifests);
     items(manifests)
         .flat_map(|item| {
-            layout.surroundings(item).into_iter().map(move |around| (item.name, around))
+            hierarchy.surroundings(item).into_iter().map(move |around| (item.name, around))
         })
         .collect()
 }
 
 pub fn check_writers(manifests: &Manifests) -> Vec<Problem> {
-    let layout = Layout::of(manifests);
+    let hierarchy = Hierarchy::of(manifests);
     let mut writers = HashMap::new();
     let mut problems = Vec::new();
     for (item, resource) in items(manifests).zip(manifests.resources.values()) {
-        if let Some(object) = object_of(item, layout.kind(item.address))
+        if let Some(object) = object_of(item, hierarchy.kind(item.address))
             && let Some(other) = writers.insert(object, resource)
         {
             let (first, second) =

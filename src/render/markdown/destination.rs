@@ -10,7 +10,7 @@ use crate::render::{counted, diff};
 
 /// What every comment needs to know about where it goes.
 #[derive(Clone, Copy, Default)]
-pub struct Frame<'a> {
+pub struct Destination<'a> {
     pub project: &'a str,
     /// The most bytes that it may have.
     pub limit: usize,
@@ -31,7 +31,7 @@ pub struct Heading {
     takes_commands: bool,
 }
 
-impl Frame<'_> {
+impl Destination<'_> {
     pub(super) fn heading(&self) -> Heading {
         let is_url = |url: &&str| {
             url.starts_with("http")

@@ -9,11 +9,11 @@ use serde_json::{Map, Value};
 use crate::base::error::{Error, Result};
 use crate::input::manifest::{Manifests, Method};
 use crate::model::address::Address;
+use crate::vault::paths::hierarchy::{self, Item, covered_by};
 use crate::vault::paths::kinds::{self, Engine, Kind, Write};
-use crate::vault::paths::layout::{self, Item, covered_by};
 use crate::vault::paths::values::is_empty;
 use crate::vault::paths::{lockout, mount};
-use crate::vault::working_state::Ledger;
+use crate::vault::working_state::WorkingState;
 use crate::vault_api::{ApiError, Client};
 
 /// Vault makes these by itself.
@@ -34,7 +34,7 @@ pub struct Object {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Listing {
     pub objects: Vec<Object>,
     /// What the token may not list or read, and the server's word on it.
     pub unchecked: BTreeMap<String, String>,
@@ -76,14 +76,14 @@ fn is_within(path: &str, folder: &str) -> bool {
         || path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-pub struct Surveyor<'a> {
+pub struct ObjectLister<'a> {
     pub client: &'a Client,
     /// Objects, folders or mounts. An empty one is everything.
     pub scope: Vec<String>,
     pub concurrency: usize,
 }
 
-impl Surveyor<'_> {
+impl ObjectLister<'_> {
     fn wants(&self, path: &str) -> bool {
         self.scope.iter().any(|scope| is_within(path, scope))
     }
@@ -92,7 +92,7 @@ impl Surveyor<'_> {
         self.wants(folder) || self.scope.iter().any(|scope| is_within(scope, folder))
     }
 
-    pub async fn survey(mut self) -> Result<Survey> {
+    pub async fn list(mut self) -> Result<Listing> {
         // A mount comes with its contents, by whichever of its two paths it is named.
         let contents: Vec<String> = self
             .scope
@@ -100,7 +100,7 @@ impl Surveyor<'_> {
             .filter_map(|path| Some(covered_by(&Address::root(path))?.path))
             .collect();
         self.scope.extend(contents);
-        let mut survey = Survey::default();
+        let mut listing = Listing::default();
         let mut engines = vec![None];
         for table in ["sys/mounts", "sys/auth", "sys/audit"] {
             let is_relevant = self.touches(table)
@@ -109,7 +109,7 @@ impl Surveyor<'_> {
                         && table == if is_within(scope, "auth") { "sys/auth" } else { "sys/mounts" }
                 });
             let found = if is_relevant {
-                survey.allow(table, self.client.read(&Address::root(table)).await)?
+                listing.allow(table, self.client.read(&Address::root(table)).await)?
             } else {
                 None
             };
@@ -130,7 +130,7 @@ impl Surveyor<'_> {
                     && (self.wants(&object.address.path)
                         || engine.as_ref().is_some_and(|engine| self.wants(&engine.path)))
                 {
-                    survey.objects.push(object);
+                    listing.objects.push(object);
                 }
                 engines.extend(
                     engine.filter(|engine| self.touches(&engine.path) && is_wanted).map(Some),
@@ -140,8 +140,8 @@ impl Surveyor<'_> {
 
         let mut places = Vec::new();
         for engine in engines {
-            let patterns: Vec<&str> = kinds::surveyed(engine.as_ref()).collect();
-            survey.foreign.extend(engine.clone().filter(|engine| {
+            let patterns: Vec<&str> = kinds::importable(engine.as_ref()).collect();
+            listing.foreign.extend(engine.clone().filter(|engine| {
                 patterns.is_empty() && !HOLDS_ONLY_SECRETS.contains(&engine.r#type.as_str())
             }));
             for pattern in patterns {
@@ -150,7 +150,7 @@ impl Surveyor<'_> {
                         engine.as_ref().map_or(pattern.to_owned(), |engine| {
                             format!("{}/{pattern}", engine.path)
                         }),
-                        &mut survey,
+                        &mut listing,
                     )
                     .await?;
                 places.extend(
@@ -163,18 +163,18 @@ impl Surveyor<'_> {
         };
         let mut replies = stream::iter(places).map(read).buffered(self.concurrency);
         while let Some((reply, source, address, engine)) = replies.next().await {
-            let live = survey.allow(&source.path, reply)?;
-            survey.objects.extend(live.map(|live| Object { address, engine, live }));
+            let live = listing.allow(&source.path, reply)?;
+            listing.objects.extend(live.map(|live| Object { address, engine, live }));
         }
-        survey.drop_logins();
-        Ok(survey)
+        listing.drop_logins();
+        Ok(listing)
     }
 
     /// Each object that `pattern` stands for: where it is written, and where it is read.
     async fn places(
         &self,
         pattern: String,
-        survey: &mut Survey,
+        listing: &mut Listing,
     ) -> Result<Vec<(Address, Address)>> {
         let address = Address::root(pattern.trim_end_matches('*').trim_end_matches('/'));
         let by_id = if let Write::ById { under, .. } = Kind::of(&address, None).write {
@@ -196,7 +196,7 @@ impl Surveyor<'_> {
             .into_iter()
             .collect();
         while let Some(folder) = folders.pop() {
-            for name in survey.allow(&format!("{folder}/"), self.client.list(&folder).await)? {
+            for name in listing.allow(&format!("{folder}/"), self.client.list(&folder).await)? {
                 let source = folder.join(name.trim_end_matches('/'));
                 if name.ends_with('/') {
                     folders.push(source);
@@ -212,7 +212,7 @@ impl Surveyor<'_> {
     }
 }
 
-impl Survey {
+impl Listing {
     /// A refusal is noted, and gives nothing. An outage stops the survey.
     fn allow<T: Default>(&mut self, path: &str, reply: Result<T, ApiError>) -> Result<T> {
         match reply {
@@ -245,23 +245,26 @@ impl Survey {
 /// Whether a manifest declares the object. One that is reached through an id is found by that.
 pub fn declared_in<'a>(
     manifests: &'a Manifests,
-    ledger: &'a Ledger,
+    working: &'a WorkingState,
 ) -> impl Fn(&Object) -> bool + 'a {
-    let layout = layout::Layout::of(manifests);
+    let hierarchy = hierarchy::Hierarchy::of(manifests);
     let object_of = |address: &Address, data: &Map<String, Value>, kind| {
         // Whether LDAP folds the case of names is a setting of each mount.
         let object =
-            layout::object_of(Item { name: "", address, method: Method::Post, data }, kind)?;
+            hierarchy::object_of(Item { name: "", address, method: Method::Post, data }, kind)?;
         Some(if address.path.starts_with("auth/") { object.to_lowercase() } else { object })
     };
     let writers = manifests.resources.values().filter(|resource| resource.method == Method::Post);
     let objects: HashSet<String> = writers
         .filter_map(|resource| {
-            object_of(&resource.address, &resource.data, layout.kind(&resource.address))
+            object_of(&resource.address, &resource.data, hierarchy.kind(&resource.address))
         })
         .collect();
-    let ids: HashSet<&str> =
-        manifests.resources.keys().filter_map(|name| ledger.replies(name)?.id.as_deref()).collect();
+    let ids: HashSet<&str> = manifests
+        .resources
+        .keys()
+        .filter_map(|name| working.replies(name)?.id.as_deref())
+        .collect();
     move |object| {
         let by_path = || object_of(&object.address, object.live.as_object()?, object.kind());
         object.live["id"].as_str().is_some_and(|id| ids.contains(id))
