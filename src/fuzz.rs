@@ -3,9 +3,10 @@
 
 use crate::approval::command::ApprovalCommand;
 use crate::base::duration;
+use crate::base::json::lookup;
 use crate::input::config::Config;
 use crate::input::manifest::Manifests;
-use crate::input::manifest::template::{self, Template};
+use crate::input::manifest::template::Template;
 use crate::input::manifest::workspace::Module;
 use crate::model::address::clean_path;
 use crate::render::markdown::request;
@@ -81,7 +82,7 @@ fn a_template_prints_as_it_was_written() {
     fuzz(&["<name:a.b.c.1>", "<a/b:keys.0>", "<secret:app.key>"], 20_000, |text| {
         if let Some(found) = Template::parse(text) {
             assert_eq!(found.to_string(), text);
-            template::lookup(&reply, &found.key);
+            lookup(&reply, &found.key);
         }
     });
 }
@@ -150,7 +151,11 @@ fn a_command_is_the_first_thing_in_its_comment() {
                     words,
                     [
                         "/countersign",
-                        if command.approves { "approve" } else { "reject" },
+                        if command.verb == crate::approval::command::Verb::Approve {
+                            "approve"
+                        } else {
+                            "reject"
+                        },
                         &command.plan_id
                     ],
                     "{text:?}"
@@ -174,8 +179,8 @@ fn an_approval_request_yields_only_whole_fingerprints() {
                 request
                     .rows
                     .iter()
-                    .map(|row| &row.fingerprint)
-                    .chain(&request.set_id)
+                    .map(|row| row.fingerprint.as_str())
+                    .chain(request.set_id.as_deref())
                     .all(|id| id.len() == 32 && text.contains(id)),
                 "{text:?}"
             );

@@ -17,6 +17,7 @@ mod model;
 mod render;
 mod secrets;
 mod state;
+mod unit;
 mod vault;
 mod vault_api;
 mod workspace;

@@ -1,22 +1,44 @@
 //! `/countersign approve PLAN_ID` and `/countersign reject PLAN_ID`, and what they do to held changes.
 
-use super::review::ineligible;
-use crate::input::config::Approval;
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::approvals::Approvals;
+use super::quorum::{Requirement, Voter};
+use crate::forge::Comment;
+use crate::model::ids::PlanId;
 use crate::state::format::record::{Grant, Held, HoldReason};
 
 const WORD: &str = "/countersign";
 const USAGE: &str =
     "write `/countersign approve PLAN_ID` or `/countersign reject PLAN_ID`, with the whole id";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Approve,
+    Reject,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApprovalCommand {
-    pub approves: bool,
-    pub plan_id: String,
+    pub verb: Verb,
+    pub plan_id: PlanId,
+}
+
+/// Who gave a command, and where.
+pub struct Sender<'a> {
+    pub user: &'a str,
+    pub can_write: bool,
+    /// `None` on the drift issue, and for a run that was started by hand.
+    pub pull_request: Option<u64>,
+    /// Identifies the comment or the run, so that the command counts once.
+    pub key: &'a str,
 }
 
 impl ApprovalCommand {
-    /// `None` if the comment does not mention the command. Only a comment's first line can be
-    /// one: nothing before it can then make it a quote, code or hidden text.
+    /// `None` if the text does not mention the command. Only the first line can be a command, so
+    /// that nothing before it can make it a quote, code or hidden text.
     pub fn parse(comment: &str) -> Option<Result<Self, String>> {
         if !comment.contains(WORD) {
             return None;
@@ -24,74 +46,126 @@ impl ApprovalCommand {
         let first = comment.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
         let is_indented_code = first.starts_with("    ") || first.contains('\t');
         Some(match first.split_whitespace().collect::<Vec<_>>()[..] {
-            [WORD, verb @ ("approve" | "reject"), id] if !is_indented_code => Ok(Self { approves: verb == "approve", plan_id: id.to_lowercase() }),
-            [WORD, ..] if !is_indented_code => Err(USAGE.into()),
-            _ => Err("a command counts only as the first line of a comment, outside any quote or code block".into()),
-        })
+[WORD, "approve", id] if !is_indented_code => Ok(Self { verb: Verb::Approve, plan_id: PlanId::typed(id) }),
+[WORD, "reject", id] if !is_indented_code => Ok(Self { verb: Verb::Reject, plan_id: PlanId::typed(id) }),
+[WORD, ..] if !is_indented_code => Err(USAGE.into()),
+_ => Err("a command counts only as the first line of a comment, outside any quote or code block".into()),
+})
     }
 
-    /// Carries the command out for `user` on the pull request `pull`, and returns the grants that it completes.
-    pub fn cast(
+    /// Whether the command's id is one under which `held` was shown.
+    pub fn names(&self, held: &Held) -> bool {
+        held.plan_ids.contains(&self.plan_id)
+    }
+
+    /// Records the command in `approvals`, or says why it does not count.
+    pub fn carry_out(
         &self,
-        user: &str,
-        can_write: bool,
-        settings: &Approval,
-        pull: Option<u64>,
-        held: &mut [Held],
-    ) -> Result<Vec<Grant>, String> {
-        let mut named: Vec<&mut Held> =
-            held.iter_mut().filter(|held| held.plan_ids.contains(&self.plan_id)).collect();
+        sender: &Sender<'_>,
+        requirement: Requirement<'_>,
+        approvals: &mut Approvals,
+    ) -> Result<(), String> {
+        self.admit(sender, requirement, &approvals.held)?;
+        let past_tense = match self.verb {
+            Verb::Approve => {
+                self.approve(sender.user, requirement, approvals);
+                "approved"
+            }
+            Verb::Reject => {
+                self.reject(sender, approvals);
+                "rejected"
+            }
+        };
+        approvals.spent_commands.push(sender.key.to_owned());
+        approvals.commands.push(format!("{} {past_tense} plan {}", sender.user, self.plan_id));
+        Ok(())
+    }
+
+    fn admit(
+        &self,
+        sender: &Sender<'_>,
+        requirement: Requirement<'_>,
+        held: &[Held],
+    ) -> Result<(), String> {
+        let (user, named): (_, Vec<&Held>) =
+            (sender.user, held.iter().filter(|held| self.names(held)).collect());
         if named.is_empty() {
             return Err("no held plan has that id: it is mistyped, or the plan has changed or been applied since".into());
         }
-        // An author may withdraw a change, but not release it.
-        let is_author = self.approves && named.iter().all(|held| held.may_be_by(user));
-        if is_author && !named.iter().any(|held| held.authors.iter().any(|author| author == user)) {
+        // An author may reject their own change, but not release it.
+        let is_author = self.verb == Verb::Approve && named.iter().all(|held| held.may_be_by(user));
+        if is_author && !named.iter().flat_map(|held| &held.authors).any(|author| author == user) {
             return Err("it was pushed without a pull request, and no run saw by whom; release it with `countersign apply --approve`, or revert it".into());
         }
-        if let Some(why) = ineligible(user, is_author, can_write, settings) {
-            return Err(why);
-        }
-        if !self.approves {
-            // What other pull requests left held is not turned down along with this one's.
-            if named.iter().any(|held| held.pull_request == pull) {
-                named.retain(|held| held.pull_request == pull);
-            }
-            for held in named {
-                held.plan_ids = vec![self.plan_id.clone()];
-                (held.reason, held.message, held.approvers) = (
-                    HoldReason::Rejected,
-                    format!("{user} rejected it; only the id `{}` releases it", self.plan_id),
-                    Vec::new(),
-                );
-            }
-            return Ok(Vec::new());
-        }
-        named.retain(|held| !held.may_be_by(user));
-        let mut grants = Vec::new();
-        for held in named {
+        requirement.admit(&Voter { name: user, is_author, can_write: sender.can_write })
+    }
+
+    fn approve(&self, user: &str, requirement: Requirement<'_>, approvals: &mut Approvals) {
+        for held in
+            approvals.held.iter_mut().filter(|held| self.names(held) && !held.may_be_by(user))
+        {
             if !held.approvers.iter().any(|approver| approver == user) {
                 held.approvers.push(user.to_owned());
             }
-            let count = held.approvers.len() as u64;
-            if count >= settings.required {
-                held.reason = HoldReason::ApprovalRequired;
-                grants.push(Grant::for_held(held, held.approvers.clone()));
-            } else {
-                held.message = format!("{count} of {} required approvals", settings.required);
+            match requirement.check(&held.approvers) {
+                Ok(()) => {
+                    held.reason = HoldReason::ApprovalRequired;
+                    approvals.grants.push(Grant::for_held(held, held.approvers.clone()));
+                }
+                Err(shortfall) => held.message = shortfall.to_string(),
             }
         }
-        Ok(grants)
+    }
+
+    fn reject(&self, sender: &Sender<'_>, approvals: &mut Approvals) {
+        // The rejection takes back what was granted under this id earlier in the run.
+        let named: HashSet<_> = approvals
+            .held
+            .iter()
+            .filter(|held| self.names(held))
+            .map(|held| &held.fingerprint)
+            .collect();
+        approvals.grants.retain(|grant| !named.contains(&grant.fingerprint));
+
+        let mut named: Vec<&mut Held> =
+            approvals.held.iter_mut().filter(|held| self.names(held)).collect();
+        // An id may also cover what other pull requests left held. Those changes are not rejected along with this one's.
+        if named.iter().any(|held| held.pull_request == sender.pull_request) {
+            named.retain(|held| held.pull_request == sender.pull_request);
+        }
+        for held in named {
+            held.reason = HoldReason::Rejected;
+            held.message =
+                format!("{} rejected it; only the id `{}` releases it", sender.user, self.plan_id);
+            held.plan_ids = vec![self.plan_id.clone()];
+            held.approvers.clear();
+        }
     }
 }
 
+/// Says why `comment` cannot give a command, whatever its text. Comments count after `counts_from`,
+/// which is `None` for a pull request that is not merged.
+pub fn check_comment(comment: &Comment, counts_from: Option<Timestamp>) -> Result<(), String> {
+    if counts_from.is_none_or(|start| comment.created_at <= start) {
+        return Err(
+            "a command counts only after the merge; until then, approve with a review".into()
+        );
+    }
+    // Anyone with write access can edit anyone's comment, and its author stays the same.
+    if comment.updated_at != comment.created_at {
+        return Err("an edited comment does not count; post a new one".into());
+    }
+    Ok(())
+}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::ids::PlanId;
 
     #[test]
     fn only_a_plain_first_line_is_a_command() {
-        let approve = Some(Ok(ApprovalCommand { approves: true, plan_id: "ab12".into() }));
+        let approve =
+            Some(Ok(ApprovalCommand { verb: Verb::Approve, plan_id: PlanId::new("ab12") }));
         for comment in
             ["/countersign approve ab12", "\r\n /countersign  approve AB12 \r\n\r\nLooks right."]
         {
@@ -99,7 +173,7 @@ mod tests {
         }
         assert_eq!(
             ApprovalCommand::parse("/countersign reject ab12"),
-            Some(Ok(ApprovalCommand { approves: false, plan_id: "ab12".into() }))
+            Some(Ok(ApprovalCommand { verb: Verb::Reject, plan_id: PlanId::new("ab12") }))
         );
         assert_eq!(ApprovalCommand::parse("Looks right."), None);
         let refused = [

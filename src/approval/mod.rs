@@ -1,11 +1,34 @@
-//! Whether a change may run. Everything here is a pure function of plans, reviews and settings;
-//! `ci` gathers those from the forge.
+//! Decides whether a change may run, from the first plan to the record after the apply.
+//!
+//! Everything here is a pure function. `ci::approvals` fetches reviews and comments from the forge,
+//! and `engine` runs what the gate lets through. In the order of a change's life:
+//!
+//! | File | Answers |
+//! |---|---|
+//! | `settings` | Which settings are in force, when the config differs from what was applied? |
+//! | `rules` | Is this change allowed, does it need approval, or is it denied? |
+//! | `quorum` | May this user approve, and have enough users done so? |
+//! | `request`, `pull_status` | What are reviewers asked for, and what does the commit status say? |
+//! | `review`, `merges` | Which grants do the reviews of merged pull requests give? |
+//! | `command`, `operator` | Which grants do `/countersign approve` and `apply --approve` give? |
+//! | `gate` | Does this change run now? |
+//! | `holds` | What is recorded of a change that has to wait, and which ids release it? |
+//! | `record` | Which grants and held changes are left after the run? |
 
+mod approvals;
 pub mod command;
 mod gate;
+pub mod holds;
+pub mod merges;
+pub mod operator;
+pub mod pull_status;
+pub mod quorum;
+pub mod record;
 pub mod request;
 pub mod review;
-mod settings;
+mod rules;
+pub mod settings;
 
-pub use gate::{Evidence, Gate};
-pub use settings::Rules;
+pub use approvals::{Approvals, Basis};
+pub use gate::{Decision, Gate};
+pub use rules::{JudgedPlan, Judgement, Rules};

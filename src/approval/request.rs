@@ -1,32 +1,44 @@
-//! The approval request: the record of what reviewers were asked to approve.
+//! The approval request: the comment that records what reviewers were asked to approve.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::model::change::Change;
-use crate::model::plan::{self, Plan, VAULT_UNIT};
-use crate::state::format::record::{Grant, Held, HoldReason};
+use super::rules::JudgedPlan;
+use crate::model::change::{Cause, Change, ChangeKind};
+use crate::model::ids::{Fingerprint, NodeName, PlanId};
+use crate::model::plan::Plan;
+use crate::state::format::record::{Grant, ProjectRecord};
 
 /// A request as it stands on the forge.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApprovalRequest {
     pub rows: Vec<RequestRow>,
-    /// Stands for all the gated changes where their rows did not fit.
-    pub set_id: Option<String>,
+    /// Stands for all the gated changes when their rows do not fit into a comment.
+    pub set_id: Option<PlanId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequestRow {
-    pub name: String,
-    pub kind: String,
-    pub fingerprint: String,
-    /// Held since an earlier merge; not this pull request's own.
+    pub name: NodeName,
+    pub kind: ChangeKind,
+    pub fingerprint: Fingerprint,
+    /// An earlier merge brought the change, not this pull request.
     pub carried_over: bool,
+    /// From `Change::parts`.
     pub parts: BTreeMap<String, String>,
 }
 
-/// The changes that a review can approve. A provisional one has no fingerprint, and is never among them.
+/// The changes that a review can approve. That leaves out provisional changes, which have no
+/// fingerprint, and repairs in Vault, which a pull request's plan cannot show.
 pub fn approvable(plan: &Plan) -> Vec<&Change> {
-    plan.gated().filter(|change| change.fingerprint.is_some()).collect()
+    plan.gated()
+        .filter(|change| change.fingerprint.is_some() && !change.needs_vault_to_plan())
+        .collect()
+}
+
+/// The fingerprints that earlier merges brought, and that are held or granted now.
+pub fn merged_earlier(record: &ProjectRecord) -> HashSet<&Fingerprint> {
+    let held = record.held.iter().map(|held| &held.fingerprint);
+    held.chain(record.grants.iter().map(|grant| &grant.fingerprint)).collect()
 }
 
 impl ApprovalRequest {
@@ -34,20 +46,29 @@ impl ApprovalRequest {
         self.rows.is_empty() && self.set_id.is_none()
     }
 
-    /// Whether it asks for exactly `changes`.
+    /// Whether the request asks for exactly `changes`.
     pub fn asks_for(&self, changes: &[&Change]) -> bool {
         if let Some(id) = &self.set_id {
-            return *id == plan::id_of(changes.iter().copied());
+            return *id == PlanId::of(changes.iter().copied());
         }
-        let mut asked: Vec<&String> = self.rows.iter().map(|row| &row.fingerprint).collect();
-        let mut wanted: Vec<&String> =
-            changes.iter().filter_map(|change| change.fingerprint.as_ref()).collect();
-        asked.sort();
-        wanted.sort();
-        asked == wanted
+        let asked: BTreeSet<_> = self.rows.iter().map(|row| &row.fingerprint).collect();
+        asked == changes.iter().filter_map(|change| change.fingerprint.as_ref()).collect()
     }
 
-    /// One grant for each thing asked, with no approvers yet. `plan` is the apply job's own.
+    /// Whether the comment has to be written again for this plan. An edit voids every approval so
+    /// far, so it is not worth one that an earlier merge's change was held or released meanwhile.
+    pub fn is_outdated(&self, JudgedPlan { plan, record, .. }: &JudgedPlan) -> bool {
+        let (changes, earlier) = (approvable(plan), merged_earlier(record));
+        if self.asks_for(&changes) {
+            return false;
+        }
+        let wanted = changes.iter().filter_map(|change| change.fingerprint.as_ref());
+        let own_wanted: BTreeSet<_> = wanted.filter(|own| !earlier.contains(own)).collect();
+        let asked = self.rows.iter().filter(|row| !row.carried_over).map(|row| &row.fingerprint);
+        own_wanted.is_empty() || own_wanted != asked.filter(|own| !earlier.contains(own)).collect()
+    }
+
+    /// A grant without approvers for each change that the request asks for. `plan` is the apply job's.
     pub fn grants(&self, plan: &Plan, pull_request: u64) -> Vec<Grant> {
         let changes = approvable(plan);
         if self.set_id.is_some() && self.asks_for(&changes) {
@@ -57,12 +78,8 @@ impl ApprovalRequest {
                 .collect();
         }
         let grant = |row: &RequestRow| {
-            let unit = match row.kind.as_str() {
-                "vault" => Some(VAULT_UNIT.to_owned()),
-                "workspace" => Some(row.name.clone()),
-                _ => None,
-            };
-            let RequestRow { name, fingerprint, parts, .. } = row.clone();
+            let RequestRow { name, kind, fingerprint, parts, .. } = row.clone();
+            let unit = kind.node(&name).unit();
             Grant {
                 name,
                 unit,
@@ -70,18 +87,9 @@ impl ApprovalRequest {
                 approvers: Vec::new(),
                 pull_request: Some(pull_request),
                 parts,
-                repair: false,
+                cause: Cause::Manifest,
             }
         };
         self.rows.iter().map(grant).collect()
     }
-}
-
-/// Those of `approvers` whose review counts for a change that may be held already: none for a
-/// rejected one, and never the people whose merge brought it.
-pub fn counting_for(approvers: &[String], held: Option<&Held>) -> Vec<String> {
-    let counts = |name: &&String| {
-        held.is_none_or(|held| held.reason != HoldReason::Rejected && !held.may_be_by(name))
-    };
-    approvers.iter().filter(counts).cloned().collect()
 }

@@ -1,95 +1,83 @@
-//! Whether a pull request's reviews approve its approval request.
+//! Which reviews of a pull request count as approvals of its approval request.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::quorum::{Requirement, Shortfall, Voter};
 use crate::forge::{Review, Stance};
-use crate::input::config::Approval;
 
-pub struct Ballot<'a> {
-    pub settings: &'a Approval,
-    /// Lower case, like every user name here.
-    pub author: &'a str,
-    /// The request's last edit, by the forge's clock.
+/// A pull request's reviews, with the facts that decide whether they count. User names are lower case.
+pub struct Reviews {
+    pub author: String,
+    /// The last edit of the approval request, by the forge's clock.
     pub asked_at: Timestamp,
-    /// Oldest first.
-    pub reviews: &'a [Review],
-    pub writers: &'a BTreeSet<String>,
+    /// Each reviewer's last review, from [`latest_by_user`].
+    pub latest: Vec<Review>,
+    /// The reviewers who have write access.
+    pub writers: BTreeSet<String>,
 }
 
-/// Each reviewer's last word.
-pub fn standing(reviews: &[Review]) -> BTreeMap<&str, &Review> {
-    reviews.iter().map(|review| (review.user.as_str(), review)).collect()
+/// Each reviewer's last word, by name. `reviews` come oldest first.
+pub fn latest_by_user(reviews: Vec<Review>) -> Vec<Review> {
+    let by_user: BTreeMap<String, Review> =
+        reviews.into_iter().map(|review| (review.user.clone(), review)).collect();
+    by_user.into_values().collect()
 }
 
-/// Why `user` may not approve, if so.
-pub fn ineligible(
-    user: &str,
-    is_author: bool,
-    can_write: bool,
-    settings: &Approval,
-) -> Option<String> {
-    let why = if is_author {
-        "is the author"
-    } else if !can_write {
-        "has no write access"
-    } else if !settings.approvers.is_empty() && !settings.approvers.iter().any(|name| name == user)
-    {
-        "is not among `approvers`"
-    } else {
-        return None;
-    };
-    Some(format!("{user} {why}"))
+/// Whether to take a reviewer for a writer when the token may not ask the forge. In doubt, an
+/// objection counts and an approval does not.
+pub fn is_presumed_writer(review: &Review) -> bool {
+    review.official || review.stance == Stance::RequestChanges
 }
 
-impl Ballot<'_> {
-    /// The reviewers whose approval counts, if they are enough; otherwise why not.
-    pub fn count(&self) -> Result<Vec<String>, String> {
+impl Reviews {
+    /// The reviewers whose approval counts, if they meet `requirement`. Otherwise, why they do not.
+    pub fn count(&self, requirement: Requirement<'_>) -> Result<Vec<String>, String> {
         let (mut approvers, mut remarks) = (Vec::new(), Vec::new());
-        for (user, review) in standing(self.reviews) {
-            let can_write = self.writers.contains(user);
-            let remark = match review.stance {
-                Stance::RequestChanges if can_write => {
+        for Review { user, stance, time, .. } in &self.latest {
+            let voter = Voter {
+                name: user,
+                is_author: *user == self.author,
+                can_write: self.writers.contains(user),
+            };
+            match (stance, requirement.admit(&voter)) {
+                (Stance::RequestChanges, _) if voter.can_write => {
                     return Err(format!("{user} requested changes"));
                 }
-                Stance::RequestChanges => continue,
-                Stance::Dismissed => Some(format!("the review by {user} was dismissed")),
-                // Forges count whole seconds, so the same second is a doubt.
-                Stance::Approve => ineligible(user, user == self.author, can_write, self.settings)
-                    .or_else(|| {
-                        (review.time <= self.asked_at)
-                            .then(|| format!("the approval by {user} is older than the plan"))
-                    }),
-            };
-            match remark {
-                Some(remark) => remarks.push(remark),
-                None => approvers.push(user.to_owned()),
+                (Stance::RequestChanges, _) => {}
+                (Stance::Dismissed, _) => {
+                    remarks.push(format!("the review by {user} was dismissed"))
+                }
+                (Stance::Approve, Err(why)) => remarks.push(why),
+                // Forges count whole seconds, so a review in the same second may have come first.
+                (Stance::Approve, Ok(())) if *time <= self.asked_at => {
+                    remarks.push(format!("the approval by {user} is older than the plan"))
+                }
+                (Stance::Approve, Ok(())) => approvers.push(user.clone()),
             }
         }
-        let (count, required) = (approvers.len() as u64, self.settings.required);
-        if count >= required {
-            return Ok(approvers);
-        }
-        let headline = if count == 0 && required == 1 {
-            "no approving review".into()
-        } else {
-            format!("{count} of {required} required approvals")
+        let headline = match requirement.check(&approvers) {
+            Ok(()) => return Ok(approvers),
+            Err(Shortfall { given: 0, required: 1 }) => "no approving review".into(),
+            Err(shortfall) => shortfall.to_string(),
         };
-        Err(if remarks.is_empty() {
-            headline
+        if remarks.is_empty() {
+            Err(headline)
         } else {
-            format!("{headline} ({})", remarks.join("; "))
-        })
+            Err(format!("{headline} ({})", remarks.join("; ")))
+        }
     }
 }
-
 #[cfg(test)]
 mod tests {
+    use crate::approval::quorum::Requirement;
+    use crate::forge::Review;
+    use crate::forge::Stance;
     use Stance::{Approve, Dismissed, RequestChanges};
+    use jiff::Timestamp;
 
     use super::*;
-    use crate::input::config::Config;
 
     const ASKED_AT: i64 = 100;
 
@@ -105,21 +93,14 @@ mod tests {
             time: at(*second),
             official: false,
         };
-        let settings = Approval {
-            required,
-            approvers: approvers.iter().map(|name| (*name).into()).collect(),
-            ..Config::default().approval
-        };
-        let writers = ["author", "w1", "w2", "w3"].map(String::from).into();
-        let reviews: Vec<Review> = reviews.iter().map(review).collect();
-        Ballot {
-            settings: &settings,
-            author: "author",
+        let approvers: Vec<String> = approvers.iter().map(|name| (*name).into()).collect();
+        let reviews = Reviews {
+            author: "author".into(),
             asked_at: at(ASKED_AT),
-            reviews: &reviews,
-            writers: &writers,
-        }
-        .count()
+            latest: latest_by_user(reviews.iter().map(review).collect()),
+            writers: ["author", "w1", "w2", "w3"].map(String::from).into(),
+        };
+        reviews.count(Requirement { count: required, from: &approvers })
     }
 
     #[test]

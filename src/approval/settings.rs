@@ -1,131 +1,124 @@
-//! Which changes are gated, and how the settings that say so are themselves protected.
+//! Protects the approval settings themselves. Tightening one takes effect at once. Loosening one
+//! is a gated change, and until that is applied the stricter value stays in force.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use crate::base::digest;
-use crate::input::config::{Approval, ApprovalMode, VaultGate};
-use crate::input::manifest::Manifests;
-use crate::model::change::{Action, Change, ChangeKind};
+use crate::input::config::Approval;
+use crate::model::change::{Action, Change, ChangeKind, Gating};
 use crate::model::diff::Field;
-use crate::model::plan;
-use crate::state::format::record::Settings;
+use crate::model::ids::{Fingerprint, NodeName};
+use crate::model::settings::ApprovalMode;
+use crate::state::format::record::{ApprovalSettings, Settings};
 
+/// The settings of one run.
 #[derive(Clone)]
-pub struct Rules {
+pub struct Transition {
     /// The stricter of what was applied and what is declared, setting by setting.
     pub in_force: Settings,
-    /// What holds once `loosening` is applied.
+    /// What will be in force once `loosening` is applied.
     pub declared: Settings,
     pub loosening: Option<Change>,
 }
 
-impl Rules {
-    /// `renamed` maps Workspaces' old names to their new ones.
-    pub fn new(
-        project: &str,
-        applied: Option<&Settings>,
-        approval: &Approval,
-        manifests: &Manifests,
-        renamed: &BTreeMap<String, String>,
-    ) -> Self {
-        let manual = manifests
-            .workspaces
-            .values()
-            .filter(|workspace| workspace.spec.approval == ApprovalMode::Manual);
-        let mut declared = Settings {
-            approval: approval.clone(),
-            manual_workspaces: manual.map(|workspace| workspace.name.clone()).collect(),
-        };
-        let Some(applied) = applied else {
-            return Self { in_force: declared.clone(), declared, loosening: None };
-        };
+/// What the config and the manifests say about approval now.
+pub struct Declared<'a> {
+    pub config: &'a Approval,
+    /// Every declared Workspace.
+    pub workspaces: BTreeMap<NodeName, ApprovalMode>,
+    /// Workspaces' new names, by their old ones.
+    pub renamed: &'a BTreeMap<NodeName, NodeName>,
+}
 
-        let was_manual: BTreeSet<String> = applied
-            .manual_workspaces
-            .iter()
-            .flat_map(|name| [name, renamed.get(name).unwrap_or(name)])
-            .cloned()
-            .collect();
-        // A Workspace whose manifest is gone stays manual until it is removed.
-        declared.manual_workspaces.extend(
-            was_manual.iter().filter(|name| !manifests.workspaces.contains_key(*name)).cloned(),
-        );
-        let (old, new) = (&applied.approval, approval);
-        let narrows = old.approvers.is_empty()
-            || (!new.approvers.is_empty()
-                && new.approvers.iter().all(|name| old.approvers.contains(name)));
-        let in_force = Settings {
-            approval: Approval {
-                vault: old.vault.max(new.vault),
-                removal: old.removal.max(new.removal),
-                // More approvals than the approvers in force can give would lock everyone out.
-                required: if narrows {
-                    old.required.max(new.required)
-                } else {
-                    old.required.max(new.required.min(old.approvers.len() as u64))
-                },
-                approvers: if narrows
-                    && (new.approvers.is_empty() || new.approvers.len() as u64 >= old.required)
-                {
-                    new.approvers.clone()
-                } else {
-                    old.approvers.clone()
-                },
-            },
-            manual_workspaces: &was_manual | &declared.manual_workspaces,
-        };
-
-        let strict = &in_force.approval;
-        let mut diff: Vec<Field> = [
-            Field::changed("approval.vault", json!(strict.vault), json!(new.vault)),
-            Field::changed("approval.removal", json!(strict.removal), json!(new.removal)),
-            Field::changed("approval.required", strict.required, new.required),
-            Field::changed("approval.approvers", strict.approvers.clone(), new.approvers.clone()),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
-        let freed = in_force.manual_workspaces.difference(&declared.manual_workspaces);
-        diff.extend(freed.filter_map(|name| {
-            Field::changed(format!("Workspace {name}: approval"), "manual", "auto")
-        }));
-        let loosening = (!diff.is_empty()).then(|| Change {
-            name: "approval".into(),
-            kind: ChangeKind::Settings,
-            action: Action::Update,
-            what: "approval settings".into(),
-            fingerprint: Some(plan::to_id(digest::of_json(
-                &json!({"project": project, "settings": diff}),
-            ))),
-            gated: true,
-            notes: vec![
-                "this loosens a gate; until it is approved, the stricter settings hold".into(),
-            ],
-            diff,
-            ..Change::default()
-        });
-        Self { in_force, declared, loosening }
-    }
-
-    pub fn gates(&self, change: &Change) -> bool {
-        let Settings { approval, manual_workspaces } = &self.in_force;
-        let is_manual = manual_workspaces.contains(&change.name);
-        let has_effects = change.provisional || !change.resources.is_empty();
-        match (change.kind, change.action) {
-            (ChangeKind::Settings, _) => true,
-            (ChangeKind::Vault, _) if change.destructive => {
-                approval.vault >= VaultGate::Destructive
-            }
-            (ChangeKind::Vault, _) => approval.vault == VaultGate::Manual && !change.follow_up,
-            (ChangeKind::Workspace, Action::Forget) => {
-                has_effects && approval.removal == ApprovalMode::Manual
-            }
-            (ChangeKind::Workspace, Action::Delete) => {
-                has_effects && (approval.removal == ApprovalMode::Manual || is_manual)
-            }
-            (ChangeKind::Workspace, _) => has_effects && is_manual,
+impl From<&Approval> for ApprovalSettings {
+    fn from(config: &Approval) -> Self {
+        Self {
+            vault: config.vault,
+            removal: config.removal,
+            required: config.required,
+            approvers: config.approvers.clone(),
         }
     }
+}
+
+/// `applied` is `None` before the first apply, when there is nothing to loosen.
+pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>) -> Transition {
+    let manual = now.workspaces.iter().filter(|(_, mode)| **mode == ApprovalMode::Manual);
+    let mut declared = Settings {
+        approval: now.config.into(),
+        manual_workspaces: manual.map(|(name, _)| name.clone()).collect(),
+    };
+    let Some(applied) = applied else {
+        return Transition { in_force: declared.clone(), declared, loosening: None };
+    };
+
+    // Neither renaming a manual Workspace nor removing its manifest takes its gate away.
+    let was_manual: BTreeSet<NodeName> = applied
+        .manual_workspaces
+        .iter()
+        .flat_map(|name| [name, now.renamed.get(name).unwrap_or(name)])
+        .cloned()
+        .collect();
+    let undeclared = was_manual.iter().filter(|name| !now.workspaces.contains_key(*name));
+    declared.manual_workspaces.extend(undeclared.cloned());
+
+    let in_force = Settings {
+        approval: stricter(&applied.approval, &declared.approval),
+        manual_workspaces: &was_manual | &declared.manual_workspaces,
+    };
+    Transition { loosening: loosening(project, &in_force, &declared), in_force, declared }
+}
+
+/// The result never requires more approvals than its approvers can give: that would lock everyone out.
+pub fn stricter(old: &ApprovalSettings, new: &ApprovalSettings) -> ApprovalSettings {
+    // An empty list means anyone with write access.
+    let adds_no_approver = old.approvers.is_empty()
+        || (!new.approvers.is_empty()
+            && new.approvers.iter().all(|name| old.approvers.contains(name)));
+    let new_list_is_enough = new.approvers.is_empty() || new.approvers.len() as u64 >= old.required;
+    let reachable =
+        if adds_no_approver { new.required } else { new.required.min(old.approvers.len() as u64) };
+    let approvers =
+        if adds_no_approver && new_list_is_enough { &new.approvers } else { &old.approvers };
+    ApprovalSettings {
+        vault: old.vault.max(new.vault),
+        removal: old.removal.max(new.removal),
+        required: old.required.max(reachable),
+        approvers: approvers.clone(),
+    }
+}
+
+/// The change from `in_force` to `declared`, if they differ.
+fn loosening(project: &str, in_force: &Settings, declared: &Settings) -> Option<Change> {
+    let (strict, new) = (&in_force.approval, &declared.approval);
+    let of_project = [
+        Field::changed("approval.vault", json!(strict.vault), json!(new.vault)),
+        Field::changed("approval.removal", json!(strict.removal), json!(new.removal)),
+        Field::changed("approval.required", strict.required, new.required),
+        Field::changed("approval.approvers", strict.approvers.clone(), new.approvers.clone()),
+    ];
+    let of_workspaces = in_force
+        .manual_workspaces
+        .difference(&declared.manual_workspaces)
+        .map(|name| Field::changed(format!("Workspace {name}: approval"), "manual", "auto"));
+    let diff: Vec<Field> = of_project.into_iter().chain(of_workspaces).flatten().collect();
+    if diff.is_empty() {
+        return None;
+    }
+    let meaning = json!({"project": project, "settings": diff});
+    Some(Change {
+        name: NodeName::new("approval"),
+        kind: ChangeKind::Settings,
+        action: Action::Update,
+        what: "approval settings".into(),
+        fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
+        gating: Gating::Gated,
+        notes: vec![
+            "this loosens a gate; until it is approved, the stricter settings stay in force".into(),
+        ],
+        diff,
+        ..Change::default()
+    })
 }

@@ -105,6 +105,26 @@ impl Error {
         self
     }
 
+    /// Replaces the next step of every problem, where the caller knows a better one.
+    pub fn with_next_step(mut self, next_step: &str) -> Self {
+        for problem in &mut self.problems {
+            next_step.clone_into(&mut problem.next_step);
+        }
+        self
+    }
+
+    /// The problems for the middle of a sentence, each with its next step after a semicolon.
+    pub fn inline(&self) -> String {
+        let inline = |problem: &Problem| {
+            let what = Problem { next_step: String::new(), ..problem.clone() };
+            match problem.next_step.as_str() {
+                "" => what.to_string(),
+                next_step => format!("{what}; {next_step}"),
+            }
+        };
+        self.problems.iter().map(inline).collect::<Vec<_>>().join("\n")
+    }
+
     /// Starts each message with what it concerns.
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         for problem in &mut self.problems {
@@ -125,6 +145,11 @@ impl fmt::Display for Error {
         let problems: Vec<String> = self.problems.iter().map(Problem::to_string).collect();
         f.write_str(&problems.join("\n"))
     }
+}
+
+/// The problems of a failure, or none. For callers that report everything that is wrong at once.
+pub fn problems_of<T>(result: Result<T>) -> Vec<Problem> {
+    result.err().map(|error| error.problems).unwrap_or_default()
 }
 
 /// Turns a lower-level error into ours, keeping its whole chain of causes.

@@ -1,6 +1,23 @@
 //! Small helpers for JSON values.
 
+use serde_json::Value;
+
 /// A value as a secret holds it: text as it is, anything else as JSON.
 pub fn as_text(value: &serde_json::Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Follows a dotted key through objects and arrays. A field may itself hold dots (`tls.crt`).
+pub fn lookup<'v>(value: &'v Value, key: &str) -> Option<&'v Value> {
+    let child = |name: &str| match value {
+        Value::Array(items) => items.get(name.parse::<usize>().ok()?),
+        _ => value.get(name),
+    };
+    child(key).or_else(|| {
+        key.match_indices('.').find_map(|(dot, _)| lookup(child(&key[..dot])?, &key[dot + 1..]))
+    })
 }

@@ -11,3 +11,4 @@ pub mod limits;
 pub mod oidc;
 pub mod progress;
 pub mod redact;
+pub mod text;

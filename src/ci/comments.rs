@@ -6,10 +6,9 @@ use std::collections::{BTreeSet, HashMap};
 use tokio::sync::OnceCell;
 
 use crate::approval::request::ApprovalRequest;
-use crate::approval::review::{Ballot, standing};
+use crate::approval::review::{Reviews, is_presumed_writer, latest_by_user};
 use crate::base::error::{ErrorKind, Result};
-use crate::forge::{Comment, Forge, Issue, Stance, Topic};
-use crate::input::config::Approval;
+use crate::forge::{Comment, Forge, Issue, Topic};
 use crate::render::markdown;
 
 /// A forge, with the answers that a run asks for more than once.
@@ -127,25 +126,19 @@ impl Thread<'_> {
         Ok(found.map(|comment| (markdown::request::read(&comment.body), comment.updated_at)))
     }
 
-    /// The approvers, or why the reviews are not enough.
-    pub async fn count_reviews(
-        &self,
-        author: &str,
-        asked_at: jiff::Timestamp,
-        settings: &Approval,
-    ) -> Result<Result<Vec<String>, String>> {
-        let reviews = self.session.client.reviews(self.topic.number()).await?;
+    /// The pull request's reviews. `asked_at` is the last edit of its approval request.
+    pub async fn reviews(&self, author: &str, asked_at: jiff::Timestamp) -> Result<Reviews> {
+        let latest = latest_by_user(self.session.client.reviews(self.topic.number()).await?);
         let mut writers = BTreeSet::new();
-        for (user, review) in standing(&reviews) {
-            let can_write = match self.session.can_write(user).await {
-                // In doubt an objection stands, and an approval does not.
-                Err(error) if error.kind == ErrorKind::Forbidden => {
-                    review.official || review.stance == Stance::RequestChanges
-                }
-                other => other?,
+        for review in &latest {
+            let can_write = match self.session.can_write(&review.user).await {
+                Err(error) if error.kind == ErrorKind::Forbidden => is_presumed_writer(review),
+                answer => answer?,
             };
-            writers.extend(can_write.then(|| user.to_owned()));
+            if can_write {
+                writers.insert(review.user.clone());
+            }
         }
-        Ok(Ballot { settings, author, asked_at, reviews: &reviews, writers: &writers }.count())
+        Ok(Reviews { author: author.to_owned(), asked_at, latest, writers })
     }
 }

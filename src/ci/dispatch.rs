@@ -3,22 +3,19 @@
 use super::event::Event;
 use super::job::{Invocation, JobResult, Work};
 use super::{job_output, on_default_branch, on_pull_request};
-use crate::base::error::{Error, Result};
-use crate::engine::PlanOptions;
+use crate::base::error::{Error, Result, problems_of};
+use crate::engine::{self, Depth, LiveCheck, PlanRequest};
 use crate::forge::Host;
+use crate::model::ids::UnitId;
 
 pub async fn run(invocation: &Invocation<'_>) -> JobResult {
-    let outside = || {
-        Error::new(
+    let Some(host) = Host::detect(invocation.env) else {
+        return JobResult::of(Err(Error::new(
             "no CI system was found",
             "`countersign ci` runs in GitHub Actions, GitLab CI and Gitea Actions; elsewhere use `plan` and `apply`",
-        )
+        )));
     };
-    let host = match Host::detect(invocation.env).ok_or_else(outside) {
-        Ok(host) => host,
-        Err(error) => return JobResult::of(Err(error)),
-    };
-    let mut finished = match Event::read(&host, invocation.env).await {
+    let mut result = match Event::read(&host, invocation.env).await {
         Ok(Event::Proposal(proposal)) => on_pull_request::run(invocation, &host, &proposal).await,
         Ok(Event::DefaultBranch(trigger)) => {
             on_default_branch::run(invocation, &host, &trigger).await
@@ -26,44 +23,48 @@ pub async fn run(invocation: &Invocation<'_>) -> JobResult {
         Ok(Event::Other(why)) => JobResult::of(Ok(Work::Skipped(why))),
         Err(error) => JobResult::of(Err(error)),
     };
-    finished.warnings.extend(
-        job_output::write_outputs(&host, invocation.env, &finished.work)
-            .err()
-            .into_iter()
-            .flat_map(|error| error.problems),
-    );
-    finished
+    result.warnings.extend(problems_of(job_output::write_outputs(
+        &host,
+        invocation.env,
+        &result.work,
+    )));
+    result
 }
 
-/// The units that have changes, in waves. On a pull request that is for the merge with its target,
-/// and all are in one wave if `flat`: a plan waits for nothing.
-pub async fn waves(invocation: &Invocation<'_>, flat: bool) -> Result<Vec<Vec<String>>> {
-    let host = Host::detect(invocation.env);
-    let event = match &host {
-        Some(host) => Event::read(host, invocation.env).await.ok(),
+/// The units that have changes, for a CI that starts one job for each.
+pub struct Waves {
+    /// Each wave can be applied once those before it have been.
+    pub in_order: Vec<Vec<UnitId>>,
+    /// The jobs will only plan, so none has to wait for another.
+    pub is_for_pull_request: bool,
+}
+
+/// On a pull request, the waves are those of the merge with its target.
+pub async fn waves(invocation: &Invocation<'_>) -> Result<Waves> {
+    let event = match Host::detect(invocation.env) {
+        Some(host) => Event::read(&host, invocation.env).await.ok(),
         None => None,
     };
-    let project = match &event {
-        Some(Event::Proposal(proposal)) => on_pull_request::open(invocation, proposal).await?,
-        _ => invocation.open().await?,
+    let proposal = match &event {
+        Some(Event::Proposal(proposal)) => Some(proposal),
+        _ => None,
     };
-    let preview =
-        crate::engine::plan(&project, &PlanOptions { outline: true, ..invocation.options.clone() })
-            .await?;
-    if let Some(unknown) =
-        preview.plan.not_planned.first().filter(
-            |_| !matches!(&event, Some(Event::Proposal(proposal)) if proposal.is_restricted),
-        )
+    let project = match proposal {
+        Some(proposal) => on_pull_request::open(invocation, proposal).await?,
+        None => invocation.open().await?,
+    };
+    let request = PlanRequest { depth: Depth::Skeleton, ..invocation.request.clone() };
+    let planned = engine::dry_run(&project, &request, LiveCheck::Never).await?;
+    // A fork has no plan key, and its jobs could not plan a Workspace anyway.
+    if let Some(unknown) = planned.judged.plan.not_planned.first()
+        && !proposal.is_some_and(|proposal| proposal.is_restricted)
     {
         return Err(Error::new(
             format!("cannot tell whether `{}` has changed: {}", unknown.name, unknown.message),
             "`countersign keygen --plan` prints the plan key, and `countersign status` shows locks",
         ));
     }
-    job_output::write_matrix(invocation.env, &preview.waves)?;
-    Ok(if flat && matches!(event, Some(Event::Proposal(_))) {
-        vec![preview.waves.concat()]
-    } else {
-        preview.waves
-    })
+    let in_order = engine::plan::waves::of(&planned.steps, &planned.judged.plan);
+    job_output::write_matrix(invocation.env, &in_order)?;
+    Ok(Waves { in_order, is_for_pull_request: proposal.is_some() })
 }

@@ -3,18 +3,23 @@
 use super::comments::ForgeSession;
 use crate::base::error::Result;
 use crate::engine::Project;
+use crate::engine::commands::refresh::Refreshed;
 use crate::engine::commands::status;
 use crate::model::report::Report;
 use crate::render::markdown::{self, Destination};
 
-/// `report` is absent if the apply failed before it had one.
+/// `report` is `None` if the apply failed before it had one. `refreshed` is what a scheduled run checked.
 pub async fn keep_current(
     session: &ForgeSession,
     project: &Project,
     report: Option<&Report>,
-    may_open: bool,
+    refreshed: Option<&Refreshed>,
     destination: &Destination<'_>,
 ) -> Result<()> {
+    let may_open = refreshed.is_some();
+    if !may_open && !report.is_some_and(|report| report.touches_drift_issue) {
+        return Ok(());
+    }
     let overview = status::overview(project).await?;
     let is_needed = overview.held.iter().any(|held| held.pull_request.is_none())
         || overview

@@ -7,9 +7,10 @@ use crate::base::env::Env;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::progress::{Cancel, Progress};
 use crate::engine::commands::refresh::Refreshed;
-use crate::engine::{PlanOptions, Project};
+use crate::engine::{PlanRequest, Project};
 use crate::forge::{Flavor, Host};
 use crate::input::config::StoreKind;
+use crate::model::ids::CommitId;
 use crate::model::plan::Plan;
 use crate::model::report::Report;
 use crate::render::markdown::Destination;
@@ -20,7 +21,7 @@ const SUMMARY_LIMIT: usize = 1_000_000;
 pub struct Invocation<'a> {
     pub dir: &'a Path,
     pub env: &'a Env,
-    pub options: PlanOptions,
+    pub request: PlanRequest,
     pub progress: Rc<dyn Progress>,
     pub cancel: &'a Cancel,
 }
@@ -35,6 +36,15 @@ pub enum Work {
         why: String,
         still_held: bool,
     },
+}
+
+impl Work {
+    pub fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Applied(report) => Some(report),
+            _ => None,
+        }
+    }
 }
 
 pub struct JobResult {
@@ -78,7 +88,7 @@ pub fn refuse_local_store(project: &Project) -> Result<()> {
 pub fn destination<'a>(
     host: &Host,
     project: &'a str,
-    commit: Option<&'a str>,
+    commit: Option<&'a CommitId>,
     run_url: Option<&'a str>,
 ) -> Destination<'a> {
     Destination {

@@ -12,6 +12,7 @@ use crate::base::files;
 use crate::forge::{Flavor, Host};
 use crate::model::change::Change;
 use crate::model::diff::Counts;
+use crate::model::ids::UnitId;
 use crate::model::report::Outcome;
 use crate::render::escape::visible_lines;
 
@@ -78,7 +79,7 @@ pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> 
     env.get("GITHUB_OUTPUT").map_or(Ok(()), |path| append(Path::new(path), &lines))
 }
 
-pub fn write_matrix(env: &Env, waves: &[Vec<String>]) -> Result<()> {
+pub fn write_matrix(env: &Env, waves: &[Vec<UnitId>]) -> Result<()> {
     env.get("GITHUB_OUTPUT").map_or(Ok(()), |path| {
         append(Path::new(path), &format!("matrix={}\n", crate::render::graph::matrix(waves)))
     })

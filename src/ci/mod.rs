@@ -1,16 +1,17 @@
-//! From a CI event to its workflow: plan and comment, or apply and report.
+//! From a CI event to its work: plan and comment, or apply and report.
 
-pub mod approvals;
-pub mod comments;
-pub mod dispatch;
-pub mod drift_issue;
+mod approvals;
+mod comments;
+mod dispatch;
+mod drift_issue;
 mod event;
-pub mod job;
-pub mod job_output;
-pub mod multi_job;
-pub mod on_default_branch;
-pub mod on_pull_request;
+mod job;
+mod job_output;
+mod multi_job;
+mod on_default_branch;
+mod on_pull_request;
+mod post_result;
 
 pub use dispatch::{run, waves};
-pub use job::{Invocation, JobResult, Work};
+pub use job::{Invocation, Work};
 pub use job_output::annotations;

@@ -1,78 +1,70 @@
-//! On a pull request: plan, keep the one comment and the approval request current, set the status.
+//! On a pull request: plan, keep the plan comment and the approval request current, and set the commit status.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 
 use super::comments::{ForgeSession, Thread};
 use super::event::{Checkout, Proposal};
-use super::job::{destination, refuse_local_store};
+use super::job::{Invocation, JobResult, Work, destination, refuse_local_store};
+use super::job_output;
 use super::multi_job::shared_comment::{self, SharedComment};
-use super::multi_job::shares;
-use super::{Invocation, JobResult, Work, job_output};
-use crate::approval::request::{self, ApprovalRequest};
-use crate::base::error::{Error, ErrorKind, Problem, Result};
-use crate::engine::{self, Live, PlanOptions, Preview, Project};
+use super::multi_job::shares::{self, PlanShare};
+use crate::approval::JudgedPlan;
+use crate::approval::pull_status::{self, Position};
+use crate::approval::request::{approvable, merged_earlier};
+use crate::base::error::{Error, ErrorKind, Problem, Result, problems_of};
+use crate::engine::plan::request::Selection;
+use crate::engine::{self, Depth, LiveCheck, PlanRequest, Project};
 use crate::forge::{CheckState, CommitStatus, Host, Topic};
 use crate::model::change::Change;
+use crate::model::ids::CommitId;
+use crate::model::plan::Plan;
 use crate::render::markdown::{self, Destination};
+
+/// What this job has planned.
+struct JobPlan<'a> {
+    /// Of the whole project, or of this job's targets.
+    own: Result<JudgedPlan>,
+    targets: &'a [String],
+    /// For a job with targets: a skeleton plan of the whole project, which tells what the other jobs will report.
+    skeleton: Option<JudgedPlan>,
+}
 
 pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> JobResult {
     let (name, run_url) = (invocation.project_name(), host.run_url());
     let project = open(invocation, proposal).await;
-    let template =
+    let layout =
         project.as_ref().ok().and_then(|project| project.comment_template().ok().flatten());
-    let (outline, mut planned) = match &project {
-        Ok(project) => project.vault.while_logged_in(plan(project, &invocation.options)).await,
-        Err(error) => (None, Err(error.clone())),
+    let mut planned = match &project {
+        Ok(project) => project.vault.while_logged_in(plan(project, &invocation.request)).await,
+        Err(error) => JobPlan { own: Err(error.clone()), targets: &[], skeleton: None },
     };
     let destination = Destination {
-        template: template.as_deref(),
+        template: layout.as_deref(),
         ..destination(host, &name, Some(&proposal.head), run_url.as_deref())
     };
-    // A template that does not render fails the plan, and the built-in layout says so.
-    let summary = body(&planned, None, &destination).or_else(|error| {
-        planned = Err(error);
-        body(&planned, None, &destination)
+    // A layout that does not render fails the plan, and the built-in layout of a failure says so.
+    let summary = body(&planned.own, None, &destination).or_else(|error| {
+        planned.own = Err(error);
+        body(&planned.own, None, &destination)
     });
     let summarised =
         summary.and_then(|summary| job_output::write_summary(host, invocation.env, &summary));
-    let told = post_plan(
-        host,
-        proposal,
-        &planned,
-        outline.map(|outline| (outline, &invocation.options.targets[..])),
-        &destination,
-    )
-    .await;
+    let posted = post(host, proposal, &planned, &destination).await;
 
-    let mut finished = JobResult::of(planned.map(|preview| Work::Planned(preview.plan)));
-    finished.warnings.extend(summarised.err().into_iter().flat_map(|error| error.problems));
-    match told {
+    let mut result = JobResult::of(planned.own.map(|judged| Work::Planned(judged.plan)));
+    result.warnings = problems_of(summarised);
+    match posted {
         Err(error) if error.kind == ErrorKind::Forbidden && proposal.is_restricted => {
-            finished.warnings.push(Problem::new(
+            result.warnings.push(Problem::new(
                 "this pull request's token cannot comment, as is usual for a fork",
                 "read the plan in the job's summary",
-            ));
+            ))
         }
-        Err(error) => finished.errors = error.problems,
-        Ok(()) => {}
+        posted => result.errors = problems_of(posted),
     }
-    finished
-}
-
-/// One of several jobs makes an outline of the whole too, to know what the others will report.
-async fn plan(project: &Project, options: &PlanOptions) -> (Option<Preview>, Result<Preview>) {
-    let own =
-        engine::plan(project, &PlanOptions { live: Live::IfPossible, ..options.clone() }).await;
-    if options.targets.is_empty() {
-        return (None, own);
-    }
-    match engine::plan(
-        project,
-        &PlanOptions { targets: Vec::new(), outline: true, ..options.clone() },
-    )
-    .await
-    {
-        Ok(outline) => (Some(outline), own),
-        Err(error) => (None, Err(error)),
-    }
+    result
 }
 
 /// A branch that is behind would show everyone else's additions as deletions, so it is merged first.
@@ -89,14 +81,30 @@ pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<Pr
     refuse_local_store(&project).map(|()| project)
 }
 
+async fn plan<'r>(project: &Project, request: &'r PlanRequest) -> JobPlan<'r> {
+    let own = engine::dry_run(project, request, LiveCheck::IfPossible)
+        .await
+        .map(|planned| planned.judged);
+    let targets = request.selection.targets();
+    if targets.is_empty() {
+        return JobPlan { own, targets, skeleton: None };
+    }
+    let whole =
+        PlanRequest { selection: Selection::All, depth: Depth::Skeleton, ..request.clone() };
+    match engine::dry_run(project, &whole, LiveCheck::Never).await {
+        Ok(skeleton) => JobPlan { own, targets, skeleton: Some(skeleton.judged) },
+        Err(error) => JobPlan { own: Err(error), targets, skeleton: None },
+    }
+}
+
+/// A failure takes the plan's place, so that an outdated plan never stays on the pull request.
 fn body(
-    planned: &Result<Preview>,
+    planned: &Result<JudgedPlan>,
     previous: Option<&str>,
     destination: &Destination<'_>,
 ) -> Result<String> {
     match planned {
-        Ok(preview) => markdown::plan(&preview.plan, previous, destination),
-        // In the plan's place, so that a stale plan never stands.
+        Ok(judged) => markdown::plan(&judged.plan, previous, destination),
         Err(error) => markdown::failure(
             error,
             &markdown::marker("plan", destination.project),
@@ -106,183 +114,157 @@ fn body(
     }
 }
 
-/// `spread` is the whole project's outline and this job's targets, if it has some.
-async fn post_plan(
+/// Posts the plan, then the approval request, then the status.
+async fn post(
     host: &Host,
     proposal: &Proposal,
-    planned: &Result<Preview>,
-    spread: Option<(Preview, &[String])>,
+    planned: &JobPlan<'_>,
     destination: &Destination<'_>,
 ) -> Result<()> {
     let session = ForgeSession::new(host.forge()?);
-    let (destination, marker) = (
-        &Destination { limit: session.client.comment_limit(), ..*destination },
-        markdown::marker("plan", destination.project),
-    );
+    let destination = &Destination { limit: session.client.comment_limit(), ..*destination };
     let mut thread = session.thread(Topic::Pull(proposal.number)).await?;
-    let mut whole = None;
-    match spread {
-        // A queue's commit holds other pull requests too, so its plan is not this one's.
-        None if proposal.in_queue => {}
-        Some(_) if proposal.in_queue => {
+    let of_all_jobs = match (&planned.skeleton, proposal.position) {
+        // A queue's commit includes other pull requests, so its plan is not this one's to post.
+        (None, Position::MergeQueue) => None,
+        (Some(_), Position::MergeQueue) => {
             return Err(Error::new(
                 "a job with a target cannot judge a merge queue's commit",
                 "run `ci` without a target for this event",
             ));
         }
-        None => {
-            let previous = thread.find(&marker).await?.map(|comment| comment.body.clone());
-            // One job's passing failure must not cost what the other jobs have reported.
-            let kept = previous
-                .as_deref()
-                .and_then(shared_comment::line_of)
-                .filter(|_| planned.is_err())
-                .map(|line| format!("\n{line}\n"))
-                .unwrap_or_default();
-            let destination =
-                Destination { limit: destination.limit.saturating_sub(kept.len()), ..*destination };
-            thread.put(&(body(planned, previous.as_deref(), &destination)? + &kept)).await?;
+        (None, Position::PullRequest) => {
+            post_plan(&mut thread, &planned.own, destination).await?;
+            None
         }
-        Some((outline, targets)) => {
-            let comment =
-                SharedComment { marker: &marker, commit: &proposal.head, limit: destination.limit };
-            let render = |shares: &_, limit| {
-                markdown::plan(
-                    &shares::whole_plan(&outline.plan, shares).0,
-                    None,
-                    &Destination { limit, ..*destination },
-                )
-            };
-            let shares = comment
-                .add(&mut thread, shares::shares(&outline.plan, planned, targets), render)
-                .await?;
-            let (plan, is_complete) = shares::whole_plan(&outline.plan, &shares);
-            // The last job asks, and judges. Until then the request and the status stay as they are.
-            if !is_complete && plan.failures.is_empty() {
+        (Some(skeleton), Position::PullRequest) => {
+            let own = shares::of_job(&skeleton.plan, &planned.own, planned.targets);
+            // The last job to report updates the request and the status. Until then both stay as they are.
+            let Some(plan) =
+                post_share(&mut thread, &skeleton.plan, own, &proposal.head, destination).await?
+            else {
                 return Ok(());
-            }
-            whole = Some(Preview { plan, ..outline });
+            };
+            Some(JudgedPlan {
+                plan,
+                rules: skeleton.rules.clone(),
+                record: skeleton.record.clone(),
+            })
         }
-    }
-    let (state, description) = match whole.as_ref().or(planned.as_ref().ok()) {
-        Some(preview) if preview.plan.failures.is_empty() => {
-            if !proposal.in_queue
-                && update_request(&mut thread, preview, destination).await?
-                && whole.is_some()
-            {
+    };
+    let status = match of_all_jobs.as_ref().or(planned.own.as_ref().ok()) {
+        Some(judged) if judged.plan.failures.is_empty() => {
+            let has_posted = proposal.position == Position::PullRequest
+                && update_request(&mut thread, judged, destination).await?;
+            // Two jobs may both take themselves for the last, and each post a request.
+            if has_posted && of_all_jobs.is_some() {
                 thread.reload().await?;
                 thread.only(&markdown::marker("approval", destination.project)).await?;
             }
-            judge(&session, &thread, proposal, preview).await?
+            approval_status(&session, &thread, proposal, judged).await?
         }
-        // The request stays as it is: a passing failure must not cost the approval.
-        _ => (CheckState::Failure, "The plan failed".into()),
+        // The request stays as it is, so that a passing failure does not cost the approval.
+        _ => pull_status::Status {
+            state: CheckState::Failure,
+            description: "The plan failed".into(),
+        },
     };
-    let context = if destination.project == "default" {
-        "countersign/approval".into()
-    } else {
-        format!("countersign/{}/approval", destination.project)
+    let context = match destination.project {
+        "default" => "countersign/approval".into(),
+        project => format!("countersign/{project}/approval"),
     };
     session
         .client
         .set_status(
             &proposal.head,
-            &CommitStatus { context: &context, state, description: &description },
+            &CommitStatus {
+                context: &context,
+                state: status.state,
+                description: &status.description,
+            },
         )
         .await
 }
 
-fn is_carried_over(preview: &Preview, fingerprint: Option<&String>) -> bool {
-    let (held, granted) = (
-        preview.record.held.iter().map(|held| &held.fingerprint),
-        preview.record.grants.iter().map(|grant| &grant.fingerprint),
-    );
-    held.chain(granted).any(|merged| Some(merged) == fingerprint)
+async fn post_plan(
+    thread: &mut Thread<'_>,
+    planned: &Result<JudgedPlan>,
+    destination: &Destination<'_>,
+) -> Result<()> {
+    let previous = thread
+        .find(&markdown::marker("plan", destination.project))
+        .await?
+        .map(|comment| comment.body.clone());
+    // One job's passing failure must not erase what the other jobs have reported.
+    let kept = match previous.as_deref().and_then(shared_comment::line_of) {
+        Some(shares) if planned.is_err() => format!("\n{shares}\n"),
+        _ => String::new(),
+    };
+    let destination =
+        Destination { limit: destination.limit.saturating_sub(kept.len()), ..*destination };
+    thread.put(&(body(planned, previous.as_deref(), &destination)? + &kept)).await.map(drop)
 }
 
-/// An edit voids every approval so far, so the request is edited only when it has to be.
+/// Adds this job's shares to the plan comment. Returns the whole plan once every job has reported, or one has failed.
+async fn post_share(
+    thread: &mut Thread<'_>,
+    skeleton: &Plan,
+    own: BTreeMap<String, PlanShare>,
+    commit: &CommitId,
+    destination: &Destination<'_>,
+) -> Result<Option<Plan>> {
+    let marker = markdown::marker("plan", destination.project);
+    let comment = SharedComment { marker: &marker, commit, limit: destination.limit };
+    let render = |shares: &_, limit| {
+        markdown::plan(
+            &shares::whole_plan(skeleton, shares),
+            None,
+            &Destination { limit, ..*destination },
+        )
+    };
+    let plan = shares::whole_plan(skeleton, &comment.add(thread, own, render).await?);
+    let is_complete = plan.not_planned.len() == skeleton.not_planned.len();
+    Ok((is_complete || !plan.failures.is_empty()).then_some(plan))
+}
+
+/// Posts or edits the approval request if it is outdated. Returns whether that took a write.
 async fn update_request(
     thread: &mut Thread<'_>,
-    preview: &Preview,
+    judged: &JudgedPlan,
     destination: &Destination<'_>,
 ) -> Result<bool> {
-    let changes = request::approvable(&preview.plan);
-    let asked =
-        thread.request(destination.project).await?.map(|(request, _)| request).unwrap_or_default();
-    // An earlier merge that was held or released meanwhile is no news about this pull request.
-    let own: Vec<&Change> = changes
-        .iter()
-        .copied()
-        .filter(|change| !is_carried_over(preview, change.fingerprint.as_ref()))
-        .collect();
-    let own_asked = ApprovalRequest {
-        rows: asked
-            .rows
-            .iter()
-            .filter(|row| !row.carried_over && !is_carried_over(preview, Some(&row.fingerprint)))
-            .cloned()
-            .collect(),
-        set_id: None,
-    };
-    if asked.asks_for(&changes) || (!own.is_empty() && own_asked.asks_for(&own)) {
+    let posted = thread.request(destination.project).await?.map(|(request, _)| request);
+    if !posted.unwrap_or_default().is_outdated(judged) {
         return Ok(false);
     }
-    let is_carried_over = |change: &Change| is_carried_over(preview, change.fingerprint.as_ref());
+    let earlier = merged_earlier(&judged.record);
+    let is_carried_over =
+        |change: &Change| change.fingerprint.as_ref().is_some_and(|own| earlier.contains(own));
     thread
         .put(&markdown::request::write(
-            &changes,
+            &approvable(&judged.plan),
             is_carried_over,
-            &preview.rules.in_force.approval,
+            judged.rules.base_requirement(),
             destination,
         )?)
         .await
 }
 
-/// What earlier merges left held does not block this pull request: an urgent fix never waits.
-async fn judge(
+async fn approval_status(
     session: &ForgeSession,
     thread: &Thread<'_>,
     proposal: &Proposal,
-    preview: &Preview,
-) -> Result<(CheckState, String)> {
-    let changes = request::approvable(&preview.plan);
-    let asked = thread.request(&preview.plan.project).await?;
-    let rows = asked.iter().flat_map(|(request, _)| &request.rows).filter(|row| !row.carried_over);
-    let is_own = |change: &&Change| {
-        let is_asked = rows.clone().any(|row| row.name == change.name)
-            || asked.as_ref().is_some_and(|(request, _)| request.set_id.is_some());
-        !is_carried_over(preview, change.fingerprint.as_ref()) && (is_asked || !proposal.in_queue)
+    judged: &JudgedPlan,
+) -> Result<pull_status::Status> {
+    let (request, asked_at) = thread.request(&judged.plan.project).await?.unzip();
+    let changes = match pull_status::awaiting_review(judged, request.as_ref(), proposal.position) {
+        Ok(changes) => changes,
+        Err(status) => return Ok(status),
     };
-    let own: Vec<&Change> = changes.iter().copied().filter(is_own).collect();
-    let Some((request, asked_at)) = asked.as_ref().filter(|_| !own.is_empty()) else {
-        let later = preview.plan.gated().any(|change| change.provisional)
-            || !preview.plan.not_planned.is_empty();
-        return Ok((
-            CheckState::Success,
-            if later {
-                "Nothing to approve yet; what is planned after the merge may need it"
-            } else {
-                "No approval is needed"
-            }
-            .into(),
-        ));
-    };
-    if let Some(moved) = own.iter().find(|change| {
-        request.set_id.is_none()
-            && rows.clone().all(|row| Some(&row.fingerprint) != change.fingerprint.as_ref())
-    }) {
-        return Ok((CheckState::Failure, format!("PlanChangedSinceApproval: {}", moved.name)));
-    }
     let author = match &proposal.author {
         Some(author) => author.clone(),
         None => session.client.pull_request(proposal.number).await?.author,
     };
-    Ok(match thread.count_reviews(&author, *asked_at, &preview.rules.in_force.approval).await? {
-        Ok(approvers) => (CheckState::Success, format!("Approved by {}", approvers.join(", "))),
-        // A queue does not wait for a review.
-        Err(why) => (
-            if proposal.in_queue { CheckState::Failure } else { CheckState::Pending },
-            format!("Needs approval: {why}"),
-        ),
-    })
+    let reviews = thread.reviews(&author, asked_at.unwrap_or(Timestamp::MAX)).await?;
+    Ok(pull_status::of_reviews(&judged.rules, &changes, &reviews, proposal.position))
 }

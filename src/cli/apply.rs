@@ -6,34 +6,30 @@ use serde_json::json;
 use super::args;
 use super::context::CliContext;
 use super::exit::{Exit, exit_of};
-use crate::approval::Evidence;
+use crate::approval::{Approvals, JudgedPlan, operator};
 use crate::base::error::{Error, Result};
-use crate::engine::{self, ApplyOptions, Approver, Preview, Project};
+use crate::engine::{self, ApplyOptions, ApprovalSource, OldCommit, Project};
+use crate::model::ids::PlanId;
 use crate::render::{self, text};
 
 /// The person at the keyboard, who holds the state key.
 struct Operator<'a> {
     context: &'a CliContext,
     project: &'a Project,
-    args: &'a args::Apply,
+    args: &'a args::ApplyArgs,
 }
 
 #[async_trait(?Send)]
-impl Approver for Operator<'_> {
-    async fn evidence(&self, preview: &Preview) -> Result<Evidence> {
-        let (console, plan) = (&self.context.console, &preview.plan);
+impl ApprovalSource for Operator<'_> {
+    async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals> {
+        let (console, plan) = (&self.context.console, &judged.plan);
         console.warnings(&plan.warnings);
         if let Some(id) = &self.args.approve {
-            return Ok(Evidence::by_override(
-                &id.trim().to_lowercase(),
-                &self.project.actor(),
-                plan,
-                &preview.record,
-            ));
+            return Ok(operator::approve(&PlanId::typed(id), &self.project.actor(), judged));
         }
         if console.can_ask()
             && !self.args.auto_approve
-            && plan.changes.iter().any(|change| !change.gated)
+            && plan.changes.iter().any(|change| !change.is_gated())
         {
             console.note(&text::plan(plan));
             let question = if plan.gated().next().is_some() {
@@ -52,22 +48,22 @@ impl Approver for Operator<'_> {
                 ));
             }
         }
-        Ok(Evidence::default())
+        Ok(Approvals::none(&judged.record))
     }
 }
 
-pub async fn apply(context: &CliContext, args: &args::Apply) -> Result<Exit> {
+pub async fn apply(context: &CliContext, args: &args::ApplyArgs) -> Result<Exit> {
     let project = context.project().await?;
     let options = ApplyOptions {
-        plan: args.scope.options(),
-        allow_behind: args.allow_behind,
+        request: args.scope.request(),
+        old_commit: if args.allow_behind { OldCommit::Allow } else { OldCommit::Refuse },
         reason: args.reason.reason.clone(),
         ..ApplyOptions::default()
     };
-    let operator = Operator { context, project: &project, args };
-    let report = engine::apply(&project, &options, &operator).await?;
+    let mut operator = Operator { context, project: &project, args };
+    let report = engine::apply(&project, &options, &mut operator).await?;
     if args.output.is_json() {
-        let mut value = json!(report);
+        let mut value = render::json::report(&report);
         value["result"] = json!(report.verdict());
         context.console.raw(&render::json(&value));
     } else {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::engine::PlanOptions;
+use crate::engine::PlanRequest;
+use crate::engine::plan::request::Selection;
 use crate::forge::Flavor;
 use crate::input::config::StoreKind;
 
@@ -26,15 +27,15 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Check the config and the manifests, offline
-    Validate(Output),
+    Validate(FormatArg),
     /// Show what an apply would change
-    Plan(Plan),
+    Plan(PlanArgs),
     /// Plan, then apply what is not gated
-    Apply(Apply),
+    Apply(ApplyArgs),
     /// Do what the CI's event asks for: plan and comment, or apply and report
     Ci(Scope),
     /// Look for drift in the units that are due, and repair it where `mode` is `apply`
-    Refresh(Refresh),
+    Refresh(RefreshArgs),
     /// Print manifests for what lives in Vault already
     Import {
         /// A mount, a folder such as sys/policies/acl, or one object [default: everything]
@@ -42,18 +43,18 @@ pub enum Command {
         paths: Vec<String>,
     },
     /// Show each unit's conditions, last results and lock
-    Status(Output),
+    Status(FormatArg),
     /// Print a Workspace's outputs
-    Output(Outputs),
+    Output(OutputArgs),
     /// Draw the dependency graph
     Graph {
         #[arg(long, value_enum, default_value_t = GraphFormat::Mermaid)]
         format: GraphFormat,
     },
     /// Write the config and the CI file, and create the state
-    Init(Init),
+    Init(InitArgs),
     /// Check what a first run needs, and print the fix for what is missing
-    Doctor(Output),
+    Doctor(FormatArg),
     /// Print the JSON Schema of manifests or of the config, for editors
     Schema {
         #[arg(value_enum, default_value_t = SchemaOf::Manifests)]
@@ -69,17 +70,33 @@ pub enum Command {
     },
     /// Look after the state
     #[command(subcommand)]
-    State(State),
+    State(StateCommand),
 }
 
 impl Command {
+    /// Whether the command was asked for JSON, so that a failure has to be JSON too.
     pub fn wants_json(&self) -> bool {
         match self {
             Self::Plan(plan) => plan.format == PlanFormat::Json,
-            Self::Status(output)
-            | Self::Apply(Apply { output, .. })
-            | Self::Refresh(Refresh { output, .. }) => output.is_json(),
-            _ => false,
+            Self::Output(outputs) => matches!(outputs.format, OutputsFormat::Json),
+            Self::Graph { format } => matches!(format, GraphFormat::Json | GraphFormat::Matrix),
+            Self::Validate(output)
+            | Self::Status(output)
+            | Self::Doctor(output)
+            | Self::Apply(ApplyArgs { output, .. })
+            | Self::Refresh(RefreshArgs { output, .. })
+            | Self::State(
+                StateCommand::Log { output, .. }
+                | StateCommand::Show { output, .. }
+                | StateCommand::Verify { output, .. },
+            ) => output.is_json(),
+            Self::Ci(_)
+            | Self::Import { .. }
+            | Self::Init(_)
+            | Self::Schema { .. }
+            | Self::Completions { .. }
+            | Self::Keygen { .. }
+            | Self::State(_) => false,
         }
     }
 }
@@ -123,12 +140,12 @@ pub enum OutputsFormat {
 }
 
 #[derive(Args)]
-pub struct Output {
+pub struct FormatArg {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 }
 
-impl Output {
+impl FormatArg {
     pub fn is_json(&self) -> bool {
         self.format == Format::Json
     }
@@ -145,11 +162,11 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn options(&self) -> PlanOptions {
-        PlanOptions {
-            targets: self.targets.clone(),
+    pub fn request(&self) -> PlanRequest {
+        PlanRequest {
+            selection: Selection::of_targets(&self.targets),
             allow_empty: self.allow_empty,
-            ..PlanOptions::default()
+            ..PlanRequest::default()
         }
     }
 }
@@ -161,8 +178,14 @@ pub struct Reason {
     pub reason: Option<String>,
 }
 
+impl Reason {
+    pub fn text(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+}
+
 #[derive(Args)]
-pub struct Plan {
+pub struct PlanArgs {
     #[command(flatten)]
     pub scope: Scope,
     #[arg(long, value_enum, default_value_t = PlanFormat::Text)]
@@ -176,7 +199,7 @@ pub struct Plan {
 }
 
 #[derive(Args)]
-pub struct Apply {
+pub struct ApplyArgs {
     #[command(flatten)]
     pub scope: Scope,
     /// Do not ask. Gated changes are still held
@@ -191,11 +214,11 @@ pub struct Apply {
     #[command(flatten)]
     pub reason: Reason,
     #[command(flatten)]
-    pub output: Output,
+    pub output: FormatArg,
 }
 
 #[derive(Args)]
-pub struct Refresh {
+pub struct RefreshArgs {
     /// Check every unit, due or not
     #[arg(long)]
     pub all: bool,
@@ -209,11 +232,11 @@ pub struct Refresh {
     #[arg(long)]
     pub detailed_exitcode: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: FormatArg,
 }
 
 #[derive(Args)]
-pub struct Outputs {
+pub struct OutputArgs {
     pub workspace: String,
     #[arg(long, value_enum, default_value_t = OutputsFormat::Text)]
     pub format: OutputsFormat,
@@ -226,7 +249,7 @@ pub struct Outputs {
 }
 
 #[derive(Args)]
-pub struct Init {
+pub struct InitArgs {
     #[arg(long, value_enum, default_value_t = Flavor::GitHub)]
     pub forge: Flavor,
     /// Where CI finds Countersign: OWNER/REPO@COMMIT, or on GitLab its repository's URL [default: the folder .github/actions/countersign]
@@ -249,7 +272,7 @@ pub enum Foreign {
 }
 
 #[derive(Subcommand)]
-pub enum State {
+pub enum StateCommand {
     /// Create empty state
     Init,
     /// Print the audit trail, newest first
@@ -258,7 +281,7 @@ pub enum State {
         #[arg(short = 'n', long, value_name = "N")]
         limit: Option<usize>,
         #[command(flatten)]
-        output: Output,
+        output: FormatArg,
     },
     /// Print the readable index as JSON
     Show {
@@ -271,7 +294,7 @@ pub enum State {
         #[arg(long, requires = "unit")]
         tofu: bool,
         #[command(flatten)]
-        output: Output,
+        output: FormatArg,
     },
     /// Check every signature and link in the state's history; needs no secret key
     Verify {
@@ -279,7 +302,7 @@ pub enum State {
         #[arg(long, value_name = "HEX")]
         public_key: Option<String>,
         #[command(flatten)]
-        output: Output,
+        output: FormatArg,
     },
     /// Drop resources or Workspaces from state, and leave the real things alone
     Forget {

@@ -10,7 +10,7 @@ use crate::render::{self, escape, text};
 
 pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
     let CliContext { dir, env, console, .. } = context;
-    let mut finished = ci::run(&context.invocation(scope.options())).await;
+    let mut finished = ci::run(&context.invocation(scope.request())).await;
     let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
     refreshed.iter().for_each(|refreshed| console.text(&render::refresh::text(refreshed)));
     let exit = match finished.work {

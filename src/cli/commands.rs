@@ -9,8 +9,9 @@ use super::exit::Exit;
 use super::{init, refresh, state};
 use crate::base::error::Result;
 use crate::ci;
+use crate::engine::commands::doctor::Health;
 use crate::engine::commands::state::Opened;
-use crate::engine::{self, Live, Loaded, PlanOptions};
+use crate::engine::{self, LiveCheck, PlanRequest};
 use crate::render::markdown::{self, Destination};
 use crate::render::{self, text};
 use crate::state::{Keys, StateKey};
@@ -20,28 +21,29 @@ const COMMENT_LIMIT: usize = 65_000;
 
 pub async fn dispatch(context: &CliContext, command: &Command) -> Result<Exit> {
     match command {
-        Command::Validate(output) => validate(context, output.is_json()).await,
+        Command::Validate(output) => validate(context, output).await,
         Command::Plan(args) => Box::pin(plan(context, args)).await,
         Command::Apply(args) => Box::pin(apply(context, args)).await,
         Command::Ci(scope) => Ok(Box::pin(super::ci::run(context, scope)).await),
         Command::Refresh(args) => Box::pin(refresh::refresh(context, args)).await,
         Command::Import { paths } => Box::pin(refresh::import(context, paths)).await,
-        Command::Status(output) => status(context, output.is_json()).await,
+        Command::Status(output) => status(context, output).await,
         Command::Output(args) => outputs(context, args).await,
         Command::Graph { format } => graph(context, *format).await,
         Command::Init(args) => init::run(context, args).await,
-        Command::Doctor(output) => Ok(Box::pin(doctor(context, output.is_json())).await),
+        Command::Doctor(output) => Ok(Box::pin(doctor(context, output)).await),
         Command::Schema { of } => Ok(schema(context, *of)),
         Command::Completions { shell } => Ok(completions(context, *shell)),
-        Command::Keygen { plan } => keygen(context, *plan),
+        Command::Keygen { plan: false } => Ok(print_key(context, &StateKey::generate()?.reveal())),
+        Command::Keygen { plan: true } => Ok(print_key(context, &plan_key(context)?)),
         Command::State(command) => Box::pin(state::run(context, command)).await,
     }
 }
 
-async fn validate(context: &CliContext, as_json: bool) -> Result<Exit> {
+async fn validate(context: &CliContext, output: &args::FormatArg) -> Result<Exit> {
     let (manifests, errors) = match context.project().await {
         Ok(project) => {
-            let (loaded, problems) = Loaded::check(&project);
+            let (loaded, problems) = project.check();
             (loaded.manifests, problems)
         }
         Err(error) => (Default::default(), error.problems),
@@ -49,7 +51,7 @@ async fn validate(context: &CliContext, as_json: bool) -> Result<Exit> {
     let counts = [manifests.resources.len(), manifests.workspaces.len(), manifests.providers.len()];
     context.console.warnings(&manifests.warnings);
     context.console.errors(&errors);
-    if as_json {
+    if output.is_json() {
         let result = json!({"valid": errors.is_empty(), "errors": errors, "warnings": manifests.warnings, "resources": counts[0], "workspaces": counts[1], "providers": counts[2]});
         context.console.raw(&render::json(&result));
     } else if errors.is_empty() {
@@ -63,21 +65,14 @@ async fn validate(context: &CliContext, as_json: bool) -> Result<Exit> {
     Ok(if errors.is_empty() { Exit::Done } else { Exit::Failed })
 }
 
-async fn plan(context: &CliContext, args: &args::Plan) -> Result<Exit> {
+async fn plan(context: &CliContext, args: &args::PlanArgs) -> Result<Exit> {
     let project = context.project().await?;
-    let plan = engine::plan(
-        &project,
-        &PlanOptions {
-            live: if args.live { Live::Always } else { Live::Never },
-            ..args.scope.options()
-        },
-    )
-    .await?
-    .plan;
+    let live = if args.live { LiveCheck::Always } else { LiveCheck::Never };
+    let plan = engine::dry_run(&project, &args.scope.request(), live).await?.judged.plan;
     context.console.warnings(&plan.warnings);
     match args.format {
         PlanFormat::Text => context.console.text(&text::plan(&plan)),
-        PlanFormat::Json => context.console.raw(&render::json(&plan)),
+        PlanFormat::Json => context.console.raw(&render::json(&render::json::plan(&plan))),
         PlanFormat::Markdown => {
             let template = project.comment_template()?;
             let destination = Destination {
@@ -99,17 +94,17 @@ async fn plan(context: &CliContext, args: &args::Plan) -> Result<Exit> {
     })
 }
 
-async fn status(context: &CliContext, as_json: bool) -> Result<Exit> {
+async fn status(context: &CliContext, output: &args::FormatArg) -> Result<Exit> {
     let overview = engine::commands::status::overview(&context.project().await?).await?;
-    if as_json {
-        context.console.raw(&render::json(&overview))
+    if output.is_json() {
+        context.console.raw(&render::json(&render::json::overview(&overview)))
     } else {
         context.console.text(&text::status(&overview))
     }
     Ok(Exit::Done)
 }
 
-async fn outputs(context: &CliContext, args: &args::Outputs) -> Result<Exit> {
+async fn outputs(context: &CliContext, args: &args::OutputArgs) -> Result<Exit> {
     let project = context.project().await?;
     let mut outputs = Opened::open(&project).await?.outputs(&args.workspace)?;
     let mut hidden: Vec<_> =
@@ -132,26 +127,36 @@ async fn outputs(context: &CliContext, args: &args::Outputs) -> Result<Exit> {
 }
 
 async fn graph(context: &CliContext, format: GraphFormat) -> Result<Exit> {
-    let loaded = async || Loaded::load(&context.project().await?);
-    let waves =
-        async |flat| Box::pin(ci::waves(&context.invocation(PlanOptions::default()), flat)).await;
+    let loaded = async || context.project().await?.manifests();
+    let waves = async || Box::pin(ci::waves(&context.invocation(PlanRequest::default()))).await;
     context.console.text(&match format {
         GraphFormat::Mermaid => render::graph::mermaid(&loaded().await?),
         GraphFormat::Dot => render::graph::dot(&loaded().await?),
         GraphFormat::Text => render::graph::text(&loaded().await?),
         GraphFormat::Json => render::json(&render::graph::json(&loaded().await?)),
-        GraphFormat::Matrix => render::json(&render::graph::matrix(&waves(false).await?)),
-        GraphFormat::Gitlab => render::graph::gitlab(&waves(true).await?),
+        GraphFormat::Matrix => render::json(&render::graph::matrix(&waves().await?.in_order)),
+        GraphFormat::Gitlab => {
+            let waves = waves().await?;
+            if waves.is_for_pull_request {
+                render::graph::gitlab(&[waves.in_order.concat()])
+            } else {
+                render::graph::gitlab(&waves.in_order)
+            }
+        }
     });
     Ok(Exit::Done)
 }
 
-async fn doctor(context: &CliContext, as_json: bool) -> Exit {
+async fn doctor(context: &CliContext, output: &args::FormatArg) -> Exit {
     let checks = engine::commands::doctor::examine(context.project().await).await;
-    let is_well =
-        checks.iter().all(|check| check.result != engine::commands::doctor::Health::Failed);
-    if as_json {
-        context.console.raw(&render::json(&json!({"ok": is_well, "checks": checks})));
+    let failed = checks.iter().filter(|check| check.result == Health::Failed);
+    let is_well = failed.clone().next().is_none();
+    if output.is_json() {
+        let mut result = json!({"ok": is_well, "checks": checks});
+        if !is_well {
+            result["errors"] = json!(failed.flat_map(|check| &check.problems).collect::<Vec<_>>());
+        }
+        context.console.raw(&render::json(&result));
     } else {
         context.console.text(&text::diagnoses(&checks));
     }
@@ -178,14 +183,13 @@ fn completions(context: &CliContext, shell: clap_complete::Shell) -> Exit {
     Exit::Done
 }
 
-fn keygen(context: &CliContext, plan: bool) -> Result<Exit> {
-    let key = if plan {
-        let given = Keys::from_env(&context.env)?;
-        let keys = if given.state.is_some() { given } else { Keys::local(&context.dir, false)? };
-        keys.state_key()?.plan.reveal()
-    } else {
-        StateKey::generate()?.reveal()
-    };
+fn plan_key(context: &CliContext) -> Result<String> {
+    let given = Keys::from_env(&context.env)?;
+    let keys = if given.state.is_some() { given } else { Keys::local(&context.dir)? };
+    Ok(keys.state_key()?.plan.reveal())
+}
+
+fn print_key(context: &CliContext, key: &str) -> Exit {
     context.console.raw(&format!("{key}\n"));
-    Ok(Exit::Done)
+    Exit::Done
 }

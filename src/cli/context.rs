@@ -7,7 +7,7 @@ use crate::base::env::Env;
 use crate::base::error::Result;
 use crate::base::progress::Cancel;
 use crate::ci::Invocation;
-use crate::engine::{PlanOptions, Project};
+use crate::engine::{PlanRequest, Project};
 
 /// What every command gets.
 pub struct CliContext {
@@ -18,11 +18,11 @@ pub struct CliContext {
 }
 
 impl CliContext {
-    pub(super) fn invocation(&self, options: PlanOptions) -> Invocation<'_> {
+    pub(super) fn invocation(&self, request: PlanRequest) -> Invocation<'_> {
         Invocation {
             dir: &self.dir,
             env: &self.env,
-            options,
+            request,
             progress: self.console.clone(),
             cancel: &self.cancel,
         }

@@ -1,7 +1,7 @@
 //! Flags, the terminal and exit codes. Nothing below this module prints.
 
 pub mod apply;
-mod args;
+pub mod args;
 pub mod ci;
 mod commands;
 mod console;
@@ -9,7 +9,7 @@ pub mod context;
 pub mod exit;
 mod init;
 pub mod process;
-mod refresh;
+pub mod refresh;
 mod state;
 
 pub use process::run;

@@ -1,16 +1,14 @@
 //! `refresh` and `import`: the commands that ask what is really there.
 
-use serde_json::json;
-
 use super::args;
 use super::context::CliContext;
 use super::exit::{Exit, exit_of, exit_of_checks};
 use crate::base::error::Result;
 use crate::engine::commands::import;
-use crate::engine::commands::refresh::{self, RefreshOptions, Refreshed};
+use crate::engine::commands::refresh::{self, RefreshOptions};
 use crate::render;
 
-pub async fn refresh(context: &CliContext, args: &args::Refresh) -> Result<Exit> {
+pub async fn refresh(context: &CliContext, args: &args::RefreshArgs) -> Result<Exit> {
     let options = RefreshOptions {
         all: args.all,
         repair: args.repair,
@@ -19,9 +17,7 @@ pub async fn refresh(context: &CliContext, args: &args::Refresh) -> Result<Exit>
     };
     let refreshed = refresh::refresh(&context.project().await?, &options).await?;
     if args.output.is_json() {
-        let mut value = json!(refreshed);
-        value["drifted"] = json!(has_drift(&refreshed));
-        context.console.raw(&render::json(&value));
+        context.console.raw(&render::json(&render::json::refreshed(&refreshed)));
     } else {
         context.console.text(&render::refresh::text(&refreshed));
     }
@@ -32,16 +28,12 @@ pub async fn refresh(context: &CliContext, args: &args::Refresh) -> Result<Exit>
         || refreshed.unmanaged.as_ref().is_some_and(|inventory| !inventory.unchecked.is_empty());
     let detail = match args.detailed_exitcode {
         true if has_gaps => Exit::Failed,
-        true if has_drift(&refreshed) => Exit::Changes,
+        true if refreshed.has_drift() => Exit::Changes,
         _ => Exit::Done,
     };
     Ok(exit_of_checks(&refreshed)
         .or(refreshed.repairs.as_ref().map_or(Exit::Done, exit_of))
         .or(detail))
-}
-
-fn has_drift(refreshed: &Refreshed) -> bool {
-    refreshed.units.iter().any(|unit| !unit.check.drift.is_empty())
 }
 
 pub async fn import(context: &CliContext, paths: &[String]) -> Result<Exit> {

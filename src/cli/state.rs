@@ -1,159 +1,187 @@
 //! The `state` commands.
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::args::{Foreign, State};
+use super::args::{Foreign, FormatArg, StateCommand};
 use super::context::CliContext;
 use super::exit::Exit;
 use crate::base::error::{Error, Problem, Result};
+use crate::engine::Project;
 use crate::engine::commands::state::{self, Initialized, Opened};
+use crate::input::config::StoreKind;
 use crate::render::{self, escape, text};
-use crate::state::StateKey;
+use crate::state::{Head, StateKey};
+use crate::vault::import::gitops::Taken;
+use crate::vault::working_state::Settlement;
 
 const NEW_KEY: &str = "COUNTERSIGN_NEW_STATE_KEY";
 
-pub async fn run(context: &CliContext, command: &State) -> Result<Exit> {
-    let (project, console) = (context.project().await?, &context.console);
+pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
+    let project = context.project().await?;
     let open = || Opened::open(&project);
     let message = match command {
-        State::Init => {
-            initialized(&state::init(&project, None).await?, &project.store().await?.describe())
+        StateCommand::Log { limit, output } => {
+            return log(context, &open().await?, *limit, output).await;
         }
-        State::Log { limit, output } => {
-            let mut heads = open().await?.history().await?;
-            heads.truncate(limit.unwrap_or(usize::MAX));
-            let entry = |head: &crate::state::Head| {
-                let mut entry = json!(head.audit);
-                (entry["serial"], entry["time"]) = (json!(head.serial), json!(head.time));
-                entry
-            };
-            if output.is_json() {
-                console.raw(&render::json(
-                    &json!({"entries": heads.iter().map(entry).collect::<Vec<_>>()}),
-                ))
-            } else {
-                console.text(&text::log(&heads))
-            }
-            return Ok(Exit::Done);
-        }
-        State::Show { unit, sealed, tofu, .. } => {
+        StateCommand::Show { unit, sealed, tofu, .. } => {
             let opened = open().await?;
-            console.raw(&match unit.as_deref() {
-                Some(unit) if *tofu => opened.tofu_state(unit)?,
-                Some(unit) if *sealed => render::plain_json(&opened.show_sealed(unit)?),
-                unit => render::json(&opened.show(unit)?),
+            context.console.raw(&match unit.as_deref() {
+                Some(name) if *tofu => opened.tofu_state(name)?,
+                Some(name) if *sealed => render::plain_json(&opened.sealed(&opened.unit(name)?)?),
+                Some(name) => render::json(&opened.readable(&opened.unit(name)?)?),
+                None => render::json(&everything_readable(&opened)?),
             });
             return Ok(Exit::Done);
         }
-        State::Verify { public_key, output } => {
-            return verify(context, &open().await?, public_key.as_deref(), output.is_json()).await;
+        StateCommand::Verify { public_key, output } => {
+            return verify(context, &open().await?, public_key.as_deref(), output).await;
         }
-        State::Forget { names, reason } => {
-            open().await?.forget(names, reason.reason.as_deref()).await?;
+        StateCommand::Init => {
+            initialized(&state::init(&project, None).await?, &project.store().await?.describe())
+        }
+        StateCommand::Forget { names, reason } => {
+            open().await?.forget(names, reason.text()).await?;
             format!("Forgot {}. Nothing outside the state changed.", names.join(", "))
         }
-        State::Unlock { id, reason } => {
-            open().await?.unlock(id, reason.reason.as_deref()).await?;
+        StateCommand::Unlock { id, reason } => {
+            open().await?.unlock(id, reason.text()).await?;
             "Unlocked. The next apply finishes what that run began.".into()
         }
-        State::Restore { write, reason } => {
-            let restored =
-                state::restore(&project, write.as_deref(), reason.reason.as_deref()).await?;
-            let caution = if restored.is_tip_damaged
-                && project.config.state.store == crate::input::config::StoreKind::Local
-            {
-                " The latest write was damaged, so what it made and its approval settings are not in the state: read `countersign plan` first."
-            } else if restored.undone == 0 {
-                ""
-            } else {
-                " What was made since is not in it, and the next apply makes it again, tokens and CAs too: read `countersign plan` first."
-            };
-            format!("The state is again as at serial {}.{caution}", restored.serial)
+        StateCommand::Restore { write, reason } => {
+            restore(&project, write.as_deref(), reason.text()).await?
         }
-        State::Rebind(reason) => {
-            let opened = open().await?;
-            format!(
-                "The state now belongs to the cluster {}.",
-                opened.rebind(reason.reason.as_deref()).await?
-            )
-        }
-        State::Import { file, from: Foreign::Tofu, workspace, reason } => {
-            let name = open()
-                .await?
-                .import_tofu(file, workspace.as_deref(), reason.reason.as_deref())
-                .await?;
+        StateCommand::Rebind(reason) => format!(
+            "The state now belongs to the cluster {}.",
+            open().await?.rebind(reason.text()).await?
+        ),
+        StateCommand::Import { file, from: Foreign::Tofu, workspace, reason } => {
+            let name = open().await?.import_tofu(file, workspace.as_deref(), reason.text()).await?;
             format!(
                 "Imported the state of `{name}`. Run `countersign plan` to see that nothing is recreated."
             )
         }
-        State::Import { file, from: Foreign::GitopsPlugin, reason, .. } => {
-            let taken = open().await?.import_gitops(file, reason.reason.as_deref()).await?;
-            let remarks = [
-                (
-                    &taken.pending,
-                    "differs from what the plugin applied, so the next apply sends it",
-                    "check it in `countersign plan`",
-                ),
-                (
-                    &taken.kept,
-                    "differs from what the plugin applied, and is not made again",
-                    "raise its `revision` if you want a new one",
-                ),
-                (
-                    &taken.undeclared,
-                    "is in no manifest, so it is left out of the state and stays in Vault",
-                    "declare it and import again, or delete it by hand",
-                ),
-                (&taken.known, "is in the state already, and is left as it is", ""),
-            ];
-            for (names, remark, next_step) in remarks {
-                console.warnings(
-                    &names
-                        .iter()
-                        .map(|name| Problem::new(format!("`{name}` {remark}"), next_step))
-                        .collect::<Vec<_>>(),
-                );
-            }
-            format!(
-                "Imported {}. Run `countersign plan` to see that nothing is made again.",
-                render::counted(taken.imported, "resource")
-            )
+        StateCommand::Import { file, from: Foreign::GitopsPlugin, reason, .. } => {
+            imported(context, &open().await?.import_gitops(file, reason.text()).await?)
         }
-        State::Recover { file, reason } => {
-            open().await?.recover(file, reason.reason.as_deref()).await?;
+        StateCommand::Recover { file, reason } => {
+            open().await?.recover(file, reason.text()).await?;
             "Recovered. The file can be deleted, and the next apply finishes the run.".into()
         }
-        State::Settle { name, done, reason, .. } => {
-            open().await?.settle(name, *done, reason.reason.as_deref()).await?;
-            if *done {
-                format!(
-                    "Settled: `{name}` is not sent again. Its reply is lost, so raise its `revision` if a template reads it."
-                )
-            } else {
-                format!("Settled: the next apply sends `{name}` again.")
-            }
+        StateCommand::Settle { name, done: true, reason, .. } => {
+            open().await?.settle(name, Settlement::Happened, reason.text()).await?;
+            format!(
+                "Settled: `{name}` is not sent again. Its reply is lost, so raise its `revision` if a template reads it."
+            )
         }
-        State::Rekey(reason) => {
-            let missing = || {
-                Error::new(
-                    format!("{NEW_KEY} is not set"),
-                    "make a key with `countersign keygen`, store it safely, and put it in that variable",
-                )
-            };
-            let key = StateKey::parse(context.env.get(NEW_KEY).ok_or_else(missing)?, NEW_KEY)?;
-            open().await?.rekey(&key, reason.reason.as_deref()).await?;
+        StateCommand::Settle { name, done: false, reason, .. } => {
+            open().await?.settle(name, Settlement::NeverSent, reason.text()).await?;
+            format!("Settled: the next apply sends `{name}` again.")
+        }
+        StateCommand::Rekey(reason) => {
+            let key = new_key(context)?;
+            open().await?.rekey(&key, reason.text()).await?;
             "The state has the new key. Replace COUNTERSIGN_STATE_KEY with it, and COUNTERSIGN_PLAN_KEY with its `keygen --plan`; so too any copies in .countersign/.".into()
         }
-        State::Migrate { to, reason } => {
-            open().await?.migrate(*to, reason.reason.as_deref()).await?;
+        StateCommand::Migrate { to, reason } => {
+            open().await?.migrate(*to, reason.text()).await?;
             format!(
                 "Moved the state and checked the copy. Every run stops until countersign.yaml says `state.store: {}`.",
                 to.name()
             )
         }
     };
-    console.text(&(escape::visible(&message) + "\n"));
+    context.console.text(&(escape::visible(&message) + "\n"));
     Ok(Exit::Done)
+}
+
+async fn log(
+    context: &CliContext,
+    opened: &Opened<'_>,
+    limit: Option<usize>,
+    output: &FormatArg,
+) -> Result<Exit> {
+    let mut heads = opened.history().await?;
+    heads.truncate(limit.unwrap_or(usize::MAX));
+    if output.is_json() {
+        let entry = |head: &Head| {
+            let mut entry = json!(head.audit);
+            (entry["serial"], entry["time"]) = (json!(head.serial), json!(head.time));
+            entry
+        };
+        context
+            .console
+            .raw(&render::json(&json!({"entries": heads.iter().map(entry).collect::<Vec<_>>()})));
+    } else {
+        context.console.text(&text::log(&heads));
+    }
+    Ok(Exit::Done)
+}
+
+fn everything_readable(opened: &Opened<'_>) -> Result<Value> {
+    let (head, contents) = (&opened.state.head, &opened.state.contents);
+    let mut units = Map::new();
+    for unit in contents.units() {
+        units.insert(unit.to_string(), opened.readable(&unit)?);
+    }
+    let record = render::json::record(&contents.project()?);
+    Ok(
+        json!({"project": head.project, "lineage": head.lineage, "serial": head.serial, "public_key": head.public_key, "record": record, "units": units}),
+    )
+}
+
+async fn restore(project: &Project, write: Option<&str>, reason: Option<&str>) -> Result<String> {
+    let restored = state::restore(project, write, reason).await?;
+    let caution = if restored.is_tip_damaged && project.config.state.store == StoreKind::Local {
+        " The latest write was damaged, so what it made and its approval settings are not in the state: read `countersign plan` first."
+    } else if restored.undone > 0 {
+        " What was made since is not in it, and the next apply makes it again, tokens and CAs too: read `countersign plan` first."
+    } else {
+        ""
+    };
+    Ok(format!("The state is again as at serial {}.{caution}", restored.serial))
+}
+
+/// Warns of each resource of the gitops plugin that needs a look, and returns the summary.
+fn imported(context: &CliContext, taken: &Taken) -> String {
+    let remarks = [
+        (
+            &taken.pending,
+            "differs from what the plugin applied, so the next apply sends it",
+            "check it in `countersign plan`",
+        ),
+        (
+            &taken.kept,
+            "differs from what the plugin applied, and is not made again",
+            "raise its `revision` if you want a new one",
+        ),
+        (
+            &taken.undeclared,
+            "is in no manifest, so it is left out of the state and stays in Vault",
+            "declare it and import again, or delete it by hand",
+        ),
+        (&taken.known, "is in the state already, and is left as it is", ""),
+    ];
+    for (names, remark, next_step) in remarks {
+        let warnings: Vec<Problem> = names
+            .iter()
+            .map(|name| Problem::new(format!("`{name}` {remark}"), next_step))
+            .collect();
+        context.console.warnings(&warnings);
+    }
+    format!(
+        "Imported {}. Run `countersign plan` to see that nothing is made again.",
+        render::counted(taken.imported, "resource")
+    )
+}
+
+fn new_key(context: &CliContext) -> Result<StateKey> {
+    let missing = || {
+        Error::new(
+            format!("{NEW_KEY} is not set"),
+            "make a key with `countersign keygen`, store it safely, and put it in that variable",
+        )
+    };
+    StateKey::parse(context.env.get(NEW_KEY).ok_or_else(missing)?, NEW_KEY)
 }
 
 pub fn initialized(result: &Initialized, place: &str) -> String {
@@ -168,7 +196,7 @@ async fn verify(
     context: &CliContext,
     opened: &Opened<'_>,
     expected: Option<&str>,
-    as_json: bool,
+    output: &FormatArg,
 ) -> Result<Exit> {
     let (writes, head) = (opened.history().await?.len(), &opened.state.head);
     if expected.is_some_and(|expected| !expected.trim().eq_ignore_ascii_case(&head.public_key)) {
@@ -178,7 +206,7 @@ async fn verify(
         ));
     }
     let is_trusted = expected.is_some() || opened.has_state_key();
-    if as_json {
+    if output.is_json() {
         context.console.raw(&render::json(&json!({"verified": true, "writes": writes, "serial": head.serial, "public_key": head.public_key, "key_is_known": is_trusted})));
     } else {
         let caveat = if is_trusted {

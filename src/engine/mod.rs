@@ -6,7 +6,9 @@ pub mod plan;
 pub mod project;
 mod schedule;
 
-pub use apply::run::{ApplyOptions, Approver, apply};
-pub use plan::builder::{Live, PlanOptions, Preview, plan};
+pub use apply::guards::OldCommit;
+pub use apply::run::{ApplyOptions, ApprovalSource, apply};
+pub use plan::dry_run::{LiveCheck, dry_run};
+pub use plan::request::{Depth, PlanRequest};
 pub use project::folder::Project;
 pub use project::loaded::Loaded;

@@ -1,55 +1,85 @@
-//! Runs steps concurrently, each once all that it waits for has ended.
+//! Says which step may start next. The caller runs the steps, and reports when each has ended.
 
 use std::collections::VecDeque;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use super::plan::step::{Step, Task};
 
-use super::plan::step::Step;
-
-/// How many steps of each kind run at once.
+/// How many steps run at once in each kind of unit.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub vault: usize,
     pub workspaces: usize,
 }
 
-/// Removals start only while no write can run, so that what is new exists before the old goes.
-pub async fn run(steps: &[Step], bounds: Bounds, work: impl AsyncFn(usize)) {
-    let mut waiting: Vec<usize> = steps.iter().map(|step| step.after.len()).collect();
-    let mut followers = vec![Vec::new(); steps.len()];
-    for (index, step) in steps.iter().enumerate() {
-        step.after.iter().for_each(|before| followers[*before].push(index));
-    }
-    // Queues and counts by [is removal][is Workspace].
-    let place = |index: usize| {
-        (usize::from(steps[index].is_removal()), usize::from(steps[index].is_workspace()))
-    };
-    let mut ready: [[VecDeque<usize>; 2]; 2] = Default::default();
-    let mut running = [[0; 2]; 2];
-    let mut freed: Vec<usize> = (0..steps.len()).filter(|index| waiting[*index] == 0).collect();
-    let mut in_flight = FuturesUnordered::new();
-    let work = &work;
-    loop {
-        for index in freed.drain(..) {
-            ready[place(index).0][place(index).1].push_back(index);
-        }
-        for (phase, kind) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-            let bound = [bounds.vault, bounds.workspaces][kind];
-            while running[phase][kind] < bound && (phase == 0 || running[0] == [0, 0]) {
-                let Some(index) = ready[phase][kind].pop_front() else { break };
-                running[phase][kind] += 1;
-                in_flight.push(async move {
-                    work(index).await;
-                    index
-                });
+/// The steps of one sort that are ready, and how many of that sort are running.
+struct Lane {
+    ready: VecDeque<usize>,
+    running: usize,
+    bound: usize,
+}
+
+/// The lanes, in the order in which they are served.
+const VAULT_WRITES: usize = 0;
+const WORKSPACE_WRITES: usize = 1;
+const VAULT_REMOVALS: usize = 2;
+const WORKSPACE_REMOVALS: usize = 3;
+
+pub struct Schedule {
+    lanes: [Lane; 4],
+    /// By step, like the two lists below.
+    lane_of: Vec<usize>,
+    /// How many of the steps that it comes after have not ended.
+    waiting_for: Vec<usize>,
+    followers: Vec<Vec<usize>>,
+}
+
+impl Schedule {
+    pub fn new(steps: &[Step], bounds: Bounds) -> Self {
+        let lane_of = |step: &Step| match step.task {
+            Task::Write(_) => VAULT_WRITES,
+            Task::Workspace(_) => WORKSPACE_WRITES,
+            Task::Remove(_) => VAULT_REMOVALS,
+            Task::RemoveWorkspace(_) => WORKSPACE_REMOVALS,
+        };
+        let lane = |bound| Lane { ready: VecDeque::new(), running: 0, bound };
+        let mut schedule = Self {
+            lanes: [bounds.vault, bounds.workspaces, bounds.vault, bounds.workspaces].map(lane),
+            lane_of: steps.iter().map(lane_of).collect(),
+            waiting_for: steps.iter().map(|step| step.after.len()).collect(),
+            followers: vec![Vec::new(); steps.len()],
+        };
+        for (index, step) in steps.iter().enumerate() {
+            for before in &step.after {
+                schedule.followers[*before].push(index);
+            }
+            if step.after.is_empty() {
+                schedule.lanes[schedule.lane_of[index]].ready.push_back(index);
             }
         }
-        let Some(ended) = in_flight.next().await else { return };
-        running[place(ended).0][place(ended).1] -= 1;
-        for follower in &followers[ended] {
-            waiting[*follower] -= 1;
-            freed.extend((waiting[*follower] == 0).then_some(follower));
+        schedule
+    }
+
+    /// The index of a step to start now. `None` means that a running step has to end first, or,
+    /// with none running, that all have ended.
+    ///
+    /// A removal starts only while no write runs, so that what is new exists before the old goes.
+    pub fn start_next(&mut self) -> Option<usize> {
+        let is_writing = self.lanes[..VAULT_REMOVALS].iter().any(|lane| lane.running > 0);
+        let open = if is_writing { &mut self.lanes[..VAULT_REMOVALS] } else { &mut self.lanes[..] };
+        let lane =
+            open.iter_mut().find(|lane| lane.running < lane.bound && !lane.ready.is_empty())?;
+        lane.running += 1;
+        lane.ready.pop_front()
+    }
+
+    /// Notes that a step has ended, well or not.
+    pub fn finish(&mut self, index: usize) {
+        self.lanes[self.lane_of[index]].running -= 1;
+        for follower in std::mem::take(&mut self.followers[index]) {
+            self.waiting_for[follower] -= 1;
+            if self.waiting_for[follower] == 0 {
+                self.lanes[self.lane_of[follower]].ready.push_back(follower);
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use crate::base::error::{Problem, Result};
+use crate::model::ids::CommitId;
 
 #[derive(Clone, Debug)]
 pub struct Comment {
@@ -85,7 +86,7 @@ pub trait Forge {
     async fn default_branch(&self) -> Result<String>;
     async fn pull_request(&self, number: u64) -> Result<PullRequest>;
     /// The pull request whose merge into `branch` ended in `commit`.
-    async fn merged_by(&self, commit: &str, branch: &str) -> Result<Option<PullRequest>>;
+    async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>>;
     /// Oldest first.
     async fn comments(&self, topic: Topic) -> Result<Vec<Comment>>;
     /// Sent once: after a doubtful failure the comment may exist.
@@ -105,7 +106,7 @@ pub trait Forge {
     /// Oldest first.
     async fn reviews(&self, pull: u64) -> Result<Vec<Review>>;
     async fn can_write(&self, user: &str) -> Result<bool>;
-    async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()>;
+    async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()>;
     /// Whether the run that [`Host::run`] named is over.
     async fn has_ended(&self, run: &str) -> Result<bool>;
     /// Who started this run by hand, by the forge's own word.

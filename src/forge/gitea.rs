@@ -9,6 +9,7 @@ use super::github_like::{GitHubLike, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
 use crate::base::error::{Problem, Result};
 use crate::base::http;
+use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "set GITEA_TOKEN to an access token with the scopes `write:repository`, `write:issue` and `read:user`, of a user with write access; to check who may give a command, that user must administer the repository";
 
@@ -47,7 +48,7 @@ impl Forge for Gitea {
         self.0.pull_request(number).await
     }
 
-    async fn merged_by(&self, commit: &str, branch: &str) -> Result<Option<PullRequest>> {
+    async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>> {
         let found: Option<WirePull> = self
             .0
             .api
@@ -126,7 +127,7 @@ impl Forge for Gitea {
         self.0.can_write(user).await
     }
 
-    async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()> {
+    async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()> {
         self.0.set_status(commit, status).await
     }
 

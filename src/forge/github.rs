@@ -12,6 +12,7 @@ use super::github_like::{GitHubLike, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
 use crate::base::error::{Context, Problem, Result, causes};
 use crate::base::http;
+use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`, `pull-requests: write` and `statuses: write` (to apply, also `contents: write`, `issues: write` and `actions: read`)";
 
@@ -102,7 +103,7 @@ impl Forge for GitHub {
         self.common.pull_request(number).await
     }
 
-    async fn merged_by(&self, commit: &str, branch: &str) -> Result<Option<PullRequest>> {
+    async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>> {
         let GitHubLike { api, repo, .. } = &self.common;
         let mut pulls: Vec<WirePull> =
             api.list(&format!("{repo}/commits/{}/pulls", http::encode(commit)), None).await?;
@@ -184,7 +185,7 @@ impl Forge for GitHub {
         self.common.can_write(user).await
     }
 
-    async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()> {
+    async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()> {
         self.common.set_status(commit, status).await
     }
 

@@ -10,10 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Plain};
+use super::contract::Forge;
 use super::github::GitHub;
-use super::{CheckState, CommitStatus, Forge, Host};
+use super::{CheckState, CommitStatus, Host};
 use crate::base::error::{Error, Result};
 use crate::base::{digest, http, oidc};
+use crate::model::ids::CommitId;
 use crate::state::store::ArtifactService;
 
 const SERVICE: &str = "/twirp/github.actions.results.api.v1.ArtifactService";
@@ -242,7 +244,10 @@ impl ArtifactService for GitHubArtifacts {
 
     async fn mark(&self, commit: &str, context: &str, description: &str) -> Result<()> {
         self.github
-            .set_status(commit, &CommitStatus { context, state: CheckState::Success, description })
+            .set_status(
+                &CommitId::new(commit),
+                &CommitStatus { context, state: CheckState::Success, description },
+            )
             .await
     }
 }

@@ -9,6 +9,7 @@ use super::api::Api;
 use super::{CheckState, Comment, CommitStatus, Host, Issue, PullRequest};
 use crate::base::error::Result;
 use crate::base::http;
+use crate::model::ids::CommitId;
 
 pub struct GitHubLike {
     pub api: Api,
@@ -169,7 +170,7 @@ impl GitHubLike {
         }))
     }
 
-    pub async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()> {
+    pub async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()> {
         let state = match status.state {
             CheckState::Pending => "pending",
             CheckState::Success => "success",

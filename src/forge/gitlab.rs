@@ -12,6 +12,7 @@ use super::{
 };
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::http;
+use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role Developer (Settings > Access tokens), and add it as the masked CI/CD variable GITLAB_TOKEN; the job token cannot write notes or read approvals";
 const DEVELOPER: u64 = 30;
@@ -142,7 +143,7 @@ impl Forge for GitLab {
         Ok(self.api.get::<MergeRequest>(&self.request(number)).await?.into())
     }
 
-    async fn merged_by(&self, commit: &str, branch: &str) -> Result<Option<PullRequest>> {
+    async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>> {
         let requests: Vec<MergeRequest> = self
             .api
             .list(
@@ -161,7 +162,7 @@ impl Forge for GitLab {
                 .as_ref()
                 .or(request.squash_commit_sha.as_ref())
                 .or(request.sha.as_ref())
-                .is_some_and(|end| end == commit)
+                .is_some_and(|end| end == commit.as_str())
         };
         Ok(requests
             .into_iter()
@@ -323,7 +324,7 @@ impl Forge for GitLab {
             .any(|member| member["access_level"].as_u64() >= Some(DEVELOPER)))
     }
 
-    async fn set_status(&self, commit: &str, status: &CommitStatus<'_>) -> Result<()> {
+    async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()> {
         let state = match status.state {
             CheckState::Pending => "pending",
             CheckState::Success => "success",

@@ -6,10 +6,12 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::api::Body;
+use super::contract::Forge;
 use super::gitlab::GitLab;
-use super::{CheckState, CommitStatus, Forge, Host};
+use super::{CheckState, CommitStatus, Host};
 use crate::base::error::Result;
 use crate::base::http;
+use crate::model::ids::CommitId;
 use crate::state::store::ArtifactService;
 
 pub struct GitLabPackages {
@@ -83,7 +85,10 @@ impl ArtifactService for GitLabPackages {
 
     async fn mark(&self, commit: &str, context: &str, description: &str) -> Result<()> {
         self.gitlab
-            .set_status(commit, &CommitStatus { context, state: CheckState::Success, description })
+            .set_status(
+                &CommitId::new(commit),
+                &CommitStatus { context, state: CheckState::Success, description },
+            )
             .await
     }
 }

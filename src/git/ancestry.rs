@@ -2,6 +2,7 @@
 
 use super::{Remote, Repo, Scratch};
 use crate::base::error::{Error, Result};
+use crate::model::ids::CommitId;
 
 pub struct Ancestry<'a> {
     pub repo: &'a Repo,
@@ -11,8 +12,8 @@ pub struct Ancestry<'a> {
 
 impl Ancestry<'_> {
     /// Whether `commit` is HEAD or one of its ancestors.
-    pub async fn head_contains(&self, commit: &str) -> Result<bool> {
-        if self.repo.head.as_deref() == Some(commit) || self.is_ancestor(commit, "HEAD").await? {
+    pub async fn head_contains(&self, commit: &CommitId) -> Result<bool> {
+        if self.repo.head.as_ref() == Some(commit) || self.is_ancestor(commit, "HEAD").await? {
             return Ok(true);
         }
         let Some(remote) = self.remote_if_shallow().await? else { return Ok(false) };
@@ -22,7 +23,7 @@ impl Ancestry<'_> {
     }
 
     /// Whether HEAD is a strict ancestor of `commit`. A commit that the remote lacks is not after HEAD.
-    pub async fn head_precedes(&self, commit: &str) -> Result<bool> {
+    pub async fn head_precedes(&self, commit: &CommitId) -> Result<bool> {
         let Some(head) = self.repo.head.as_deref() else { return Ok(false) };
         if self.head_contains(commit).await? {
             return Ok(false);
@@ -39,17 +40,21 @@ impl Ancestry<'_> {
     }
 
     /// HEAD and its first parents, newest first, as far back as `since` (left out) or `limit`.
-    pub async fn first_parents(&self, since: &str, limit: usize) -> Result<Vec<String>> {
+    pub async fn first_parents(
+        &self,
+        since: Option<&CommitId>,
+        limit: usize,
+    ) -> Result<Vec<CommitId>> {
         let count = format!("--max-count={limit}");
         let local = self.repo.git(&["rev-list", "--first-parent", &count, "HEAD"]).await?.text();
-        let mut commits: Vec<String> = local.lines().map(str::to_owned).collect();
-        if !commits.iter().any(|commit| commit == since)
+        let mut commits: Vec<CommitId> = local.lines().map(CommitId::new).collect();
+        if !commits.iter().any(|commit| Some(commit) == since)
             && let Some(remote) = self.remote_if_shallow().await?
             && let Some(oldest) = commits.pop()
         {
             commits.extend(self.history(remote, &[&oldest], &["--first-parent", &count]).await?);
         }
-        Ok(commits.into_iter().take_while(|commit| commit != since).take(limit).collect())
+        Ok(commits.into_iter().take_while(|commit| Some(commit) != since).take(limit).collect())
     }
 
     async fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {
@@ -79,10 +84,10 @@ impl Ancestry<'_> {
         remote: &Remote,
         tips: &[&str],
         options: &[&str],
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<CommitId>> {
         let scratch = Scratch::new(self.repo, remote)?;
         scratch.fetch(&[&["--filter=tree:0", "origin"], tips].concat()).await?;
         let listing = scratch.git(&[&["rev-list"], options, tips].concat(), &[]).await?.text();
-        Ok(listing.lines().map(str::to_owned).collect())
+        Ok(listing.lines().map(CommitId::new).collect())
     }
 }

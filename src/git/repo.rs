@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::command::{GitOutput, in_dir, run};
 use crate::base::error::{Context, Error, Result};
 use crate::base::redact::Redactor;
+use crate::model::ids::CommitId;
 
 /// The settings that decide how a remote is reached.
 const TRANSPORT_SETTINGS: [&str; 9] = [
@@ -27,7 +28,7 @@ const TRANSPORT_SETTINGS: [&str; 9] = [
 pub struct Repo {
     pub top: PathBuf,
     /// `None` before the first commit.
-    pub head: Option<String>,
+    pub head: Option<CommitId>,
 }
 
 /// A forge's token, for remotes on that forge's server.
@@ -65,7 +66,7 @@ impl Repo {
         };
         Ok(Some(Self {
             top: top.canonicalize().on_file(top)?,
-            head: lines.next().map(str::to_owned),
+            head: lines.next().map(CommitId::new),
         }))
     }
 

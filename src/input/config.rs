@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::yaml::{self, Fields, Reader};
 use crate::base::error::{Error, Place, Problem, Result};
+use crate::model::settings::{ApprovalMode, RefreshMode, RefreshSetting, VaultGate};
 
 pub const FILE_NAMES: [&str; 2] = ["countersign.yaml", "countersign.yml"];
 
@@ -47,23 +48,6 @@ pub struct StateConfig {
     pub store: StoreKind,
     pub branch: String,
     pub remote: String,
-}
-
-/// Which Vault changes need approval, from loosest to strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum VaultGate {
-    Auto,
-    Destructive,
-    Manual,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ApprovalMode {
-    #[default]
-    Auto,
-    Manual,
 }
 
 impl ApprovalMode {
@@ -117,19 +101,6 @@ pub struct Auth {
     pub mount: Option<String>,
     pub role: Option<String>,
     pub audience: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RefreshMode {
-    Plan,
-    Apply,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RefreshSetting {
-    pub interval_seconds: u64,
-    pub mode: RefreshMode,
 }
 
 impl RefreshSetting {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::access::Access;
 use super::diff::{Counts, Field, ResourceChange};
-use super::plan::VAULT_UNIT;
+use super::ids::{Fingerprint, NodeId, NodeName, UnitId};
 use crate::base::digest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,16 @@ pub enum ChangeKind {
     Vault,
     Workspace,
     Settings,
+}
+
+impl ChangeKind {
+    pub fn node(self, name: &NodeName) -> NodeId {
+        match self {
+            Self::Vault => NodeId::Resource(name.clone()),
+            Self::Workspace => NodeId::Workspace(name.clone()),
+            Self::Settings => NodeId::Settings,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,29 +64,75 @@ impl fmt::Display for Action {
     }
 }
 
+/// Why a change is in the plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    /// A manifest or the config was edited.
+    #[default]
+    Manifest,
+    /// Something was changed by hand, and this change, a repair, puts it back.
+    Drift,
+}
+
+/// How sure the plan is that a change will run as shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Certainty {
+    #[default]
+    Exact,
+    /// A Vault resource that is sent again only if the value of one of its templates has changed.
+    FollowUp,
+    /// A Workspace whose inputs are not all known yet. It is planned again before it runs.
+    Provisional,
+}
+
+/// What a change destroys that reverting it would not bring back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Loss {
+    #[default]
+    Nothing,
+    /// Data, keys or infrastructure. Users know such a change as destructive.
+    Data,
+    /// Infrastructure that the Workspace imported, without `allowDestroyImported`.
+    ImportedResources,
+}
+
+impl Loss {
+    pub fn data_if(is_destructive: bool) -> Self {
+        if is_destructive { Self::Data } else { Self::Nothing }
+    }
+}
+
+/// Whether a change needs approval, and whether an earlier run held it already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Gating {
+    #[default]
+    Free,
+    /// It runs only with approval.
+    Gated,
+    /// It is gated, and has been held since an earlier run.
+    StillHeld,
+    /// An earlier run held it, and the settings have stopped gating it since.
+    NoLongerGated,
+}
+
+/// `render::json` gives the public JSON form. The derived form passes between the jobs of one commit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Change {
-    pub name: String,
+    pub name: NodeName,
     pub kind: ChangeKind,
     pub action: Action,
-    /// What the thing is, in words: "ACL policy", "Workspace".
+    /// What the node is, in words: "ACL policy", "Workspace".
     pub what: String,
     /// The Vault path with its namespace, or the module's source.
     pub target: String,
-    pub previous_name: Option<String>,
-    /// A hash of the change's meaning. Follow-ups and provisional changes have none.
-    pub fingerprint: Option<String>,
-    pub destructive: bool,
-    /// Runs only with approval.
-    pub gated: bool,
-    /// An earlier merge brought it, and it is still held.
-    pub carried_over: bool,
-    /// Sent only if a value that it takes from elsewhere turns out different.
-    pub follow_up: bool,
-    /// Planned with stand-in values, so it is planned again before it runs.
-    pub provisional: bool,
-    /// No manifest changed: it undoes drift.
-    pub repair: bool,
+    pub previous_name: Option<NodeName>,
+    /// A provisional change has none, and neither has a follow-up unless it is destructive.
+    pub fingerprint: Option<Fingerprint>,
+    pub cause: Cause,
+    pub certainty: Certainty,
+    pub loss: Loss,
+    pub gating: Gating,
     pub diff: Vec<Field>,
     /// A Workspace's own resources and outputs.
     pub resources: Vec<ResourceChange>,
@@ -86,13 +142,42 @@ pub struct Change {
 }
 
 impl Change {
-    /// A settings change belongs to the project, not to a unit.
-    pub fn unit(&self) -> Option<&str> {
-        match self.kind {
-            ChangeKind::Vault => Some(VAULT_UNIT),
-            ChangeKind::Workspace => Some(&self.name),
-            ChangeKind::Settings => None,
-        }
+    pub fn node(&self) -> NodeId {
+        self.kind.node(&self.name)
+    }
+
+    /// `None` for a change of the settings.
+    pub fn unit(&self) -> Option<UnitId> {
+        self.node().unit()
+    }
+
+    pub fn is_repair(&self) -> bool {
+        self.cause == Cause::Drift
+    }
+
+    /// Only a run that may read Vault and the sealed state can plan this change. `plan` cannot.
+    pub fn needs_vault_to_plan(&self) -> bool {
+        self.kind == ChangeKind::Vault && self.is_repair()
+    }
+
+    pub fn is_follow_up(&self) -> bool {
+        self.certainty == Certainty::FollowUp
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.certainty == Certainty::Provisional
+    }
+
+    pub fn is_destructive(&self) -> bool {
+        self.loss != Loss::Nothing
+    }
+
+    pub fn is_gated(&self) -> bool {
+        matches!(self.gating, Gating::Gated | Gating::StillHeld)
+    }
+
+    pub fn is_carried_over(&self) -> bool {
+        matches!(self.gating, Gating::StillHeld | Gating::NoLongerGated)
     }
 
     /// A short digest of each field and resource as shown, to name what differs between two plans.

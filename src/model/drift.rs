@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::diff::{Counts, ResourceChange, Shown};
+use super::ids::NodeName;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,7 +27,7 @@ pub struct DriftCheck {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Drift {
-    pub name: String,
+    pub name: NodeName,
     pub what: String,
     pub deleted: bool,
     pub fields: Vec<Difference>,
@@ -66,8 +67,9 @@ impl DriftCheck {
     /// Drift in something that could not be looked at again still stands.
     pub fn after(mut self, earlier: Option<&Self>) -> Self {
         let standing = earlier.iter().flat_map(|earlier| &earlier.drift);
-        self.drift
-            .extend(standing.filter(|drift| self.unchecked.contains_key(&drift.name)).cloned());
+        self.drift.extend(
+            standing.filter(|drift| self.unchecked.contains_key(drift.name.as_str())).cloned(),
+        );
         self.drift.sort_by(|a, b| a.name.cmp(&b.name));
         self
     }

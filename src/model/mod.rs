@@ -6,5 +6,7 @@ pub mod change;
 pub mod diff;
 pub mod drift;
 pub mod graph;
+pub mod ids;
 pub mod plan;
 pub mod report;
+pub mod settings;

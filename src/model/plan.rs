@@ -1,25 +1,26 @@
 //! A plan is a value. The terminal text, the comment and the JSON are views of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::change::{Action, Change};
 use super::drift::Difference;
+use super::ids::{NodeName, PlanId};
 use crate::base::digest;
-use crate::base::error::{Place, Problem};
-
-/// The unit that holds all Vault resources. Every other unit is a Workspace.
-pub const VAULT_UNIT: &str = "vault";
+use crate::base::error::{Error, Place, Problem};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
     pub project: String,
-    pub id: String,
+    pub id: PlanId,
+    #[serde(skip)]
     pub changes: Vec<Change>,
+    #[serde(skip)]
+    pub coverage: Coverage,
     /// Workspaces that could not be looked at, and why.
     pub not_planned: Vec<Remark>,
-    /// Nodes that cannot be applied. Each holds only its dependants.
+    /// Nodes that cannot be applied. Each stops only the nodes that depend on it.
     pub failures: Vec<Remark>,
     /// What a reader must know before trusting the plan.
     pub notices: Vec<String>,
@@ -27,6 +28,27 @@ pub struct Plan {
     /// What the server says about the changes. Absent unless it was asked; never part of the id.
     pub findings: Option<Vec<Finding>>,
     pub unchanged: usize,
+}
+
+/// How much of the project a plan has looked at. A run says nothing about the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Coverage {
+    #[default]
+    Whole,
+    /// These nodes, changed or not: what `--target` named, and what that depends on.
+    Targets(BTreeSet<NodeName>),
+    /// Only drifted nodes and their dependants. Edits of manifests and settings are left out.
+    Repairs,
+}
+
+impl Coverage {
+    pub fn is_whole(&self) -> bool {
+        *self == Self::Whole
+    }
+
+    pub fn has_target(&self, name: &str) -> bool {
+        matches!(self, Self::Targets(names) if names.contains(name))
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -67,16 +89,29 @@ impl Remark {
     pub fn new(name: &str, message: impl Into<String>) -> Self {
         Self { name: name.to_owned(), message: message.into(), problems: Vec::new() }
     }
+
+    pub fn of_error(name: &str, error: &Error) -> Self {
+        Self { problems: error.problems.clone(), ..Self::new(name, error.to_string()) }
+    }
 }
 
 impl Plan {
-    /// The id of one unit's share of the plan.
-    pub fn unit_id(&self, unit: &str) -> String {
-        id_of(self.changes.iter().filter(|change| change.unit() == Some(unit)))
+    /// The changes that the plan's id stands for.
+    ///
+    /// `plan` cannot see a repair in Vault, and `apply` can. Where the manifests have changes too,
+    /// such repairs stay out of the id, so that both commands arrive at the same one.
+    pub fn identified(&self) -> impl Iterator<Item = &Change> {
+        let has_edits = self.changes.iter().any(|change| !change.is_repair());
+        self.changes.iter().filter(move |change| !(has_edits && change.needs_vault_to_plan()))
+    }
+
+    /// Call this after the last edit of `changes`.
+    pub fn compute_id(&mut self) {
+        self.id = PlanId::of(self.identified());
     }
 
     pub fn gated(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.gated)
+        self.changes.iter().filter(|change| change.is_gated())
     }
 
     pub fn by_action(&self) -> BTreeMap<Action, usize> {
@@ -96,15 +131,8 @@ pub fn hash_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     digest::sha256(fingerprints.join("\n"))
 }
 
-/// 128 bits: whoever writes a plan must not be able to find a second one with the same id.
-const ID_LENGTH: usize = 32;
-
-pub fn id_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
-    to_id(hash_of(changes))
-}
-
-/// Cuts a digest to the length of plan ids and fingerprints.
-pub fn to_id(mut digest: String) -> String {
-    digest.truncate(ID_LENGTH);
-    digest
+impl PlanId {
+    pub fn of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Self {
+        Self::from_digest(hash_of(changes))
+    }
 }

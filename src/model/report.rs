@@ -1,22 +1,29 @@
 //! What an apply did.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::change::{Action, Change, ChangeKind};
+use super::ids::{NodeName, PlanId, UnitId};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub project: String,
-    pub plan_id: String,
+    pub plan_id: PlanId,
     pub results: Vec<ResultLine>,
     /// The changes that wait for approval, as they were planned last.
+    #[serde(skip)]
     pub held: Vec<Change>,
     /// The plan id that releases `held`.
-    pub release_id: Option<String>,
+    pub release_id: Option<PlanId>,
     pub approvers: Vec<String>,
     /// The pull requests whose held changes are new, or are held no longer.
     #[serde(skip)]
-    pub concerns: std::collections::BTreeSet<u64>,
+    pub concerns: BTreeSet<u64>,
+    /// The units that another run has locked, whether or not this plan changes them.
+    #[serde(skip)]
+    pub locked_units: BTreeSet<UnitId>,
     /// The held changes that belong to no pull request.
     #[serde(skip)]
     pub unposted: Vec<Change>,
@@ -28,7 +35,7 @@ pub struct Report {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResultLine {
-    pub name: String,
+    pub name: NodeName,
     pub kind: ChangeKind,
     /// What was planned or, once applied, what really happened.
     pub action: Action,
@@ -77,45 +84,19 @@ impl Verdict {
 impl Report {
     pub fn verdict(&self) -> Verdict {
         let verdicts = self.results.iter().map(|line| match line.outcome {
-            Outcome::Applied | Outcome::Ignored | Outcome::Skipped => Verdict::Applied,
+            Outcome::Applied | Outcome::Ignored => Verdict::Applied,
+            // The line of whatever caused the skip gives the verdict.
+            Outcome::Skipped => Verdict::Unchanged,
             Outcome::Held => Verdict::Held,
             Outcome::Locked => Verdict::Locked,
             Outcome::Failed | Outcome::Interrupted => Verdict::Failed,
         });
-        verdicts.max().unwrap_or(Verdict::Unchanged)
+        let at_least =
+            if self.locked_units.is_empty() { Verdict::Unchanged } else { Verdict::Locked };
+        verdicts.fold(at_least, Verdict::max)
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {
         self.results.iter().filter(|line| line.outcome == outcome).count()
-    }
-}
-
-/// What carrying out one step came to.
-#[derive(Clone, Debug, Default)]
-pub struct Done {
-    /// `None` when there turned out to be nothing to do.
-    pub action: Option<Action>,
-    pub notes: Vec<String>,
-    /// It was sent, and still differs from how it was applied before.
-    pub drift_stays: bool,
-}
-
-impl Done {
-    pub fn by(action: Action) -> Self {
-        Self { action: Some(action), ..Self::default() }
-    }
-}
-
-/// Why a step was not carried out.
-#[derive(Debug)]
-pub enum Stop {
-    Failed(crate::base::error::Error),
-    /// A change that showed only now, and that the gate does not let through.
-    Held(Box<Change>),
-}
-
-impl From<crate::base::error::Error> for Stop {
-    fn from(error: crate::base::error::Error) -> Self {
-        Self::Failed(error)
     }
 }

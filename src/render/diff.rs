@@ -175,12 +175,12 @@ fn inline(shown: &Shown) -> String {
 /// What a reader should know about a change besides its action.
 pub fn flags(change: &Change) -> Vec<&'static str> {
     let flags = [
-        (change.destructive && change.action != Action::Forget, "destructive"),
-        (change.gated && !change.carried_over, "needs approval"),
-        (change.carried_over, "already held"),
-        (change.follow_up, "follow-up"),
-        (change.repair, "repairs drift"),
-        (change.provisional, "provisional"),
+        (change.is_destructive() && change.action != Action::Forget, "destructive"),
+        (change.is_gated() && !change.is_carried_over(), "needs approval"),
+        (change.is_carried_over(), "already held"),
+        (change.is_follow_up(), "follow-up"),
+        (change.is_repair(), "repairs drift"),
+        (change.is_provisional(), "provisional"),
     ];
     flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect()
 }

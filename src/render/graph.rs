@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::escape::visible;
 use crate::engine::Loaded;
 use crate::model::graph::Edge;
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::UnitId;
 
 /// Names in order, each with a number to refer to it by and whether it is a Workspace.
 fn nodes(loaded: &Loaded) -> BTreeMap<&str, (usize, bool)> {
@@ -92,16 +92,15 @@ pub fn json(loaded: &Loaded) -> Value {
 
 /// Each wave, and all of them together, as a matrix over `target`. An empty matrix is an error in
 /// CI, so with no changes `all` has the unit that every project has.
-pub fn matrix(waves: &[Vec<String>]) -> Value {
-    let all = if waves.is_empty() { vec![VAULT_UNIT.to_owned()] } else { waves.concat() };
+pub fn matrix(waves: &[Vec<UnitId>]) -> Value {
+    let all = if waves.is_empty() { vec![UnitId::Vault] } else { waves.concat() };
     json!({"waves": waves.iter().map(|wave| json!({"target": wave})).collect::<Value>(), "all": {"target": all}})
 }
 
 /// The jobs of a GitLab child pipeline. They extend `.countersign:target`, which the project defines.
-pub fn gitlab(waves: &[Vec<String>]) -> String {
+pub fn gitlab(waves: &[Vec<UnitId>]) -> String {
     // A pipeline needs a job, and a pull request its comment.
-    let waves =
-        if waves.iter().all(Vec::is_empty) { &[vec![VAULT_UNIT.to_owned()]] } else { waves };
+    let waves = if waves.iter().all(Vec::is_empty) { &[vec![UnitId::Vault]] } else { waves };
     let stage = |number: usize| format!("wave-{}", number + 1);
     let mut pipeline = json!({"stages": (0..waves.len()).map(stage).collect::<Value>()});
     for (number, wave) in waves.iter().enumerate() {

@@ -1,9 +1,17 @@
-//! The JSON that commands print.
+//! The JSON that commands print. Its fields are a promise to users: add to them, but never rename
+//! or remove one. `tests/it/released` has a snapshot of each shape.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-/// Of the JSON that commands print. Fields are added without raising it.
+use crate::engine::commands::refresh::Refreshed;
+use crate::engine::commands::status::Overview;
+use crate::model::change::{Cause, Change};
+use crate::model::plan::Plan;
+use crate::model::report::Report;
+use crate::state::format::record::ProjectRecord;
+
+/// Of the JSON that commands print, not of the state. Adding a field does not raise it.
 const FORMAT_VERSION: u64 = 1;
 
 /// An object, with `format_version` added.
@@ -18,4 +26,70 @@ pub fn json(value: &impl Serialize) -> String {
 pub fn plain_json(value: &Value) -> String {
     // `##[` is a command to GitHub's runner anywhere in a line. In JSON it occurs only inside strings.
     format!("{value:#}\n").replace("##[", "#\\u0023[")
+}
+
+pub fn plan(plan: &Plan) -> Value {
+    let mut value = json!(plan);
+    value["changes"] = plan.changes.iter().map(change).collect();
+    value
+}
+
+fn change(change: &Change) -> Value {
+    json!({
+        "name": change.name,
+        "kind": change.kind,
+        "action": change.action,
+        "what": change.what,
+        "target": change.target,
+        "previous_name": change.previous_name,
+        "fingerprint": change.fingerprint,
+        "destructive": change.is_destructive(),
+        "gated": change.is_gated(),
+        "carried_over": change.is_carried_over(),
+        "follow_up": change.is_follow_up(),
+        "provisional": change.is_provisional(),
+        "repair": change.is_repair(),
+        "diff": change.diff,
+        "resources": change.resources,
+        "access": change.access,
+        "notes": change.notes,
+    })
+}
+
+pub fn report(report: &Report) -> Value {
+    let mut value = json!(report);
+    value["held"] = report.held.iter().map(change).collect();
+    value
+}
+
+pub fn refreshed(refreshed: &Refreshed) -> Value {
+    let mut value = json!(refreshed);
+    value["repairs"] = refreshed.repairs.as_ref().map(report).into();
+    value["drifted"] = refreshed.has_drift().into();
+    value
+}
+
+pub fn overview(overview: &Overview) -> Value {
+    let mut value = json!(overview);
+    value["held"] = overview.held.iter().map(|held| with_repair_flag(held, held.cause)).collect();
+    value
+}
+
+/// The project's record, for `state show`.
+pub fn record(record: &ProjectRecord) -> Value {
+    let mut value = json!(record);
+    value["held"] = record.held.iter().map(|held| with_repair_flag(held, held.cause)).collect();
+    value["grants"] =
+        record.grants.iter().map(|grant| with_repair_flag(grant, grant.cause)).collect();
+    value
+}
+
+/// A grant or a held change. The state stores its `cause`, and commands print `repair` in that place.
+fn with_repair_flag(item: &impl Serialize, cause: Cause) -> Value {
+    let mut value = json!(item);
+    if let Value::Object(fields) = &mut value {
+        fields.remove("cause");
+        fields.insert("repair".into(), (cause == Cause::Drift).into());
+    }
+    value
 }

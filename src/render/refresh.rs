@@ -57,7 +57,7 @@ fn unit(unit: &UnitCheck) -> String {
         }
         (CheckResult::Checked, drifted, _) => paint(YELLOW, &format!("{drifted} drifted")),
     };
-    let mut text = format!("{}: {verdict}\n", paint(BOLD, &unit.name));
+    let mut text = format!("{}: {verdict}\n", paint(BOLD, unit.name.as_str()));
     text.extend(
         check.failure.iter().filter(|_| unit.result == CheckResult::Failed).map(|why| quoted(why)),
     );

@@ -5,12 +5,14 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use super::escape::*;
 use super::markdown::{self, Destination};
 use super::text;
+use crate::approval::quorum::Requirement;
 use crate::base::error::Error;
 use crate::engine::commands::status::{Overview, UnitOverview};
 use crate::model::access::{Access, Alarm, PathAccess};
-use crate::model::change::{Action, Change, ChangeKind};
+use crate::model::change::{Action, Certainty, Change, ChangeKind, Gating};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift, DriftCheck};
+use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::model::plan::*;
 use crate::model::report::{Outcome, Report, ResultLine};
 
@@ -143,13 +145,14 @@ fn everything(text: &str) -> (Vec<String>, String) {
         policies_lost: vec![word()],
         unknown: vec![word()],
     };
+    let name = || NodeName::new(word());
     let change = Change {
-        name: word(),
+        name: name(),
         action: Action::Delete,
         target: word(),
-        previous_name: Some(word()),
-        fingerprint: Some("f".repeat(32)),
-        gated: true,
+        previous_name: Some(name()),
+        fingerprint: Some(Fingerprint::new("f".repeat(32))),
+        gating: Gating::Gated,
         diff: vec![field],
         resources: resources.clone(),
         access: Some(access),
@@ -163,7 +166,10 @@ fn everything(text: &str) -> (Vec<String>, String) {
         undeclared: false,
     }];
     let plan = Plan {
-        changes: vec![change.clone(), Change { provisional: true, ..change.clone() }],
+        changes: vec![
+            change.clone(),
+            Change { certainty: Certainty::Provisional, ..change.clone() },
+        ],
         not_planned: vec![Remark::new(&word(), word())],
         failures: vec![Remark::new(&word(), word())],
         notices: vec![word()],
@@ -177,7 +183,7 @@ fn everything(text: &str) -> (Vec<String>, String) {
         ..Plan::default()
     };
     let line = |outcome| ResultLine {
-        name: word(),
+        name: name(),
         kind: ChangeKind::Vault,
         action: Action::Create,
         outcome,
@@ -186,13 +192,13 @@ fn everything(text: &str) -> (Vec<String>, String) {
     let report = Report {
         results: vec![line(Outcome::Applied), line(Outcome::Failed)],
         held: vec![change.clone()],
-        release_id: Some("id".into()),
+        release_id: Some(PlanId::new("id")),
         approvers: vec![word()],
         notices: vec![word()],
         ..Report::default()
     };
     let drift = Drift {
-        name: word(),
+        name: name(),
         what: word(),
         deleted: false,
         fields,
@@ -231,7 +237,7 @@ fn everything(text: &str) -> (Vec<String>, String) {
         markdown::request::write(
             &[&change],
             |_| false,
-            &crate::input::config::Config::default().approval,
+            Requirement { count: 1, from: &[] },
             &destination,
         ),
         Ok(markdown::refusal(&marker, &word(), &destination)),

@@ -12,6 +12,7 @@ use crate::base::redact::HIDDEN;
 use crate::engine::commands::doctor::{Diagnosis, Health};
 use crate::engine::commands::status::Overview;
 use crate::model::change::Change;
+use crate::model::ids::PlanId;
 use crate::model::plan::{Finding, Plan};
 use crate::model::report::{Outcome, Report};
 use crate::secrets::{self, Outputs};
@@ -72,12 +73,14 @@ pub fn warnings(problems: &[Problem]) -> String {
 
 fn change(change: &Change) -> String {
     let sign = diff::sign(change.action);
-    let target =
-        if change.target == change.name || change.target.is_empty() || change.what == "Workspace" {
-            String::new()
-        } else {
-            format!(" at {}", change.target)
-        };
+    let target = if change.target == *change.name
+        || change.target.is_empty()
+        || change.what == "Workspace"
+    {
+        String::new()
+    } else {
+        format!(" at {}", change.target)
+    };
     let flags: String = diff::flags(change).iter().map(|flag| format!(" [{flag}]")).collect();
     let heading = format!(
         "{} {} ({}{}){}\n",
@@ -170,7 +173,7 @@ pub fn plan(plan: &Plan) -> String {
     if !plan.changes.is_empty() {
         text += &format!("Plan id: {}\n", plan.id);
     }
-    let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.provisional);
+    let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.is_provisional());
     let remarks = [
         (!now.is_empty()).then(|| format!("Approval is needed for {}: by review, or `countersign apply --approve {}`.", counted(now.len(), "change"), plan.id)),
         (!later.is_empty()).then(|| "A provisional change cannot be approved yet. It is held under an id of its own once its real plan exists.".into()),
@@ -215,7 +218,7 @@ pub fn status(overview: &Overview) -> String {
         None => format!("Project {} has no state yet\n", overview.project),
     };
     for held in &overview.held {
-        let id = held.plan_ids.last().map_or("", String::as_str);
+        let id = held.plan_ids.last().map_or("", PlanId::as_str);
         text += &(paint(
             YELLOW,
             &format!("held: {} {} (plan {id}): {}", held.action, held.name, held.message),
@@ -242,7 +245,10 @@ pub fn status(overview: &Overview) -> String {
         text.extend(unit.last_plan.iter().map(|plan| {
             format!(
                 "  last plan   {}: {} to add, {} to change, {} to destroy\n",
-                plan.id, plan.counts.add, plan.counts.change, plan.counts.destroy
+                plan.id.as_deref().unwrap_or("(provisional)"),
+                plan.counts.add,
+                plan.counts.change,
+                plan.counts.destroy
             )
         }));
         text.extend(
@@ -279,7 +285,7 @@ pub fn log(heads: &[Head]) -> String {
         let details = [
             ("commit", audit.commit.as_deref().map(digest::short).unwrap_or_default().to_owned()),
             ("pull request", pulls.join(", ")),
-            ("plan", audit.plan_id.clone().unwrap_or_default()),
+            ("plan", audit.plan_id.as_deref().unwrap_or_default().to_owned()),
             ("approved by", audit.approvers.join(", ")),
             ("reason", audit.reason.clone().unwrap_or_default()),
             ("run", audit.run_url.clone().unwrap_or_default()),

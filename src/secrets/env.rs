@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::Secrets;
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
-use crate::input::manifest::SecretRef;
+use crate::model::settings::SecretRef;
 
 pub struct EnvSecrets(pub Env);
 

@@ -11,8 +11,8 @@ use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::base::redact::Redactor;
 use crate::input::config::KvLocation;
-use crate::input::manifest::SecretRef;
 use crate::model::address::Address;
+use crate::model::settings::SecretRef;
 use crate::vault_api::{Connection, Repeat};
 
 pub struct KvSecrets<'a> {

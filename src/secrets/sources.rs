@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::Secrets;
 use crate::base::error::{Error, Result, suggest};
 use crate::base::json::as_text;
-use crate::input::manifest::{Manifests, SecretRef, Workspace};
+use crate::input::manifest::{Manifests, Workspace};
+use crate::model::settings::SecretRef;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
@@ -60,7 +61,7 @@ impl<'a> Sources<'a> {
         let is_unknown = |workspace: &Workspace| {
             self.outputs
                 .borrow()
-                .get(&workspace.name)
+                .get(workspace.name.as_str())
                 .is_none_or(|outputs| outputs.values().any(Option::is_none))
         };
         self.pending.borrow().contains(secret)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use crate::base::error::Result;
-use crate::input::manifest::SecretRef;
+use crate::model::settings::SecretRef;
 
 #[async_trait(?Send)]
 pub trait Secrets {

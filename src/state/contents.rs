@@ -6,15 +6,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::encoding::{Bytes, from_json, to_json};
-use super::format::record::{ApplyResult, Lock, ProjectRecord, UnitStatus};
+use super::format::record::{ApplyResult, Lock, PROJECT_FILE, ProjectRecord, UnitStatus};
 use super::{Keys, StateKey};
 use crate::base::error::{Context, Error, ErrorKind, Result};
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::{NodeName, UnitId};
 
 /// New contents by unit and part; `None` removes the file.
-pub type Edits = BTreeMap<(String, Part), Option<Bytes>>;
-
-const PROJECT_FILE: &str = "project.json";
+pub type Edits = BTreeMap<(UnitId, Part), Option<Bytes>>;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
@@ -22,7 +20,7 @@ const PROJECT_FILE: &str = "project.json";
 #[serde(rename_all = "lowercase")]
 pub enum Part {
     /// Readable: results and the lock.
-    UnitStatus,
+    Status,
     /// Readable: what was applied, with masked values.
     Index,
     /// Vault's replies; a Workspace's OpenTofu state, outputs and inputs.
@@ -36,40 +34,33 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 6] = [
-        Self::UnitStatus,
-        Self::Index,
-        Self::Sealed,
-        Self::Recent,
-        Self::Module,
-        Self::Credentials,
-    ];
+    pub const ALL: [Self; 6] =
+        [Self::Status, Self::Index, Self::Sealed, Self::Recent, Self::Module, Self::Credentials];
 
-    fn path(self, unit: &str) -> String {
+    fn path(self, unit: &UnitId) -> String {
         let file = match self {
-            Self::UnitStatus => "status.json",
+            Self::Status => "status.json",
             Self::Index => "index.json",
             Self::Sealed => "sealed.age",
             Self::Recent => "recent.age",
             Self::Module => "module.age",
             Self::Credentials => "credentials.age",
         };
-        if unit == VAULT_UNIT {
-            format!("vault/{file}")
-        } else {
-            format!("workspaces/{unit}/{file}")
+        match unit {
+            UnitId::Vault => format!("vault/{file}"),
+            UnitId::Workspace(name) => format!("workspaces/{name}/{file}"),
         }
     }
 
-    fn opens_with_plan_key(self, unit: &str) -> bool {
-        unit != VAULT_UNIT && self != Self::Credentials
+    fn opens_with_plan_key(self, unit: &UnitId) -> bool {
+        *unit != UnitId::Vault && self != Self::Credentials
     }
 
-    pub fn seal(self, unit: &str, key: &StateKey, plain: &[u8]) -> Result<Bytes> {
+    pub fn seal(self, unit: &UnitId, key: &StateKey, plain: &[u8]) -> Result<Bytes> {
         Ok(key.seal(plain, self.opens_with_plan_key(unit))?.into())
     }
 
-    pub fn seal_json(self, unit: &str, key: &StateKey, value: &impl Serialize) -> Result<Bytes> {
+    pub fn seal_json(self, unit: &UnitId, key: &StateKey, value: &impl Serialize) -> Result<Bytes> {
         self.seal(unit, key, &serde_json::to_vec(value).context("cannot encode the state", "")?)
     }
 }
@@ -84,16 +75,27 @@ impl Contents {
         Self { files }
     }
 
-    pub fn units(&self) -> BTreeSet<&str> {
+    pub fn units(&self) -> BTreeSet<UnitId> {
         let folders = self.files.keys().filter_map(|path| Some(path.rsplit_once('/')?.0));
-        folders.map(|folder| folder.strip_prefix("workspaces/").unwrap_or(folder)).collect()
+        folders
+            .map(|folder| UnitId::named(folder.strip_prefix("workspaces/").unwrap_or(folder)))
+            .collect()
     }
 
-    pub fn get(&self, unit: &str, part: Part) -> Option<&Bytes> {
+    /// The Workspaces that have any file, if only a status.
+    pub fn workspaces(&self) -> Vec<NodeName> {
+        let name = |unit| match unit {
+            UnitId::Workspace(name) => Some(name),
+            UnitId::Vault => None,
+        };
+        self.units().into_iter().filter_map(name).collect()
+    }
+
+    pub fn get(&self, unit: &UnitId, part: Part) -> Option<&Bytes> {
         self.files.get(&part.path(unit))
     }
 
-    pub fn set(&mut self, unit: &str, part: Part, bytes: Option<Bytes>) {
+    pub fn set(&mut self, unit: &UnitId, part: Part, bytes: Option<Bytes>) {
         match bytes {
             Some(bytes) => self.files.insert(part.path(unit), bytes),
             None => self.files.remove(&part.path(unit)),
@@ -101,17 +103,17 @@ impl Contents {
     }
 
     /// Whether both hold the same for `unit`, its status aside.
-    pub fn agrees_on(&self, other: &Self, unit: &str) -> bool {
+    pub fn agrees_on(&self, other: &Self, unit: &UnitId) -> bool {
         Part::ALL
             .into_iter()
-            .all(|part| part == Part::UnitStatus || self.get(unit, part) == other.get(unit, part))
+            .all(|part| part == Part::Status || self.get(unit, part) == other.get(unit, part))
     }
 
-    pub fn json<T: DeserializeOwned>(&self, unit: &str, part: Part) -> Result<Option<T>> {
+    pub fn json<T: DeserializeOwned>(&self, unit: &UnitId, part: Part) -> Result<Option<T>> {
         self.get(unit, part).map(|bytes| from_json(&part.path(unit), bytes)).transpose()
     }
 
-    pub fn open(&self, unit: &str, part: Part, keys: &Keys) -> Result<Option<Vec<u8>>> {
+    pub fn open(&self, unit: &UnitId, part: Part, keys: &Keys) -> Result<Option<Vec<u8>>> {
         let open = |sealed: &Bytes| {
             if part.opens_with_plan_key(unit) {
                 keys.plan_key()?.open(sealed)
@@ -124,7 +126,7 @@ impl Contents {
 
     pub fn open_json<T: DeserializeOwned>(
         &self,
-        unit: &str,
+        unit: &UnitId,
         part: Part,
         keys: &Keys,
     ) -> Result<Option<T>> {
@@ -133,8 +135,7 @@ impl Contents {
 
     /// Seals everything again, for `new`.
     pub(super) fn reseal(&mut self, old: &StateKey, new: &StateKey) -> Result<()> {
-        let units: Vec<String> = self.units().into_iter().map(str::to_owned).collect();
-        for unit in &units {
+        for unit in &self.units() {
             for part in [Part::Sealed, Part::Recent, Part::Module, Part::Credentials] {
                 let plain = self.get(unit, part).map(|sealed| old.open(sealed)).transpose()?;
                 self.set(unit, part, plain.map(|plain| part.seal(unit, new, &plain)).transpose()?);
@@ -143,16 +144,16 @@ impl Contents {
         Ok(())
     }
 
-    pub fn status(&self, unit: &str) -> Result<UnitStatus> {
-        Ok(self.json(unit, Part::UnitStatus)?.unwrap_or_default())
+    pub fn status(&self, unit: &UnitId) -> Result<UnitStatus> {
+        Ok(self.json(unit, Part::Status)?.unwrap_or_default())
     }
 
-    pub fn edit_status(&mut self, unit: &str, edit: impl FnOnce(&mut UnitStatus)) -> Result<()> {
+    pub fn edit_status(&mut self, unit: &UnitId, edit: impl FnOnce(&mut UnitStatus)) -> Result<()> {
         let mut status = self.status(unit)?;
         edit(&mut status);
         self.set(
             unit,
-            Part::UnitStatus,
+            Part::Status,
             (status != UnitStatus::default()).then(|| to_json(&status)).transpose()?,
         );
         Ok(())
@@ -164,11 +165,11 @@ impl Contents {
             .map_or_else(|| Ok(ProjectRecord::default()), |bytes| from_json(PROJECT_FILE, bytes))
     }
 
-    pub fn edit_project(&mut self, edit: impl FnOnce(&mut ProjectRecord)) -> Result<()> {
+    pub fn edit_project<T>(&mut self, edit: impl FnOnce(&mut ProjectRecord) -> T) -> Result<T> {
         let mut record = self.project()?;
-        edit(&mut record);
+        let result = edit(&mut record);
         self.files.insert(PROJECT_FILE.to_owned(), to_json(&record)?);
-        Ok(())
+        Ok(result)
     }
 }
 
@@ -176,7 +177,7 @@ impl Contents {
     /// Frees the units of a run that did not reach its end. Whether there were any.
     pub fn break_lock(&mut self, id: &str) -> Result<bool> {
         let mut found = false;
-        for unit in self.units().into_iter().map(str::to_owned).collect::<Vec<_>>() {
+        for unit in self.units() {
             self.edit_status(&unit, |status| {
                 if status.lock.take_if(|lock| lock.id == id).is_some() {
                     status.conclude(ApplyResult::Interrupted);
@@ -189,7 +190,7 @@ impl Contents {
 
     /// Each once, however many units it holds.
     pub fn locks(&self) -> Vec<Lock> {
-        let locks = self.units().into_iter().filter_map(|unit| self.status(unit).ok()?.lock);
+        let locks = self.units().into_iter().filter_map(|unit| self.status(&unit).ok()?.lock);
         locks
             .map(|lock| (lock.id.clone(), lock))
             .collect::<BTreeMap<_, _>>()
@@ -197,9 +198,9 @@ impl Contents {
             .collect()
     }
 
-    pub fn refuse_if_locked<'u>(&self, units: impl IntoIterator<Item = &'u str>) -> Result<()> {
+    pub fn refuse_if_locked(&self, units: impl IntoIterator<Item = UnitId>) -> Result<()> {
         for unit in units {
-            if let Some(lock) = self.status(unit)?.lock {
+            if let Some(lock) = self.status(&unit)?.lock {
                 return Err(
                     Error::new(format!("`{unit}` is {lock}"), "").of_kind(ErrorKind::Locked)
                 );

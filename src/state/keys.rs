@@ -7,13 +7,12 @@ use std::rc::Rc;
 use age::pq::{Identity, Recipient};
 use ed25519_dalek::{Signer, SigningKey};
 
-use super::Head;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{digest, files};
 
-const STATE_KEY: &str = "COUNTERSIGN_STATE_KEY";
-const PLAN_KEY: &str = "COUNTERSIGN_PLAN_KEY";
+pub const STATE_KEY: &str = "COUNTERSIGN_STATE_KEY";
+pub const PLAN_KEY: &str = "COUNTERSIGN_PLAN_KEY";
 const PREFIX: bech32::Hrp = bech32::Hrp::parse_unchecked("AGE-SECRET-KEY-PQ-");
 const LOCAL_KEY_FILE: &str = "state.key";
 
@@ -127,6 +126,13 @@ impl StateKey {
     }
 }
 
+impl StateKey {
+    /// The id that this key would have as a plan key, to tell that the two were mixed up.
+    pub(super) fn id_as_plan_key(&self) -> String {
+        PlanKey(self.key.clone()).id()
+    }
+}
+
 /// Opens Workspaces, and signs nothing.
 #[derive(Clone)]
 pub struct PlanKey(Rc<AgeKey>);
@@ -171,18 +177,23 @@ impl Keys {
         Ok(Self { state: None, plan: plan.map(PlanKey) })
     }
 
-    /// The key that the local store keeps for itself in `project`, made now if `create` is set.
-    pub fn local(project: &Path, create: bool) -> Result<Self> {
-        let path = project.join(files::PRIVATE_DIR).join(LOCAL_KEY_FILE);
+    /// As [`Keys::local`], and the key is made first if there is none.
+    pub fn create_local(project: &Path) -> Result<Self> {
+        let path = files::private_dir(project)?.join(LOCAL_KEY_FILE);
         if !path.exists() {
-            if !create {
-                return Ok(Self::default());
-            }
-            files::private_dir(project)?;
             files::create_private(
                 &path,
                 format!("{}\n", StateKey::generate()?.reveal()).as_bytes(),
             )?;
+        }
+        Self::local(project)
+    }
+
+    /// The key that the local store keeps for itself in `project`, if there is one.
+    pub fn local(project: &Path) -> Result<Self> {
+        let path = project.join(files::PRIVATE_DIR).join(LOCAL_KEY_FILE);
+        if !path.exists() {
+            return Ok(Self::default());
         }
         let text = std::fs::read_to_string(&path).on_file(&path)?;
         Ok(StateKey::parse(&text, &path.to_string_lossy())?.into())
@@ -203,24 +214,6 @@ impl Keys {
             )
         };
         self.plan.as_ref().ok_or_else(missing)
-    }
-
-    pub fn check(&self, head: &Head) -> Result<()> {
-        match (&self.state, &self.plan) {
-            (Some(key), _) if PlanKey(key.key.clone()).id() == head.plan_key_id => Err(Error::new(
-                format!("wrong key: {STATE_KEY} holds this project's plan key"),
-                format!("put it in {PLAN_KEY}; only the state key can write"),
-            )),
-            (Some(key), _) if key.public_key() != head.public_key => Err(Error::new(
-                format!("wrong key: this state was not signed with {STATE_KEY}"),
-                "use the project's current key; `countersign state log` without a key shows whether it was changed by a rekey, and otherwise someone replaced the state",
-            )),
-            (None, Some(key)) if key.id() != head.plan_key_id => Err(Error::new(
-                format!("wrong key: {PLAN_KEY} does not belong to this state"),
-                "set it to what `countersign keygen --plan` prints with the project's state key",
-            )),
-            _ => Ok(()),
-        }
     }
 }
 

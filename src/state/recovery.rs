@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Audit, Edits, Part, State, StateKey, Writer};
 use crate::base::error::{Context, Error, Result};
 use crate::base::{digest, files};
+use crate::model::ids::UnitId;
 
 #[derive(Serialize, Deserialize)]
 struct Recovery {
@@ -22,7 +23,7 @@ struct Recovery {
 
 #[derive(Serialize, Deserialize)]
 struct Edit {
-    unit: String,
+    unit: UnitId,
     part: Part,
     /// SHA-256 of the file as it was when the run had taken its lock.
     replaces: Option<String>,
@@ -36,7 +37,7 @@ struct Edit {
 /// It cannot tell which one the store has: a save may arrive although its answer does not.
 pub(super) struct SentVersions {
     start: Rc<State>,
-    sent: BTreeMap<(String, Part), BTreeSet<Option<String>>>,
+    sent: BTreeMap<(UnitId, Part), BTreeSet<Option<String>>>,
 }
 
 impl From<Rc<State>> for SentVersions {
@@ -124,7 +125,7 @@ pub async fn take_in(writer: &Writer<'_>, path: &Path, audit: &Audit) -> Result<
     let edit = |contents: &mut super::Contents| {
         contents.break_lock(&recovery.lock)?;
         for edit in &recovery.edits {
-            contents.refuse_if_locked([edit.unit.as_str()])?;
+            contents.refuse_if_locked([edit.unit.clone()])?;
             let bytes = edit
                 .base64
                 .as_ref()

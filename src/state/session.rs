@@ -11,15 +11,16 @@ use super::reserve::DiskReserve;
 use super::{Audit, Contents, Edits, Part, StateKey, Writer};
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::progress::{Cancel, LAST_SAVE};
+use crate::model::ids::UnitId;
 
 pub struct Session<'a> {
     writer: &'a Writer<'a>,
     audit: Audit,
     lock: Lock,
-    /// The units that this run holds.
-    pub units: BTreeSet<String>,
-    /// The units that it wanted and another run holds.
-    pub refused: BTreeMap<String, Lock>,
+    /// The units that this run has locked.
+    pub units: BTreeSet<UnitId>,
+    /// The units that this run wanted and another run has locked.
+    pub refused: BTreeMap<UnitId, Lock>,
     unsaved: RefCell<Edits>,
     /// Set when a save fails. Nothing new may start after that.
     failure: RefCell<Option<Error>>,
@@ -35,17 +36,16 @@ impl<'a> Session<'a> {
     pub async fn begin(
         writer: &'a Writer<'a>,
         planned: &Contents,
-        wanted: &BTreeSet<String>,
+        wanted: &BTreeSet<UnitId>,
         intents: &Edits,
         lock: Lock,
         audit: Audit,
         project_dir: &Path,
     ) -> Result<Self> {
         let reserve = (!wanted.is_empty()).then(|| DiskReserve::for_state(planned)).transpose()?;
-        let refused = RefCell::new(BTreeMap::new());
+
         let take = |contents: &mut Contents| {
-            let mut refused = refused.borrow_mut();
-            refused.clear();
+            let mut refused = BTreeMap::new();
             for unit in wanted {
                 match contents.status(unit)?.lock {
                     Some(other) if other.id != lock.id => {
@@ -66,10 +66,9 @@ impl<'a> Session<'a> {
                 .iter()
                 .filter(|((unit, _), _)| wanted.contains(unit) && !refused.contains_key(unit));
             ours.for_each(|((unit, part), bytes)| contents.set(unit, *part, bytes.clone()));
-            Ok(())
+            Ok(refused)
         };
-        writer.commit(&audit.named("lock"), take).await?;
-        let refused = refused.into_inner();
+        let refused = writer.commit(&audit.named("lock"), take).await?;
         let units = wanted.iter().filter(|unit| !refused.contains_key(*unit)).cloned().collect();
         Ok(Self {
             writer,
@@ -99,7 +98,7 @@ impl<'a> Session<'a> {
         self.failure.borrow().is_some()
     }
 
-    pub fn stage(&self, unit: &str, part: Part, bytes: Option<Bytes>) {
+    pub fn stage(&self, unit: &UnitId, part: Part, bytes: Option<Bytes>) {
         self.unsaved.borrow_mut().insert((unit.to_owned(), part), bytes);
     }
 
@@ -116,11 +115,11 @@ impl<'a> Session<'a> {
 
     /// Saves the rest with `conclusion` and frees the locks. If that fails, what is unsaved goes
     /// to a recovery file.
-    pub async fn end(
+    pub async fn end<T>(
         mut self,
         audit: &Audit,
-        conclusion: impl Fn(&mut Contents) -> Result<()>,
-    ) -> Result<()> {
+        conclusion: impl Fn(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
         self.reserve = None;
         let release = |contents: &mut Contents| {
             for unit in &self.units {
@@ -142,10 +141,13 @@ impl<'a> Session<'a> {
             () = give_up => Err(too_late()),
             saved = self.commit(audit, release) => saved,
         };
-        let Err(mut error) = saved else {
-            // Taking in one that is left over changes nothing.
-            let _ = early_file.map(std::fs::remove_file);
-            return Ok(());
+        let mut error = match saved {
+            Ok(result) => {
+                // A recovery file that stays behind is harmless: recovering from it changes nothing.
+                let _ = early_file.map(std::fs::remove_file);
+                return Ok(result);
+            }
+            Err(error) => error,
         };
         let next_step = match self.write_recovery_file() {
             Ok(None) => format!(
@@ -173,12 +175,11 @@ impl<'a> Session<'a> {
         (!unsaved.is_empty()).then(write).transpose()
     }
 
-    async fn commit(
+    async fn commit<T>(
         &self,
         audit: &Audit,
-        also: impl Fn(&mut Contents) -> Result<()>,
-    ) -> Result<()> {
-        let written = RefCell::new(Edits::new());
+        also: impl Fn(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
         let edit = |contents: &mut Contents| {
             let unsaved = self.unsaved.borrow();
             for unit in self.units.iter().chain(unsaved.keys().map(|(unit, _)| unit)) {
@@ -193,13 +194,11 @@ impl<'a> Session<'a> {
                 .iter()
                 .for_each(|((unit, part), bytes)| contents.set(unit, *part, bytes.clone()));
             self.sent_versions.borrow_mut().add(&unsaved);
-            written.replace(unsaved.clone());
-            also(contents)
+            Ok((unsaved.clone(), also(contents)?))
         };
-        self.writer.commit(audit, edit).await?;
-        let written = written.into_inner();
+        let (written, result) = self.writer.commit(audit, edit).await?;
         self.unsaved.borrow_mut().retain(|key, bytes| written.get(key) != Some(bytes));
-        Ok(())
+        Ok(result)
     }
 }
 

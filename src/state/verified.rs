@@ -3,6 +3,7 @@
 use super::contents::Contents;
 use super::errors::tampered;
 use super::format::head::Head;
+use super::format::upgrade;
 use super::keys::Keys;
 use super::store::{HEAD_FILE, Snapshot, Store};
 use crate::base::digest;
@@ -33,7 +34,7 @@ impl State {
         keys: &Keys,
     ) -> Result<Option<Self>> {
         let Some(state) = Self::open(snapshot, project)? else { return Ok(None) };
-        keys.check(&state.head)?;
+        state.head.check_keys(keys)?;
         match state.contents.project()?.moved_to {
             Some(kind) => Err(Error::new(
                 format!("the state was moved from {} to the {kind} store", store.describe()),
@@ -76,6 +77,7 @@ impl State {
         if let Some(extra) = files.keys().find(|path| !head.files.contains_key(*path)) {
             return Err(tampered(&format!("{extra} is not among the signed files")));
         }
+        upgrade::to_current(head.format_version, &mut files)?;
         Ok(Some(Self {
             head,
             contents: Contents::new(files),

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::errors::tampered;
-use super::format::head::handover_message;
+use super::format::head::{FORMAT_VERSION, handover_message};
 use super::format::record;
 use super::store::contract::Store;
 use super::store::{HEAD_FILE, Saved, Snapshot};
@@ -14,6 +14,13 @@ use crate::base::{digest, http};
 
 /// Lost races before giving up. Each lost race is another writer's progress.
 const MAX_RACES: u32 = 60;
+
+/// What to do when an edit leaves the contents as they were.
+#[derive(PartialEq)]
+enum IfUnchanged {
+    Skip,
+    Write,
+}
 
 pub struct Writer<'a> {
     store: &'a dyn Store,
@@ -47,6 +54,7 @@ impl<'a> Writer<'a> {
                 return Ok(None);
             }
             let head = Head {
+                format_version: FORMAT_VERSION,
                 project: project.to_owned(),
                 lineage: digest::random_id()?,
                 serial: 1,
@@ -73,23 +81,23 @@ impl<'a> Writer<'a> {
     }
 
     /// Stores what `edit` makes of the contents, unless that is no change. When another writer
-    /// comes first, `edit` runs again on the newer contents.
-    pub async fn commit(
+    /// comes first, `edit` runs again on the newer contents. Returns what its last run returned.
+    pub async fn commit<T>(
         &self,
         audit: &Audit,
-        edit: impl Fn(&mut Contents) -> Result<()>,
-    ) -> Result<()> {
-        self.commit_as(&self.key, audit, false, edit).await
+        edit: impl Fn(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
+        self.commit_as(&self.key, audit, IfUnchanged::Skip, edit).await
     }
 
     /// Writes the same contents again, so that a store that expires keeps them.
     pub async fn renew(&self, audit: &Audit) -> Result<()> {
-        self.commit_as(&self.key, &audit.named("renew"), true, |_| Ok(())).await
+        self.commit_as(&self.key, &audit.named("renew"), IfUnchanged::Write, |_| Ok(())).await
     }
 
     /// Seals and signs the state with `new` from now on. The old key vouches for it.
     pub async fn rekey(self, new: &StateKey, audit: &Audit) -> Result<()> {
-        self.commit_as(new, &audit.named("rekey"), true, |contents| {
+        self.commit_as(new, &audit.named("rekey"), IfUnchanged::Write, |contents| {
             contents.refuse_if_locked(contents.units())?;
             contents.reseal(&self.key, new)
         })
@@ -136,20 +144,20 @@ impl<'a> Writer<'a> {
         .await
     }
 
-    async fn commit_as(
+    async fn commit_as<T>(
         &self,
         key: &StateKey,
         audit: &Audit,
-        always: bool,
-        edit: impl Fn(&mut Contents) -> Result<()>,
-    ) -> Result<()> {
+        if_unchanged: IfUnchanged,
+        edit: impl Fn(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
         let _turn = self.turn.lock().await;
         for attempt in 0..MAX_RACES {
             let state = self.state();
             let mut contents = state.contents.clone();
-            edit(&mut contents)?;
-            if contents == state.contents && !always {
-                return Ok(());
+            let result = edit(&mut contents)?;
+            if contents == state.contents && if_unchanged == IfUnchanged::Skip {
+                return Ok(result);
             }
             let mut head = successor(&state, key, audit);
             if head.public_key != state.head.public_key {
@@ -158,18 +166,18 @@ impl<'a> Writer<'a> {
             let (written, saved) = write(self.store, head, contents, key).await?;
             if saved {
                 self.state.replace(Rc::new(written));
-                return Ok(());
+                return Ok(result);
             }
             tokio::time::sleep(http::backoff(attempt.min(2))).await;
             let newer = self.reload(&state).await?;
             // A save can arrive although its answer is lost.
             let arrived = newer.head_digest == written.head_digest;
             if !arrived {
-                Keys::from(self.key.clone()).check(&newer.head)?;
+                newer.head.check_keys(&self.key.clone().into())?;
             }
             self.state.replace(Rc::new(newer));
             if arrived {
-                return Ok(());
+                return Ok(result);
             }
         }
         Err(contended())
@@ -194,6 +202,7 @@ impl<'a> Writer<'a> {
 
 pub(super) fn successor(state: &State, key: &StateKey, audit: &Audit) -> Head {
     Head {
+        format_version: FORMAT_VERSION,
         serial: state.head.serial + 1,
         time: record::now(),
         public_key: key.public_key(),

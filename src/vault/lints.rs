@@ -6,7 +6,8 @@ use super::paths::hierarchy::Hierarchy;
 use super::paths::kinds::{self, Kind, Read, Write};
 use super::paths::mask;
 use crate::base::error::Problem;
-use crate::input::manifest::{Manifests, Method, Resource};
+use crate::input::manifest::{Manifests, Resource};
+use crate::model::settings::Method;
 
 pub fn lints(manifests: &Manifests) -> Vec<Problem> {
     let hierarchy = Hierarchy::of(manifests);

@@ -14,7 +14,8 @@ pub mod stored;
 pub mod working_state;
 
 pub use apply::applier::Applier;
-pub use drift::check::{DriftChecker, DriftFindings, Found};
+pub use drift::check::{DriftChecker, DriftFindings};
+pub use drift::repair::plan_repair;
 pub use lints::lints;
 pub use live_check::findings::LiveChecker;
 pub use paths::hierarchy::{check_writers, implied_edges};

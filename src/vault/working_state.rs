@@ -11,9 +11,9 @@ use super::plan::step::{VaultRemoval, VaultWrite};
 use super::stored::index::{Binding, Entry, Intent, Retired, Stage, VaultIndex};
 use super::stored::replies::{Replies, SealedReplies};
 use crate::base::error::{Error, Result, suggest};
-use crate::input::manifest::Method;
 use crate::model::change::Action;
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::{NodeName, UnitId};
+use crate::model::settings::Method;
 use crate::state::{self, Contents, Edits, Keys, Part, StateKey};
 use crate::vault_api::Cluster;
 
@@ -24,6 +24,13 @@ pub struct WorkingState {
     moved: HashMap<String, String>,
     /// Intents of this run that nothing was sent for, each with the one that it took the place of.
     unsent: HashMap<String, Option<Intent>>,
+}
+
+/// What an operator has found out about a request whose outcome was unknown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Settlement {
+    Happened,
+    NeverSent,
 }
 
 impl WorkingState {
@@ -43,7 +50,7 @@ impl WorkingState {
             .files(key)?
             .into_iter()
             .chain([(Part::Index, Some(state::to_json(&self.index)?))]);
-        Ok(files.map(|(part, bytes)| ((VAULT_UNIT.to_owned(), part), bytes)).collect())
+        Ok(files.map(|(part, bytes)| ((UnitId::Vault, part), bytes)).collect())
     }
 
     /// Secrets included.
@@ -75,7 +82,7 @@ impl WorkingState {
     }
 
     /// Ends an unknown outcome: as having happened, or as never sent.
-    pub fn settle(&mut self, name: &str, done: bool) -> Result<()> {
+    pub fn settle(&mut self, name: &str, how: Settlement) -> Result<()> {
         let entry = self.require(name)?;
         let Some(intent) = entry.intent.take_if(|intent| intent.stage == Stage::Started) else {
             return Err(Error::new(
@@ -83,7 +90,7 @@ impl WorkingState {
                 "`countersign plan` lists the ones that are",
             ));
         };
-        if done {
+        if how == Settlement::Happened {
             (entry.data, entry.revision) = (intent.data, intent.revision);
             // The old reply no longer describes what is in Vault.
             self.sealed.resources.remove(name);
@@ -138,18 +145,22 @@ impl WorkingState {
     pub(super) fn rename(
         &mut self,
         writes: &[&VaultWrite],
-        renamed_workspaces: &BTreeMap<String, String>,
+        renamed_workspaces: &BTreeMap<NodeName, NodeName>,
     ) {
         let renames: BTreeMap<String, String> = writes
             .iter()
             .filter_map(|step| {
-                Some((step.continues.clone().filter(|key| *key != step.name)?, step.name.clone()))
+                Some((
+                    step.continues.clone().filter(|key| *key != *step.name)?,
+                    step.name.to_string(),
+                ))
             })
             .collect();
         let mut retiring = BTreeMap::new();
         for step in writes {
-            if step.continues.as_ref() != Some(&step.name) && !renames.contains_key(&step.name) {
-                retiring.entry(&step.name).or_insert(None);
+            let name = step.name.as_str();
+            if step.continues.as_deref() != Some(name) && !renames.contains_key(name) {
+                retiring.entry(name).or_insert(None);
             }
             if let Some(key) = &step.replaces {
                 retiring.insert(
@@ -165,18 +176,16 @@ impl WorkingState {
                 free.find(|free| !self.index.resources.contains_key(free)).unwrap_or_default();
             if let Some(entry) = self.index.resources.get_mut(key) {
                 if entry.retired.is_none() {
-                    self.moved.insert(key.clone(), free);
+                    self.moved.insert(key.to_owned(), free);
                 }
                 entry.retired = Some(Retired { name: entry.name(key).to_owned(), fingerprint });
             }
         }
         move_keys(&mut self.index.resources, &self.moved);
         move_keys(&mut self.sealed.resources, &self.moved);
-        let all_renames: BTreeMap<String, String> = renames
-            .iter()
-            .chain(renamed_workspaces)
-            .map(|(old, new)| (old.clone(), new.clone()))
-            .collect();
+        let mut all_renames = renames.clone();
+        all_renames
+            .extend(renamed_workspaces.iter().map(|(old, new)| (old.to_string(), new.to_string())));
         if !all_renames.is_empty() {
             self.index.resources.values_mut().for_each(|entry| entry.follow_renames(&all_renames));
         }
@@ -186,9 +195,9 @@ impl WorkingState {
     }
 
     pub(super) fn intend_write(&mut self, step: &VaultWrite, stage: Stage) {
-        let is_new = !self.index.resources.contains_key(&step.name);
+        let is_new = !self.index.resources.contains_key(step.name.as_str());
         let entry =
-            self.index.resources.entry(step.name.clone()).or_insert_with(|| step.entry.clone());
+            self.index.resources.entry(step.name.to_string()).or_insert_with(|| step.entry.clone());
         let earlier = entry.intent.take();
         let creates = is_new || earlier.as_ref().is_some_and(|intent| intent.creates);
         let may_be_set = earlier
@@ -202,7 +211,7 @@ impl WorkingState {
             data: may_be_set.chain(step.entry.data.clone()).collect(),
             moves_to: step.moved_from.is_some().then(|| step.entry.address.clone()),
         });
-        self.unsent.entry(step.name.clone()).or_insert(earlier);
+        self.unsent.entry(step.name.to_string()).or_insert(earlier);
     }
 
     /// So that a manifest that comes back after an interrupted deletion is written again.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::error::{self, ApiError, Failure};
 use super::route::Route;
-use super::settings::Settings;
+use super::settings::ClientSettings;
 use crate::base::error::{Error, Result};
 use crate::base::{http, limits};
 use crate::model::address::{Address, LIST_QUERY};
@@ -29,7 +29,7 @@ pub enum Repeat {
 
 pub struct Client {
     pub(super) http: reqwest::Client,
-    pub(super) settings: Settings,
+    pub(super) settings: ClientSettings,
     pub(super) cancel: crate::base::progress::Cancel,
     pub(super) token: RefCell<String>,
     pub(super) version: RefCell<String>,

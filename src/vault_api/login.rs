@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::client::HttpRequest;
-use super::settings::{Settings, variable};
+use super::settings::{ClientSettings, variable};
 use super::{Client, Cluster, Repeat};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
@@ -91,7 +91,7 @@ impl Connection {
     }
 
     async fn open(&self) -> Result<(Client, Cluster)> {
-        let (settings, http) = Settings::read(&self.env, &self.config)?;
+        let (settings, http) = ClientSettings::read(&self.env, &self.config)?;
         let client = Client {
             http,
             settings,
@@ -122,12 +122,9 @@ impl Connection {
             self.config.auth.mount.as_deref().unwrap_or(mount)
         ));
         let reply = client.post(&address, &body, Repeat::Safe).await.map_err(|error| {
-            let mut error = error.explain(&redactor).about("cannot log in");
-            error.problems.iter_mut().for_each(|problem| {
-                problem.next_step =
-                    "check `vault.auth` in countersign.yaml against the auth method's role".into()
-            });
-            error
+            error.explain(&redactor).about("cannot log in").with_next_step(
+                "check `vault.auth` in countersign.yaml against the auth method's role",
+            )
         })?;
         let token = reply["auth"]["client_token"]
             .as_str()

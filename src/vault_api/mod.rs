@@ -5,7 +5,7 @@ mod error;
 mod login;
 pub mod route;
 mod schema;
-mod settings;
+pub mod settings;
 
 pub use client::{Client, Cluster, Repeat};
 pub use error::ApiError;

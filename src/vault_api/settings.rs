@@ -14,7 +14,7 @@ use crate::model::address;
 
 pub const PREFIXES: [&str; 3] = ["BAO_", "STRONGHOLD_", "VAULT_"];
 
-pub(super) struct Settings {
+pub struct ClientSettings {
     pub url: Url,
     /// The address for messages.
     pub address: String,
@@ -59,7 +59,7 @@ fn read(name: &str, path: impl AsRef<Path>) -> Result<Vec<u8>> {
     std::fs::read(&path).on_file(path.as_ref()).map_err(|error| error.about(name))
 }
 
-impl Settings {
+impl ClientSettings {
     /// A variable wins over the config.
     pub fn read(env: &Env, config: &VaultConfig) -> Result<(Self, reqwest::Client)> {
         let configured =

@@ -1,201 +1,146 @@
-//! Applies and removes Workspaces. Whatever `tofu` writes is durable before it is told so.
+//! Applies a Workspace: saves its inputs, runs the saved plan, and publishes its outputs.
 
-use std::collections::BTreeMap;
-
-use super::Workspaces;
-use super::run::inputs::RunInputs;
-use super::run::work_dir::TofuRun;
+use super::context::WorkspaceContext;
+use super::inputs::look_up;
+use super::outputs::{check_ownership, withdraw_outputs};
+use super::plan::{Parents, PlanMode, plan};
 use super::saver::StateSaver;
 use super::step::WorkspaceStep;
-use super::stored::parts::{Attempt, SealedWorkspace, WorkspaceIndex};
+use super::stored::parts::{SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::json::as_text;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Change};
-use crate::model::report::{Done, Stop};
 use crate::secrets::Lookup;
-use crate::state::{Part, Session};
+use crate::state::Session;
+use crate::unit::{Done, NodeStep, Prepared, StepRunner, Upstream};
 
-impl Workspaces<'_> {
-    /// `stale` says that something it waits for ran since `planned` was made, so it is planned
-    /// again. `permit` is asked about whichever plan is to run.
-    pub async fn apply(
+impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
+    /// The step as it was planned again, if that was needed.
+    type Work = Option<WorkspaceStep>;
+
+    async fn prepare(
         &self,
         planned: &WorkspaceStep,
-        stale: bool,
-        session: &Session<'_>,
-        permit: &dyn Fn(&mut Change) -> bool,
-    ) -> Result<Done, Stop> {
-        let Some(workspace) = self.context.manifests.workspaces.get(&planned.name) else {
-            return Ok(Done::default());
-        };
-        let again;
-        let step = if stale || planned.change.as_ref().is_some_and(|change| change.provisional) {
+        upstream: Upstream,
+    ) -> Result<Prepared<Self::Work>> {
+        let workspace = declared(self, planned)?;
+        let mut again = None;
+        if upstream == Upstream::Changed
+            || planned.change.as_ref().is_some_and(Change::is_provisional)
+        {
+            // The old plan's folder has to go first: the new plan needs the same path.
             planned.run.take();
-            again = self.plan(workspace, false).await?;
-            &again
-        } else {
-            planned
-        };
+
+            let mode = if planned.is_repairing { PlanMode::Always } else { PlanMode::IfChanged };
+            again = Some(plan(self, workspace, mode, Parents::Applied).await?);
+        }
+        let step = again.as_ref().unwrap_or(planned);
         if let Some(failure) = &step.failure {
-            return Err(failure.clone().into());
+            return Err(failure.clone());
         }
-        if let Some(mut change) = step.change.clone() {
-            if change.provisional {
-                return Err(self.why_provisional(workspace, &change).await.into());
-            }
-            if !permit(&mut change) {
-                return Err(Stop::Held(Box::new(change)));
-            }
+        if let Some(change) = step.change.as_ref().filter(|change| change.is_provisional()) {
+            return Err(why_provisional(self, workspace, change).await);
         }
+        Ok(Prepared { changes: Vec::from_iter(step.change.clone()), work: again })
+    }
+
+    async fn run(
+        &self,
+        planned: &WorkspaceStep,
+        again: Self::Work,
+        session: &Session<'_>,
+    ) -> Result<Done> {
+        let step = again.as_ref().unwrap_or(planned);
         if step.stored_as != step.name {
-            for part in [Part::Index, Part::Sealed, Part::Module, Part::Credentials] {
+            for part in WORKSPACE_PARTS {
                 session.stage(
-                    &step.name,
+                    &step.unit(),
                     part,
-                    self.context.contents.get(&step.stored_as, part).cloned(),
+                    self.contents.get(&step.stored_unit(), part).cloned(),
                 );
-                session.stage(&step.stored_as, part, None);
+                session.stage(&step.stored_unit(), part, None);
             }
         }
         let action = step.change.as_ref().map(|change| change.action);
         if !step.has_work {
             return Ok(Done { action, ..Done::default() });
         }
-        let sealed =
-            SealedWorkspace::read(self.context.contents, &step.stored_as, self.context.keys)?;
+        let sealed = SealedWorkspace::read(self.contents, &step.stored_as, self.keys)?;
         let warning = sealed.warning();
-        Box::pin(self.carry_out(workspace, step, sealed, session)).await.map_err(|mut error| {
-            error.problems.extend(warning.iter().map(|warning| Problem::new(warning, "")));
-            error
-        })?;
-        // Only a step with an action gets a line in the report.
-        let action = action.or(warning.is_some().then_some(Action::Update));
+        if let Err(mut error) = Box::pin(carry_out(self, step, sealed, session)).await {
+            error.problems.extend(warning.map(|warning| Problem::new(warning, "")));
+            return Err(error);
+        }
+        // The warning needs a line in the report, and only a step with an action gets one.
+        let action = if warning.is_some() { action.or(Some(Action::Update)) } else { action };
         Ok(Done { action, notes: warning.into_iter().collect(), drift_stays: false })
     }
+}
 
-    /// By now every parent has run, so a value that is still missing will not come.
-    async fn why_provisional(&self, workspace: &Workspace, change: &Change) -> Error {
-        for (name, source) in &workspace.spec.vars_from {
-            if let Lookup::Absent(error) = self.look_up(&source.from).await {
-                return error
-                    .about("a `default` is never applied")
-                    .at(workspace.place_of_variable(name));
-            }
+fn declared<'a>(context: &WorkspaceContext<'a>, step: &WorkspaceStep) -> Result<&'a Workspace> {
+    context.manifests.workspaces.get(&step.name).ok_or_else(|| {
+        Error::new(
+            format!("the Workspace `{}` is not declared", step.name),
+            "run the command again",
+        )
+    })
+}
+
+/// By now every parent has run, so a value that is still missing will not come.
+async fn why_provisional(
+    context: &WorkspaceContext<'_>,
+    workspace: &Workspace,
+    change: &Change,
+) -> Error {
+    for (name, source) in &workspace.spec.vars_from {
+        if let Lookup::Absent(error) = look_up(context, &source.from).await {
+            return error
+                .about("a `default` is never applied")
+                .at(workspace.place_of_variable(name));
         }
-        Error::new(change.notes.join("; "), "apply what it depends on first")
     }
+    Error::new(change.notes.join("; "), "apply what it depends on first")
+}
 
-    async fn carry_out(
-        &self,
-        workspace: &Workspace,
-        step: &WorkspaceStep,
-        sealed: SealedWorkspace,
-        session: &Session<'_>,
-    ) -> Result<()> {
-        let (name, contents) = (workspace.name.as_str(), self.context.contents);
-        let before = WorkspaceIndex::read(contents, &step.stored_as)?.unwrap_or_default();
-        let (store, secret) = (&self.context.sources.store, workspace.outputs_secret());
-        let published_at = store.location(&secret);
-        self.check_ownership(workspace, published_at.as_ref()).await?;
-        let index = WorkspaceIndex {
-            parents: self.context.graph.parents(name).into_iter().map(str::to_owned).collect(),
-            // Claimed before it is written, so that a run that dies in between does not disown it.
-            published_at: before.published_at.clone().or(published_at.clone()),
-            deletion_policy: workspace.spec.deletion_policy,
-            refresh: workspace.spec.refresh,
-            ..before.clone()
-        };
-        let saver = StateSaver::new(name, session, index, sealed);
-        if let Some(mut run) = step.run.take() {
-            self.save_inputs(&saver, &run, step.change.as_ref())?;
-            // An empty plan still records a resource's new provider or dependencies.
-            if run.has_changes || step.change.is_some() {
-                step.change.iter().for_each(|change| saver.sealed.borrow_mut().expect(change));
-                saver.stage()?;
-                let applied = match session.save().await {
-                    Ok(()) => run.apply(self, &saver).await,
-                    unsaved => unsaved,
-                };
-                if !saver.was_cut_short.get() {
-                    saver.sealed.borrow_mut().unconfirmed.clone_from(&saver.inherited);
-                }
-                saver.stage()?;
-                applied?;
-            }
-            let outputs = run.outputs(&saver.sealed.borrow());
-            saver.sealed.borrow_mut().outputs = outputs;
+async fn carry_out(
+    context: &WorkspaceContext<'_>,
+    step: &WorkspaceStep,
+    sealed: SealedWorkspace,
+    session: &Session<'_>,
+) -> Result<()> {
+    let (workspace, name) = (declared(context, step)?, &step.name);
+    let before = WorkspaceIndex::read(context.contents, &step.stored_as)?.unwrap_or_default();
+    let (store, secret) = (&context.sources.store, workspace.outputs_secret());
+    let published_at = store.location(&secret);
+    check_ownership(context, workspace, published_at.as_ref()).await?;
+    let index = WorkspaceIndex {
+        parents: context.graph.parents(name).into_iter().map(str::to_owned).collect(),
+        // The secret is claimed before it is written, so that a run that dies in between still owns it.
+        published_at: before.published_at.clone().or(published_at.clone()),
+        deletion_policy: workspace.spec.deletion_policy,
+        refresh: workspace.spec.refresh,
+        ..before.clone()
+    };
+    let saver = StateSaver::new(name, session, index, sealed);
+    if let Some(mut run) = step.run.take() {
+        saver.stage_inputs(&run, step.change.as_ref())?;
+        // Even a plan without changes records a resource's new provider or dependencies.
+        if run.has_changes || step.change.is_some() {
+            saver.apply(context, &mut run, step.change.as_ref()).await?;
         }
-        saver.stage()?;
-
-        let outputs = saver.sealed.borrow().outputs.clone();
-        self.context.sources.set_outputs(name, &outputs);
-        store
-            .publish(
-                &secret,
-                &outputs
-                    .iter()
-                    .map(|(name, output)| (name.clone(), as_text(&output.value)))
-                    .collect(),
-            )
-            .await?;
-        self.withdraw_outputs(&before).await?;
-        saver.index.replace_with(|index| WorkspaceIndex {
-            outputs_secret: Some(secret),
-            published_at,
-            ..std::mem::take(index)
-        });
-        saver.sealed.replace_with(|sealed| SealedWorkspace {
-            complete: true,
-            attempt: None,
-            destruction: None,
-            unconfirmed: BTreeMap::new(),
-            ..std::mem::take(sealed)
-        });
-        saver.stage()
+        saver.take_outputs(&run);
     }
+    saver.stage()?;
 
-    /// Before `tofu` changes anything, so that whatever it makes can be destroyed later.
-    fn save_inputs(
-        &self,
-        saver: &StateSaver<'_>,
-        run: &TofuRun,
-        change: Option<&Change>,
-    ) -> Result<()> {
-        let (RunInputs { inputs, credentials, package, .. }, name, key) =
-            (&run.material, saver.name, saver.session.key());
-        {
-            let mut sealed = saver.sealed.borrow_mut();
-            if sealed
-                .inputs
-                .as_ref()
-                .is_none_or(|saved| saved.module.content != inputs.module.content)
-            {
-                saver.session.stage(
-                    name,
-                    Part::Module,
-                    Some(Part::Module.seal(name, key, &package.to_tar_gz()?)?),
-                );
-            }
-            let fingerprint = change.and_then(|change| change.fingerprint.clone());
-            if sealed.attempt.as_ref().map(|attempt| &attempt.fingerprint) != fingerprint.as_ref() {
-                sealed.attempt = fingerprint.map(|fingerprint| Attempt {
-                    fingerprint,
-                    changes: run.plan.changes(),
-                    repair: change.is_some_and(|change| change.repair),
-                });
-            }
-            (sealed.inputs, sealed.lock_file, sealed.complete) =
-                (Some(inputs.clone()), run.lock_file(), false);
-        }
-        saver.session.stage(
-            name,
-            Part::Credentials,
-            (!credentials.is_empty())
-                .then(|| Part::Credentials.seal_json(name, key, credentials))
-                .transpose()?,
-        );
-        saver.index.borrow_mut().module = Some(inputs.module_name());
-        saver.stage()
-    }
+    let outputs = saver.outputs();
+    context.sources.set_outputs(name, &outputs);
+    store
+        .publish(
+            &secret,
+            &outputs.iter().map(|(name, output)| (name.clone(), as_text(&output.value))).collect(),
+        )
+        .await?;
+    withdraw_outputs(context, &before).await?;
+    saver.complete(secret, published_at)
 }

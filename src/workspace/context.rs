@@ -1,60 +1,62 @@
 //! What planning and applying Workspaces read, and the tools that they share.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Value, json};
 
 use super::module::local::Folders;
-use super::{module, run, tofu};
+use super::module::oci::Registries;
+use super::run::init_cache::InitCache;
+use super::tofu::command::Tofu;
 use crate::base::env::Env;
+use crate::base::error::Result;
 use crate::base::progress::{Cancel, Progress};
-use crate::input::config::Config;
 use crate::input::manifest::Manifests;
 use crate::model::graph::Graph;
+use crate::model::ids::{Fingerprint, NodeName};
 use crate::secrets::Sources;
 use crate::state::{Contents, Keys};
 
-/// Everything that planning and applying Workspaces reads.
 pub struct WorkspaceContext<'a> {
+    /// The project's name.
+    pub project: &'a str,
     pub folders: Folders<'a>,
-    pub config: &'a Config,
     pub env: &'a Env,
     pub manifests: &'a Manifests,
     pub graph: &'a Graph,
-    /// The Vault resources that write a secret in the secret store, and that secret's name.
-    pub secret_writers: &'a BTreeMap<String, String>,
+    /// The Vault resources that write a secret in the secret store, each with that secret's name.
+    pub secret_writers: &'a BTreeMap<NodeName, String>,
     pub sources: &'a Sources<'a>,
     /// The state that the plan is made from.
     pub contents: &'a Contents,
     pub keys: &'a Keys,
     pub progress: &'a dyn Progress,
-    pub cancel: &'a Cancel,
+    pub tools: &'a Tools,
 }
 
-pub struct Workspaces<'a> {
-    pub(super) context: WorkspaceContext<'a>,
-    pub(super) registries: module::oci::Registries,
-    pub(super) tofu: tofu::command::Tofu,
-    pub(super) prepared: run::init_cache::InitCache,
-    /// Only tell which would run, and start no `tofu`.
-    pub outline: std::cell::Cell<bool>,
-    /// Those that are planned although their inputs are unchanged.
-    pub drifted: std::cell::RefCell<std::collections::BTreeSet<String>>,
+/// Shared by all Workspaces of a run, because each keeps what it has found or downloaded.
+pub struct Tools {
+    pub(super) registries: Registries,
+    pub(super) tofu: Tofu,
+    pub(super) init_cache: InitCache,
 }
 
-impl<'a> Workspaces<'a> {
-    pub fn new(context: WorkspaceContext<'a>) -> Self {
-        let tofu = tofu::command::Tofu::new(
-            &context.config.tofu.binary,
-            context.folders.home,
-            context.env,
-            context.cancel,
-        );
+impl Tools {
+    pub fn new(binary: &str, home: &Path, env: &Env, cancel: &Cancel) -> Self {
         Self {
-            registries: module::oci::Registries::new(context.env),
-            tofu,
-            context,
-            prepared: Default::default(),
-            drifted: Default::default(),
-            outline: Default::default(),
+            registries: Registries::new(env),
+            tofu: Tofu::new(binary, home, env, cancel),
+            init_cache: InitCache::default(),
         }
+    }
+}
+
+impl WorkspaceContext<'_> {
+    /// The fingerprint of a change to the Workspace `name`. It is keyed, because a bare hash of the
+    /// inputs would let a weak secret be guessed.
+    pub(super) fn fingerprint(&self, name: &NodeName, meaning: &Value) -> Result<Fingerprint> {
+        let message = json!({"project": self.project, "workspace": name, "meaning": meaning});
+        Ok(Fingerprint::from_digest(self.keys.plan_key()?.digest(message.to_string().as_bytes())))
     }
 }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Workspaces;
+use super::context::WorkspaceContext;
 use super::module::oci::Login;
 use super::module::package::Package;
 use super::module::{docker, local};
 use super::stored::parts::{Inputs, ModuleId, ProviderCredentials};
 use crate::base::error::{Error, Result};
+use crate::input::manifest::Workspace;
 use crate::input::manifest::workspace::{ImportId, Module, OciModule, Origin};
-use crate::input::manifest::{SecretRef, Workspace};
+use crate::model::settings::SecretRef;
 use crate::secrets::{Lookup, Output};
 
 pub struct Resolved {
@@ -30,171 +31,162 @@ impl Resolved {
     }
 }
 
-impl Workspaces<'_> {
-    /// Reports every missing value at once. `applied` spares a pinned module its request.
-    pub(super) async fn resolve(
-        &self,
-        workspace: &Workspace,
-        applied: Option<&Inputs>,
-    ) -> Result<Resolved> {
-        let spec = &workspace.spec;
-        let mut problems = Vec::new();
-        let (mut stand_ins, mut unknown) = (Vec::new(), Vec::new());
-        let mut variables: BTreeMap<String, Output> =
-            spec.vars.iter().map(|(name, value)| (name.clone(), plain(value.clone()))).collect();
-        for (name, source) in &spec.vars_from {
-            match (self.look_up(&source.from).await, &source.default) {
-                (Lookup::Known(output), _) => {
-                    variables.insert(name.clone(), output);
-                }
-                (Lookup::Unknown, None) => unknown.push(source.from.to_string()),
-                (Lookup::Absent(error), None) => {
-                    problems.extend(error.at(workspace.place_of_variable(name)).problems)
-                }
-                (missing, Some(default)) => {
-                    let outlook = match missing {
-                        Lookup::Absent(error) => format!(
-                            "the apply fails unless it has the real value: {}",
-                            error.to_string().replace("\n  next:", ";")
-                        ),
-                        _ => "it is planned again with the real value".into(),
-                    };
-                    stand_ins
-                        .push(format!("planned with the default for {}; {outlook}", source.from));
-                    variables.insert(
-                        name.clone(),
-                        Output {
-                            value: default.clone(),
-                            sensitive: matches!(source.from, Origin::Secret(_)),
-                        },
-                    );
-                }
+/// Reports every missing value at once. `applied` spares a pinned module its request.
+pub async fn resolve(
+    context: &WorkspaceContext<'_>,
+    workspace: &Workspace,
+    applied: Option<&Inputs>,
+) -> Result<Resolved> {
+    let spec = &workspace.spec;
+    let mut problems = Vec::new();
+    let (mut stand_ins, mut unknown) = (Vec::new(), Vec::new());
+    let mut variables: BTreeMap<String, Output> =
+        spec.vars.iter().map(|(name, value)| (name.clone(), plain(value.clone()))).collect();
+    for (name, source) in &spec.vars_from {
+        match (look_up(context, &source.from).await, &source.default) {
+            (Lookup::Known(output), _) => {
+                variables.insert(name.clone(), output);
             }
-        }
-        let mut imports = BTreeMap::new();
-        for import in &spec.imports {
-            let id = match &import.id {
-                ImportId::Literal(id) => Lookup::Known(plain(id.as_str().into())),
-                ImportId::Secret(secret) => self.look_up(&Origin::Secret(secret.clone())).await,
-            };
-            match id {
-                Lookup::Known(id) => {
-                    imports.insert(import.to.clone(), id);
-                }
-                Lookup::Unknown => unknown.push(format!("the id of {}", import.to)),
-                Lookup::Absent(error) => problems.extend(error.at(&workspace.place).problems),
+            (Lookup::Unknown, None) => unknown.push(source.from.to_string()),
+            (Lookup::Absent(error), None) => {
+                problems.extend(error.at(workspace.place_of_variable(name)).problems)
             }
-        }
-        let module = self
-            .identify(&spec.module, applied)
-            .await
-            .map_err(|error| error.at(&workspace.places.module));
-        problems.extend(module.as_ref().err().into_iter().flat_map(|error| error.problems.clone()));
-        Error::check(problems)?;
-        let (module, package) = module?;
-        let declared = |name: &String| {
-            Some((name.clone(), self.context.manifests.providers.get(name)?.spec.clone()))
-        };
-        let inputs = Inputs {
-            spec: spec.clone(),
-            module,
-            variables,
-            providers: spec.providers.iter().filter_map(declared).collect(),
-            imports,
-        };
-        Ok(Resolved { inputs, package, stand_ins, unknown })
-    }
-
-    pub(super) async fn look_up(&self, origin: &Origin) -> Lookup {
-        match origin {
-            Origin::Output { workspace, output } => self.context.sources.output(workspace, output),
-            Origin::Secret(secret) => match self.context.sources.secret(secret).await {
-                Ok(Some(text)) => Lookup::Known(Output { value: text.into(), sensitive: true }),
-                Ok(None) => Lookup::Unknown,
-                Err(error) => Lookup::Absent(error),
-            },
-        }
-    }
-
-    /// `None` while one of them is not known yet.
-    pub(super) async fn credentials(&self, inputs: &Inputs) -> Result<Option<ProviderCredentials>> {
-        let (mut found, mut problems) = (BTreeMap::new(), Vec::new());
-        for (name, provider) in &inputs.providers {
-            for secret in provider.secrets() {
-                match (
-                    self.context.sources.secret(secret).await,
-                    self.context.manifests.providers.get(name),
-                ) {
-                    (Ok(value), _) => {
-                        found.insert(secret.clone(), value);
+            (missing, Some(default)) => {
+                let outlook = match missing {
+                    Lookup::Absent(error) => {
+                        format!("the apply fails unless it has the real value: {}", error.inline())
                     }
-                    (Err(error), Some(declared)) => {
-                        problems.extend(error.at(&declared.place).problems)
-                    }
-                    (Err(error), None) => problems.extend(error.problems),
+                    _ => "it is planned again with the real value".into(),
+                };
+                stand_ins.push(format!("planned with the default for {}; {outlook}", source.from));
+                variables.insert(
+                    name.clone(),
+                    Output {
+                        value: default.clone(),
+                        sensitive: matches!(source.from, Origin::Secret(_)),
+                    },
+                );
+            }
+        }
+    }
+    let mut imports = BTreeMap::new();
+    for import in &spec.imports {
+        let id = match &import.id {
+            ImportId::Literal(id) => Lookup::Known(plain(id.as_str().into())),
+            ImportId::Secret(secret) => look_up(context, &Origin::Secret(secret.clone())).await,
+        };
+        match id {
+            Lookup::Known(id) => {
+                imports.insert(import.to.clone(), id);
+            }
+            Lookup::Unknown => unknown.push(format!("the id of {}", import.to)),
+            Lookup::Absent(error) => problems.extend(error.at(&workspace.place).problems),
+        }
+    }
+    let module = identify(context, &spec.module, applied)
+        .await
+        .map_err(|error| error.at(&workspace.places.module));
+    problems.extend(module.as_ref().err().into_iter().flat_map(|error| error.problems.clone()));
+    Error::check(problems)?;
+    let (module, package) = module?;
+    let declared =
+        |name: &String| Some((name.clone(), context.manifests.providers.get(name)?.spec.clone()));
+    let inputs = Inputs {
+        spec: spec.clone(),
+        module,
+        variables,
+        providers: spec.providers.iter().filter_map(declared).collect(),
+        imports,
+    };
+    Ok(Resolved { inputs, package, stand_ins, unknown })
+}
+
+pub async fn look_up(context: &WorkspaceContext<'_>, origin: &Origin) -> Lookup {
+    match origin {
+        Origin::Output { workspace, output } => context.sources.output(workspace, output),
+        Origin::Secret(secret) => match context.sources.secret(secret).await {
+            Ok(Some(text)) => Lookup::Known(Output { value: text.into(), sensitive: true }),
+            Ok(None) => Lookup::Unknown,
+            Err(error) => Lookup::Absent(error),
+        },
+    }
+}
+
+/// `None` while one of them is not known yet.
+pub async fn credentials(
+    context: &WorkspaceContext<'_>,
+    inputs: &Inputs,
+) -> Result<Option<ProviderCredentials>> {
+    let (mut found, mut problems) = (BTreeMap::new(), Vec::new());
+    for (name, provider) in &inputs.providers {
+        for secret in provider.secrets() {
+            match (context.sources.secret(secret).await, context.manifests.providers.get(name)) {
+                (Ok(value), _) => {
+                    found.insert(secret.clone(), value);
                 }
-            }
-        }
-        Error::check(problems)?;
-        Ok(found.into_iter().map(|(secret, value)| Some((secret, value?))).collect())
-    }
-
-    async fn identify(
-        &self,
-        module: &Module,
-        applied: Option<&Inputs>,
-    ) -> Result<(ModuleId, Option<Package>)> {
-        match (module, applied) {
-            (Module::Local(source), _) => {
-                let package = local::pack(self.context.folders, source)?;
-                Ok((
-                    ModuleId {
-                        manifest: None,
-                        content: package.digest(),
-                        root: package.root.clone(),
-                    },
-                    Some(package),
-                ))
-            }
-            (Module::Oci(oci), Some(applied))
-                if oci.is_pinned() && applied.spec.module == *module =>
-            {
-                Ok((applied.module.clone(), None))
-            }
-            (Module::Oci(oci), _) => {
-                let resolved = self.registries.resolve(oci, &self.login(oci).await?).await?;
-                Ok((
-                    ModuleId {
-                        manifest: Some(resolved.manifest_digest),
-                        content: resolved.layer.digest,
-                        root: oci.subdirectory.clone(),
-                    },
-                    None,
-                ))
+                (Err(error), Some(declared)) => problems.extend(error.at(&declared.place).problems),
+                (Err(error), None) => problems.extend(error.problems),
             }
         }
     }
+    Error::check(problems)?;
+    Ok(found.into_iter().map(|(secret, value)| Some((secret, value?))).collect())
+}
 
-    pub(super) async fn pull(&self, oci: &OciModule) -> Result<Package> {
-        let login = self.login(oci).await?;
-        self.registries.pull(oci, &login, &self.registries.resolve(oci, &login).await?.layer).await
+async fn identify(
+    context: &WorkspaceContext<'_>,
+    module: &Module,
+    applied: Option<&Inputs>,
+) -> Result<(ModuleId, Option<Package>)> {
+    match (module, applied) {
+        (Module::Local(source), _) => {
+            let package = local::pack(context.folders, source)?;
+            Ok((
+                ModuleId { manifest: None, content: package.digest(), root: package.root.clone() },
+                Some(package),
+            ))
+        }
+        (Module::Oci(oci), Some(applied)) if oci.is_pinned() && applied.spec.module == *module => {
+            Ok((applied.module.clone(), None))
+        }
+        (Module::Oci(oci), _) => {
+            let resolved =
+                context.tools.registries.resolve(oci, &login(context, oci).await?).await?;
+            Ok((
+                ModuleId {
+                    manifest: Some(resolved.manifest_digest),
+                    content: resolved.layer.digest,
+                    root: oci.subdirectory.clone(),
+                },
+                None,
+            ))
+        }
     }
+}
 
-    async fn login(&self, oci: &OciModule) -> Result<Login> {
-        let Some(name) = &oci.pull_secret else {
-            return docker::credentials(self.context.env, &oci.registry).await;
-        };
-        let key = async |key: &str| {
-            Ok::<_, Error>(
-                self.context
-                    .sources
-                    .secret(&SecretRef { name: name.clone(), key: key.to_owned() })
-                    .await?
-                    .unwrap_or_default(),
-            )
-        };
-        Ok(Some((key("username").await?, key("password").await?)))
-    }
+pub async fn pull(context: &WorkspaceContext<'_>, oci: &OciModule) -> Result<Package> {
+    let login = login(context, oci).await?;
+    context
+        .tools
+        .registries
+        .pull(oci, &login, &context.tools.registries.resolve(oci, &login).await?.layer)
+        .await
+}
+
+async fn login(context: &WorkspaceContext<'_>, oci: &OciModule) -> Result<Login> {
+    let Some(name) = &oci.pull_secret else {
+        return docker::credentials(context.env, &oci.registry).await;
+    };
+    let key = async |key: &str| {
+        Ok::<_, Error>(
+            context
+                .sources
+                .secret(&SecretRef { name: name.clone(), key: key.to_owned() })
+                .await?
+                .unwrap_or_default(),
+        )
+    };
+    Ok(Some((key("username").await?, key("password").await?)))
 }
 
 fn plain(value: Value) -> Output {

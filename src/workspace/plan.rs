@@ -1,264 +1,297 @@
 //! Decides whether a Workspace has to run, and what its run would change.
 
+use std::cell::RefCell;
+
 use serde_json::json;
 
-use super::Workspaces;
-use super::inputs::Resolved;
+use super::as_applied::saved_package;
+use super::context::WorkspaceContext;
+use super::inputs::{Resolved, credentials, pull, resolve};
 use super::module::inspect::{self, Declarations};
 use super::module::package::Package;
-use super::run::inputs::RunInputs;
-use super::run::work_dir::{PlanFailure, TofuRun};
+use super::run::inputs::{Goal, RunInputs};
+use super::run::work_dir::{OnFailure, PlanFailure, TofuRun};
 use super::step::WorkspaceStep;
 use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::input::manifest::Workspace;
-use crate::input::manifest::workspace::Module;
-use crate::model::change::{Action, Change, ChangeKind};
-use crate::model::plan;
+use crate::input::manifest::workspace::{Module, OciModule};
+use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Loss};
+use crate::model::ids::{NodeName, UnitId};
 use crate::state::Part;
 use crate::state::format::record::ApplyResult;
 
-impl Workspaces<'_> {
-    /// An error is a mistake in the inputs, and stops the whole run. `early` says that something
-    /// this Workspace waits for has changes that are not applied yet.
-    pub async fn plan(&self, workspace: &Workspace, early: bool) -> Result<WorkspaceStep> {
-        let (name, sources) = (&workspace.name, self.context.sources);
-        let mut step = WorkspaceStep::new(workspace, self.context.contents)?;
-        let sealed =
-            SealedWorkspace::read(self.context.contents, &step.stored_as, self.context.keys)?;
-        if let Module::Oci(oci) = &workspace.spec.module
-            && let Some(secret) =
-                oci.pull_secret.as_ref().filter(|secret| sources.is_pending(secret))
-        {
-            let notes = vec![format!("planned once the secret `{secret}` is written")];
-            let change = Change {
-                target: workspace.spec.module.to_string(),
-                provisional: true,
-                notes,
-                ..outline(&step, &sealed)
-            };
-            return Ok(WorkspaceStep { change: Some(change), has_work: true, ..step });
-        }
-        let mut resolved = self.resolve(workspace, sealed.inputs.as_ref()).await?;
-        let inputs_changed =
-            sealed.inputs.as_ref() != Some(&resolved.inputs) || resolved.is_provisional();
-        let mut change = Change {
-            target: resolved.inputs.module_name(),
-            diff: resolved.inputs.diff(sealed.inputs.as_ref()),
-            ..outline(&step, &sealed)
-        };
-
-        if !inputs_changed && !self.must_run(&step, &resolved.inputs, &sealed).await? {
-            sources.set_outputs(name, &sealed.outputs);
-            let is_renamed = change.previous_name.is_some();
-            step.has_work = is_renamed || self.is_index_stale(workspace, &step.stored_as)?;
-            step.change = is_renamed
-                .then(|| {
-                    self.fingerprinted(
-                        Change { action: Action::Rename, ..change },
-                        &resolved.inputs,
-                        None,
-                    )
-                })
-                .transpose()?;
-            return Ok(step);
-        }
-        step.has_work = true;
-        step.changed_outputs = sealed.outputs.keys().cloned().collect();
-        if self.outline.get() {
-            return Ok(WorkspaceStep {
-                change: Some(Change { provisional: true, ..change }),
-                ..step
-            });
-        }
-        let package = self
-            .package(&step, &mut resolved, &sealed)
-            .await
-            .map_err(|error| error.at(&workspace.places.module))?;
-        let declarations = Declarations::of(&package);
-        declarations.check(workspace)?;
-        let unused = resolved.inputs.providers.iter().filter(|(_, provider)| {
-            !declarations.may_use(&provider.r#type)
-                && provider.env_from.is_empty()
-                && provider.oidc.is_none()
-        });
-        change.notes.extend(unused.map(|(name, provider)| {
-            format!(
-                "the Provider `{name}` has no effect: the module does not use `{}`",
-                provider.r#type
-            )
-        }));
-        let credentials = self.credentials(&resolved.inputs).await?;
-        resolved.unknown.extend(credentials.is_none().then(|| "a Provider's credential".into()));
-        self.tofu.path().await?;
-
-        change.provisional = resolved.is_provisional();
-        if !resolved.unknown.is_empty() {
-            change
-                .notes
-                .push(format!("planned once these are known: {}", resolved.unknown.join(", ")));
-            return Ok(WorkspaceStep { change: Some(change), ..step });
-        }
-        change.notes.append(&mut resolved.stand_ins);
-        self.context.progress.log(name, "planning");
-        let outputs_before = sealed.outputs.clone();
-        // What is left of a repair that failed is still a repair.
-        change.repair = !inputs_changed
-            && change.previous_name.is_none()
-            && (sealed.complete || sealed.attempt.as_ref().is_some_and(|attempt| attempt.repair));
-        let material = RunInputs {
-            name: name.clone(),
-            inputs: resolved.inputs,
-            credentials: credentials.unwrap_or_default(),
-            package,
-            sealed,
-            destroy: false,
-        };
-        let run = match Box::pin(TofuRun::plan(self, material, early || change.provisional)).await {
-            Ok(run) => run,
-            Err(PlanFailure { error, may_be_early: true }) => {
-                change.notes.push(format!(
-                    "it cannot be planned before what it depends on is applied: {error}"
-                ));
-                return Ok(WorkspaceStep {
-                    change: Some(Change { provisional: true, ..change }),
-                    ..step
-                });
-            }
-            Err(failure) => return Ok(WorkspaceStep { failure: Some(failure.error), ..step }),
-        };
-
-        change.resources = run.plan.show(&run.redactor);
-        change.destructive = change.counts().destroy > 0;
-        if change.provisional {
-            // Its outputs may rest on a stand-in too, so they stay unknown.
-            return Ok(WorkspaceStep { change: Some(change), ..step });
-        }
-        let expected = if run.has_changes {
-            run.plan.outputs(&run.redactor)
-        } else {
-            run.outputs(&run.material.sealed)
-                .into_iter()
-                .map(|(name, output)| (name, Some(output)))
-                .collect()
-        };
-        step.changed_outputs = expected
-            .iter()
-            .filter(|(name, output)| output.as_ref() != outputs_before.get(*name))
-            .map(|(name, _)| name.clone())
-            .collect();
-        sources.expect_outputs(name, expected);
-        if change.resources.is_empty() && change.previous_name.is_some() {
-            change.action = Action::Rename;
-        } else if change.resources.is_empty() {
-            change.notes.push("no resource changes".into());
-        }
-        // A run that only a credential or an earlier failure set off is no change unless it finds one.
-        if inputs_changed || !change.resources.is_empty() || change.previous_name.is_some() {
-            step.change = Some(self.fingerprinted(change, &run.material.inputs, Some(&run))?);
-        }
-        step.run.replace(Some(Box::new(run)));
-        step.ran_tofu = true;
-        Ok(step)
-    }
-
-    /// Whether the index has to be written although nothing runs: the graph or the secret store changed.
-    fn is_index_stale(&self, workspace: &Workspace, stored_as: &str) -> Result<bool> {
-        let index = WorkspaceIndex::read(self.context.contents, stored_as)?.unwrap_or_default();
-        let location = self.context.sources.store.location(&workspace.outputs_secret());
-        Ok(index.parents != self.context.graph.parents(&workspace.name)
-            || index.published_at != location)
-    }
-
-    /// Whether there is cause to run although the inputs are what they were.
-    async fn must_run(
-        &self,
-        step: &WorkspaceStep,
-        inputs: &Inputs,
-        sealed: &SealedWorkspace,
-    ) -> Result<bool> {
-        let (contents, keys) = (self.context.contents, self.context.keys);
-        let holds =
-            contents.project()?.held.iter().any(|held| held.unit.as_ref() == Some(&step.stored_as));
-        if !sealed.complete
-            || holds
-            || self.drifted.borrow().contains(&step.name)
-            || contents.status(&step.stored_as)?.result() != Some(ApplyResult::Succeeded)
-        {
-            return Ok(true);
-        }
-        // A pull request plans with credentials of its own, so only the state key can tell a rotation.
-        if keys.state.is_none() {
-            return Ok(false);
-        }
-        let saved: ProviderCredentials =
-            contents.open_json(&step.stored_as, Part::Credentials, keys)?.unwrap_or_default();
-        Ok(self.credentials(inputs).await? != Some(saved))
-    }
-
-    /// From state where it has this very module, so that a rerun does not need the registry.
-    async fn package(
-        &self,
-        step: &WorkspaceStep,
-        resolved: &mut Resolved,
-        sealed: &SealedWorkspace,
-    ) -> Result<Package> {
-        match (resolved.package.take(), &resolved.inputs.spec.module) {
-            (Some(package), _) => Ok(package),
-            (None, Module::Oci(oci))
-                if sealed
-                    .inputs
-                    .as_ref()
-                    .is_none_or(|saved| saved.module.content != resolved.inputs.module.content) =>
-            {
-                self.pull(oci).await
-            }
-            (None, _) => self.saved_package(&step.stored_as, &resolved.inputs),
-        }
-    }
-
-    /// Keyed, because a bare hash of the inputs would let a weak secret be guessed.
-    pub(super) fn fingerprint(&self, name: &str, meaning: &serde_json::Value) -> Result<String> {
-        let message =
-            json!({"project": self.context.config.name, "workspace": name, "meaning": meaning});
-        Ok(plan::to_id(self.context.keys.plan_key()?.digest(message.to_string().as_bytes())))
-    }
-
-    fn fingerprinted(
-        &self,
-        change: Change,
-        inputs: &Inputs,
-        run: Option<&TofuRun>,
-    ) -> Result<Change> {
-        // What is left of an approved plan after a failure is still that plan.
-        let attempt = run.and_then(|run| {
-            let sealed = &run.material.sealed;
-            sealed.attempt.as_ref().filter(|attempt| {
-                sealed.inputs.as_ref() == Some(inputs) && run.plan.is_remainder_of(&attempt.changes)
-            })
-        });
-        let versions = run.and_then(TofuRun::lock_file).map(|text| inspect::locked_versions(&text));
-        let meaning = json!({"inputs": inputs.meaning(), "versions": versions, "changes": run.map(|run| run.plan.meaning()), "from": change.previous_name});
-        let fingerprint = attempt.map_or_else(
-            || self.fingerprint(&change.name, &meaning),
-            |attempt| Ok(attempt.fingerprint.clone()),
-        )?;
-        Ok(Change { fingerprint: Some(fingerprint), ..change })
-    }
+/// When `tofu plan` is run for a Workspace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PlanMode {
+    /// If its inputs or credentials have changed, or its last apply left something open.
+    IfChanged,
+    /// Also when nothing has changed, to repair drift.
+    Always,
+    /// Never. Where `IfChanged` would run it, the change is listed as provisional.
+    WithoutTofu,
 }
 
-fn outline(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
+/// Whether anything that the Workspace depends on has a change that is not applied yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parents {
+    Applied,
+    Changing,
+}
+
+/// An error is a mistake in the inputs, and stops the whole run. If `tofu` itself fails, that is
+/// the step's `failure`, and stops only what depends on this Workspace.
+pub async fn plan(
+    context: &WorkspaceContext<'_>,
+    workspace: &Workspace,
+    mode: PlanMode,
+    parents: Parents,
+) -> Result<WorkspaceStep> {
+    let mut step = WorkspaceStep::new(workspace, context.contents)?;
+    step.is_repairing = mode == PlanMode::Always;
+    let sealed = SealedWorkspace::read(context.contents, &step.stored_as, context.keys)?;
+    let mut change = bare_change(&step, &sealed);
+    if let Module::Oci(OciModule { pull_secret: Some(secret), .. }) = &workspace.spec.module
+        && context.sources.is_pending(secret)
+    {
+        change.target = workspace.spec.module.to_string();
+        change.notes = vec![format!("planned once the secret `{secret}` is written")];
+        return Ok(step.provisional(change));
+    }
+
+    let mut resolved = resolve(context, workspace, sealed.inputs.as_ref()).await?;
+    change.target = resolved.inputs.module_name();
+    change.diff = resolved.inputs.diff(sealed.inputs.as_ref());
+    let inputs_changed =
+        sealed.inputs.as_ref() != Some(&resolved.inputs) || resolved.is_provisional();
+    if !inputs_changed
+        && mode != PlanMode::Always
+        && !must_run(context, &step, &resolved.inputs, &sealed).await?
+    {
+        return unchanged(context, workspace, step, change, &resolved.inputs, &sealed);
+    }
+    // Until `tofu` has planned, any output may change.
+    step.changed_outputs = sealed.outputs.keys().cloned().collect();
+    if mode == PlanMode::WithoutTofu {
+        return Ok(step.provisional(change));
+    }
+
+    let package = package(context, &step, &mut resolved, &sealed)
+        .await
+        .map_err(|error| error.at(&workspace.places.module))?;
+    let declarations = Declarations::of(&package);
+    declarations.check(workspace)?;
+    change.notes.extend(unused_providers(&resolved.inputs, &declarations));
+    let credentials = credentials(context, &resolved.inputs).await?;
+    if credentials.is_none() {
+        resolved.unknown.push("a Provider's credential".into());
+    }
+    context.tools.tofu.path().await?;
+    if !resolved.unknown.is_empty() {
+        change.notes.push(format!("planned once these are known: {}", resolved.unknown.join(", ")));
+        return Ok(step.provisional(change));
+    }
+    if resolved.is_provisional() {
+        change.certainty = Certainty::Provisional;
+    }
+    change.notes.append(&mut resolved.stand_ins);
+    // What is left of a repair that failed is still a repair.
+    let was_applied =
+        sealed.complete || sealed.attempt.as_ref().is_some_and(|attempt| attempt.repair);
+    if !inputs_changed && change.previous_name.is_none() && was_applied {
+        change.cause = Cause::Drift;
+    }
+
+    let made_from = RunInputs {
+        name: step.name.clone(),
+        inputs: resolved.inputs,
+        credentials: credentials.unwrap_or_default(),
+        package,
+        sealed,
+        goal: Goal::Apply,
+    };
+    plan_with_tofu(context, WorkspaceStep { has_work: true, ..step }, change, made_from, parents)
+        .await
+}
+
+/// What is known of the change before any input is read.
+fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
+    let exists = sealed.tofu_state.is_some() || sealed.complete;
     Change {
         name: step.name.clone(),
         kind: ChangeKind::Workspace,
-        action: if sealed.tofu_state.is_some() || sealed.complete {
-            Action::Update
-        } else {
-            Action::Create
-        },
+        action: if exists { Action::Update } else { Action::Create },
         what: "Workspace".into(),
         notes: sealed.warning().into_iter().collect(),
         previous_name: Some(step.stored_as.clone()).filter(|old| *old != step.name),
         ..Change::default()
     }
+}
+
+/// The step of a Workspace that `tofu` need not look at. It may still be renamed.
+fn unchanged(
+    context: &WorkspaceContext<'_>,
+    workspace: &Workspace,
+    mut step: WorkspaceStep,
+    change: Change,
+    inputs: &Inputs,
+    sealed: &SealedWorkspace,
+) -> Result<WorkspaceStep> {
+    context.sources.set_outputs(&step.name, &sealed.outputs);
+    if change.previous_name.is_some() {
+        step.change = Some(fingerprinted(
+            context,
+            Change { action: Action::Rename, ..change },
+            inputs,
+            None,
+        )?);
+    }
+    step.has_work = step.change.is_some() || is_index_stale(context, workspace, &step.stored_as)?;
+    Ok(step)
+}
+
+fn unused_providers(inputs: &Inputs, declarations: &Declarations) -> Vec<String> {
+    let unused = inputs.providers.iter().filter(|(_, provider)| {
+        !declarations.may_use(&provider.r#type)
+            && provider.env_from.is_empty()
+            && provider.oidc.is_none()
+    });
+    unused
+        .map(|(name, provider)| {
+            format!(
+                "the Provider `{name}` has no effect: the module does not use `{}`",
+                provider.r#type
+            )
+        })
+        .collect()
+}
+
+async fn plan_with_tofu(
+    context: &WorkspaceContext<'_>,
+    mut step: WorkspaceStep,
+    mut change: Change,
+    made_from: RunInputs,
+    parents: Parents,
+) -> Result<WorkspaceStep> {
+    context.progress.log(&step.name, "planning");
+    let on_failure = if parents == Parents::Changing || change.is_provisional() {
+        OnFailure::Diagnose
+    } else {
+        OnFailure::Report
+    };
+    let run = match Box::pin(TofuRun::plan(context, made_from, on_failure)).await {
+        Ok(run) => run,
+        Err(PlanFailure { error, may_be_early: true }) => {
+            change.notes.push(format!(
+                "it cannot be planned before what it depends on is applied: {error}"
+            ));
+            return Ok(step.provisional(change));
+        }
+        Err(failure) => return Ok(WorkspaceStep { failure: Some(failure.error), ..step }),
+    };
+    change.resources = run.plan.show(&run.redactor);
+    change.loss = Loss::data_if(change.counts().destroy > 0);
+    // The outputs of a provisional plan may rest on a stand-in too, so they stay unknown.
+    if change.is_provisional() {
+        return Ok(step.provisional(change));
+    }
+
+    let RunInputs { inputs, sealed, .. } = &run.made_from;
+    let expected = if run.has_changes {
+        run.plan.outputs(&run.redactor)
+    } else {
+        run.outputs(sealed).into_iter().map(|(name, output)| (name, Some(output))).collect()
+    };
+    step.changed_outputs = expected
+        .iter()
+        .filter(|(name, output)| output.as_ref() != sealed.outputs.get(*name))
+        .map(|(name, _)| name.clone())
+        .collect();
+    context.sources.expect_outputs(&step.name, expected);
+
+    let (has_resources, is_renamed) =
+        (!change.resources.is_empty(), change.previous_name.is_some());
+    if !has_resources && is_renamed {
+        change.action = Action::Rename;
+    } else if !has_resources {
+        change.notes.push("no resource changes".into());
+    }
+    // A run that only a new credential or an earlier failure has caused is no change unless it finds one.
+    if has_resources || is_renamed || sealed.inputs.as_ref() != Some(inputs) {
+        step.change = Some(fingerprinted(context, change, inputs, Some(&run))?);
+    }
+    Ok(WorkspaceStep { run: RefCell::new(Some(Box::new(run))), ran_tofu: true, ..step })
+}
+
+/// Whether the index has to be written although nothing runs: the graph or the secret store has changed.
+fn is_index_stale(
+    context: &WorkspaceContext<'_>,
+    workspace: &Workspace,
+    stored_as: &NodeName,
+) -> Result<bool> {
+    let index = WorkspaceIndex::read(context.contents, stored_as)?.unwrap_or_default();
+    let location = context.sources.store.location(&workspace.outputs_secret());
+    Ok(index.parents != context.graph.parents(&workspace.name) || index.published_at != location)
+}
+
+/// Whether there is cause to run `tofu` although the inputs are what they were.
+async fn must_run(
+    context: &WorkspaceContext<'_>,
+    step: &WorkspaceStep,
+    inputs: &Inputs,
+    sealed: &SealedWorkspace,
+) -> Result<bool> {
+    let (contents, unit) = (context.contents, UnitId::workspace(&step.stored_as));
+    let is_held = contents.project()?.held.iter().any(|held| held.unit.as_ref() == Some(&unit));
+    if !sealed.complete
+        || is_held
+        || contents.status(&unit)?.result() != Some(ApplyResult::Succeeded)
+    {
+        return Ok(true);
+    }
+    // A pull request plans with credentials of its own, so only a run with the state key can tell
+    // that a credential was rotated.
+    if context.keys.state.is_none() {
+        return Ok(false);
+    }
+    let saved: ProviderCredentials =
+        contents.open_json(&unit, Part::Credentials, context.keys)?.unwrap_or_default();
+    Ok(credentials(context, inputs).await? != Some(saved))
+}
+
+/// The module's files. They come from the state if it has this very module, so that a rerun does not need the registry.
+async fn package(
+    context: &WorkspaceContext<'_>,
+    step: &WorkspaceStep,
+    resolved: &mut Resolved,
+    sealed: &SealedWorkspace,
+) -> Result<Package> {
+    let is_saved = sealed
+        .inputs
+        .as_ref()
+        .is_some_and(|saved| saved.module.content == resolved.inputs.module.content);
+    match (resolved.package.take(), &resolved.inputs.spec.module) {
+        (Some(package), _) => Ok(package),
+        (None, Module::Oci(oci)) if !is_saved => pull(context, oci).await,
+        (None, _) => saved_package(context, &step.stored_as, &resolved.inputs),
+    }
+}
+
+fn fingerprinted(
+    context: &WorkspaceContext<'_>,
+    change: Change,
+    inputs: &Inputs,
+    run: Option<&TofuRun>,
+) -> Result<Change> {
+    // What is left of an approved plan after a failure is still that plan.
+    if let Some(run) = run
+        && let Some(attempt) = &run.made_from.sealed.attempt
+        && run.made_from.sealed.inputs.as_ref() == Some(inputs)
+        && run.plan.is_remainder_of(&attempt.changes)
+    {
+        return Ok(Change { fingerprint: Some(attempt.fingerprint.clone()), ..change });
+    }
+    let versions = run.and_then(TofuRun::lock_file).map(|text| inspect::locked_versions(&text));
+    let meaning = json!({"inputs": inputs.meaning(), "versions": versions, "changes": run.map(|run| run.plan.meaning()), "from": change.previous_name});
+    Ok(Change { fingerprint: Some(context.fingerprint(&change.name, &meaning)?), ..change })
 }

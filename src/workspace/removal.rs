@@ -2,102 +2,116 @@
 
 use serde_json::json;
 
-use super::Workspaces;
-use super::run::inputs::RunInputs;
-use super::run::work_dir::TofuRun;
+use super::as_applied::as_applied;
+use super::context::WorkspaceContext;
+use super::outputs::withdraw_outputs;
+use super::run::inputs::{Goal, RunInputs};
+use super::run::work_dir::{OnFailure, TofuRun};
 use super::saver::StateSaver;
 use super::step::WorkspaceRemoval;
-use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WorkspaceIndex};
-use crate::base::error::{Error, Result};
+use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
+use crate::base::error::Result;
 use crate::base::redact::Redactor;
-use crate::input::manifest::workspace::DeletionPolicy;
-use crate::model::change::{Action, Change, ChangeKind};
+use crate::model::change::{Action, Change, ChangeKind, Loss};
 use crate::model::diff::{ResourceAction, ResourceChange};
-use crate::model::report::{Done, Stop};
-use crate::state::{Part, Session};
+use crate::model::ids::NodeName;
+use crate::model::settings::DeletionPolicy;
+use crate::state::Session;
+use crate::unit::{Done, NodeStep, Prepared, StepRunner, Upstream};
 
-impl Workspaces<'_> {
-    /// From state alone, so that it needs neither the module nor a credential.
-    pub fn plan_removal(&self, name: &str) -> Result<WorkspaceRemoval> {
-        let index = WorkspaceIndex::read(self.context.contents, name)?.unwrap_or_default();
-        let sealed = SealedWorkspace::read(self.context.contents, name, self.context.keys)?;
-        let resources = sealed.resources();
-        let destroys = index.deletion_policy == DeletionPolicy::Destroy;
-        let mut redactor = Redactor::default();
-        sealed.inputs.iter().for_each(|inputs| inputs.add_secrets_to(&mut redactor));
-        let action = if destroys { ResourceAction::Delete } else { ResourceAction::Forget };
-        let shown = |(address, _): &(String, _)| ResourceChange {
-            address: redactor.clean(address),
-            action,
-            note: None,
-            diff: Vec::new(),
-        };
-        let note =
-            "`deletionPolicy` is Orphan: its state is dropped, and its resources stay as they are";
-        let meaning = json!({"removal": index.deletion_policy, "resources": resources, "inputs": sealed.inputs.as_ref().map(Inputs::meaning)});
-        // What is left after a destroy that failed partway is still that destroy.
-        let begun = sealed.destruction.as_ref().filter(|begun| {
-            destroys && resources.iter().all(|left| begun.resources.contains(left))
-        });
-        let change = Change {
-            name: name.to_owned(),
-            kind: ChangeKind::Workspace,
-            action: if destroys { Action::Delete } else { Action::Forget },
-            what: "Workspace".into(),
-            target: index.module.unwrap_or_default(),
-            fingerprint: Some(begun.map_or_else(
-                || self.fingerprint(name, &meaning),
-                |begun| Ok(begun.fingerprint.clone()),
-            )?),
-            destructive: !resources.is_empty(),
-            resources: resources.iter().map(shown).collect(),
-            notes: (!destroys).then(|| note.into()).into_iter().chain(sealed.warning()).collect(),
-            ..Change::default()
-        };
-        let has_imports = sealed.inputs.is_some_and(|inputs| {
-            !inputs.imports.is_empty() && !inputs.spec.allow_destroy_imported
-        });
-        let failure = (destroys && has_imports && !resources.is_empty()).then(|| {
-            Error::new(
-                format!("`{name}` has `imports`, so it is not destroyed: that would destroy resources that it only adopted"),
-                "put its manifest back with `allowDestroyImported: true` or `deletionPolicy: Orphan`, apply that, then remove it",
-            )
-        });
-        Ok(WorkspaceRemoval { name: name.to_owned(), change, failure })
+/// Planned from the state alone, so that it needs neither the module nor a credential.
+pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<WorkspaceRemoval> {
+    let index = WorkspaceIndex::read(context.contents, name)?.unwrap_or_default();
+    let sealed = SealedWorkspace::read(context.contents, name, context.keys)?;
+    let resources = sealed.resources();
+    let (action, on_resources, note) = match index.deletion_policy {
+DeletionPolicy::Destroy => (Action::Delete, ResourceAction::Delete, None),
+DeletionPolicy::Orphan => (Action::Forget, ResourceAction::Forget, Some("`deletionPolicy` is Orphan: its state is dropped, and its resources stay as they are".to_owned())),
+};
+    let fingerprint = match &sealed.destruction {
+// What is left after a destroy that failed partway is still that destroy.
+Some(begun) if action == Action::Delete && resources.iter().all(|left| begun.resources.contains(left)) => begun.fingerprint.clone(),
+_ => context.fingerprint(name, &json!({"removal": index.deletion_policy, "resources": resources, "inputs": sealed.inputs.as_ref().map(Inputs::meaning)}))?,
+};
+    let protects_imports = sealed
+        .inputs
+        .as_ref()
+        .is_some_and(|inputs| !inputs.imports.is_empty() && !inputs.spec.allow_destroy_imported);
+    let loss = match action {
+        _ if resources.is_empty() => Loss::Nothing,
+        Action::Delete if protects_imports => Loss::ImportedResources,
+        _ => Loss::Data,
+    };
+    let mut redactor = Redactor::default();
+    if let Some(inputs) = &sealed.inputs {
+        inputs.add_secrets_to(&mut redactor);
+    }
+    let shown = |(address, _): &(String, _)| ResourceChange {
+        address: redactor.clean(address),
+        action: on_resources,
+        note: None,
+        diff: Vec::new(),
+    };
+    let change = Change {
+        name: name.clone(),
+        kind: ChangeKind::Workspace,
+        action,
+        what: "Workspace".into(),
+        target: index.module.unwrap_or_default(),
+        fingerprint: Some(fingerprint),
+        loss,
+        resources: resources.iter().map(shown).collect(),
+        notes: note.into_iter().chain(sealed.warning()).collect(),
+        ..Change::default()
+    };
+    Ok(WorkspaceRemoval { name: name.clone(), change: Some(change) })
+}
+
+impl StepRunner<WorkspaceRemoval> for WorkspaceContext<'_> {
+    type Work = ();
+
+    async fn prepare(&self, step: &WorkspaceRemoval, _: Upstream) -> Result<Prepared<()>> {
+        Ok(Prepared { changes: Vec::from_iter(step.change.clone()), work: () })
+    }
+
+    async fn run(&self, step: &WorkspaceRemoval, (): (), session: &Session<'_>) -> Result<Done> {
+        let Some(change) = &step.change else { return Ok(Done::default()) };
+        let index = WorkspaceIndex::read(self.contents, &step.name)?.unwrap_or_default();
+        let sealed = SealedWorkspace::read(self.contents, &step.name, self.keys)?;
+        let notes = sealed.warning().into_iter().collect();
+        if change.action == Action::Delete && !change.resources.is_empty() {
+            destroy(self, change, index.clone(), sealed, session).await?;
+        }
+        withdraw_outputs(self, &index).await?;
+        for part in WORKSPACE_PARTS {
+            session.stage(&step.unit(), part, None);
+        }
+        Ok(Done { notes, ..Done::by(change.action) })
     }
 }
 
-impl Workspaces<'_> {
-    pub async fn remove(
-        &self,
-        step: &WorkspaceRemoval,
-        session: &Session<'_>,
-    ) -> Result<Done, Stop> {
-        let (name, contents) = (step.name.as_str(), self.context.contents);
-        let index = WorkspaceIndex::read(contents, name)?.unwrap_or_default();
-        let sealed = SealedWorkspace::read(contents, name, self.context.keys)?;
-        let notes = sealed.warning().into_iter().collect();
-        if step.change.action == Action::Delete && !step.change.resources.is_empty() {
-            let destruction = step
-                .change
-                .fingerprint
-                .clone()
-                .map(|fingerprint| Destruction { fingerprint, resources: sealed.resources() });
-            let begun = SealedWorkspace { complete: false, destruction, ..sealed.clone() };
-            let saver = StateSaver::new(name, session, index.clone(), begun);
-            let mut material = RunInputs { destroy: true, ..self.as_applied(name, sealed).await? };
-            material.inputs.imports.clear();
-            let mut run = Box::pin(TofuRun::plan(self, material, false))
-                .await
-                .map_err(|failure| failure.error)?;
-            if run.has_changes {
-                run.apply(self, &saver).await?;
-            }
-        }
-        self.withdraw_outputs(&index).await?;
-        for part in [Part::Index, Part::Sealed, Part::Module, Part::Credentials] {
-            session.stage(name, part, None);
-        }
-        Ok(Done { notes, ..Done::by(step.change.action) })
+/// Runs `tofu` with the module, inputs and credentials of the last apply.
+async fn destroy(
+    context: &WorkspaceContext<'_>,
+    change: &Change,
+    index: WorkspaceIndex,
+    sealed: SealedWorkspace,
+    session: &Session<'_>,
+) -> Result<()> {
+    let destruction = change
+        .fingerprint
+        .clone()
+        .map(|fingerprint| Destruction { fingerprint, resources: sealed.resources() });
+    let begun = SealedWorkspace { complete: false, destruction, ..sealed.clone() };
+    let saver = StateSaver::new(&change.name, session, index, begun);
+    let mut made_from =
+        RunInputs { goal: Goal::Destroy, ..as_applied(context, &change.name, sealed).await? };
+    made_from.inputs.imports.clear();
+    let mut run = Box::pin(TofuRun::plan(context, made_from, OnFailure::Report))
+        .await
+        .map_err(|failure| failure.error)?;
+    if run.has_changes {
+        run.apply(context, &saver).await?;
     }
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! Saves a Workspace's state while `tofu` applies, before `tofu` is told that a write succeeded.
+//! Saves a Workspace's state while it is applied. `tofu` is told that a write has succeeded only
+//! once that write is in the store.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -6,50 +7,133 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::stored::parts::{SealedWorkspace, WorkspaceIndex};
+use super::context::WorkspaceContext;
+use super::run::inputs::RunInputs;
+use super::run::work_dir::TofuRun;
+use super::stored::parts::{Attempt, SealedWorkspace, WorkspaceIndex};
 use super::tofu::command::TofuStateStore;
 use crate::base::error::Result;
+use crate::model::change::Change;
+use crate::model::ids::{NodeName, UnitId};
+use crate::secrets::Outputs;
 use crate::state::{self, Part, Session};
 
-/// One Workspace's stored parts while it runs.
 pub struct StateSaver<'a> {
-    pub(super) name: &'a str,
-    pub(super) session: &'a Session<'a>,
-    pub(super) index: RefCell<WorkspaceIndex>,
-    pub(super) sealed: RefCell<SealedWorkspace>,
-    /// What earlier applies left unconfirmed. A run that fails does not clear that up.
-    pub(super) inherited: BTreeMap<String, Value>,
-    pub(super) was_cut_short: Cell<bool>,
+    unit: UnitId,
+    session: &'a Session<'a>,
+    index: RefCell<WorkspaceIndex>,
+    sealed: RefCell<SealedWorkspace>,
+    /// What earlier applies left unconfirmed. An apply that fails does not clear that up.
+    inherited: BTreeMap<String, Value>,
+    was_cut_short: Cell<bool>,
 }
 
 impl<'a> StateSaver<'a> {
-    pub(super) fn new(
-        name: &'a str,
+    pub fn new(
+        name: &NodeName,
         session: &'a Session<'a>,
         index: WorkspaceIndex,
         sealed: SealedWorkspace,
     ) -> Self {
-        let inherited = sealed.unconfirmed.clone();
         Self {
-            name,
+            unit: UnitId::workspace(name),
             session,
+            inherited: sealed.unconfirmed.clone(),
             index: RefCell::new(index),
             sealed: RefCell::new(sealed),
-            inherited,
             was_cut_short: Cell::new(false),
         }
     }
 
-    pub(super) fn stage(&self) -> Result<()> {
+    /// Hands the index and the sealed part to the session, for its next save.
+    pub fn stage(&self) -> Result<()> {
         let sealed = self.sealed.borrow();
         self.index.borrow_mut().resources = sealed.resources().len();
-        self.session.stage(self.name, Part::Index, Some(state::to_json(&*self.index.borrow())?));
+        self.session.stage(&self.unit, Part::Index, Some(state::to_json(&*self.index.borrow())?));
         self.session.stage(
-            self.name,
+            &self.unit,
             Part::Sealed,
-            Some(Part::Sealed.seal_json(self.name, self.session.key(), &*sealed)?),
+            Some(Part::Sealed.seal_json(&self.unit, self.session.key(), &*sealed)?),
         );
         Ok(())
+    }
+
+    /// Stages the module, inputs and credentials before `tofu` changes anything, so that whatever it
+    /// makes can be destroyed later.
+    pub fn stage_inputs(&self, run: &TofuRun, change: Option<&Change>) -> Result<()> {
+        let (RunInputs { inputs, credentials, package, .. }, key) =
+            (&run.made_from, self.session.key());
+        let mut sealed = self.sealed.borrow_mut();
+        if sealed.inputs.as_ref().is_none_or(|saved| saved.module.content != inputs.module.content)
+        {
+            self.session.stage(
+                &self.unit,
+                Part::Module,
+                Some(Part::Module.seal(&self.unit, key, &package.to_tar_gz()?)?),
+            );
+        }
+        let credentials = if credentials.is_empty() {
+            None
+        } else {
+            Some(Part::Credentials.seal_json(&self.unit, key, credentials)?)
+        };
+        self.session.stage(&self.unit, Part::Credentials, credentials);
+
+        // A retry has the fingerprint of the first attempt, and keeps that attempt's full list of changes.
+        let fingerprint = change.and_then(|change| change.fingerprint.clone());
+        if sealed.attempt.as_ref().map(|attempt| &attempt.fingerprint) != fingerprint.as_ref() {
+            sealed.attempt = fingerprint.map(|fingerprint| Attempt {
+                fingerprint,
+                changes: run.plan.changes(),
+                repair: change.is_some_and(Change::is_repair),
+            });
+        }
+        (sealed.inputs, sealed.lock_file, sealed.complete) =
+            (Some(inputs.clone()), run.lock_file(), false);
+        drop(sealed);
+        self.index.borrow_mut().module = Some(inputs.module_name());
+        self.stage()
+    }
+
+    /// Runs `tofu apply`. What `change` will create is saved as unconfirmed first, and stays so if
+    /// `tofu` is killed.
+    pub async fn apply(
+        &self,
+        context: &WorkspaceContext<'_>,
+        run: &mut TofuRun,
+        change: Option<&Change>,
+    ) -> Result<()> {
+        if let Some(change) = change {
+            self.sealed.borrow_mut().expect(change);
+        }
+        self.stage()?;
+        let applied = async {
+            self.session.save().await?;
+            run.apply(context, self).await
+        }
+        .await;
+        if !self.was_cut_short.get() {
+            self.sealed.borrow_mut().unconfirmed.clone_from(&self.inherited);
+        }
+        self.stage().and(applied)
+    }
+
+    pub fn take_outputs(&self, run: &TofuRun) {
+        let outputs = run.outputs(&self.sealed.borrow());
+        self.sealed.borrow_mut().outputs = outputs;
+    }
+
+    pub fn outputs(&self) -> Outputs {
+        self.sealed.borrow().outputs.clone()
+    }
+
+    /// Stages the Workspace as wholly applied, with its outputs published as `secret`.
+    pub fn complete(mut self, secret: String, published_at: Option<String>) -> Result<()> {
+        let (index, sealed) = (self.index.get_mut(), self.sealed.get_mut());
+        (index.outputs_secret, index.published_at) = (Some(secret), published_at);
+        (sealed.complete, sealed.attempt, sealed.destruction) = (true, None, None);
+        sealed.unconfirmed.clear();
+        self.stage()
     }
 }
 

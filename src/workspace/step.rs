@@ -5,56 +5,102 @@ use std::cell::RefCell;
 use super::run::work_dir::TofuRun;
 use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;
-use crate::model::change::Change;
+use crate::model::change::{Action, Certainty, Change};
+use crate::model::ids::{NodeName, UnitId};
 use crate::state::{Contents, Part};
+use crate::unit::{Done, NodeStep};
 
 #[derive(Default)]
 pub struct WorkspaceStep {
-    pub name: String,
-    /// The name that its state is under: its own, or the one it was renamed from.
-    pub stored_as: String,
+    pub name: NodeName,
+    /// The name that its state is under: its own, or the one that it was renamed from.
+    pub stored_as: NodeName,
     pub change: Option<Change>,
     /// Why it cannot be planned, when the cause is not a mistake in its inputs.
     pub failure: Option<Error>,
-    /// Whether applying it would write anything, listed as a change or not.
+    /// Whether applying the step would write anything, listed as a change or not.
     pub has_work: bool,
-    /// Whether `tofu` planned it, and so has seen any drift.
+    /// Whether `tofu` planned the Workspace, and so has seen any drift.
     pub ran_tofu: bool,
-    /// Whether an output that its children may read is new or not known yet.
+    /// Whether it was planned with `PlanMode::Always`, which planning it again has to repeat.
+    pub(super) is_repairing: bool,
+    /// The outputs that will change, or are not known yet.
     pub changed_outputs: Vec<String>,
+    /// The working folder with the saved plan. The apply takes it, and removes it when it is done.
     pub(super) run: RefCell<Option<Box<TofuRun>>>,
 }
 
-#[derive(Default)]
 pub struct WorkspaceRemoval {
-    pub name: String,
-    pub change: Change,
-    pub failure: Option<Error>,
+    pub name: NodeName,
+    /// `None` until it is planned.
+    pub change: Option<Change>,
 }
 
 impl WorkspaceStep {
-    /// Not planned yet.
+    /// A step that is not planned yet.
     pub fn new(workspace: &Workspace, contents: &Contents) -> Result<Self> {
-        Ok(Self {
-            name: workspace.name.clone(),
-            stored_as: Self::stored_as(workspace, contents)?,
-            ..Self::default()
-        })
-    }
-
-    fn stored_as(workspace: &Workspace, contents: &Contents) -> Result<String> {
-        let has_state = |name: &str| contents.get(name, Part::Index).is_some();
-        match &workspace.renamed_from {
-            Some(old) if has_state(old) && has_state(&workspace.name) => Err(Error::new(
+        let name = &workspace.name;
+        let has_state = |name| contents.get(&UnitId::workspace(name), Part::Index).is_some();
+        let stored_as = match &workspace.renamed_from {
+            Some(old) if has_state(old) && has_state(name) => return Err(Error::new(
                 format!(
-                    "both `{}` and `{old}` have state, so one cannot be renamed to the other",
-                    workspace.name
+                    "both `{name}` and `{old}` have state, so one cannot be renamed to the other"
                 ),
                 "remove `renamedFrom`, or drop one of the two with `countersign state forget`",
             )
             .at(&workspace.place)),
-            Some(old) if has_state(old) => Ok(old.clone()),
-            _ => Ok(workspace.name.clone()),
+            Some(old) if has_state(old) => old,
+            _ => name,
+        };
+        Ok(Self { name: name.clone(), stored_as: stored_as.clone(), ..Self::default() })
+    }
+
+    /// This step, with a change that has to be planned again before it can run.
+    pub(super) fn provisional(self, change: Change) -> Self {
+        Self {
+            change: Some(Change { certainty: Certainty::Provisional, ..change }),
+            has_work: true,
+            ..self
         }
+    }
+}
+
+impl NodeStep for WorkspaceStep {
+    fn name(&self) -> &NodeName {
+        &self.name
+    }
+
+    fn unit(&self) -> UnitId {
+        UnitId::workspace(&self.name)
+    }
+
+    fn stored_unit(&self) -> UnitId {
+        UnitId::workspace(&self.stored_as)
+    }
+
+    fn change(&self) -> Option<&Change> {
+        self.change.as_ref()
+    }
+
+    fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    fn ends_drift(&self, done: &Done) -> bool {
+        self.ran_tofu || done.action.is_some_and(|action| action != Action::Rename)
+    }
+}
+
+impl NodeStep for WorkspaceRemoval {
+    fn name(&self) -> &NodeName {
+        &self.name
+    }
+
+    fn unit(&self) -> UnitId {
+        UnitId::workspace(&self.name)
+    }
+
+    fn change(&self) -> Option<&Change> {
+        self.change.as_ref()
     }
 }

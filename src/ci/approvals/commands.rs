@@ -1,200 +1,197 @@
-//! Finds approval commands on the forge. Every run reads wherever a held plan is posted,
+//! Finds approval commands on the forge. Every run reads every thread where a held plan is posted,
 //! so that a command is not lost when its own run is skipped.
 
 use std::collections::BTreeSet;
 
-use super::reader::ApprovalReader;
-use crate::approval::Evidence;
-use crate::approval::command::ApprovalCommand;
+use jiff::Timestamp;
+
+use crate::approval::Approvals;
+use crate::approval::command::{ApprovalCommand, Sender, Verb, check_comment};
+use crate::approval::quorum::Requirement;
 use crate::base::error::{ErrorKind, Result};
 use crate::ci::comments::{ForgeSession, Thread};
 use crate::ci::event::StartedBy;
+use crate::engine::Project;
 use crate::forge::{Comment, Host, Topic};
-use crate::input::config::Approval;
+use crate::model::ids::PlanId;
 use crate::render::markdown;
 use crate::render::markdown::marker::MARKER_START;
-use crate::state::format::record::ProjectRecord;
+use crate::state::format::record::Held;
 
-pub struct Commands<'a> {
+pub struct CommandReader<'a> {
     pub session: &'a ForgeSession,
-    pub gatherer: &'a ApprovalReader<'a>,
-    pub record: &'a ProjectRecord,
-    pub settings: &'a Approval,
+    pub project: &'a Project,
+    pub started_by: &'a StartedBy,
 }
 
-struct Given {
+/// What reading the commands came to, besides its effect on the approvals.
+#[derive(Default)]
+pub struct CommandsRead {
+    /// Why the command that started this run does not count, if it does not.
+    pub refusal: Option<String>,
+    /// The threads that the commands concern. The run's result is posted there.
+    pub topics: BTreeSet<Topic>,
+}
+
+/// A comment that mentions the command, or a run that was started by hand with a plan id.
+struct Found {
     /// By which it is remembered as spent.
     key: String,
     user: String,
     command: Result<ApprovalCommand, String>,
     topic: Option<Topic>,
-    /// It is what started this run.
-    is_own: bool,
+    started_this_run: bool,
 }
 
-impl Commands<'_> {
-    /// Carries them out. Returns why this run's own command was refused, if it was.
-    pub async fn read(&self, evidence: &mut Evidence) -> Result<Option<String>> {
-        let held = evidence.held.get_or_insert_with(|| self.record.held.clone());
-        let mut topics: BTreeSet<Topic> =
-            held.iter().filter_map(|held| held.pull_request).map(Topic::Pull).collect();
-        let cause = &self.gatherer.trigger.cause;
-        let own = if let StartedBy::Comment { topic, .. } = cause { Some(*topic) } else { None };
-        topics.extend(own.filter(|topic| topic.pull().is_some()));
-        if matches!(own, Some(Topic::Issue(_)))
-            || held.iter().any(|held| held.pull_request.is_none())
-        {
-            topics.extend(
-                match self.session.drift_issue(&self.gatherer.project.config.name).await {
-                    // A token that cannot see issues has opened none.
-                    Err(error) if error.kind == ErrorKind::Forbidden => None,
-                    issue => issue?.map(|issue| Topic::Issue(issue.number)),
-                },
-            );
-        }
-        let mut given = Vec::new();
-        for topic in topics {
-            given.extend(self.in_thread(&self.session.thread(topic).await?).await?);
-        }
-        if let StartedBy::Manual(Some(plan_id)) = cause {
-            // A rerun is the same person's word, not a new one.
-            let key = format!(
-                "run {}",
-                self.gatherer.project.host.as_ref().map(Host::run_id).unwrap_or_default()
-            );
-            let command = Ok(ApprovalCommand { approves: true, plan_id: plan_id.clone() });
-            given.push(Given {
-                key,
-                user: self.session.client.starter().await?,
-                command,
-                topic: None,
-                is_own: true,
-            });
-        }
-
-        let mut refusal = None;
-        for Given { key, user, command, topic, is_own } in
-            given.into_iter().filter(|given| !self.record.spent_commands.contains(&given.key))
-        {
-            let names_a_hold = command.as_ref().is_ok_and(|command| {
-                held.iter().any(|held| held.plan_ids.contains(&command.plan_id))
-            });
-            let can_write = match if names_a_hold {
-                self.session.can_write(&user).await
-            } else {
-                Ok(false)
-            } {
-                Err(error) if error.kind == ErrorKind::Forbidden => Err(format!(
-                    "the token may not ask whether {user} has write access (on Gitea, its user must administer the repository); mend that and post a new command"
-                )),
-                other => Ok(other?),
-            };
-            match command.and_then(|command| {
-                Ok((
-                    command.cast(
-                        &user,
-                        can_write?,
-                        self.settings,
-                        topic.and_then(Topic::pull),
-                        held,
-                    )?,
-                    command,
-                ))
-            }) {
-                Ok((grants, command)) => {
-                    let named: Vec<_> = held
-                        .iter()
-                        .filter(|held| held.plan_ids.contains(&command.plan_id))
-                        .collect();
-                    // A rejection takes back what was granted before it.
-                    evidence.grants.retain(|grant| {
-                        command.approves
-                            || named.iter().all(|held| held.fingerprint != grant.fingerprint)
-                    });
-                    evidence.grants.extend(grants);
-                    evidence.spent_commands.push(key);
-                    evidence.commands.push(format!(
-                        "{user} {} plan {}",
-                        if command.approves { "approved" } else { "rejected" },
-                        command.plan_id
-                    ));
-                    let concerned = topic.into_iter().chain(
-                        named
-                            .iter()
-                            .filter(|_| command.approves)
-                            .filter_map(|held| held.pull_request.map(Topic::Pull)),
-                    );
-                    self.gatherer.audience.borrow_mut().extend(concerned);
+impl CommandReader<'_> {
+    /// Carries out, in `approvals`, each command that is not among `spent`.
+    pub async fn read(
+        &self,
+        spent: &[String],
+        requirement: Requirement<'_>,
+        approvals: &mut Approvals,
+    ) -> Result<CommandsRead> {
+        let mut read = CommandsRead::default();
+        for found in self.find_all(&approvals.held).await? {
+            if spent.contains(&found.key) {
+                continue;
+            }
+            match self.carry_out(&found, requirement, approvals).await? {
+                Ok(command) => {
+                    read.topics.extend(found.topic);
+                    if command.verb == Verb::Approve {
+                        let released = approvals.held.iter().filter(|held| command.names(held));
+                        read.topics
+                            .extend(released.filter_map(|held| held.pull_request).map(Topic::Pull));
+                    }
                 }
-                Err(why) if is_own => refusal = Some(why),
+                Err(why) if found.started_this_run => read.refusal = Some(why),
                 Err(_) => {}
             }
         }
-        Ok(refusal)
+        Ok(read)
     }
 
-    async fn in_thread(&self, thread: &Thread<'_>) -> Result<Vec<Given>> {
-        let (topic, project) = (thread.topic, &self.gatherer.project.config.name);
+    /// The inner error says why the command does not count. The outer one is the forge's.
+    async fn carry_out<'f>(
+        &self,
+        found: &'f Found,
+        requirement: Requirement<'_>,
+        approvals: &mut Approvals,
+    ) -> Result<Result<&'f ApprovalCommand, String>> {
+        let Found { key, user, topic, .. } = found;
+        let command = match &found.command {
+            Ok(command) => command,
+            Err(why) => return Ok(Err(why.clone())),
+        };
+        // A command that names nothing is refused anyway, so the forge is not asked about its sender.
+        let can_write = approvals.held.iter().any(|held| command.names(held))
+            && match self.session.can_write(user).await {
+                Err(error) if error.kind == ErrorKind::Forbidden => {
+                    return Ok(Err(format!(
+                        "the token may not ask whether {user} has write access (on Gitea, its user must administer the repository); mend that and post a new command"
+                    )));
+                }
+                answer => answer?,
+            };
+        let sender = Sender { user, can_write, pull_request: topic.and_then(Topic::pull), key };
+        Ok(command.carry_out(&sender, requirement, approvals).map(|()| command))
+    }
+
+    async fn find_all(&self, held: &[Held]) -> Result<Vec<Found>> {
+        let mut found = Vec::new();
+        for topic in self.topics(held).await? {
+            found.extend(self.in_thread(&self.session.thread(topic).await?).await?);
+        }
+        if let StartedBy::Hand(Some(plan_id)) = self.started_by {
+            let run = self.project.host.as_ref().map(Host::run_id).unwrap_or_default();
+            found.push(Found {
+                // A rerun has the same key: it is the same person's word, not a new one.
+                key: format!("run {run}"),
+                user: self.session.client.starter().await?,
+                command: Ok(ApprovalCommand { verb: Verb::Approve, plan_id: plan_id.clone() }),
+                topic: None,
+                started_this_run: true,
+            });
+        }
+        Ok(found)
+    }
+
+    /// The threads where `held` is posted, and the one whose comment started this run.
+    async fn topics(&self, held: &[Held]) -> Result<BTreeSet<Topic>> {
+        let mut topics: BTreeSet<Topic> =
+            held.iter().filter_map(|held| held.pull_request).map(Topic::Pull).collect();
+        let mut needs_issue = held.iter().any(|held| held.pull_request.is_none());
+        match self.started_by {
+            StartedBy::Comment { topic: Topic::Issue(_), .. } => needs_issue = true,
+            StartedBy::Comment { topic, .. } => {
+                topics.insert(*topic);
+            }
+            _ => {}
+        }
+        if needs_issue {
+            match self.session.drift_issue(&self.project.config.name).await {
+                // A token that cannot see issues has opened none.
+                Err(error) if error.kind == ErrorKind::Forbidden => {}
+                issue => topics.extend(issue?.map(|issue| Topic::Issue(issue.number))),
+            }
+        }
+        Ok(topics)
+    }
+
+    async fn in_thread(&self, thread: &Thread<'_>) -> Result<Vec<Found>> {
+        let (topic, project) = (thread.topic, &self.project.config.name);
         // Countersign's own comments mention the command too.
         let others =
             thread.comments.iter().filter(|comment| !comment.body.starts_with(MARKER_START));
-        let found: Vec<_> = others
+        let mentions: Vec<_> = others
             .filter_map(|comment| Some((comment, ApprovalCommand::parse(&comment.body)?)))
             .collect();
-        if found.is_empty() {
+        if mentions.is_empty() {
             return Ok(Vec::new());
         }
         let counts_from = match topic {
             Topic::Pull(number) => self.session.client.pull_request(number).await?.merged_at,
-            Topic::Issue(_) => Some(jiff::Timestamp::MIN),
+            Topic::Issue(_) => Some(Timestamp::MIN),
         };
         let me = self.session.me().await?;
-        let shown_by = |id: &str, ours: bool| {
-            let is_ours = |comment: &Comment| {
-                comment
-                    .body
-                    .lines()
-                    .next()
-                    .is_some_and(|marker| marker.contains(&format!(" project={project} ")))
-            };
-            thread.comments.iter().any(|comment| {
-                comment.author == me
-                    && comment.body.starts_with(MARKER_START)
-                    && is_ours(comment) == ours
-                    && comment.body.contains(&format!("`{id}`"))
-            })
-        };
-        let mut given = Vec::new();
-        for (comment, command) in found {
+        let mut found = Vec::new();
+        for (comment, command) in mentions {
             let is_another_projects = command.as_ref().is_ok_and(|command| {
-                shown_by(&command.plan_id, false) && !shown_by(&command.plan_id, true)
+                is_posted_by_others_only(&command.plan_id, project, &thread.comments, me)
             });
-            // One that was answered with a refusal stays refused, whatever has changed since.
-            // By any author, since the token's user may have changed; a forged answer only holds.
+            // A command that was refused stays refused, whatever has changed since. The refusal may be by
+            // any author, since the token's user may have changed: a forged one can only keep a change held.
             let reply = markdown::reply_marker(comment.id, project);
-            let is_answered = thread.comments.iter().any(|answer| answer.body.starts_with(&reply));
-            if is_another_projects || is_answered {
+            let is_refused = thread.comments.iter().any(|answer| answer.body.starts_with(&reply));
+            if is_another_projects || is_refused {
                 continue;
             }
-            let command = if counts_from.is_none_or(|start| comment.created_at <= start) {
-                Err("a command counts only after the merge; until then, approve with a review"
-                    .into())
-            } else if comment.updated_at != comment.created_at {
-                // Anyone with write access can edit anyone's comment, and its author stays the same.
-                Err("an edited comment does not count; post a new one".into())
-            } else {
-                command
-            };
-            let is_own =
-                self.gatherer.trigger.cause == StartedBy::Comment { topic, id: comment.id };
-            given.push(Given {
+            found.push(Found {
                 key: format!("comment {}/{}", topic.number(), comment.id),
                 user: comment.author.clone(),
-                command,
+                command: check_comment(comment, counts_from).and(command),
+                started_this_run: *self.started_by == StartedBy::Comment { topic, id: comment.id },
                 topic: Some(topic),
-                is_own,
             });
         }
-        Ok(given)
+        Ok(found)
     }
+}
+
+/// Whether Countersign, which comments as `me`, has posted `id` for another project and not for `project`.
+fn is_posted_by_others_only(id: &PlanId, project: &str, comments: &[Comment], me: &str) -> bool {
+    let (quoted, own_marker) = (format!("`{id}`"), format!(" project={project} "));
+    let posts: Vec<&Comment> = comments
+        .iter()
+        .filter(|comment| {
+            comment.author == me
+                && comment.body.starts_with(MARKER_START)
+                && comment.body.contains(&quoted)
+        })
+        .collect();
+    !posts.is_empty()
+        && !posts
+            .iter()
+            .any(|post| post.body.lines().next().is_some_and(|marker| marker.contains(&own_marker)))
 }

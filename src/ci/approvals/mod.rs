@@ -1,4 +1,4 @@
-//! Reads reviews and commands from the forge. The `approval` module judges them.
+//! Fetches reviews and commands from the forge. The `approval` module says what they come to.
 
 pub mod commands;
 pub mod reader;

@@ -19,6 +19,7 @@ use serde_json::json;
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::ci::comments::Thread;
+use crate::model::ids::CommitId;
 
 const START: &str = "<!-- countersign:shares ";
 const TRIES: u32 = 30;
@@ -33,14 +34,14 @@ pub trait Share: Clone + Serialize + DeserializeOwned {
 #[derive(Serialize, Deserialize)]
 struct Shares<T> {
     /// Shares of another commit do not count.
-    commit: String,
+    commit: CommitId,
     /// Each after a digest of what it was before it shrank.
     items: BTreeMap<String, (String, T)>,
 }
 
 pub struct SharedComment<'a> {
     pub marker: &'a str,
-    pub commit: &'a str,
+    pub commit: &'a CommitId,
     /// For the whole comment.
     pub limit: usize,
 }
@@ -70,7 +71,7 @@ impl SharedComment<'_> {
                 .only(self.marker)
                 .await?
                 .and_then(|comment| decode::<T>(&comment.body))
-                .filter(|found| found.commit == self.commit);
+                .filter(|found| found.commit == *self.commit);
             let found = found.map(|found| found.items).unwrap_or_default();
             let has_own = own.iter().all(|(name, (digest, _))| {
                 found.get(name).is_some_and(|(found, _)| found == digest)

@@ -5,19 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::shared_comment::Share;
+use crate::approval::JudgedPlan;
 use crate::base::error::Result;
-use crate::engine::Preview;
 use crate::model::change::{Change, ChangeKind};
-use crate::model::plan::{self, Plan, Remark, VAULT_UNIT};
+use crate::model::ids::{NodeName, UnitId};
+use crate::model::plan::{Plan, Remark};
 use crate::model::report::{Report, ResultLine};
 
 /// What one job found out about one unit.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PlanShare {
-    /// For Vault: its changes are the outline's, which every job can make for itself. But only a
-    /// real plan tells which outputs change, and so which follow-ups there are.
-    AsOutlined {
-        follow_ups: BTreeSet<String>,
+    /// For Vault. Its changes are those of the skeleton plan, which every job makes for itself. But
+    /// only a full plan tells which outputs change, and so which of the skeleton's follow-ups are real.
+    AsInSkeleton {
+        follow_ups: BTreeSet<NodeName>,
     },
     Unchanged,
     Changed(Box<Change>),
@@ -38,82 +39,82 @@ impl Share for PlanShare {
     }
 }
 
-/// The units that may have changes.
-fn expected(outline: &Plan) -> BTreeSet<&str> {
-    outline.changes.iter().filter_map(Change::unit).collect()
+/// The units that may have changes, and that some job has to report on.
+fn expected(skeleton: &Plan) -> BTreeSet<UnitId> {
+    skeleton.changes.iter().filter_map(Change::unit).collect()
 }
 
-/// `own` is this job's plan, for `targets`.
-pub fn shares(
-    outline: &Plan,
-    own: &Result<Preview>,
+/// The shares of the units that this job has planned wholly, by unit. `own` is its plan for `targets`.
+pub fn of_job(
+    skeleton: &Plan,
+    own: &Result<JudgedPlan>,
     targets: &[String],
 ) -> BTreeMap<String, PlanShare> {
-    let share = |unit: &str| match own {
-        Err(error) => targets
+    let share = |unit: &UnitId| match (own, unit) {
+        (Err(error), _) => targets
             .iter()
-            .any(|target| target == unit)
+            .any(|target| target == unit.as_str())
             .then(|| PlanShare::Failed(error.to_string())),
-        Ok(own) if unit == VAULT_UNIT => {
-            let mut changes =
-                outline.changes.iter().filter(|change| change.kind == ChangeKind::Vault);
-            let follow_ups = own
-                .plan
-                .changes
-                .iter()
-                .filter(|change| change.follow_up)
-                .map(|change| change.name.clone())
-                .collect();
-            changes
-                .all(|change| own.covered.contains(&change.name))
-                .then_some(PlanShare::AsOutlined { follow_ups })
-        }
-        Ok(own) => own.covered.contains(unit).then(|| {
-            let failure = own
-                .plan
-                .failures
-                .iter()
-                .find(|failure| failure.name == unit)
-                .map(|failure| PlanShare::Failed(failure.message.clone()));
-            let change = own
-                .plan
-                .changes
-                .iter()
-                .find(|change| change.unit() == Some(unit))
-                .map(|change| PlanShare::Changed(Box::new(change.clone())));
-            failure.or(change).unwrap_or(PlanShare::Unchanged)
-        }),
+        (Ok(own), UnitId::Vault) => share_of_vault(skeleton, &own.plan),
+        (Ok(own), UnitId::Workspace(name)) => share_of_workspace(name, &own.plan),
     };
-    expected(outline).into_iter().filter_map(|unit| Some((unit.to_owned(), share(unit)?))).collect()
+    expected(skeleton).iter().filter_map(|unit| Some((unit.to_string(), share(unit)?))).collect()
 }
 
-/// The whole plan, and whether every unit has been heard from.
-pub fn whole_plan(outline: &Plan, shares: &BTreeMap<String, PlanShare>) -> (Plan, bool) {
-    let mut plan = outline.clone();
-    plan.changes.retain(|change| {
-        change.unit().is_none_or(|unit| match shares.get(unit) {
-            Some(PlanShare::AsOutlined { follow_ups }) => {
-                let is_real = !change.follow_up || follow_ups.contains(&change.name);
-                plan.unchanged += usize::from(!is_real);
-                is_real
+fn share_of_vault(skeleton: &Plan, own: &Plan) -> Option<PlanShare> {
+    let mut changes = skeleton.changes.iter().filter(|change| change.kind == ChangeKind::Vault);
+    if !changes.all(|change| own.coverage.has_target(&change.name)) {
+        return None;
+    }
+    let follow_ups = own.changes.iter().filter(|change| change.is_follow_up());
+    Some(PlanShare::AsInSkeleton {
+        follow_ups: follow_ups.map(|change| change.name.clone()).collect(),
+    })
+}
+
+fn share_of_workspace(name: &NodeName, own: &Plan) -> Option<PlanShare> {
+    if !own.coverage.has_target(name) {
+        return None;
+    }
+    if let Some(failure) = own.failures.iter().find(|failure| failure.name == name.as_str()) {
+        return Some(PlanShare::Failed(failure.message.clone()));
+    }
+    let change = own
+        .changes
+        .iter()
+        .find(|change| change.kind == ChangeKind::Workspace && change.name == *name);
+    Some(change.map_or(PlanShare::Unchanged, |change| PlanShare::Changed(Box::new(change.clone()))))
+}
+
+/// The plan of all jobs so far. A unit that no job has reported on is listed as not planned.
+pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan {
+    let mut plan = Plan { changes: Vec::new(), ..skeleton.clone() };
+    for change in &skeleton.changes {
+        match change.unit().map(|unit| shares.get(unit.as_str())) {
+            Some(Some(PlanShare::AsInSkeleton { follow_ups }))
+                if change.is_follow_up() && !follow_ups.contains(&change.name) =>
+            {
+                plan.unchanged += 1
             }
-            _ => false,
-        })
-    });
-    for unit in expected(outline) {
-        match shares.get(unit) {
-            Some(PlanShare::AsOutlined { .. }) => {}
-            Some(PlanShare::Unchanged) => plan.unchanged += 1,
-            Some(PlanShare::Changed(change)) => plan.changes.push((**change).clone()),
-            Some(PlanShare::Failed(message)) => plan.failures.push(Remark::new(unit, message)),
-            None => {
-                plan.not_planned.push(Remark::new(unit, "no job with this target has reported yet"))
-            }
+            None | Some(Some(PlanShare::AsInSkeleton { .. })) => plan.changes.push(change.clone()),
+            Some(_) => {}
         }
     }
-    plan.id = plan::id_of(&plan.changes);
-    let is_complete = plan.not_planned.len() == outline.not_planned.len();
-    (plan, is_complete)
+    for unit in expected(skeleton) {
+        match shares.get(unit.as_str()) {
+            Some(PlanShare::AsInSkeleton { .. }) => {}
+            Some(PlanShare::Unchanged) => plan.unchanged += 1,
+            Some(PlanShare::Changed(change)) => plan.changes.push((**change).clone()),
+            Some(PlanShare::Failed(message)) => {
+                plan.failures.push(Remark::new(unit.as_str(), message))
+            }
+            None => plan
+                .not_planned
+                .push(Remark::new(unit.as_str(), "no job with this target has reported yet")),
+        }
+    }
+    plan.compute_id();
+    plan
 }
 
 /// What one job applied.
@@ -122,6 +123,16 @@ pub struct ApplyShare {
     pub results: Vec<ResultLine>,
     pub approvers: Vec<String>,
     pub notices: Vec<String>,
+}
+
+impl ApplyShare {
+    pub fn of(report: &Report) -> Self {
+        Self {
+            results: report.results.clone(),
+            approvers: report.approvers.clone(),
+            notices: report.notices.clone(),
+        }
+    }
 }
 
 impl Share for ApplyShare {

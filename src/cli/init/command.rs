@@ -5,14 +5,14 @@ use serde_yaml::Mapping;
 use super::scaffold::{Scaffold, mapping, write, yaml};
 use super::steps::Steps;
 use crate::base::error::{Error, Result};
-use crate::cli::args::Init;
+use crate::cli::args::InitArgs;
 use crate::cli::context::CliContext;
 use crate::cli::exit::Exit;
 use crate::engine::Project;
 use crate::forge::Flavor;
 use crate::input::config::{self, AuthMethod};
 
-pub async fn run(context: &CliContext, args: &Init) -> Result<Exit> {
+pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
     if let Some(name) = args.name.as_ref().filter(|name| !config::is_plain_name(name)) {
         return Err(Error::new(format!("`{name}` is not a valid name"), config::NAME_RULE));
     }
@@ -51,7 +51,7 @@ pub async fn run(context: &CliContext, args: &Init) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn check_action(args: &Init) -> Result<()> {
+fn check_action(args: &InitArgs) -> Result<()> {
     let Some(action) = &args.action else { return Ok(()) };
     let is_url = action.contains("://");
     let is_pinned = action
@@ -70,7 +70,7 @@ fn check_action(args: &Init) -> Result<()> {
     Err(Error::new(format!("--action cannot be `{action}`"), format!("give {shape}")))
 }
 
-fn new_config(args: &Init) -> Result<String> {
+fn new_config(args: &InitArgs) -> Result<String> {
     let mut config = Mapping::new();
     config.extend(args.name.as_deref().map(|name| ("name".into(), name.into())));
     config.insert("state".into(), mapping([("store", "git".into())]));

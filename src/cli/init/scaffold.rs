@@ -8,7 +8,7 @@ use serde_yaml::Mapping;
 use super::steps::Steps;
 use crate::base::error::{Context as _, Result};
 use crate::base::files;
-use crate::cli::args::Init;
+use crate::cli::args::InitArgs;
 use crate::cli::context::CliContext;
 use crate::engine::Project;
 use crate::input::config::AuthMethod;
@@ -16,7 +16,7 @@ use crate::render::escape;
 
 pub struct Scaffold<'a> {
     pub(super) context: &'a CliContext,
-    pub(super) args: &'a Init,
+    pub(super) args: &'a InitArgs,
     pub(super) project: &'a Project,
     pub(super) branch: String,
     /// It had a config before this command.

@@ -44,7 +44,7 @@ impl Scaffold<'_> {
         let given = Keys::from_env(&project.env)?;
         let is_given = given.state.is_some();
         // Into files, because a terminal's output gets copied into logs and chats.
-        let keys = if is_given { given } else { Keys::local(&project.home, true)? };
+        let keys = if is_given { given } else { Keys::create_local(&project.home)? };
         let result = state::init(project, Some(keys.state_key()?)).await?;
         if !is_given && !plan_key.exists() {
             files::create_private(

@@ -1,7 +1,9 @@
-//! Applies a plan: decides what may start, runs it, then reports and records the endings.
+//! Applies a plan: decides what may start, runs it, then reports and records how each step ended.
 
-pub mod execute;
-pub mod record_project;
-pub mod record_status;
-pub mod report;
+mod endings;
+mod execute;
+pub mod guards;
+mod record;
+mod report;
 pub mod run;
+mod status;

@@ -1,242 +1,212 @@
-//! Turns how the steps ended into the report, and ends the session with it.
+//! Turns the steps' endings into the report, the held changes and the audit record.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::execute::{Ending, Execution, Extent};
-use crate::base::error::Result;
-use crate::engine::plan::step::Step;
-use crate::model::change::{Action, Change, ChangeKind};
-use crate::model::plan;
+use super::endings::{Ended, Ending, final_change};
+use super::execute::Executed;
+use crate::approval::holds::{self, Holds};
+use crate::approval::{Approvals, Basis, Decision, Gate, JudgedPlan};
+use crate::model::change::{Change, ChangeKind};
+use crate::model::ids::{NodeId, NodeName, PlanId, UnitId};
+use crate::model::plan::Plan;
 use crate::model::report::{Outcome, Report, ResultLine, Verdict};
-use crate::state::format::record::{Grant, Held, HoldReason};
-use crate::state::{Audit, Contents, Session};
+use crate::state::format::record::{Held, HoldReason, Lock};
+use crate::state::{Audit, Contents};
 
-impl Execution<'_> {
-    pub fn ended(&self) -> impl Iterator<Item = (&Step, &Ending)> {
-        self.planned
-            .steps
-            .iter()
-            .zip(&self.endings)
-            .filter_map(|(step, ending)| Some((step, ending.get()?)))
-    }
+pub struct Conclusion {
+    pub report: Report,
+    /// The changes to store as held.
+    pub held: Vec<Held>,
+    /// The pull requests whose approvals the run used.
+    approved_in: BTreeSet<u64>,
+}
 
-    pub async fn conclude(&self, session: Session<'_>, audit: Audit) -> Result<Report> {
-        let is_targeted = self.extent != Extent::Whole;
-        let (plan, evidence) = (&self.planned.preview.plan, &self.gate.evidence);
-        let loosening = self.gate.rules.loosening.as_ref();
-        let settings_held = loosening.filter(|change| self.gate.grant_for(change).is_none());
-        let gate_held = self.ended().filter_map(|(_, ending)| {
-            if let Ending::Held(change) = ending { Some(&**change) } else { None }
-        });
-        let held_changes: Vec<Change> = gate_held.chain(settings_held).cloned().collect();
-        let open: Vec<Change> = held_changes
-            .iter()
-            .filter(|change| self.gate.rejected_as(change).is_none())
-            .cloned()
-            .collect();
-        let release_id = match held_changes.iter().find_map(|change| self.gate.rejected_as(change))
-        {
-            None => plan.release_id(&held_changes),
-            Some(rejected) if open.is_empty() => rejected.clone(),
-            Some(_) => plan::id_of(&open),
-        };
-        let unit_ids: BTreeMap<&str, String> = held_changes
-            .iter()
-            .filter_map(Change::unit)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(|unit| (unit, plan::id_of(self.final_changes(unit))))
-            .collect();
-        let hold = |change: &Change| {
-            let ids = [
-                plan.shows(change).then_some(&plan.id),
-                change.unit().and_then(|unit| unit_ids.get(unit)),
-                Some(&release_id),
-            ];
-            self.gate.hold(change, &ids.into_iter().flatten().cloned().collect::<Vec<_>>())
-        };
-        let mut held: Vec<Held> = held_changes.iter().map(hold).collect();
-        // The drift issue shows these, so its id must release no others.
-        let is_unposted =
-            |held: &Held| held.pull_request.is_none() && held.reason != HoldReason::Rejected;
-        let unposted: Vec<Change> = held
-            .iter()
-            .zip(&held_changes)
-            .filter(|(held, _)| is_unposted(held))
-            .map(|(_, change)| change.clone())
-            .collect();
-        let unposted_id = plan::id_of(&unposted);
-        for held in held
-            .iter_mut()
-            .filter(|held| is_unposted(held) && !held.plan_ids.contains(&unposted_id))
-        {
-            held.plan_ids.insert(held.plan_ids.len().saturating_sub(1), unposted_id.clone());
-        }
-
-        let mut report = Report {
-            project: plan.project.clone(),
-            plan_id: plan.id.clone(),
-            results: self.lines(&held),
-            ..Report::default()
-        };
-        report.results.extend(loosening.map(|change| {
-            let outcome = if settings_held.is_some() { Outcome::Held } else { Outcome::Applied };
-            ResultLine {
-                name: change.name.clone(),
-                kind: ChangeKind::Settings,
-                action: change.action,
-                outcome,
-                detail: hold_detail(&held, change),
-            }
-        }));
-        let used_grants = self.used_grants.borrow().clone();
-        let used: Vec<&Grant> = used_grants
-            .iter()
-            .chain(loosening.and_then(|change| change.fingerprint.as_ref()))
-            .filter_map(|fingerprint| self.gate.grant_with(fingerprint))
-            .collect();
-        report.approvers = used
-            .iter()
-            .flat_map(|grant| grant.approvers.clone())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        let pull_requests: BTreeSet<u64> = used
-            .iter()
-            .filter_map(|grant| grant.pull_request)
-            .chain(evidence.pull_requests.iter().copied())
-            .collect();
-        let was_posted = |held: &Held| {
-            self.planned.preview.record.held.iter().any(|old| {
-                old.fingerprint == held.fingerprint && old.pull_request == held.pull_request
-            })
-        };
-        let is_over = |old: &&Held| {
-            !is_targeted
-                && plan.failures.is_empty()
-                && held.iter().all(|held| held.name != old.name)
-                && !plan.changes.iter().any(|change| change.provisional && change.name == old.name)
-        };
-        let ended = self
-            .planned
-            .preview
-            .record
-            .held
-            .iter()
-            .filter(is_over)
-            .filter(|_| report.verdict() != Verdict::Locked);
-        report.concerns = held
-            .iter()
-            .filter(|held| !was_posted(held))
-            .chain(ended)
-            .filter_map(|held| held.pull_request)
-            .collect();
-        let had_drift = self.run.contents.units().into_iter().any(|unit| {
-            self.run
-                .contents
-                .status(unit)
-                .is_ok_and(|status| status.check.is_some_and(|check| check.needs_attention()))
-        });
-        report.touches_drift_issue = had_drift
-            || held
-                .iter()
-                .chain(&self.planned.preview.record.held)
-                .any(|held| held.pull_request.is_none());
-        report.unposted = unposted;
-        report.release_id = (!held.is_empty()).then_some(release_id);
-        report.held = if open.is_empty() { held_changes } else { open };
-        report.notices.clone_from(&evidence.commands);
-
-        let audit = Audit {
-            pull_requests: pull_requests.into_iter().collect(),
-            approvers: report.approvers.clone(),
-            reason: audit
-                .reason
-                .clone()
-                .or_else(|| Some(evidence.commands.join("; ")).filter(|said| !said.is_empty())),
-            result: Some(report.verdict().word().to_owned()),
-            r#override: evidence.is_override && !report.approvers.is_empty(),
-            ..audit.named("apply")
-        };
-        let locked = session.units.clone();
-        let record = |contents: &mut Contents| {
-            self.record_statuses(contents, &held, &locked)?;
-            if !is_targeted {
-                self.drop_leftover_statuses(contents)?;
-            }
-            let stored: HashSet<String> = contents.units().into_iter().map(str::to_owned).collect();
-            contents.edit_project(|record| {
-                self.record_project(record, &held, &stored, settings_held.is_some())
-            })
-        };
-        session.end(&audit, record).await?;
-        Ok(report)
-    }
-
-    /// The unit's changes as they were planned last.
-    pub fn final_changes<'s>(&'s self, unit: &'s str) -> impl Iterator<Item = &'s Change> {
-        let steps = self.ended().filter(move |(step, _)| step.unit() == unit && step.is_listed());
-        steps.filter_map(|(step, ending)| {
-            if let Ending::Held(change) = ending { Some(&**change) } else { step.change() }
+/// `before` is the state that the plan was made from.
+pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> Conclusion {
+    let (JudgedPlan { plan, rules, record }, ended) = (gate.judged, &executed.ended[..]);
+    let mut used = executed.used_grants.clone();
+    let mut held: Vec<Change> = ended
+        .iter()
+        .filter_map(|(_, ending)| match ending {
+            Ending::Held(change) => Some((**change).clone()),
+            _ => None,
         })
-    }
+        .collect();
+    // Loosened settings have no step: recording them is what applies them.
+    let loosening = rules.settings.loosening.as_ref().map(|change| match gate.decide(change) {
+        Decision::Run(grant) => {
+            used.extend(grant);
+            (change, Outcome::Applied)
+        }
+        Decision::Hold | Decision::Deny(_) => {
+            held.push(change.clone());
+            (change, Outcome::Held)
+        }
+    });
+    let held_units: BTreeSet<UnitId> = held.iter().filter_map(Change::unit).collect();
+    let unit_ids = held_units.into_iter().map(|unit| {
+        let id = PlanId::of(
+            ended.iter().filter(|(step, _)| step.unit() == unit).filter_map(final_change),
+        );
+        (unit, id)
+    });
+    let Holds { records, release_id, shown, unposted } =
+        holds::hold_all(gate, held, &unit_ids.collect());
 
-    fn lines(&self, held: &[Held]) -> Vec<ResultLine> {
-        let mut locks_shown = HashSet::new();
-        let line = |(step, ending): (&Step, &Ending)| {
-            let planned = step.change().map(|change| change.action);
-            let (action, detail) = match ending {
-                // A replacement is one line, unless its deletion has news.
-                Ending::Done(done) if !step.is_listed() && done.action == planned => return None,
-                Ending::Done(done) => {
-                    (done.action?, Some(done.notes.join("; ")).filter(|notes| !notes.is_empty()))
-                }
-                Ending::Failed { error, .. } => {
-                    (planned.unwrap_or_default(), Some(error.to_string()))
-                }
-                Ending::Held(change) => (change.action, hold_detail(held, change)),
-                Ending::Locked(lock) => {
-                    let is_first = locks_shown.insert(step.unit().to_owned());
-                    (
-                        planned.or(is_first.then_some(Action::Update))?,
-                        Some(format!("StateLocked: `{}` is {lock}", step.unit())),
-                    )
-                }
-                Ending::Stopped { cause: Some(cause), .. }
-                    if !step.is_listed() && cause == step.name() =>
-                {
-                    return None;
-                }
-                Ending::Stopped { cause: Some(cause), outcome } => (
-                    planned?,
-                    Some(format!(
-                        "{} `{cause}`",
-                        if *outcome == Outcome::Skipped {
-                            "not tried after the failure of"
-                        } else {
-                            "waits for"
-                        }
-                    )),
-                ),
-                Ending::Stopped { cause: None, .. } => (planned?, None),
-            };
-            let kind = if step.is_workspace() { ChangeKind::Workspace } else { ChangeKind::Vault };
-            Some(ResultLine {
-                name: step.name().to_owned(),
-                kind,
-                action,
-                outcome: ending.outcome(),
-                detail,
-            })
-        };
-        self.ended().filter_map(line).collect()
+    let approvers: BTreeSet<&String> = used.iter().flat_map(|grant| &grant.approvers).collect();
+    let mut report = Report {
+        project: plan.project.clone(),
+        plan_id: plan.id.clone(),
+        results: lines(plan, ended, loosening, &records),
+        held: shown,
+        approvers: approvers.into_iter().cloned().collect(),
+        touches_drift_issue: has_drift_on_record(before)
+            || records.iter().chain(&record.held).any(|held| held.pull_request.is_none()),
+        notices: gate.approvals.commands.clone(),
+        release_id,
+        unposted,
+        ..Report::default()
+    };
+    note_locks(&mut report, ended);
+    report.concerns = concerned_pull_requests(gate.judged, &records, report.verdict());
+    Conclusion {
+        report,
+        held: records,
+        approved_in: used.iter().filter_map(|grant| grant.pull_request).collect(),
     }
 }
 
-fn hold_detail(held: &[Held], change: &Change) -> Option<String> {
-    let held = held.iter().find(|held| Some(&held.fingerprint) == change.fingerprint.as_ref())?;
-    Some(match held.reason {
-        HoldReason::ApprovalRequired => held.message.clone(),
-        reason => format!("{reason:?}: {}", held.message),
-    })
+impl Conclusion {
+    /// The audit record of the run's last write.
+    pub fn audit(&self, start: &Audit, approvals: &Approvals) -> Audit {
+        let mut pull_requests = self.approved_in.clone();
+        pull_requests.extend(&approvals.pull_requests);
+        let commands = Some(approvals.commands.join("; ")).filter(|said| !said.is_empty());
+        Audit {
+            pull_requests: pull_requests.into_iter().collect(),
+            approvers: self.report.approvers.clone(),
+            reason: start.reason.clone().or(commands),
+            result: Some(self.report.verdict().word().to_owned()),
+            r#override: approvals.basis == Basis::Override && !self.report.approvers.is_empty(),
+            ..start.named("apply")
+        }
+    }
+}
+
+/// One line for each change of the plan that the run reached, and for whatever else happened.
+fn lines(
+    plan: &Plan,
+    ended: &[Ended<'_>],
+    loosening: Option<(&Change, Outcome)>,
+    held: &[Held],
+) -> Vec<ResultLine> {
+    let held: HashMap<_, _> = held.iter().map(|held| (&held.fingerprint, held)).collect();
+    let why_held = |change: &Change| {
+        change.fingerprint.as_ref().and_then(|own| held.get(own)).map(|held| match held.reason {
+            HoldReason::ApprovalRequired => held.message.clone(),
+            reason => format!("{reason:?}: {}", held.message),
+        })
+    };
+    let follow_ups: HashMap<_, _> = plan
+        .changes
+        .iter()
+        .filter(|change| change.is_follow_up())
+        .map(|change| (&change.name, change.action))
+        .collect();
+    // The deletion that ends a replacement needs a line only once the new object has been written.
+    let written: HashSet<&NodeName> = ended
+        .iter()
+        .filter(|(step, ending)| !step.is_removal() && matches!(ending, Ending::Done(_)))
+        .map(|(step, _)| step.name())
+        .collect();
+
+    let line = |(step, ending): &Ended<'_>| {
+        if !step.is_listed() && !written.contains(step.name()) {
+            return None;
+        }
+        let planned = step.change().map(|change| change.action);
+        let (action, detail) = match ending {
+            Ending::Done(done) if !step.is_listed() && done.action == planned => return None,
+            Ending::Done(done) => {
+                (done.action?, Some(done.notes.join("; ")).filter(|notes| !notes.is_empty()))
+            }
+            Ending::Failed(error) | Ending::Ignored(error) => {
+                (planned.unwrap_or_default(), Some(error.to_string()))
+            }
+            Ending::Held(change) => (change.action, why_held(change)),
+            Ending::Locked(lock) => (
+                planned.or(follow_ups.get(step.name()).copied())?,
+                Some(locked(&step.unit(), lock)),
+            ),
+            Ending::Stopped { cause, outcome } => {
+                let relation = if *outcome == Outcome::Skipped {
+                    "not tried after the failure of"
+                } else {
+                    "waits for"
+                };
+                (planned?, cause.as_ref().map(|cause| format!("{relation} `{cause}`")))
+            }
+        };
+        let kind = if step.is_workspace() { ChangeKind::Workspace } else { ChangeKind::Vault };
+        Some(ResultLine {
+            name: step.name().clone(),
+            kind,
+            action,
+            outcome: ending.outcome(),
+            detail,
+        })
+    };
+    let of_settings = loosening.map(|(change, outcome)| ResultLine {
+        name: change.name.clone(),
+        kind: change.kind,
+        action: change.action,
+        outcome,
+        detail: why_held(change),
+    });
+    ended.iter().filter_map(line).chain(of_settings).collect()
+}
+
+fn locked(unit: &UnitId, lock: &Lock) -> String {
+    format!("StateLocked: `{unit}` is {lock}")
+}
+
+/// A locked unit that has no line gets a notice: another run is changing it, so "unchanged" may not last.
+fn note_locks(report: &mut Report, ended: &[Ended<'_>]) {
+    let with_line: HashSet<UnitId> =
+        report.results.iter().filter_map(|line| line.kind.node(&line.name).unit()).collect();
+    for (step, ending) in ended {
+        if let Ending::Locked(lock) = ending
+            && report.locked_units.insert(step.unit())
+            && !with_line.contains(&step.unit())
+        {
+            report.notices.push(locked(&step.unit(), lock));
+        }
+    }
+}
+
+fn has_drift_on_record(contents: &Contents) -> bool {
+    let checks = contents.units().into_iter().filter_map(|unit| contents.status(&unit).ok()?.check);
+    checks.into_iter().any(|check| check.needs_attention())
+}
+
+/// The pull requests that have a newly held change, or one that is no longer held.
+fn concerned_pull_requests(
+    JudgedPlan { plan, record, .. }: &JudgedPlan,
+    held: &[Held],
+    verdict: Verdict,
+) -> BTreeSet<u64> {
+    let posted: HashSet<_> =
+        record.held.iter().map(|old| (&old.fingerprint, old.pull_request)).collect();
+    let mut concerned: Vec<&Held> = held
+        .iter()
+        .filter(|held| !posted.contains(&(&held.fingerprint, held.pull_request)))
+        .collect();
+    // Only a run that has seen every node can tell that a hold is over.
+    if plan.coverage.is_whole() && plan.failures.is_empty() && verdict != Verdict::Locked {
+        let provisional =
+            plan.changes.iter().filter(|change| change.is_provisional()).map(Change::node);
+        let still_open: HashSet<NodeId> = held.iter().map(Held::node).chain(provisional).collect();
+        concerned.extend(record.held.iter().filter(|old| !still_open.contains(&old.node())));
+    }
+    concerned.into_iter().filter_map(|held| held.pull_request).collect()
 }

@@ -1,126 +1,102 @@
-//! An apply from its start to its report: guards, the plan, the checks before any write, the gate.
+//! An apply from its start to its report.
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use super::execute::{Execution, Extent};
-use crate::approval::{Evidence, Gate};
-use crate::base::digest;
+use super::endings::{self, Ended, Ending};
+use super::execute::{Executor, units_with_work};
+use super::guards::{self, OldCommit};
+use super::{record, report};
+use crate::approval::record::open_repairs;
+use crate::approval::{Approvals, Gate, JudgedPlan};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::engine::plan::builder::{self, Planned, RunContext};
-use crate::engine::plan::step::Task;
-use crate::engine::project::folder::Fetched;
-use crate::engine::{Loaded, PlanOptions, Preview, Project};
+use crate::engine::plan::builder::{self, Planned};
+use crate::engine::plan::context::RunContext;
+use crate::engine::plan::request::{PlanRequest, Selection};
+use crate::engine::plan::step::vault_steps;
+use crate::engine::project::folder::{Fetched, Project};
+use crate::engine::project::loaded::Loaded;
 use crate::forge::Forge;
 use crate::input::config::StoreKind;
+use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
-use crate::secrets::Sources;
-use crate::state::{self, Contents, State, Writer};
-use crate::vault::{Applier, WorkingState};
+use crate::state::{self, Audit, Edits, Session, State, Writer};
+use crate::vault::Applier;
 
-/// How often to plan again because another run changed the state meanwhile.
+/// How often a run plans again because another run has changed the state meanwhile.
 const ATTEMPTS: u32 = 5;
 
 #[derive(Default)]
 pub struct ApplyOptions<'a> {
-    pub plan: PlanOptions,
-    pub allow_behind: bool,
+    /// The repairs that the state has as held or granted are added to it.
+    pub request: PlanRequest,
+    pub old_commit: OldCommit,
     pub reason: Option<String>,
-    /// In CI: the run is on the default branch, and a lock's run can be asked about.
-    pub in_ci: bool,
+    /// In CI: tells whether the run that has a lock is over.
     pub forge: Option<&'a dyn Forge>,
-    /// Write the state even if nothing changed, so that a store that expires keeps it.
+    /// Write the state even if nothing changed, so that a store whose files expire keeps it.
     pub renew: bool,
-    /// Nodes that have drifted, and are to be put back.
-    pub repairs: BTreeSet<String>,
-    /// Leave out what the manifests have changed.
-    pub only_repairs: bool,
 }
 
 /// Sees the plan before anything is written, and says what has been approved.
 #[async_trait(?Send)]
-pub trait Approver {
-    async fn evidence(&self, preview: &Preview) -> Result<Evidence>;
+pub trait ApprovalSource {
+    async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals>;
 }
 
 pub async fn apply(
     project: &Project,
     options: &ApplyOptions<'_>,
-    approver: &dyn Approver,
+    source: &mut dyn ApprovalSource,
 ) -> Result<Report> {
     let (loaded, fetched) = project.load().await?;
     project
         .vault
-        .while_logged_in(plan_and_apply(project, &loaded, Some(fetched), options, approver))
+        .while_logged_in(plan_and_apply(project, &loaded, Some(fetched), options, source))
         .await
 }
 
+/// `fetched` spares the first attempt a fetch.
 pub async fn plan_and_apply(
     project: &Project,
     loaded: &Loaded,
     fetched: Option<Fetched>,
     options: &ApplyOptions<'_>,
-    approver: &dyn Approver,
+    source: &mut dyn ApprovalSource,
 ) -> Result<Report> {
-    let name = &project.config.name;
-    let (store, mut snapshot) = match fetched {
-        Some((store, snapshot)) => (store, Some(snapshot).filter(|found| !found.files.is_empty())),
+    let (name, audit) = (&project.config.name, project.audit(options.reason.as_deref()));
+    let (store, mut first) = match fetched {
+        Some((store, snapshot)) if snapshot.files.is_empty() => (store, None),
+        Some((store, snapshot)) => (store, Some(snapshot)),
         None => (project.store().await?, None),
     };
-    let keys = project.keys(&*store, true).await?;
+    let keys = project.keys_or_create(&*store).await?;
     let key = keys.state_key()?;
-    let audit = project.audit(options.reason.as_deref());
     if project.config.state.store == StoreKind::Local {
         Writer::create(&*store, name, key, &audit).await?;
     }
     let mut attempt = 1;
     loop {
-        let snapshot = match snapshot.take() {
+        let snapshot = match first.take() {
             Some(snapshot) => snapshot,
             None => store.load().await?,
         };
         let state = State::of(snapshot, &*store, name, &keys)?
             .ok_or_else(|| state::missing(&*store, name))?;
-        check_commit(project, options, &state.contents).await?;
+        guards::check_commit(
+            project,
+            options.old_commit,
+            state.contents.project()?.applied_commit.as_ref(),
+        )
+        .await?;
         let writer = Writer::new(&*store, key, state).await?;
         if let Some(forge) = options.forge {
-            free_dead_locks(&writer, forge, &audit).await?;
+            guards::free_dead_locks(&writer, forge, &audit).await?;
         }
         let state = writer.state();
-        let sources = Sources::new(project.secrets(), &loaded.manifests);
-        let run =
-            RunContext::new(project, loaded, &keys, &state.contents, &state.head.lineage, &sources);
-        let repairs = run.repairs(&options.repairs, options.only_repairs).await?;
-        let planned = run.plan(&options.plan, &repairs).await?;
-        let applier = prepare_vault(&run, &planned).await?;
-        let evidence = approver.evidence(&planned.preview).await?;
-        if let Some(mismatch) =
-            evidence.mismatch.as_ref().filter(|_| planned.preview.plan.gated().next().is_none())
-        {
-            return Err(Error::new(
-                format!("PlanChangedSinceApproval: {mismatch}, so nothing was applied"),
-                "nothing in this plan needs approval; run `countersign apply` without --approve",
-            ));
-        }
-        let gate = Gate::new(&planned.preview.rules, &planned.preview.record, evidence);
-
-        let extent = match options.plan.targets.is_empty() {
-            _ if options.only_repairs => Extent::Repairs,
-            true => Extent::Whole,
-            false => Extent::Targets,
-        };
-        let execution = Execution::new(&run, &planned, &gate, applier.as_ref(), extent);
-        let waits = |name| {
-            format!(
-                "`{name}` is not repaired: it has, or waits for, a change that is not applied yet"
-            )
-        };
-        let report = execution.carry_out(&writer, &audit).await.map(|mut report| {
-            report.notices.extend(repairs.waiting.iter().map(waits));
-            report
-        });
-        match report {
+        let context = RunContext::new(project, loaded, &keys, Some(&state));
+        match Box::pin(attempt_once(&context, &options.request, source, &writer, &audit)).await {
             Err(error) if error.kind == ErrorKind::Outdated && attempt < ATTEMPTS => attempt += 1,
             Ok(report) if options.renew && writer.state().head.serial == state.head.serial => {
                 return writer.renew(&audit).await.map(|()| report);
@@ -130,106 +106,115 @@ pub async fn plan_and_apply(
     }
 }
 
-/// An old commit would undo everything that was applied after it.
-async fn check_commit(
-    project: &Project,
-    options: &ApplyOptions<'_>,
-    contents: &Contents,
-) -> Result<()> {
-    if options.in_ci {
-        let applied = contents.project()?.applied_commit;
-        if let Some((applied, ancestry)) = applied.zip(project.ancestry().await)
-            && ancestry.head_precedes(&applied).await?
-        {
-            let message = format!(
-                "this commit is older than the last applied one, {}, so nothing was applied",
-                digest::short(&applied)
-            );
-            return Err(Error::new(
-                message,
-                "run the workflow on the branch's latest commit; to go back, revert in a pull request",
-            ));
-        }
-    } else if !options.allow_behind
-        && let Some(behind) = builder::behind(project, contents).await?
-    {
-        return Err(Error::new(
-            format!("{behind}, so applying it would undo what came since"),
-            "merge or rebase first; to apply this commit as it is, pass --allow-behind",
-        ));
-    }
-    Ok(())
-}
-
-/// A lock is broken only on the forge's word that its run is over, never by its age.
-async fn free_dead_locks(
+/// Plans, asks for approvals, locks, runs the steps, and records how they ended.
+async fn attempt_once(
+    context: &RunContext<'_>,
+    request: &PlanRequest,
+    source: &mut dyn ApprovalSource,
     writer: &Writer<'_>,
-    forge: &dyn Forge,
-    audit: &state::Audit,
-) -> Result<()> {
-    for lock in writer.state().contents.locks() {
-        if let Some(run) = &lock.run
-            && forge.has_ended(run).await.unwrap_or(false)
-        {
-            let audit = state::Audit {
-                reason: Some(format!("the run that held lock {} has ended", lock.id)),
-                ..audit.named("unlock")
-            };
-            writer.commit(&audit, |contents| contents.break_lock(&lock.id).map(drop)).await?;
-        }
+    audit: &Audit,
+) -> Result<Report> {
+    let (request, notices) = repairs_to_plan(context, request).await?;
+    let planned = builder::build(context, &request).await?;
+    let (plan, project) = (&planned.judged.plan, context.project);
+    let vault = guards::connect_to_vault(context, &planned.steps).await?;
+    let approvals = source.approvals(&planned.judged).await?;
+    let gate = Gate::new(&planned.judged, &approvals);
+    gate.check_approved_id()?;
+
+    let audit = Audit { plan_id: Some(plan.id.clone()), ..audit.clone() };
+    let locks = context.contents.units().into_iter().filter_map(|unit| {
+        let lock = context.contents.status(&unit).ok()?.lock?;
+        Some((unit, lock))
+    });
+    let endings = endings::before_start(&planned.steps, &gate, &locks.collect());
+    let session = lock_units(context, &planned, &endings, vault.as_ref(), writer, &audit).await?;
+
+    project.progress.begin(plan.changes.len());
+    let executor = Executor { context, gate: &gate, vault: vault.as_ref(), session: &session };
+    let executed = executor.run(&planned.steps, endings).await;
+    project.progress.end();
+    if let Some(vault) = &vault
+        && session.units.contains(&UnitId::Vault)
+    {
+        vault.finish(&session)?;
     }
-    Ok(())
+
+    let conclusion = report::conclude(&gate, &executed, &context.contents);
+    let (locked, final_audit) = (session.units.clone(), conclusion.audit(&audit, &approvals));
+    let ended: Vec<Ended<'_>> = executed.ended;
+    let run = record::Finished {
+        context,
+        gate: &gate,
+        ended: &ended,
+        held: &conclusion.held,
+        locked: &locked,
+    };
+    let displaced = session.end(&final_audit, |contents| run.record(contents)).await?;
+
+    let mut report = conclusion.report;
+    if let Some(other) = displaced
+        && let Err(error) = record::keep_newer_commit(project, &other, writer, &audit).await
+    {
+        report.notices.push(error.to_string());
+    }
+    report.notices.extend(notices);
+    Ok(report)
 }
 
-/// Everything about Vault that can be found wrong before the first write. `None` if no step concerns it.
-async fn prepare_vault<'a>(
-    run: &'a RunContext<'a>,
-    planned: &Planned,
-) -> Result<Option<Applier<'a>>> {
-    let manifests = &run.loaded.manifests;
-    let steps = || planned.steps.iter().filter(|step| !step.is_workspace());
-    if steps().next().is_none() {
-        return Ok(None);
-    }
-    let (client, cluster) = (run.project.vault.client().await?, run.project.vault.cluster().await?);
-    let mut working = WorkingState::open(run.contents, run.keys)?;
-    working.bind(cluster)?;
-    let is_namespaced = |task: &Task| match task {
-        Task::Write(step) => manifests
-            .resources
-            .get(&step.name)
-            .is_some_and(|resource| !resource.address.namespace.is_empty()),
-        Task::Remove(step) => working.is_namespaced(&step.key),
-        _ => false,
+/// Adds the repairs that are held or granted to `request`. Where only repairs are selected, it
+/// selects those that can run alone, and returns a notice for each of the others.
+async fn repairs_to_plan(
+    context: &RunContext<'_>,
+    request: &PlanRequest,
+) -> Result<(PlanRequest, Vec<String>)> {
+    let mut request = request.clone();
+    request.repairs.extend(open_repairs(&context.contents.project()?));
+    let Selection::Repairs(selected) = &mut request.selection else {
+        return Ok((request, Vec::new()));
     };
-    let namespaced =
-        steps().find(|step| is_namespaced(&step.task)).map(|step| format!("`{}`", step.name()));
-    if let Some(cause) =
-        namespaced.or((!cluster.namespace.is_empty()).then(|| "VAULT_NAMESPACE".into()))
-    {
-        client.require_namespaces().await.map_err(|error| error.about(cause))?;
-    }
+    *selected = builder::repairable_alone(context, &request.repairs).await?;
+    let waiting =
+        request.repairs.iter().filter_map(NodeId::name).filter(|name| !selected.contains(*name));
+    let notice = |name| {
+        format!("`{name}` is not repaired: it has, or waits for, a change that is not applied yet")
+    };
+    let notices = waiting.collect::<BTreeSet<_>>().into_iter().map(notice).collect();
+    Ok((request, notices))
+}
 
-    let mut problems = Vec::new();
-    for resource in steps()
-        .filter_map(|step| manifests.resources.get(step.name()))
-        .filter(|resource| !resource.ignore_failures)
+/// Checks the token's rights, then saves the locks and the intended requests in one write.
+async fn lock_units<'w>(
+    context: &RunContext<'_>,
+    planned: &Planned,
+    endings: &[Option<Ending>],
+    vault: Option<&Applier<'_>>,
+    writer: &'w Writer<'w>,
+    audit: &Audit,
+) -> Result<Session<'w>> {
+    let project = context.project;
+    let wanted = units_with_work(&planned.steps, endings, vault).await;
+    let mut intents = Edits::new();
+    if let Some(vault) = vault
+        && wanted.contains(&UnitId::Vault)
     {
-        for (secret, place) in resource
-            .templates
-            .iter()
-            .filter_map(|(template, place)| Some((template.secret(manifests)?, place)))
-        {
-            problems.extend(
-                run.sources
-                    .secret(&secret)
-                    .await
-                    .err()
-                    .into_iter()
-                    .flat_map(|error| error.at(place).problems),
-            );
-        }
+        let open = planned.steps.iter().zip(endings).filter(|(_, ending)| ending.is_none());
+        let (writes, removals) = vault_steps(open.map(|(step, _)| step));
+        vault.check_rights(&writes, &removals).await?;
+        intents = vault.intend(&writes, &removals, &planned.renamed, &writer.key)?;
     }
-    Error::check(problems)?;
-    Ok(Some(Applier::new(manifests, run.sources, client, run.lineage, working)))
+    if project.cancel.is_requested() {
+        return Err(Error::new("the run was interrupted before it wrote anything", "run it again"));
+    }
+    record::keep_renamed_manual(planned, writer, audit).await?;
+    let session = Session::begin(
+        writer,
+        &context.contents,
+        &wanted,
+        &intents,
+        project.new_lock()?,
+        audit.clone(),
+        &project.home,
+    );
+    Ok(session.await?.cancelled_by(&project.cancel))
 }

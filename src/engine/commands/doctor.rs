@@ -3,13 +3,14 @@
 use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
-use crate::engine::plan::builder::RunContext;
-use crate::engine::plan::repairs::Repairs;
-use crate::engine::{Loaded, PlanOptions, Project};
+use crate::engine::Project;
+use crate::engine::plan::builder;
+use crate::engine::plan::context::RunContext;
+use crate::engine::plan::request::{Depth, PlanRequest};
+use crate::engine::plan::step::vault_steps;
 use crate::input::config::StoreKind;
-use crate::secrets::Sources;
 use crate::state::store::contract::Store;
-use crate::state::{self, Contents, Keys, State};
+use crate::state::{self, Keys, State};
 use crate::vault::{Applier, WorkingState};
 use crate::{git, workspace};
 
@@ -49,7 +50,7 @@ pub async fn examine(project: Result<Project>) -> Vec<Diagnosis> {
 }
 
 async fn of_project(project: &Project) -> Vec<Diagnosis> {
-    let (loaded, problems) = Loaded::check(project);
+    let (loaded, problems) = project.check();
     let manifests = &loaded.manifests;
     let counted = format!(
         "{} for Vault, {} for Workspaces",
@@ -74,25 +75,22 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     }
     let store = project.store().await;
     let (keys, state) = match &store {
-        Ok(store) => (
-            project.keys(&**store, false).await,
-            State::load(&**store, &project.config.name, &Keys::default()).await,
-        ),
+        Ok(store) => {
+            (project.keys(), State::load(&**store, &project.config.name, &Keys::default()).await)
+        }
         Err(error) => (Keys::from_env(&project.env), Err(error.clone())),
     };
     let writes = keys.as_ref().is_ok_and(|keys| keys.state.is_some());
     let examined = async { of_state(project, store?.as_ref(), state.clone()?, writes).await };
     found.push(diagnosis("state", Health::Failed, examined.await));
     let readable = state.as_ref().ok().and_then(Option::as_ref);
-    let keys = keys
-        .and_then(|keys| readable.map_or(Ok(()), |state| keys.check(&state.head)).map(|()| keys));
+    let keys = keys.and_then(|keys| {
+        readable.map_or(Ok(()), |state| state.head.check_keys(&keys)).map(|()| keys)
+    });
     found.push(of_keys(project, &keys, readable, !manifests.workspaces.is_empty()));
     let (keys, state) = keys.ok().zip(state.ok()).unwrap_or_default();
 
-    let (nothing, sources) = (Contents::default(), Sources::new(project.secrets(), manifests));
-    let (contents, lineage) =
-        state.as_ref().map_or((&nothing, ""), |state| (&state.contents, &state.head.lineage));
-    let run = RunContext::new(project, &loaded, &keys, contents, lineage, &sources);
+    let run = RunContext::new(project, &loaded, &keys, state.as_ref());
     // Whoever has the state key is here to apply.
     let if_not = if keys.state.is_some() || project.vault.has_credentials() {
         Health::Failed
@@ -147,7 +145,7 @@ fn of_keys(
     let checked = || {
         let keys = keys.as_ref().map_err(Error::clone)?;
         if let Some(state) = state {
-            Keys::plan_from_env(&project.env)?.check(&state.head)?;
+            state.head.check_keys(&Keys::plan_from_env(&project.env)?)?;
         }
         Ok(keys)
     };
@@ -172,16 +170,16 @@ fn of_keys(
 
 async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
     let (client, cluster) = (run.project.vault.client().await?, run.project.vault.cluster().await?);
-    crate::vault::VaultIndex::read(run.contents)?.require_cluster(cluster)?;
+    crate::vault::VaultIndex::read(&run.contents)?.require_cluster(cluster)?;
     match client.read(&crate::model::address::Address::root("auth/token/lookup-self")).await {
         Err(error) if !error.is_about_path() => return Err(error.into()),
         _ if run.keys.state.is_none() || !can_plan => return Ok("logged in".into()),
         _ => {}
     }
     // Mistakes in Workspaces are for `plan` to report.
-    let Ok(planned) = run
-        .plan(&PlanOptions { outline: true, ..PlanOptions::default() }, &Repairs::default())
-        .await
+    let Ok(planned) =
+        builder::build(run, &PlanRequest { depth: Depth::Skeleton, ..PlanRequest::default() })
+            .await
     else {
         return Ok("logged in".into());
     };
@@ -192,13 +190,13 @@ async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
             .flat_map(|error| error.problems)
             .collect(),
     )?;
-    let (writes, removals) = crate::engine::plan::step::of_vault(&planned.steps);
+    let (writes, removals) = vault_steps(&planned.steps);
     let applier = Applier::new(
         &run.loaded.manifests,
-        run.sources,
+        &run.sources,
         client,
-        run.lineage,
-        WorkingState::open(run.contents, run.keys)?,
+        &run.lineage,
+        WorkingState::open(&run.contents, run.keys)?,
     );
     applier
         .check_rights(&writes, &removals)
@@ -208,9 +206,9 @@ async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
 
 async fn of_secrets(run: &RunContext<'_>) -> Result<String> {
     let mut problems = Vec::new();
-    for (secret, place) in run.loaded.secret_reads.iter().filter(|(secret, _)| {
-        run.loaded.secret_writers.values().all(|written| *written != secret.name)
-    }) {
+    for (secret, place) in
+        run.loaded.secret_reads.iter().filter(|(secret, _)| !run.loaded.writes_secret(&secret.name))
+    {
         problems.extend(
             run.sources
                 .secret(secret)

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::Project;
-use crate::engine::plan::builder::RunContext;
+use crate::engine::plan::context::RunContext;
 use crate::model::address::clean_path;
 use crate::vault::WorkingState;
 use crate::vault::import::drafts::{self, Draft};
@@ -84,18 +84,18 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
     project.vault.while_logged_in(work).await
 }
 
-pub async fn unmanaged(run: &RunContext<'_>) -> Result<Inventory> {
+pub async fn unmanaged(context: &RunContext<'_>) -> Result<Inventory> {
     let (listing, working) = (
-        list_objects(run.project, vec![String::new()]).await?,
-        WorkingState::open(run.contents, run.keys)?,
+        list_objects(context.project, vec![String::new()]).await?,
+        WorkingState::open(&context.contents, context.keys)?,
     );
-    let is_declared = listing::declared_in(&run.loaded.manifests, &working);
+    let is_declared = listing::declared_in(&context.loaded.manifests, &working);
     let others: Vec<_> = listing
         .objects
         .into_iter()
         .filter(|object| !is_declared(object) && !object.kind().is_built_in())
         .collect();
-    let drafts = drafts::drafts(run.project.vault.client().await?, &others).await?;
+    let drafts = drafts::drafts(context.project.vault.client().await?, &others).await?;
     let objects = drafts
         .iter()
         .map(|(_, draft)| Unmanaged { path: draft.key().to_owned(), what: draft.what })

@@ -10,20 +10,23 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::import;
-use crate::approval::Evidence;
+use crate::approval::{Approvals, JudgedPlan};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
-use crate::engine::apply::run::{ApplyOptions, Approver, plan_and_apply};
-use crate::engine::plan::builder::RunContext;
+use crate::engine::apply::guards::OldCommit;
+use crate::engine::apply::run::{ApplyOptions, ApprovalSource, plan_and_apply};
+use crate::engine::plan::context::RunContext;
+use crate::engine::plan::request::{PlanRequest, Selection};
 use crate::engine::project::folder::Fetched;
-use crate::engine::{Loaded, Preview, Project};
-use crate::input::config::{RefreshMode, RefreshSetting};
+use crate::engine::{Loaded, Project};
+use crate::model::change::Cause;
 use crate::model::drift::{Drift, DriftCheck};
-use crate::model::plan::{self, VAULT_UNIT};
+use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
-use crate::secrets::Sources;
-use crate::state::format::record::{self, ApplyResult, LastPlan, Lock, UnitStatus};
-use crate::state::{Audit, Contents, Part, State, Writer};
+use crate::model::settings::{RefreshMode, RefreshSetting};
+use crate::state::format::record::{self, ApplyResult, Held, LastPlan, Lock, UnitStatus};
+use crate::state::{self, Audit, Contents, Part, State, Writer};
+use crate::workspace;
 
 #[derive(Default)]
 pub struct RefreshOptions {
@@ -41,16 +44,23 @@ pub struct Refreshed {
     pub project: String,
     pub units: Vec<UnitCheck>,
     pub unmanaged: Option<import::Inventory>,
-    pub repairs: Option<Report>,
-    /// The nodes to repair, if any unit that was checked may have some.
     #[serde(skip)]
-    to_repair: Option<BTreeSet<String>>,
+    pub repairs: Option<Report>,
+    /// The nodes whose drift is to be repaired, or whose held repair is to be planned again.
+    #[serde(skip)]
+    to_repair: BTreeSet<NodeId>,
+}
+
+impl Refreshed {
+    pub fn has_drift(&self) -> bool {
+        self.units.iter().any(|unit| !unit.check.drift.is_empty())
+    }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UnitCheck {
-    pub name: String,
+    pub name: UnitId,
     pub result: CheckResult,
     pub next_run_at: Option<Timestamp>,
     pub lock: Option<Lock>,
@@ -71,9 +81,9 @@ pub enum CheckResult {
 struct NoApprovals;
 
 #[async_trait(?Send)]
-impl Approver for NoApprovals {
-    async fn evidence(&self, _: &Preview) -> Result<Evidence> {
-        Ok(Evidence::default())
+impl ApprovalSource for NoApprovals {
+    async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals> {
+        Ok(Approvals::none(&judged.record))
     }
 }
 
@@ -82,38 +92,43 @@ pub async fn refresh(project: &Project, options: &RefreshOptions) -> Result<Refr
     let work = async {
         let (loaded, fetched) = project.load().await?;
         let mut refreshed = check(project, &loaded, fetched, options).await?;
-        if let Some(repairs) = refreshed.to_repair.take() {
-            let options = ApplyOptions {
-                repairs,
-                only_repairs: true,
-                allow_behind: true,
-                ..ApplyOptions::default()
+        if !refreshed.to_repair.is_empty() {
+            let request = PlanRequest {
+                selection: Selection::Repairs(BTreeSet::new()),
+                repairs: refreshed.to_repair.clone(),
+                ..PlanRequest::default()
             };
+            let options =
+                ApplyOptions { request, old_commit: OldCommit::Allow, ..ApplyOptions::default() };
             refreshed.repairs =
-                Some(plan_and_apply(project, &loaded, None, &options, &NoApprovals).await?);
+                Some(plan_and_apply(project, &loaded, None, &options, &mut NoApprovals).await?);
         }
         Ok(refreshed)
     };
     project.vault.while_logged_in(work).await
 }
 
-/// Checks what is due, then does what a merge would, with the repairs.
+/// Checks the units that are due, then applies as after a merge, with the repairs added. The
+/// checks are `None` if the run failed before it had recorded them.
 pub async fn on_schedule(
     project: &Project,
-    options: ApplyOptions<'_>,
-    approver: &dyn Approver,
-) -> Result<(Refreshed, Result<Report>)> {
+    mut options: ApplyOptions<'_>,
+    source: &mut dyn ApprovalSource,
+) -> (Option<Refreshed>, Result<Report>) {
     let work = async {
         let (loaded, fetched) = project.load().await?;
-        let due =
-            RefreshOptions { targets: options.plan.targets.clone(), ..RefreshOptions::default() };
-        let mut refreshed = check(project, &loaded, fetched, &due).await?;
-        let options =
-            ApplyOptions { repairs: refreshed.to_repair.take().unwrap_or_default(), ..options };
-        Ok((refreshed, plan_and_apply(project, &loaded, None, &options, approver).await))
+        let due = RefreshOptions {
+            targets: options.request.selection.targets().to_vec(),
+            ..RefreshOptions::default()
+        };
+        let refreshed = check(project, &loaded, fetched, &due).await?;
+        options.request.repairs.clone_from(&refreshed.to_repair);
+        Ok((Some(refreshed), plan_and_apply(project, &loaded, None, &options, source).await))
     };
-    project.vault.while_logged_in(work).await
+    project.vault.while_logged_in(work).await.unwrap_or_else(|error| (None, Err(error)))
 }
+
+type Checks = BTreeMap<UnitId, Result<DriftCheck>>;
 
 async fn check(
     project: &Project,
@@ -121,110 +136,44 @@ async fn check(
     (store, snapshot): Fetched,
     options: &RefreshOptions,
 ) -> Result<Refreshed> {
-    let keys = project.keys(&*store, false).await?;
-    let state = State::of(snapshot, &*store, &project.config.name, &keys)?
-        .ok_or_else(|| crate::state::missing(&*store, &project.config.name))?;
+    let (name, keys) = (&project.config.name, project.keys()?);
+    let state =
+        State::of(snapshot, &*store, name, &keys)?.ok_or_else(|| state::missing(&*store, name))?;
     let writer = Writer::new(&*store, keys.state_key()?, state).await?;
-    let state = writer.state();
-    let sources = Sources::new(project.secrets(), &loaded.manifests);
-    let run =
-        RunContext::new(project, loaded, &keys, &state.contents, &state.head.lineage, &sources);
+    let context = RunContext::new(project, loaded, &keys, Some(&writer.state()));
 
     let (mut results, mut due) = (BTreeMap::new(), Vec::new());
-    for unit in state.contents.units() {
-        let is_applied = state.contents.get(unit, Part::Index).is_some()
-            && (unit == VAULT_UNIT || loaded.manifests.workspaces.contains_key(unit));
-        let (status, setting) = (state.contents.status(unit)?, run.refresh_of(unit));
-        if !is_applied
-            || (setting.is_none() && !options.all)
-            || !(options.targets.is_empty() || options.targets.iter().any(|target| target == unit))
-        {
-            continue;
+    for unit in
+        context.contents.units().into_iter().filter(|unit| is_wanted(&context, unit, options))
+    {
+        let status = context.contents.status(&unit)?;
+        let is_due =
+            options.all || context.refresh_of(&unit).is_some_and(|setting| status.is_due(setting));
+        if is_due && status.lock.is_none() {
+            due.push(unit.clone());
         }
-        let is_due = options.all || setting.is_some_and(|setting| status.is_due(setting));
+        // A due unit counts as locked until its check has been recorded.
         results.insert(unit, if is_due { CheckResult::Locked } else { CheckResult::NotDue });
-        due.extend((is_due && status.lock.is_none()).then_some(unit));
     }
-    let check_one = |unit| {
-        let run = &run;
-        async move {
-            (
-                unit,
-                if unit == VAULT_UNIT {
-                    run.check_vault_drift(|_| true).await.map(DriftCheck::from)
-                } else {
-                    run.workspaces.check(unit).await
-                },
-            )
-        }
-    };
-    let checks: Vec<(&str, Result<DriftCheck>)> =
-        stream::iter(due).map(check_one).buffer_unordered(run.bounds().workspaces).collect().await;
-    if project.cancel.is_requested() {
-        return Err(Error::new(
-            "the refresh was interrupted, and recorded nothing",
-            "run it again",
-        ));
-    }
+    let mut checks = check_units(&context, due).await?;
+    let recorded = record_checks(&context, &writer, &checks).await?;
+    checks.retain(|unit, _| recorded.contains(unit));
 
-    let is_current = |contents: &Contents, unit: &str| {
-        contents.agrees_on(&state.contents, unit)
-            && contents.status(unit).is_ok_and(|status| status.lock.is_none())
+    let contents = &writer.state().contents;
+    let mut refreshed = Refreshed {
+        project: name.clone(),
+        to_repair: to_repair(&context, &checks, &contents.project()?.held, options),
+        ..Refreshed::default()
     };
-    let record = |contents: &mut Contents| {
-        let held = contents.project()?.held;
-        for (unit, check) in
-            checks.iter().filter(|(unit, _)| is_current(contents, unit)).collect::<Vec<_>>()
-        {
-            let is_held = held.iter().any(|held| held.unit.as_deref() == Some(unit));
-            contents.edit_status(unit, |status| {
-                record_check(status, check, run.refresh_of(unit), is_held)
-            })?;
-        }
-        Ok(())
-    };
-    let result = if checks.iter().any(|(_, check)| check.is_err()) {
-        "failed"
-    } else if checks.iter().flat_map(|(_, check)| check).any(|check| !check.drift.is_empty()) {
-        "drifted"
-    } else {
-        "no drift"
-    };
-    writer
-        .commit(
-            &Audit { result: Some(result.into()), ..project.audit(None).named("refresh") },
-            record,
-        )
-        .await?;
-
-    let (contents, mut refreshed) = (
-        &writer.state().contents,
-        Refreshed { project: project.config.name.clone(), ..Refreshed::default() },
-    );
-    let held = contents.project()?.held;
-    for (unit, check) in checks.iter().filter(|(unit, _)| is_current(contents, unit)) {
-        results
-            .insert(unit, if check.is_ok() { CheckResult::Checked } else { CheckResult::Failed });
-        let repairs = options.repair
-            || run.refresh_of(unit).is_some_and(|setting| setting.mode == RefreshMode::Apply);
-        let drifted = check
-            .iter()
-            .flat_map(|check| &check.drift)
-            .filter(|drift| repairs && drift.next_step.is_none())
-            .map(|drift| &drift.name);
-        // A held repair is planned again, and so ends if its drift has.
-        let still_held = held
-            .iter()
-            .filter(|held| check.is_ok() && held.repair && held.unit.as_deref() == Some(unit))
-            .map(|held| &held.name);
-        for name in drifted.chain(still_held) {
-            refreshed.to_repair.get_or_insert_default().insert(name.clone());
-        }
-    }
     for (unit, result) in results {
-        let UnitStatus { next_run_at, lock, check, .. } = contents.status(unit)?;
+        let result = match checks.get(&unit) {
+            Some(Ok(_)) => CheckResult::Checked,
+            Some(Err(_)) => CheckResult::Failed,
+            None => result,
+        };
+        let UnitStatus { next_run_at, lock, check, .. } = contents.status(&unit)?;
         refreshed.units.push(UnitCheck {
-            name: unit.to_owned(),
+            name: unit,
             result,
             next_run_at,
             lock,
@@ -232,34 +181,105 @@ async fn check(
         });
     }
     if options.unmanaged {
-        refreshed.unmanaged = Some(import::unmanaged(&run).await?);
+        refreshed.unmanaged = Some(import::unmanaged(&context).await?);
     }
     Ok(refreshed)
 }
 
-/// `lastPlan` stays while something is held, because its id releases that.
+/// Whether the unit is applied, still declared, and among those that the options ask about.
+fn is_wanted(context: &RunContext<'_>, unit: &UnitId, options: &RefreshOptions) -> bool {
+    let is_declared =
+        *unit == UnitId::Vault || context.loaded.manifests.workspaces.contains_key(unit.as_str());
+    is_declared
+        && context.contents.get(unit, Part::Index).is_some()
+        && (options.all || context.refresh_of(unit).is_some())
+        && (options.targets.is_empty()
+            || options.targets.iter().any(|target| target == unit.as_str()))
+}
+
+async fn check_units(context: &RunContext<'_>, units: Vec<UnitId>) -> Result<Checks> {
+    let check_one = async |unit: UnitId| {
+        let check = match &unit {
+            UnitId::Vault => context.check_vault_drift(|_| true).await.map(DriftCheck::from),
+            UnitId::Workspace(name) => {
+                workspace::check_drift(&context.for_workspaces(), name).await
+            }
+        };
+        (unit, check)
+    };
+    let checks = stream::iter(units)
+        .map(check_one)
+        .buffer_unordered(context.bounds().workspaces)
+        .collect()
+        .await;
+    if context.project.cancel.is_requested() {
+        return Err(Error::new(
+            "the refresh was interrupted, and recorded nothing",
+            "run it again",
+        ));
+    }
+    Ok(checks)
+}
+
+/// Returns the units whose checks were recorded: those that no other run has locked or written since.
+async fn record_checks(
+    context: &RunContext<'_>,
+    writer: &Writer<'_>,
+    checks: &Checks,
+) -> Result<BTreeSet<UnitId>> {
+    let result = if checks.values().any(Result::is_err) {
+        "failed"
+    } else if checks.values().flatten().any(|check| !check.drift.is_empty()) {
+        "drifted"
+    } else {
+        "no drift"
+    };
+    let record = |contents: &mut Contents| {
+        let (held, mut recorded) = (contents.project()?.held, BTreeSet::new());
+        for (unit, check) in checks {
+            if !contents.agrees_on(&context.contents, unit) || contents.status(unit)?.lock.is_some()
+            {
+                continue;
+            }
+            contents.edit_status(unit, |status| {
+                // While a change is held, `lastPlan` keeps the id that releases it.
+                let held_plan = held
+                    .iter()
+                    .any(|held| held.unit.as_ref() == Some(unit))
+                    .then(|| status.last_plan.clone());
+                record_check(status, check, context.refresh_of(unit));
+                if let Some(plan) = held_plan {
+                    status.last_plan = plan;
+                }
+            })?;
+            recorded.insert(unit.clone());
+        }
+        Ok(recorded)
+    };
+    writer
+        .commit(
+            &Audit { result: Some(result.into()), ..context.project.audit(None).named("refresh") },
+            record,
+        )
+        .await
+}
+
 fn record_check(
     status: &mut UnitStatus,
     check: &Result<DriftCheck>,
     setting: Option<RefreshSetting>,
-    is_held: bool,
 ) {
     match check {
         Ok(check) => {
             let check = DriftCheck { time: Some(record::now()), ..check.clone() }
                 .after(status.check.as_ref());
-            if !is_held {
-                let hash = digest::of_json(&json!(check.drift));
-                status.last_plan = Some(LastPlan {
-                    id: plan::to_id(hash.clone()),
-                    hash,
-                    counts: check.drift.iter().map(Drift::counts).sum(),
-                });
-            }
+            let hash = digest::of_json(&json!(check.drift));
+            status.last_plan =
+                Some(LastPlan::new(Some(hash), check.drift.iter().map(Drift::counts).sum()));
             // A repair that keeps failing must keep backing off, although each check before it succeeds.
-            if check.drift.is_empty()
-                || !matches!(status.result(), Some(ApplyResult::Failed | ApplyResult::Interrupted))
-            {
+            let repair_is_failing = !check.drift.is_empty()
+                && matches!(status.result(), Some(ApplyResult::Failed | ApplyResult::Interrupted));
+            if !repair_is_failing {
                 status.consecutive_failures = 0;
             }
             status.check = Some(check);
@@ -270,4 +290,34 @@ fn record_check(
         }
     }
     status.schedule(setting);
+}
+
+fn to_repair(
+    context: &RunContext<'_>,
+    checks: &Checks,
+    held: &[Held],
+    options: &RefreshOptions,
+) -> BTreeSet<NodeId> {
+    let mut nodes = BTreeSet::new();
+    for (unit, check) in checks {
+        let Ok(check) = check else { continue };
+        if options.repair
+            || context.refresh_of(unit).is_some_and(|setting| setting.mode == RefreshMode::Apply)
+        {
+            nodes.extend(
+                check
+                    .drift
+                    .iter()
+                    .filter(|drift| drift.next_step.is_none())
+                    .map(|drift| unit.node(&drift.name)),
+            );
+        }
+        // A held repair is planned again, so that it ends if its drift has gone.
+        nodes.extend(
+            held.iter()
+                .filter(|held| held.cause == Cause::Drift && held.unit.as_ref() == Some(unit))
+                .map(Held::node),
+        );
+    }
+    nodes
 }

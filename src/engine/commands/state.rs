@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::base::error::{Context, Error, Result, suggest};
-use crate::engine::{Loaded, Project};
+use crate::engine::Project;
 use crate::input::config::StoreKind;
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::secrets::Outputs;
 use crate::state::restore::{self, Restored};
 use crate::state::store::contract::Store;
@@ -15,8 +15,9 @@ use crate::state::{
     self, Audit, Contents, Head, Keys, Part, State, StateKey, Writer, history, recovery,
 };
 use crate::vault::import::gitops;
+use crate::vault::working_state::Settlement;
 use crate::vault::{Planner, WorkingState};
-use crate::workspace;
+use crate::{approval, workspace};
 
 /// A project's state, loaded and checked.
 pub struct Opened<'a> {
@@ -39,7 +40,7 @@ pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initializ
         (&project.config.name, project.config.state.store, project.store().await?);
     let keys = match key {
         Some(key) => key.clone().into(),
-        None => project.keys(&*store, true).await?,
+        None => project.keys_or_create(&*store).await?,
     };
     let (key, audit) = (keys.state_key()?, project.audit(None));
     let local = project.store_of(StoreKind::Local).await?;
@@ -74,7 +75,7 @@ pub async fn restore(
     reason: Option<&str>,
 ) -> Result<Restored> {
     let store = project.store().await?;
-    let keys = project.keys(&*store, false).await?;
+    let keys = project.keys()?;
     restore::restore(
         &*store,
         &project.config.name,
@@ -101,61 +102,54 @@ impl<'a> Opened<'a> {
         history::verified(&*self.store, &self.state).await
     }
 
-    fn require_unit(&self, unit: &str) -> Result<()> {
-        let units = self.state.contents.units();
-        if units.contains(unit) {
-            return Ok(());
+    /// The unit that a user has named, if the state has it.
+    pub fn unit(&self, name: &str) -> Result<UnitId> {
+        let (units, unit) = (self.state.contents.units(), UnitId::named(name));
+        if units.contains(&unit) {
+            return Ok(unit);
         }
         Err(Error::new(
-            format!("the state has no unit `{unit}`"),
-            suggest(unit, units, "`countersign status` lists the units"),
+            format!("the state has no unit `{name}`"),
+            suggest(name, units.iter().map(UnitId::as_str), "`countersign status` lists the units"),
         ))
     }
 
-    /// The readable part: of one unit, or of everything.
-    pub fn show(&self, unit: Option<&str>) -> Result<Value> {
-        let State { head, contents, .. } = &self.state;
-        let of_unit = |unit: &str| {
-            Ok(
-                json!({"index": contents.json::<Value>(unit, Part::Index)?, "status": contents.status(unit)?}),
-            )
-        };
-        if let Some(unit) = unit {
-            return self.require_unit(unit).and_then(|()| of_unit(unit));
-        }
-        let units = contents
-            .units()
-            .into_iter()
-            .map(|unit| Ok((unit.to_owned(), of_unit(unit)?)))
-            .collect::<Result<serde_json::Map<_, _>>>()?;
+    /// A unit's readable files.
+    pub fn readable(&self, unit: &UnitId) -> Result<Value> {
+        let contents = &self.state.contents;
         Ok(
-            json!({"project": head.project, "lineage": head.lineage, "serial": head.serial, "public_key": head.public_key, "record": contents.project()?, "units": units}),
+            json!({"index": contents.json::<Value>(unit, Part::Index)?, "status": contents.status(unit)?}),
         )
     }
 
-    pub fn show_sealed(&self, unit: &str) -> Result<Value> {
-        self.require_unit(unit)?;
-        if unit == VAULT_UNIT {
-            return Ok(WorkingState::open(&self.state.contents, &self.keys)?.all_replies());
+    /// A unit's sealed file, secrets included.
+    pub fn sealed(&self, unit: &UnitId) -> Result<Value> {
+        match unit {
+            UnitId::Vault => {
+                Ok(WorkingState::open(&self.state.contents, &self.keys)?.all_replies())
+            }
+            UnitId::Workspace(_) => Ok(self
+                .state
+                .contents
+                .open_json(unit, Part::Sealed, &self.keys)?
+                .unwrap_or_default()),
         }
-        Ok(self.state.contents.open_json(unit, Part::Sealed, &self.keys)?.unwrap_or_default())
     }
 
     fn workspace(&self, name: &str) -> Result<workspace::SealedWorkspace> {
-        if name == VAULT_UNIT {
+        if name == UnitId::VAULT_NAME {
             return Err(Error::new(
                 "`vault` is not a Workspace",
                 "`countersign state show vault --sealed` prints Vault's replies",
             ));
         }
-        self.require_unit(name)?;
-        if self.state.contents.get(name, Part::Sealed).is_none() {
+        if self.state.contents.get(&self.unit(name)?, Part::Sealed).is_none() {
             return Err(Error::new(
                 format!("`{name}` has not been applied yet"),
                 "`countersign status` says what it waits for",
             ));
         }
-        workspace::SealedWorkspace::read(&self.state.contents, name, &self.keys)
+        workspace::SealedWorkspace::read(&self.state.contents, &NodeName::new(name), &self.keys)
     }
 
     pub fn tofu_state(&self, name: &str) -> Result<String> {
@@ -176,51 +170,52 @@ impl<'a> Opened<'a> {
         Audit { r#override: true, ..self.project.audit(reason).named(operation) }
     }
 
-    async fn edit(
+    async fn edit<T>(
         &self,
         operation: &str,
         reason: Option<&str>,
-        edit: impl Fn(&mut Contents) -> Result<()>,
-    ) -> Result<()> {
+        edit: impl Fn(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
         self.writer().await?.commit(&self.audit(operation, reason), edit).await
     }
 
-    fn edit_vault(
+    fn edit_vault<T>(
         &self,
         contents: &mut Contents,
-        edit: impl FnOnce(&mut WorkingState) -> Result<()>,
-    ) -> Result<()> {
-        contents.refuse_if_locked([VAULT_UNIT])?;
+        edit: impl FnOnce(&mut WorkingState) -> Result<T>,
+    ) -> Result<T> {
+        contents.refuse_if_locked([UnitId::Vault])?;
         let mut working = WorkingState::open(contents, &self.keys)?;
-        edit(&mut working)?;
-        working
-            .files(self.keys.state_key()?)?
-            .into_iter()
-            .for_each(|((unit, part), bytes)| contents.set(&unit, part, bytes));
-        Ok(())
+        let result = edit(&mut working)?;
+        for ((unit, part), bytes) in working.files(self.keys.state_key()?)? {
+            contents.set(&unit, part, bytes);
+        }
+        Ok(result)
     }
 
     /// Drops resources or Workspaces from state. Nothing outside it changes.
     pub async fn forget(&self, names: &[String], reason: Option<&str>) -> Result<()> {
         let forget = |contents: &mut Contents| {
-            for name in names {
-                if name != VAULT_UNIT && contents.units().contains(name.as_str()) {
-                    contents.refuse_if_locked([name.as_str()])?;
-                    Part::ALL.into_iter().for_each(|part| contents.set(name, part, None));
+            let mut nodes = Vec::new();
+            for name in names.iter().map(NodeName::new) {
+                if contents.workspaces().contains(&name) {
+                    let unit = UnitId::workspace(&name);
+                    contents.refuse_if_locked([unit.clone()])?;
+                    for part in Part::ALL {
+                        contents.set(&unit, part, None);
+                    }
+                    nodes.push(NodeId::Workspace(name));
                 } else {
-                    self.edit_vault(contents, |working| working.forget(name))?;
-                    contents.edit_status(VAULT_UNIT, |status| {
-                        status
-                            .check
-                            .iter_mut()
-                            .for_each(|check| check.settle(&[name.as_str()].into()))
+                    self.edit_vault(contents, |working| working.forget(&name))?;
+                    contents.edit_status(&UnitId::Vault, |status| {
+                        if let Some(check) = &mut status.check {
+                            check.settle(&[name.as_str()].into());
+                        }
                     })?;
+                    nodes.push(NodeId::Resource(name));
                 }
             }
-            contents.edit_project(|record| {
-                record.held.retain(|held| !names.contains(&held.name));
-                record.grants.retain(|grant| !names.contains(&grant.name));
-            })
+            contents.edit_project(|record| approval::record::forget(record, &nodes))
         };
         self.edit("forget", reason, forget).await
     }
@@ -251,9 +246,9 @@ impl<'a> Opened<'a> {
             .map(|()| cluster.id.as_str())
     }
 
-    pub async fn settle(&self, name: &str, done: bool, reason: Option<&str>) -> Result<()> {
+    pub async fn settle(&self, name: &str, how: Settlement, reason: Option<&str>) -> Result<()> {
         self.edit("settle", reason, |contents| {
-            self.edit_vault(contents, |working| working.settle(name, done))
+            self.edit_vault(contents, |working| working.settle(name, how))
         })
         .await
     }
@@ -268,16 +263,16 @@ impl<'a> Opened<'a> {
         file: &Path,
         name: Option<&str>,
         reason: Option<&str>,
-    ) -> Result<String> {
-        let workspaces = Loaded::load(self.project)?.manifests.workspaces;
-        let is_candidate = |found: &&String| {
+    ) -> Result<NodeName> {
+        let workspaces = self.project.manifests()?.manifests.workspaces;
+        let is_candidate = |found: &&NodeName| {
             name.map_or_else(
-                || self.state.contents.get(found, Part::Index).is_none(),
-                |name| name == *found,
+                || self.state.contents.get(&UnitId::workspace(found), Part::Index).is_none(),
+                |name| name == found.as_str(),
             )
         };
         let [name] = workspaces.keys().filter(is_candidate).collect::<Vec<_>>()[..] else {
-            let declared = workspaces.keys().map(String::as_str);
+            let declared = workspaces.keys().map(NodeName::as_str);
             return Err(match name {
                 Some(name) => Error::new(
                     format!("the Workspace `{name}` is not declared"),
@@ -299,21 +294,18 @@ impl<'a> Opened<'a> {
 
     pub async fn import_gitops(&self, file: &Path, reason: Option<&str>) -> Result<gitops::Taken> {
         let (loaded, text) =
-            (Loaded::load(self.project)?, std::fs::read_to_string(file).on_file(file)?);
+            (self.project.manifests()?, std::fs::read_to_string(file).on_file(file)?);
         let planner = Planner {
             project: &self.project.config.name,
             manifests: &loaded.manifests,
             lineage: &self.state.head.lineage,
             logs_in: false,
         };
-        let taken = std::cell::RefCell::default();
+
         let import = |working: &mut WorkingState| {
-            gitops::import(&text, &planner, working)
-                .map(|names| drop(taken.replace(names)))
-                .map_err(|error| error.about(file.display()))
+            gitops::import(&text, &planner, working).map_err(|error| error.about(file.display()))
         };
-        self.edit("import", reason, |contents| self.edit_vault(contents, import)).await?;
-        Ok(taken.take())
+        self.edit("import", reason, |contents| self.edit_vault(contents, import)).await
     }
 
     pub async fn rekey(&self, new: &StateKey, reason: Option<&str>) -> Result<()> {

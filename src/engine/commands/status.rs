@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::base::error::Result;
+use crate::base::text::first_few;
 use crate::engine::{Loaded, Project};
 use crate::model::drift::DriftCheck;
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::{PlanId, UnitId};
 use crate::state::format::record::{ApplyResult, Held, LastApply, LastPlan, Lock, UnitStatus};
 
 #[derive(Default, Serialize)]
@@ -18,6 +19,7 @@ pub struct Overview {
     pub serial: Option<u64>,
     pub units: Vec<UnitOverview>,
     /// Every change that waits for approval, a change of the settings included.
+    #[serde(skip)]
     pub held: Vec<Held>,
 }
 
@@ -48,24 +50,14 @@ pub struct Condition {
 
 pub async fn overview(project: &Project) -> Result<Overview> {
     // Status is wanted most when something is broken, so broken manifests do not stop it.
-    let (loaded, _) = Loaded::load_leniently(project);
+    let (loaded, _) = Loaded::read(&project.root, &project.config);
     let (_, _, state) = project.read_state().await?;
     let contents = state.as_ref().map(|state| state.contents.clone()).unwrap_or_default();
     let record = contents.project()?;
     let cycles = loaded.graph.cycles();
-    let unit_of = |name: &str| {
-        if loaded.manifests.workspaces.contains_key(name) {
-            name.to_owned()
-        } else {
-            VAULT_UNIT.to_owned()
-        }
-    };
-    let names: BTreeSet<String> = loaded
-        .manifests
-        .names()
-        .map(unit_of)
-        .chain(contents.units().into_iter().map(str::to_owned))
-        .collect();
+    let unit_of = |name: &str| loaded.manifests.node(name)?.unit();
+    let names: BTreeSet<UnitId> =
+        loaded.manifests.names().filter_map(unit_of).chain(contents.units()).collect();
     let mut units = Vec::new();
     for name in names {
         let status = contents.status(&name)?;
@@ -76,7 +68,7 @@ pub async fn overview(project: &Project) -> Result<Overview> {
             .max_by_key(|held| held.reason);
         let cycle = cycles
             .iter()
-            .find(|cycle| cycle.iter().any(|member| unit_of(member) == name))
+            .find(|cycle| cycle.iter().any(|member| unit_of(member).as_ref() == Some(&name)))
             .map(|cycle| format!("{} -> {}", cycle.join(" -> "), cycle[0]));
         let conditions = conditions(&status, held, cycle);
         let UnitStatus {
@@ -90,7 +82,7 @@ pub async fn overview(project: &Project) -> Result<Overview> {
             ..
         } = status;
         units.push(UnitOverview {
-            name,
+            name: name.into(),
             conditions,
             last_plan,
             last_apply,
@@ -109,72 +101,35 @@ pub async fn overview(project: &Project) -> Result<Overview> {
     })
 }
 
+impl Condition {
+    fn new(
+        r#type: &'static str,
+        status: &'static str,
+        reason: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self { r#type, status, reason: reason.into(), message: message.into() }
+    }
+}
+
+/// `cycle` is the dependency cycle that the unit is part of, in words.
 fn conditions(status: &UnitStatus, held: Option<&Held>, cycle: Option<String>) -> Vec<Condition> {
-    let condition = |r#type, status, reason: &str, message: String| Condition {
-        r#type,
-        status,
-        reason: reason.to_owned(),
-        message,
-    };
     let when = |r#type, cause: Option<(String, String)>, otherwise: &str| match cause {
-        Some((reason, message)) => condition(r#type, "True", &reason, message),
-        None => condition(r#type, "False", otherwise, String::new()),
+        Some((reason, message)) => Condition::new(r#type, "True", reason, message),
+        None => Condition::new(r#type, "False", otherwise, ""),
     };
-    let plan_id = status.last_plan.as_ref().map(|plan| plan.id.as_str()).unwrap_or_default();
     let awaiting = held.map(|held| {
-        (format!("{:?}", held.reason), format!("plan {plan_id}: `{}`: {}", held.name, held.message))
-    });
-    let not_ready = |reason: &str, message| condition("Ready", "False", reason, message);
-    let ready = match (status.result(), &status.waiting) {
-        _ if cycle.is_some() => not_ready("DependencyCycle", String::new()),
-        _ if status.lock.is_some() => not_ready("StateLocked", String::new()),
+        // A later run may have planned the unit as provisional, which has no id.
+        let id =
+            status.last_plan.as_ref().and_then(|plan| plan.id.as_ref()).or(held.plan_ids.last());
         (
-            Some(
-                result @ (ApplyResult::Failed
-                | ApplyResult::Interrupted
-                | ApplyResult::Rejected
-                | ApplyResult::StateLocked),
-            ),
-            _,
-        ) => not_ready(&format!("{result:?}"), String::new()),
-        _ if held.is_some() => not_ready("AwaitingApproval", String::new()),
-        (_, Some(cause)) => not_ready("DependencyNotReady", format!("waits for `{cause}`")),
-        (None, _) => not_ready("NotApplied", String::new()),
-        (Some(ApplyResult::Succeeded), None) => {
-            condition("Ready", "True", "Succeeded", String::new())
-        }
-    };
-    let names = |names: Vec<&String>| {
-        let shown: Vec<&str> = names.iter().take(5).map(|name| name.as_str()).collect();
-        format!(
-            "{}{}",
-            shown.join(", "),
-            if names.len() > shown.len() {
-                format!(" and {} more", names.len() - shown.len())
-            } else {
-                String::new()
-            }
+            format!("{:?}", held.reason),
+            format!("plan {}: `{}`: {}", id.map_or("", PlanId::as_str), held.name, held.message),
         )
-    };
-    let drifted = match status.check.as_ref().filter(|check| check.time.is_some()) {
-        None => condition("Drifted", "Unknown", "NotChecked", String::new()),
-        Some(check) if !check.drift.is_empty() => condition(
-            "Drifted",
-            "True",
-            "DriftFound",
-            names(check.drift.iter().map(|drift| &drift.name).collect()),
-        ),
-        Some(check) if !check.unchecked.is_empty() => condition(
-            "Drifted",
-            "Unknown",
-            "CouldNotCheck",
-            names(check.unchecked.keys().collect()),
-        ),
-        Some(_) => condition("Drifted", "False", "NoDrift", String::new()),
-    };
+    });
     vec![
-        ready,
-        drifted,
+        ready(status, held, cycle.as_deref()),
+        drifted(status.check.as_ref()),
         when("AwaitingApproval", awaiting, "NothingHeld"),
         when(
             "StateLocked",
@@ -183,4 +138,39 @@ fn conditions(status: &UnitStatus, held: Option<&Held>, cycle: Option<String>) -
         ),
         when("DependencyCycle", cycle.map(|cycle| ("DependencyCycle".into(), cycle)), "NoCycle"),
     ]
+}
+
+fn ready(status: &UnitStatus, held: Option<&Held>, cycle: Option<&str>) -> Condition {
+    let not_ready = |reason: &str| Condition::new("Ready", "False", reason, "");
+    match (status.result(), &status.waiting) {
+        _ if cycle.is_some() => not_ready("DependencyCycle"),
+        _ if status.lock.is_some() => not_ready("StateLocked"),
+        (Some(result), _) if result != ApplyResult::Succeeded => not_ready(&format!("{result:?}")),
+        _ if held.is_some() => not_ready("AwaitingApproval"),
+        (_, Some(cause)) => {
+            Condition { message: format!("waits for `{cause}`"), ..not_ready("DependencyNotReady") }
+        }
+        (None, None) => not_ready("NotApplied"),
+        (Some(_), None) => Condition::new("Ready", "True", "Succeeded", ""),
+    }
+}
+
+fn drifted(check: Option<&DriftCheck>) -> Condition {
+    const NAMED: usize = 5;
+    match check.filter(|check| check.time.is_some()) {
+        None => Condition::new("Drifted", "Unknown", "NotChecked", ""),
+        Some(check) if !check.drift.is_empty() => Condition::new(
+            "Drifted",
+            "True",
+            "DriftFound",
+            first_few(check.drift.iter().map(|drift| &drift.name), NAMED),
+        ),
+        Some(check) if !check.unchecked.is_empty() => Condition::new(
+            "Drifted",
+            "Unknown",
+            "CouldNotCheck",
+            first_few(check.unchecked.keys(), NAMED),
+        ),
+        Some(_) => Condition::new("Drifted", "False", "NoDrift", ""),
+    }
 }

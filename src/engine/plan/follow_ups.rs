@@ -1,70 +1,73 @@
-//! Foresees which resources will be sent again because a value that they take will change.
+//! Foresees follow-ups: resources that will be sent again because a template's value will change.
 
 use std::collections::{HashMap, HashSet};
 
-use super::builder::RunContext;
 use super::step::{Step, Task};
+use crate::engine::project::loaded::Loaded;
 use crate::input::manifest::template::Template;
 use crate::model::change::Change;
+use crate::model::ids::Fingerprint;
 use crate::state::format::record::ProjectRecord;
 
-impl RunContext<'_> {
-    /// Resources whose only news is that something they take a value from will be applied.
-    pub fn foreseen_follow_ups(&self, steps: &[Step], record: &ProjectRecord) -> Vec<Change> {
-        let manifests = &self.loaded.manifests;
-        let mut sent: HashSet<&str> = HashSet::new();
-        let mut changed_outputs: HashMap<&str, &[String]> = HashMap::new();
-        let mut follow_ups = Vec::new();
-        for step in steps {
-            let write = match &step.task {
-                Task::Write(write) => write,
-                Task::Workspace(workspace) => {
-                    changed_outputs.insert(&workspace.name, &workspace.changed_outputs);
-                    continue;
-                }
-                _ => continue,
-            };
-            let output_changes = |workspace: &str, key: &str| {
-                changed_outputs.get(workspace).is_some_and(|names| {
-                    names.iter().any(|name| key.split('.').next() == Some(name))
-                })
-            };
-            let will_change = |template: &Template| match template.secret(manifests) {
-                Some(secret) => {
-                    manifests
-                        .publisher_of(&secret.name)
-                        .is_some_and(|publisher| output_changes(&publisher.name, &secret.key))
-                        || self.loaded.secret_writers.iter().any(|(writer, written)| {
-                            *written == secret.name && sent.contains(writer.as_str())
-                        })
-                }
-                None => {
-                    sent.contains(template.source.as_str())
-                        || output_changes(&template.source, &template.key)
-                }
-            };
-            let mut templates = manifests
-                .resources
-                .get(&write.name)
-                .into_iter()
-                .flat_map(|resource| &resource.templates);
-            let was_held = |follow_up: &Change| {
-                record
-                    .held
-                    .iter()
-                    .any(|held| Some(&held.fingerprint) == follow_up.fingerprint.as_ref())
-            };
-            if write.sends() {
-                sent.insert(&write.name);
-            } else if let Some(follow_up) = write.follow_up.as_ref().filter(|follow_up| {
-                was_held(follow_up)
-                    || (!write.follows_repair
-                        && templates.any(|(template, _)| will_change(template)))
-            }) {
-                follow_ups.push(follow_up.clone());
-                sent.insert(&write.name);
+/// What the steps seen so far will change.
+#[derive(Default)]
+struct Upcoming<'a> {
+    /// Resources that will be sent, and so may get another reply.
+    sent: HashSet<&'a str>,
+    /// By Workspace.
+    changed_outputs: HashMap<&'a str, &'a [String]>,
+}
+
+/// A repair brings no follow-up into the plan: `plan` may not see the repair, and has to list the
+/// same changes as `apply`. What reads a repaired node is looked at when its step runs.
+pub fn foresee(loaded: &Loaded, steps: &[Step], record: &ProjectRecord) -> Vec<Change> {
+    let held: HashSet<&Fingerprint> = record.held.iter().map(|held| &held.fingerprint).collect();
+    let (mut upcoming, mut follow_ups) = (Upcoming::default(), Vec::new());
+    for step in steps.iter().filter(|step| !step.change().is_some_and(Change::is_repair)) {
+        match (&step.task, step.follow_up()) {
+            (Task::Workspace(workspace), _) => {
+                upcoming.changed_outputs.insert(&workspace.name, &workspace.changed_outputs);
             }
+            (Task::Write(write), _) if write.sends() => {
+                upcoming.sent.insert(&write.name);
+            }
+            (Task::Write(write), Some(follow_up)) => {
+                let mut templates = loaded
+                    .manifests
+                    .resources
+                    .get(&write.name)
+                    .into_iter()
+                    .flat_map(|resource| &resource.templates);
+                let was_held = follow_up.fingerprint.as_ref().is_some_and(|own| held.contains(own));
+                if was_held || templates.any(|(template, _)| upcoming.changes(template, loaded)) {
+                    follow_ups.push(follow_up.clone());
+                    upcoming.sent.insert(&write.name);
+                }
+            }
+            _ => {}
         }
-        follow_ups
+    }
+    follow_ups
+}
+
+impl Upcoming<'_> {
+    fn changes(&self, template: &Template, loaded: &Loaded) -> bool {
+        let Some(secret) = template.secret(&loaded.manifests) else {
+            return self.sent.contains(template.source.as_str())
+                || self.changes_output(&template.source, &template.key);
+        };
+        let publisher = loaded.manifests.publisher_of(&secret.name);
+        publisher.is_some_and(|publisher| self.changes_output(&publisher.name, &secret.key))
+            || loaded.secret_writers.iter().any(|(writer, written)| {
+                *written == secret.name && self.sent.contains(writer.as_str())
+            })
+    }
+
+    /// `key` is an output's name, or a dotted path into that output.
+    fn changes_output(&self, workspace: &str, key: &str) -> bool {
+        let output = key.split('.').next().unwrap_or(key);
+        self.changed_outputs
+            .get(workspace)
+            .is_some_and(|names| names.iter().any(|name| name == output))
     }
 }

@@ -1,128 +1,97 @@
-//! The graph as steps: writes in dependency order, removals in the reverse of the order they were made in.
+//! Puts the steps in order: writes follow the manifests' graph, and removals follow, in reverse,
+//! the graph that the state remembers.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::step::{Step, Task, resource_key, workspace_key};
+use super::step::{Step, Task};
 use crate::base::error::Result;
-use crate::engine::Loaded;
 use crate::model::graph::{Edge, Graph};
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::NodeName;
 use crate::state::Contents;
-use crate::vault::{self, VaultPlan};
-use crate::workspace::{self, WorkspaceStep};
+use crate::vault::{VaultIndex, VaultPlan};
+use crate::workspace::{WorkspaceIndex, WorkspaceRemoval, WorkspaceStep};
 
-/// Writes come first, each after all that it waits for. Workspaces are not planned yet.
-pub fn build(
-    loaded: &Loaded,
+/// Writes come first, each after all that it depends on. The Workspaces are not planned yet.
+pub fn steps(
+    graph: &Graph,
     mut vault: VaultPlan,
-    mut workspaces: BTreeMap<String, WorkspaceStep>,
-    index: &vault::VaultIndex,
+    mut workspaces: BTreeMap<NodeName, WorkspaceStep>,
+    index: &VaultIndex,
     contents: &Contents,
 ) -> Result<Vec<Step>> {
     let mut stored = BTreeMap::new();
-    for unit in contents.units().into_iter().filter(|unit| *unit != VAULT_UNIT) {
-        stored.extend(workspace::WorkspaceIndex::read(contents, unit)?.map(|index| (unit, index)));
+    for name in contents.workspaces() {
+        if let Some(index) = WorkspaceIndex::read(contents, &name)? {
+            stored.insert(name, index);
+        }
     }
-    let removed: Vec<&str> = stored
-        .keys()
-        .copied()
-        .filter(|name| workspaces.values().all(|step| step.stored_as != *name))
-        .collect();
+    let continued: HashSet<NodeName> =
+        workspaces.values().map(|step| step.stored_as.clone()).collect();
 
-    let order = loaded.graph.order();
+    let order = graph.order();
     let position: HashMap<&str, usize> =
         order.iter().enumerate().map(|(index, name)| (*name, index)).collect();
     let mut steps = Vec::new();
     for name in &order {
-        let task = vault
-            .writes
-            .remove(*name)
-            .map(|step| Task::Write(Box::new(step)))
-            .or_else(|| Some(Task::Workspace(Box::new(workspaces.remove(*name)?))));
-        let after = loaded
-            .graph
-            .parents(name)
-            .iter()
-            .filter_map(|parent| position.get(parent).copied())
-            .collect();
-        steps.extend(task.map(|task| Step { task, after, inside: Vec::new() }));
+        let task = match (vault.writes.remove(*name), workspaces.remove(*name)) {
+            (Some(write), _) => Task::Write(Box::new(write)),
+            (None, Some(workspace)) => Task::Workspace(Box::new(workspace)),
+            (None, None) => continue,
+        };
+        let parents = graph.parents(name).into_iter().filter_map(|parent| position.get(parent));
+        steps.push(Step::new(task, parents.copied().collect()));
     }
     for removal in vault.removals {
-        let after = removal
-            .successor
-            .as_deref()
-            .and_then(|name| position.get(name).copied())
-            .into_iter()
-            .collect();
-        steps.push(Step { task: Task::Remove(Box::new(removal)), after, inside: Vec::new() });
+        let successor = removal.successor.as_deref().and_then(|name| position.get(name)).copied();
+        steps.push(Step::new(Task::Remove(Box::new(removal)), Vec::from_iter(successor)));
     }
-    let unplanned = |name: &str| {
-        Task::RemoveWorkspace(Box::new(workspace::WorkspaceRemoval {
-            name: name.to_owned(),
-            ..Default::default()
-        }))
-    };
-    steps.extend(removed.into_iter().map(|name| Step {
-        task: unplanned(name),
-        after: Vec::new(),
-        inside: Vec::new(),
-    }));
+    for name in stored.keys().filter(|name| !continued.contains(*name)) {
+        let removal = WorkspaceRemoval { name: name.clone(), change: None };
+        steps.push(Step::new(Task::RemoveWorkspace(Box::new(removal)), Vec::new()));
+    }
     if steps.len() > order.len() {
         order_removals(&mut steps, index, &stored);
     }
     Ok(steps)
 }
 
-/// A removal waits for the steps of all that depended on it when it was last applied.
+// A resource and a Workspace in the state may share a name, so their keys in the graph have a prefix.
+fn resource_key(key: &str) -> String {
+    format!("resource {key}")
+}
+
+fn workspace_key(name: &str) -> String {
+    format!("workspace {name}")
+}
+
+/// The key of the stored node that `step` continues or removes.
+fn stored_key(step: &Step) -> Option<String> {
+    match &step.task {
+        Task::Write(step) => step.continues.as_deref().map(resource_key),
+        Task::Remove(step) => Some(resource_key(&step.key)),
+        Task::Workspace(step) => Some(workspace_key(&step.stored_as)),
+        Task::RemoveWorkspace(step) => Some(workspace_key(&step.name)),
+    }
+}
+
+/// A removal waits for the steps of all that depended on its node when that was last applied.
 fn order_removals(
     steps: &mut [Step],
-    index: &vault::VaultIndex,
-    workspaces: &BTreeMap<&str, workspace::WorkspaceIndex>,
+    index: &VaultIndex,
+    workspaces: &BTreeMap<NodeName, WorkspaceIndex>,
 ) {
-    let resources = index
-        .resources
-        .iter()
-        .map(|(key, entry)| (resource_key(key), entry.name(key), &entry.dependencies));
-    let nodes: Vec<(String, &str, &Vec<String>)> = resources
-        .chain(workspaces.iter().map(|(name, index)| (workspace_key(name), *name, &index.parents)))
-        .collect();
-    let mut keys_by_name: HashMap<&str, Vec<&str>> = HashMap::new();
-    nodes.iter().for_each(|(key, name, _)| keys_by_name.entry(name).or_default().push(key));
-    let keys_of = |name: &String| keys_by_name.get(name.as_str()).cloned().unwrap_or_default();
-    let declared: Vec<(&str, &str)> = nodes
-        .iter()
-        .flat_map(|(key, _, parents)| {
-            parents.iter().flat_map(keys_of).map(|parent| (key.as_str(), parent))
-        })
-        .collect();
     let hierarchy = index.hierarchy();
-    let inside: Vec<(String, String)> = index
-        .resources
-        .iter()
-        .flat_map(|(key, entry)| {
-            hierarchy
-                .surroundings(entry.item(key))
-                .into_iter()
-                .map(|around| (resource_key(key), resource_key(around)))
-        })
-        .collect();
+    let mut inside: Vec<(String, String)> = Vec::new();
+    for (key, entry) in &index.resources {
+        let around = hierarchy.surroundings(entry.item(key));
+        inside.extend(around.into_iter().map(|outer| (resource_key(key), resource_key(outer))));
+    }
+    let graph = stored_graph(index, workspaces, &inside);
 
-    let graph_with = |declared_as| {
-        let implied =
-            inside.iter().map(|(inner, outer)| (inner.as_str(), outer.as_str(), Edge::Implied));
-        Graph::new(
-            nodes.iter().map(|(key, ..)| key.as_str()),
-            declared.iter().map(|(from, to)| (*from, *to, declared_as)).chain(implied),
-        )
-    };
-    // A run that stopped halfway through reversing a dependency leaves a cycle in state.
-    let graph = Some(graph_with(Edge::Declared))
-        .filter(|graph| graph.cycles().is_empty())
-        .unwrap_or_else(|| graph_with(Edge::Implied));
     let step_of: HashMap<String, usize> = steps
         .iter()
         .enumerate()
-        .filter_map(|(index, step)| Some((step.stored_key()?, index)))
+        .filter_map(|(index, step)| Some((stored_key(step)?, index)))
         .collect();
     let pair = |child: &str, parent: &str| Some((*step_of.get(child)?, *step_of.get(parent)?));
     for (child, parent) in
@@ -137,4 +106,40 @@ fn order_removals(
             steps[inner].inside.push(outer);
         }
     }
+}
+
+/// The graph as it was applied. `inside` has each resource with a mount or folder around it.
+fn stored_graph(
+    index: &VaultIndex,
+    workspaces: &BTreeMap<NodeName, WorkspaceIndex>,
+    inside: &[(String, String)],
+) -> Graph {
+    let resources = index
+        .resources
+        .iter()
+        .map(|(key, entry)| (resource_key(key), entry.name(key), &entry.dependencies));
+    let workspaces =
+        workspaces.iter().map(|(name, index)| (workspace_key(name), name.as_str(), &index.parents));
+    let nodes: Vec<(String, &str, &Vec<String>)> = resources.chain(workspaces).collect();
+    let mut keys_by_name: HashMap<&str, Vec<&str>> = HashMap::new();
+    for (key, name, _) in &nodes {
+        keys_by_name.entry(name).or_default().push(key);
+    }
+    let mut declared: Vec<(&str, &str)> = Vec::new();
+    for (key, _, parents) in &nodes {
+        let parents = parents.iter().filter_map(|name| keys_by_name.get(name.as_str())).flatten();
+        declared.extend(parents.map(|parent| (key.as_str(), *parent)));
+    }
+    let graph_with = |declared_as| {
+        let implied =
+            inside.iter().map(|(inner, outer)| (inner.as_str(), outer.as_str(), Edge::Implied));
+        Graph::new(
+            nodes.iter().map(|(key, ..)| key.as_str()),
+            declared.iter().map(|(from, to)| (*from, *to, declared_as)).chain(implied),
+        )
+    };
+    // A run that stopped halfway through reversing a dependency leaves a cycle in the state.
+    // `Graph` drops implied edges until no cycle is left.
+    let graph = graph_with(Edge::Declared);
+    if graph.cycles().is_empty() { graph } else { graph_with(Edge::Implied) }
 }

@@ -1,43 +1,63 @@
-//! Keeps a part of the steps, for `--target` and for a run that only repairs.
+//! Keeps the part of the steps that a request selects.
 
 use std::collections::{HashMap, HashSet};
 
+use super::request::Selection;
 use super::step::Step;
 use crate::base::error::{Error, Result, suggest};
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::UnitId;
+use crate::model::plan::Coverage;
 
-/// Keeps the steps that `targets` name and those that they wait for.
-pub fn narrow(steps: Vec<Step>, targets: &[String]) -> Result<Vec<Step>> {
-    let (names, wanted): (HashSet<&str>, HashSet<&str>) =
-        (steps.iter().map(Step::name).collect(), targets.iter().map(String::as_str).collect());
-    if let Some(unknown) =
-        targets.iter().find(|target| *target != VAULT_UNIT && !names.contains(target.as_str()))
-    {
-        let next_step = suggest(
-            unknown,
-            steps.iter().map(Step::name).chain([VAULT_UNIT]),
-            "name a resource, a Workspace or `vault`, with one --target each",
-        );
+pub fn select(steps: Vec<Step>, selection: &Selection) -> Result<(Vec<Step>, Coverage)> {
+    Ok(match selection {
+        Selection::All => (steps, Coverage::Whole),
+        Selection::Targets(targets) => {
+            let keep = needed_for(&steps, targets)?;
+            let steps = retain(steps, &keep);
+            let names = steps.iter().map(|step| step.name().clone()).collect();
+            (steps, Coverage::Targets(names))
+        }
+        Selection::Repairs(names) => {
+            let keep: Vec<bool> = steps
+                .iter()
+                .map(|step| !step.is_removal() && names.contains(step.name()))
+                .collect();
+            (retain(steps, &keep), Coverage::Repairs)
+        }
+    })
+}
+
+/// For each step, whether `targets` name it or something that waits for it.
+fn needed_for(steps: &[Step], targets: &[String]) -> Result<Vec<bool>> {
+    let names = steps.iter().map(|step| step.name().as_str());
+    let known: HashSet<&str> = names.chain([UnitId::VAULT_NAME]).collect();
+    if let Some(unknown) = targets.iter().find(|target| !known.contains(target.as_str())) {
         return Err(Error::new(
             format!("the target `{unknown}` is neither declared nor in state"),
-            next_step,
+            suggest(
+                unknown,
+                known,
+                "name a resource, a Workspace or `vault`, with one --target each",
+            ),
         ));
     }
+    let wanted: HashSet<&str> = targets.iter().map(String::as_str).collect();
+    let is_wanted = |step: &Step| {
+        wanted.contains(step.name().as_str()) || wanted.contains(step.unit().as_str())
+    };
+    let mut todo: Vec<usize> = (0..steps.len()).filter(|index| is_wanted(&steps[*index])).collect();
     let mut keep = vec![false; steps.len()];
-    let mut todo: Vec<usize> = (0..steps.len())
-        .filter(|index| {
-            wanted.contains(steps[*index].name()) || wanted.contains(steps[*index].unit())
-        })
-        .collect();
     while let Some(index) = todo.pop() {
-        if !std::mem::replace(&mut keep[index], true) {
+        if !keep[index] {
+            keep[index] = true;
             todo.extend(&steps[index].after);
         }
     }
-    Ok(retain(steps, keep))
+    Ok(keep)
 }
 
-pub fn retain(steps: Vec<Step>, keep: Vec<bool>) -> Vec<Step> {
+/// Drops the other steps, and renumbers what the kept ones wait for.
+fn retain(steps: Vec<Step>, keep: &[bool]) -> Vec<Step> {
     let kept: HashMap<usize, usize> = (0..steps.len())
         .filter(|index| keep[*index])
         .enumerate()
@@ -45,7 +65,7 @@ pub fn retain(steps: Vec<Step>, keep: Vec<bool>) -> Vec<Step> {
         .collect();
     let renumber =
         |indexes: &[usize]| indexes.iter().filter_map(|index| kept.get(index).copied()).collect();
-    let steps = steps.into_iter().zip(keep).filter(|(_, keep)| *keep);
+    let steps = steps.into_iter().zip(keep).filter(|(_, keep)| **keep);
     steps
         .map(|(step, _)| Step {
             after: renumber(&step.after),

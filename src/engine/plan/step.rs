@@ -1,38 +1,50 @@
 //! One node's work in a plan, with the steps that it waits for.
 
-use crate::base::error::Error;
+use std::ops::Deref;
+
 use crate::model::change::Change;
-use crate::model::plan::VAULT_UNIT;
-use crate::vault;
-use crate::workspace::{self, WorkspaceStep};
+use crate::model::ids::{Fingerprint, NodeId};
+use crate::unit::NodeStep;
+use crate::vault::{VaultRemoval, VaultWrite};
+use crate::workspace::{WorkspaceRemoval, WorkspaceStep};
 
 pub enum Task {
-    Write(Box<vault::VaultWrite>),
-    Remove(Box<vault::VaultRemoval>),
+    Write(Box<VaultWrite>),
+    Remove(Box<VaultRemoval>),
     Workspace(Box<WorkspaceStep>),
-    RemoveWorkspace(Box<workspace::WorkspaceRemoval>),
+    RemoveWorkspace(Box<WorkspaceRemoval>),
 }
 
+/// It dereferences to [`NodeStep`], for everything that is the same in both kinds of unit.
 pub struct Step {
     pub task: Task,
     /// Indexes of the steps that have to succeed first.
     pub after: Vec<usize>,
-    /// For a removal: the removals of what it lies in. If one of those is held, so is this.
+    /// For a removal: the removals of the mounts and namespaces around it. While one of those
+    /// waits, so does this one.
     pub inside: Vec<usize>,
 }
 
-impl Step {
-    pub fn name(&self) -> &str {
+impl Deref for Step {
+    type Target = dyn NodeStep;
+
+    fn deref(&self) -> &Self::Target {
         match &self.task {
-            Task::Write(step) => &step.name,
-            Task::Remove(step) => &step.change.name,
-            Task::Workspace(step) => &step.name,
-            Task::RemoveWorkspace(step) => &step.name,
+            Task::Write(step) => &**step,
+            Task::Remove(step) => &**step,
+            Task::Workspace(step) => &**step,
+            Task::RemoveWorkspace(step) => &**step,
         }
     }
+}
 
-    pub fn unit(&self) -> &str {
-        if self.is_workspace() { self.name() } else { VAULT_UNIT }
+impl Step {
+    pub fn new(task: Task, after: Vec<usize>) -> Self {
+        Self { task, after, inside: Vec::new() }
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.unit().node(self.name())
     }
 
     pub fn is_workspace(&self) -> bool {
@@ -43,53 +55,21 @@ impl Step {
         matches!(self.task, Task::Remove(_) | Task::RemoveWorkspace(_))
     }
 
-    /// The change that is certain; a follow-up is not.
-    pub fn change(&self) -> Option<&Change> {
-        match &self.task {
-            Task::Write(step) => step.change.as_ref(),
-            Task::Remove(step) => Some(&step.change),
-            Task::Workspace(step) => step.change.as_ref(),
-            Task::RemoveWorkspace(step) => Some(&step.change)
-                .filter(|change| change.fingerprint.is_some() && step.failure.is_none()),
-        }
+    /// The step's change, if the plan shows it as a change of its own.
+    pub fn listed_change(&self) -> Option<&Change> {
+        if self.is_listed() { self.change() } else { None }
     }
 
     /// The fingerprint that a grant for this step would have.
-    pub fn fingerprint(&self) -> Option<&String> {
-        let follow_up =
-            if let Task::Write(step) = &self.task { step.follow_up.as_ref() } else { None };
-        self.change().or(follow_up)?.fingerprint.as_ref()
-    }
-
-    /// Whether the plan lists its change. A replacement's deletion is part of that replacement.
-    pub fn is_listed(&self) -> bool {
-        !matches!(&self.task, Task::Remove(step) if !step.is_listed)
-    }
-
-    /// Why it cannot run, where the plan knows that already.
-    pub fn failure(&self) -> Option<&Error> {
-        match &self.task {
-            Task::Write(step) => step.unsettled.as_ref(),
-            Task::Remove(_) => None,
-            Task::Workspace(step) => step.failure.as_ref(),
-            Task::RemoveWorkspace(step) => step.failure.as_ref(),
-        }
-    }
-
-    /// The key of the stored node that this step continues or removes.
-    pub(super) fn stored_key(&self) -> Option<String> {
-        match &self.task {
-            Task::Write(step) => step.continues.as_deref().map(resource_key),
-            Task::Remove(step) => Some(resource_key(&step.key)),
-            Task::Workspace(step) => Some(workspace_key(&step.stored_as)),
-            Task::RemoveWorkspace(step) => Some(workspace_key(&step.name)),
-        }
+    pub fn fingerprint(&self) -> Option<&Fingerprint> {
+        self.change().or(self.follow_up())?.fingerprint.as_ref()
     }
 }
 
-pub fn of_vault<'s>(
+/// The writes and the removals of Vault resources among `steps`.
+pub fn vault_steps<'s>(
     steps: impl IntoIterator<Item = &'s Step>,
-) -> (Vec<&'s vault::VaultWrite>, Vec<&'s vault::VaultRemoval>) {
+) -> (Vec<&'s VaultWrite>, Vec<&'s VaultRemoval>) {
     let (mut writes, mut removals) = (Vec::new(), Vec::new());
     for step in steps {
         match &step.task {
@@ -99,12 +79,4 @@ pub fn of_vault<'s>(
         }
     }
     (writes, removals)
-}
-
-pub fn resource_key(key: &str) -> String {
-    format!("resource {key}")
-}
-
-pub fn workspace_key(name: &str) -> String {
-    format!("workspace {name}")
 }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::step::Step;
 use crate::model::graph::{Edge, Graph};
-use crate::model::plan::{Plan, VAULT_UNIT};
+use crate::model::ids::UnitId;
+use crate::model::plan::Plan;
 
-pub fn of(steps: &[Step], plan: &Plan) -> Vec<Vec<String>> {
+pub fn of(steps: &[Step], plan: &Plan) -> Vec<Vec<UnitId>> {
     let numbers: Vec<String> = (0..steps.len()).map(|index| index.to_string()).collect();
     let edges = steps.iter().zip(&numbers).flat_map(|(step, own)| {
         step.after.iter().map(|before| (own.as_str(), numbers[*before].as_str(), Edge::Declared))
@@ -23,7 +24,7 @@ pub fn of(steps: &[Step], plan: &Plan) -> Vec<Vec<String>> {
         .filter(|change| change.unit().is_some())
         .map(|change| change.name.as_str())
         .collect();
-    let has_work = |index: usize| changed.contains(steps[index].name());
+    let has_work = |index: usize| changed.contains(steps[index].name().as_str());
 
     // The wave after all that a step waits for. `None` behind a change in Vault, until that has its wave.
     let earliest = |vault: Option<usize>| {
@@ -56,15 +57,13 @@ pub fn of(steps: &[Step], plan: &Plan) -> Vec<Vec<String>> {
     let vault =
         before_vault.filter_map(|index| Some(without_vault[*index]? + 1)).max().unwrap_or(0);
 
-    let mut waves: BTreeMap<usize, BTreeSet<String>> = BTreeMap::new();
+    let mut waves: BTreeMap<usize, BTreeSet<UnitId>> = BTreeMap::new();
     for (index, wave) in
         earliest(Some(vault)).into_iter().enumerate().filter(|(index, _)| has_work(*index))
     {
         let unit = steps[index].unit();
-        waves
-            .entry(wave.filter(|_| unit != VAULT_UNIT).unwrap_or(vault))
-            .or_default()
-            .insert(unit.to_owned());
+        let wave = if unit == UnitId::Vault { vault } else { wave.unwrap_or(vault) };
+        waves.entry(wave).or_default().insert(unit);
     }
     waves.into_values().map(Vec::from_iter).collect()
 }

@@ -6,20 +6,23 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
+use crate::base::digest;
 use crate::base::env::Env;
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Context, Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
 use crate::engine::Loaded;
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
 use crate::git::{self, Remote, Repo};
 use crate::input::config::{self, Config, StoreKind};
+use crate::model::ids::CommitId;
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
 use crate::state::format::record::{self, Lock};
 use crate::state::store::contract::Store;
 use crate::state::store::{ArtifactStore, GitStore, LocalStore, Snapshot};
 use crate::state::{Audit, Keys, State};
 use crate::vault_api::Connection;
+use crate::workspace;
 use crate::workspace::module::local::Folders;
 
 /// A store, and what it held a moment ago.
@@ -130,8 +133,30 @@ impl Project {
         std::fs::read_to_string(&path).on_file(&path).map(Some)
     }
 
-    pub fn commit(&self) -> Option<&str> {
-        self.repo.as_ref()?.head.as_deref()
+    pub fn commit(&self) -> Option<&CommitId> {
+        self.repo.as_ref()?.head.as_ref()
+    }
+
+    /// A sentence that says so, if HEAD lacks `applied`, the last applied commit.
+    pub async fn behind(&self, applied: Option<&CommitId>) -> Result<Option<String>> {
+        let Some(applied) = applied.filter(|applied| self.commit() != Some(applied)) else {
+            return Ok(None);
+        };
+        match self.ancestry().await {
+            Some(ancestry) if !ancestry.head_contains(applied).await? => Ok(Some(format!(
+                "This branch is behind: it lacks the last applied commit, {}",
+                digest::short(applied)
+            ))),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether HEAD is an ancestor of `other`, and not `other` itself.
+    pub async fn precedes(&self, other: &CommitId) -> Result<bool> {
+        match self.ancestry().await {
+            Some(ancestry) => ancestry.head_precedes(other).await,
+            None => Ok(false),
+        }
     }
 
     pub fn require_repo(&self) -> Result<&Repo> {
@@ -189,20 +214,48 @@ impl Project {
                 Box::new(ArtifactStore::new(
                     host.artifacts()?,
                     name,
-                    self.commit().unwrap_or_default(),
+                    self.commit().map_or("", CommitId::as_str),
                 ))
             }
         })
     }
 
-    /// The keys from the environment. Given none, the local store uses its own, which `create`
-    /// makes if there is no state yet.
-    pub async fn keys(&self, store: &dyn Store, create: bool) -> Result<Keys> {
+    /// The keys from the environment. Given none, the local store uses the key that it keeps itself.
+    pub fn keys(&self) -> Result<Keys> {
         let keys = Keys::from_env(&self.env)?;
-        if keys.plan.is_some() || self.config.state.store != StoreKind::Local {
-            return Ok(keys);
+        if keys.plan.is_none() && self.config.state.store == StoreKind::Local {
+            Keys::local(&self.home)
+        } else {
+            Ok(keys)
         }
-        Keys::local(&self.home, create && store.load().await?.files.is_empty())
+    }
+
+    /// As [`Project::keys`], and a local store that has neither state nor a key gets a new key.
+    pub async fn keys_or_create(&self, store: &dyn Store) -> Result<Keys> {
+        let keys = self.keys()?;
+        if keys.plan.is_none()
+            && self.config.state.store == StoreKind::Local
+            && store.load().await?.files.is_empty()
+        {
+            return Keys::create_local(&self.home);
+        }
+        Ok(keys)
+    }
+
+    /// The manifests, or every problem with them. It needs no network and no state.
+    pub fn manifests(&self) -> Result<Loaded> {
+        let (loaded, problems) = self.check();
+        Error::check(problems).map(|()| loaded)
+    }
+
+    /// What loads, and every problem in the manifests, local modules and comment layout, in the order of the files.
+    pub fn check(&self) -> (Loaded, Vec<Problem>) {
+        let (loaded, mut problems) = Loaded::read(&self.root, &self.config);
+        problems.extend(workspace::check_local_modules(&loaded.manifests, self.folders()));
+        problems.extend(problems_of(self.comment_template()));
+        problems.sort();
+        problems.dedup();
+        (loaded, problems)
     }
 
     /// Reads the manifests while the store is fetching. Their problems are reported first.
@@ -215,14 +268,14 @@ impl Project {
             })
         };
         let (fetched, loaded) =
-            futures_util::future::try_join(fetch, async { Loaded::load(self) }).await?;
+            futures_util::future::try_join(fetch, async { self.manifests() }).await?;
         Ok((loaded, fetched?))
     }
 
     /// The store, the keys at hand, and the state if there is any.
     pub async fn read_state(&self) -> Result<(Box<dyn Store>, Keys, Option<State>)> {
         let store = self.store().await?;
-        let keys = self.keys(&*store, false).await?;
+        let keys = self.keys()?;
         let state = State::load(&*store, &self.config.name, &keys).await?;
         Ok((store, keys, state))
     }
@@ -244,7 +297,7 @@ impl Project {
         Audit {
             actor: self.actor(),
             run_url,
-            commit: self.commit().map(str::to_owned),
+            commit: self.commit().cloned(),
             reason: reason.map(str::to_owned),
             ..Audit::default()
         }

@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::base::error::{Place, Problem, suggest};
+use crate::input::config::KvLocation;
 use crate::input::manifest::workspace::{Module, Origin};
-use crate::input::manifest::{Manifests, Mention, Resource, SecretRef, Workspace};
+use crate::input::manifest::{Manifests, Mention, Resource, Workspace};
 use crate::model::graph::Edge;
-use crate::secrets;
+use crate::model::ids::{NodeName, UnitId};
+use crate::model::settings::SecretRef;
+use crate::{secrets, vault};
 
 pub struct Links<'a> {
     pub(super) manifests: &'a Manifests,
-    pub(super) secret_writers: &'a BTreeMap<String, String>,
+    pub(super) secret_writers: &'a BTreeMap<NodeName, String>,
     pub(super) edges: Vec<(&'a str, &'a str, Edge)>,
     /// Every reference to the secret store.
     pub(super) secrets: Vec<(SecretRef, &'a Place)>,
@@ -18,6 +21,49 @@ pub struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
+    /// `store` is where secrets are kept in Vault; `None` if they come from the environment.
+    pub fn of(
+        manifests: &'a Manifests,
+        secret_writers: &'a BTreeMap<NodeName, String>,
+        store: Option<&KvLocation>,
+    ) -> Self {
+        let mut links = Self {
+            manifests,
+            secret_writers,
+            edges: Vec::new(),
+            secrets: Vec::new(),
+            problems: Vec::new(),
+        };
+        for resource in manifests.resources.values() {
+            links.resource(resource);
+        }
+        for workspace in manifests.workspaces.values() {
+            links.workspace(workspace);
+        }
+        links.edges.extend(
+            vault::implied_edges(manifests).into_iter().map(|(from, to)| (from, to, Edge::Implied)),
+        );
+        match store {
+            Some(location) => links.wait_for_store(location),
+            None => links.check_variables(),
+        }
+        links
+    }
+
+    /// Workspaces write their outputs into the secret store, so its mount has to exist first.
+    fn wait_for_store(&mut self, location: &KvLocation) {
+        let (manifests, path) = (self.manifests, format!("sys/mounts/{}", location.mount));
+        if let Some(mount) =
+            manifests.resources.values().find(|resource| resource.address.to_string() == path)
+        {
+            self.edges.extend(
+                manifests
+                    .workspaces
+                    .keys()
+                    .map(|name| (name.as_str(), mount.name.as_str(), Edge::Implied)),
+            );
+        }
+    }
     fn report(&mut self, place: &Place, message: String, next_step: impl Into<String>) {
         self.problems.push(Problem::at(place, message, next_step));
     }
@@ -56,7 +102,7 @@ impl<'a> Links<'a> {
         self.secrets.push((secret.clone(), place));
     }
 
-    pub(super) fn resource(&mut self, resource: &'a Resource) {
+    fn resource(&mut self, resource: &'a Resource) {
         resource.dependencies.iter().for_each(|dependency| self.depend(&resource.name, dependency));
         for (template, place) in &resource.templates {
             let source = &template.source;
@@ -86,7 +132,7 @@ impl<'a> Links<'a> {
         }
     }
 
-    pub(super) fn workspace(&mut self, workspace: &'a Workspace) {
+    fn workspace(&mut self, workspace: &'a Workspace) {
         let (manifests, name) = (self.manifests, workspace.name.as_str());
         workspace.places.depends_on.iter().for_each(|dependency| self.depend(name, dependency));
         workspace
@@ -95,12 +141,12 @@ impl<'a> Links<'a> {
             .for_each(|secret| self.read_secret(name, secret, &workspace.place));
         for (variable, source) in &workspace.spec.vars_from {
             let Origin::Output { workspace: parent, .. } = &source.from else { continue };
-            if !manifests.workspaces.contains_key(parent) {
+            if !manifests.workspaces.contains_key(parent.as_str()) {
                 self.unknown(
                     workspace.place_of_variable(variable),
                     "the parent Workspace",
                     parent,
-                    manifests.workspaces.keys().map(String::as_str),
+                    manifests.workspaces.keys().map(NodeName::as_str),
                 );
             }
             self.edges.push((name, parent, Edge::Declared));
@@ -119,7 +165,7 @@ impl<'a> Links<'a> {
                 other.name < workspace.name && other.renamed_from == workspace.renamed_from
             };
             if manifests.workspaces.contains_key(old)
-                || old == crate::model::plan::VAULT_UNIT
+                || old.as_str() == UnitId::VAULT_NAME
                 || manifests.workspaces.values().any(|other| claims(&other))
             {
                 self.report(&workspace.place, format!("`{name}` is renamed from `{old}`, which is still declared or claimed by another"), "remove `renamedFrom`, or the other Workspace");
@@ -134,7 +180,7 @@ impl<'a> Links<'a> {
         if let Some(other) = manifests
             .publisher_of(&secret)
             .map(|first| &first.name)
-            .filter(|first| *first != name)
+            .filter(|first| first.as_str() != name)
             .or(other_writer)
         {
             self.report(
@@ -182,9 +228,9 @@ impl<'a> Links<'a> {
         }
     }
 
-    pub(super) fn check_variables(&mut self) {
+    fn check_variables(&mut self) {
         let mut by_variable = HashMap::new();
-        for (secret, place) in std::mem::take(&mut self.secrets) {
+        for (secret, place) in self.secrets.clone() {
             let variable = secrets::variable_for(&secret);
             let first: &SecretRef =
                 by_variable.entry(variable.clone()).or_insert_with(|| secret.clone());

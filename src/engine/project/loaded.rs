@@ -1,82 +1,40 @@
 //! A project's manifests with their references checked, and the dependency graph.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use serde_json::Value;
 
 use super::links::Links;
-use crate::base::error::{Error, Place, Problem, Result};
-use crate::engine::Project;
+use crate::base::error::{Place, Problem};
 use crate::input::config::Config;
+use crate::input::manifest::Manifests;
 use crate::input::manifest::template::{self, Template};
-use crate::input::manifest::{Manifests, Method, SecretRef};
-use crate::model::graph::{Edge, Graph};
-use crate::{vault, workspace};
+use crate::model::graph::Graph;
+use crate::model::ids::NodeName;
+use crate::model::settings::{Method, SecretRef};
+use crate::vault;
 
 pub struct Loaded {
     pub manifests: Manifests,
     pub graph: Graph,
     /// The resources that write a secret in the secret store, and that secret's name.
-    pub secret_writers: BTreeMap<String, String>,
+    pub secret_writers: BTreeMap<NodeName, String>,
     /// The secrets that manifests read and no Workspace publishes, and where.
     pub secret_reads: Vec<(SecretRef, Place)>,
 }
 
 impl Loaded {
-    /// Fails with every problem at once. It needs no network and no state.
-    pub fn load(project: &Project) -> Result<Self> {
-        let (loaded, problems) = Self::check(project);
-        Error::check(problems).map(|()| loaded)
-    }
-
-    /// What loads, and every problem, in the order of the files.
-    pub fn check(project: &Project) -> (Self, Vec<Problem>) {
-        let (loaded, mut problems) = Self::load_leniently(project);
-        problems.extend(workspace::check_local_modules(&loaded.manifests, project.folders()));
-        problems
-            .extend(project.comment_template().err().into_iter().flat_map(|error| error.problems));
-        problems.sort();
-        problems.dedup();
-        (loaded, problems)
-    }
-
-    pub fn load_leniently(project: &Project) -> (Self, Vec<Problem>) {
-        let (mut manifests, mut problems) = Manifests::load(&project.root, &project.config);
-        let secret_writers = secret_writers(&manifests, &project.config);
-        let mut links = Links {
-            manifests: &manifests,
-            secret_writers: &secret_writers,
-            edges: Vec::new(),
-            secrets: Vec::new(),
-            problems: Vec::new(),
-        };
-        manifests.resources.values().for_each(|resource| links.resource(resource));
-        manifests.workspaces.values().for_each(|workspace| links.workspace(workspace));
+    /// Everything that loads, and a problem for each thing that does not.
+    pub fn read(root: &Path, config: &Config) -> (Self, Vec<Problem>) {
+        let (mut manifests, mut problems) = Manifests::load(root, config);
+        let secret_writers = secret_writers(&manifests, config);
+        let links = Links::of(&manifests, &secret_writers, config.secrets.as_ref());
         let secret_reads = links
             .secrets
             .iter()
             .map(|(secret, place)| (secret.clone(), (*place).clone()))
             .collect();
-        if project.config.secrets.is_none() {
-            links.check_variables();
-        }
-        links.edges.extend(
-            vault::implied_edges(&manifests)
-                .into_iter()
-                .map(|(from, to)| (from, to, Edge::Implied)),
-        );
-        if let Some(location) = &project.config.secrets {
-            // The store's own mount has to exist before outputs are written to it.
-            let mount = manifests.resources.values().find(|resource| {
-                resource.address.to_string() == format!("sys/mounts/{}", location.mount)
-            });
-            links.edges.extend(mount.iter().flat_map(|mount| {
-                manifests
-                    .workspaces
-                    .keys()
-                    .map(|name| (name.as_str(), mount.name.as_str(), Edge::Implied))
-            }));
-        }
         let graph = Graph::new(manifests.names(), links.edges);
         problems.extend(links.problems);
         problems.extend(vault::check_writers(&manifests));
@@ -90,6 +48,38 @@ impl Loaded {
         manifests.warnings.extend(near_templates(&manifests));
         manifests.warnings.extend(vault::lints(&manifests));
         (Self { manifests, graph, secret_writers, secret_reads }, problems)
+    }
+
+    /// Whether a Vault resource writes the secret `name` in the secret store.
+    pub fn writes_secret(&self, name: &str) -> bool {
+        self.secret_writers.values().any(|written| written == name)
+    }
+
+    /// The nodes that take a value, directly or not, from a node that `is_source` picks.
+    pub fn fed_by(&self, is_source: impl Fn(&str) -> bool) -> HashSet<&str> {
+        let mut fed = HashSet::new();
+        for name in self.graph.order() {
+            let sources = match self.manifests.resources.get(name) {
+                Some(resource) => resource
+                    .templates
+                    .iter()
+                    .map(|(template, _)| self.source_of(template))
+                    .collect(),
+                None => self.graph.parents(name),
+            };
+            if sources.iter().any(|source| is_source(source) || fed.contains(source)) {
+                fed.insert(name);
+            }
+        }
+        fed
+    }
+
+    /// The name of the node that gives `template` its value.
+    fn source_of<'a>(&'a self, template: &'a Template) -> &'a str {
+        let publisher = template
+            .secret(&self.manifests)
+            .and_then(|secret| self.manifests.publisher_of(&secret.name));
+        publisher.map_or(&template.source, |publisher| publisher.name.as_str())
     }
 }
 
@@ -128,7 +118,7 @@ fn near_templates(manifests: &Manifests) -> Vec<Problem> {
     warnings
 }
 
-fn secret_writers(manifests: &Manifests, config: &Config) -> BTreeMap<String, String> {
+fn secret_writers(manifests: &Manifests, config: &Config) -> BTreeMap<NodeName, String> {
     let Some(prefix) = config.secrets.as_ref().map(|location| location.path_of("") + "/") else {
         return BTreeMap::new();
     };

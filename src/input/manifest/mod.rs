@@ -10,13 +10,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use provider::Provider;
-pub use resource::{Method, Resource};
+pub use resource::Resource;
 pub use workspace::Workspace;
 
 use super::config::{self, Config};
 use super::yaml::{self, Fields, Node, Reader, Yaml};
 use crate::base::error::{Place, Problem, suggest};
 use crate::base::limits;
+use crate::model::ids::{NodeId, NodeName};
+use crate::model::settings::SecretRef;
 
 const GROUP: &str = "tofu.stackngo.io";
 pub const API_VERSION: &str = "tofu.stackngo.io/v1alpha1";
@@ -24,8 +26,8 @@ const KINDS: [&str; 2] = ["Workspace", "Provider"];
 
 #[derive(Default)]
 pub struct Manifests {
-    pub resources: BTreeMap<String, Resource>,
-    pub workspaces: BTreeMap<String, Workspace>,
+    pub resources: BTreeMap<NodeName, Resource>,
+    pub workspaces: BTreeMap<NodeName, Workspace>,
     pub providers: BTreeMap<String, Provider>,
     pub warnings: Vec<Problem>,
     /// Names of documents that failed to load. Naming one as a dependency is no second mistake.
@@ -94,7 +96,14 @@ impl Manifests {
 
     /// The names of the graph's nodes.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.resources.keys().chain(self.workspaces.keys()).map(String::as_str)
+        self.resources.keys().chain(self.workspaces.keys()).map(NodeName::as_str)
+    }
+
+    /// The declared node that has `name`.
+    pub fn node(&self, name: &str) -> Option<NodeId> {
+        let resource =
+            self.resources.get(name).map(|resource| NodeId::Resource(resource.name.clone()));
+        resource.or_else(|| Some(NodeId::Workspace(self.workspaces.get(name)?.name.clone())))
     }
 
     pub fn place_of(&self, name: &str) -> Option<&Place> {
@@ -181,9 +190,9 @@ impl Manifests {
                 "choose another name: `vault` is the unit that holds the Vault resources",
             );
         } else {
-            match Workspace::read(reader, spec, name.clone(), place) {
+            match Workspace::read(reader, spec, NodeName::new(&name), place) {
                 Some(workspace) if self.is_free(reader, node, &name) => {
-                    self.workspaces.insert(name, workspace);
+                    self.workspaces.insert(workspace.name.clone(), workspace);
                 }
                 _ => self.broken.push(name),
             }
@@ -229,25 +238,12 @@ fn read_envelope<'n>(reader: &Reader<'_>, node: &'n Node) -> Option<(String, Str
     Some((kind, name, node.get("spec")?))
 }
 
-/// One key of one secret.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-pub struct SecretRef {
-    pub name: String,
-    pub key: String,
-}
-
 impl SecretRef {
     /// Reads the `secretRef` field of `parent`.
     fn read(parent: &Fields<'_>) -> Option<Self> {
         let fields = parent.required_section("secretRef", &["name", "key"])?;
         let key = fields.required_text("key");
         Some(Self { name: secret_name(&fields, "name")?, key: key? })
-    }
-}
-
-impl std::fmt::Display for SecretRef {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.name, self.key)
     }
 }
 

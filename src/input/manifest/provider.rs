@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{SecretRef, identifier};
+use super::identifier;
 use crate::base::error::Place;
 use crate::input::yaml::{Fields, Node, Reader};
+use crate::model::settings::SecretRef;
 
 #[derive(Clone, Debug)]
 pub struct Provider {

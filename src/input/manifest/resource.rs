@@ -1,6 +1,5 @@
 //! A Vault resource: one API call.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Mention;
@@ -8,6 +7,8 @@ use super::template::Template;
 use crate::base::error::Place;
 use crate::input::yaml::{Fields, Node, Reader, Yaml};
 use crate::model::address::{self, Address, LIST_QUERY};
+use crate::model::ids::NodeName;
+use crate::model::settings::Method;
 
 pub const FIELDS: [&str; 9] = [
     "path",
@@ -21,17 +22,9 @@ pub const FIELDS: [&str; 9] = [
     "deletion_policy",
 ];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Method {
-    #[default]
-    Post,
-    Get,
-}
-
 #[derive(Clone, Debug)]
 pub struct Resource {
-    pub name: String,
+    pub name: NodeName,
     pub address: Address,
     pub method: Method,
     /// Templates are unresolved. Empty for a GET, which sends no body.
@@ -101,7 +94,7 @@ impl Resource {
         }
         let address = read_address(&fields, method)?;
         Some(Self {
-            name: name.unwrap_or_else(|| address.to_string()),
+            name: NodeName::new(name.unwrap_or_else(|| address.to_string())),
             address: address.through_parent_namespace(),
             method,
             data,

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{Manifests, SecretRef};
+use super::Manifests;
+use crate::model::settings::SecretRef;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Template {
@@ -60,19 +61,9 @@ pub fn substitute(value: &mut Value, with: &impl Fn(&Template) -> Option<Value>)
     }
 }
 
-/// Follows a dotted key through objects and arrays. A field may itself hold dots (`tls.crt`).
-pub fn lookup<'v>(value: &'v Value, key: &str) -> Option<&'v Value> {
-    let child = |name: &str| match value {
-        Value::Array(items) => items.get(name.parse::<usize>().ok()?),
-        _ => value.get(name),
-    };
-    child(key).or_else(|| {
-        key.match_indices('.').find_map(|(dot, _)| lookup(child(&key[..dot])?, &key[dot + 1..]))
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use crate::base::json::lookup;
     use serde_json::json;
 
     use super::*;

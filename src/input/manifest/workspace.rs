@@ -7,16 +7,18 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Mention, SecretRef, identifier, secret_name};
+use super::{Mention, identifier, secret_name};
 use crate::base::error::Place;
-use crate::input::config::{self, ApprovalMode, RefreshSetting};
+use crate::input::config;
 use crate::input::yaml::{Fields, Node, Reader};
+use crate::model::ids::NodeName;
+use crate::model::settings::{ApprovalMode, DeletionPolicy, RefreshSetting, SecretRef};
 
 #[derive(Clone, Debug)]
 pub struct Workspace {
-    pub name: String,
+    pub name: NodeName,
     pub spec: Spec,
-    pub renamed_from: Option<String>,
+    pub renamed_from: Option<NodeName>,
     pub place: Place,
     pub places: Places,
 }
@@ -131,13 +133,6 @@ pub enum ImportId {
     Secret(SecretRef),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DeletionPolicy {
-    #[default]
-    Orphan,
-    Destroy,
-}
-
 impl Workspace {
     pub fn outputs_secret(&self) -> String {
         self.spec.outputs_secret.clone().unwrap_or_else(|| format!("{}-outputs", self.name))
@@ -150,7 +145,7 @@ impl Workspace {
     pub(super) fn read(
         reader: &Reader<'_>,
         node: &Node,
-        name: String,
+        name: NodeName,
         place: Place,
     ) -> Option<Self> {
         let known = [
@@ -180,7 +175,7 @@ impl Workspace {
         let names =
             |mentions: &[Mention]| mentions.iter().map(|mention| mention.name.clone()).collect();
         let policies = [("Orphan", DeletionPolicy::Orphan), ("Destroy", DeletionPolicy::Destroy)];
-        let renamed_from = config::plain_name(&fields, "renamedFrom");
+        let renamed_from = config::plain_name(&fields, "renamedFrom").map(NodeName::new);
         let spec = Spec {
             providers: names(&places.providers),
             depends_on: names(&places.depends_on),

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::base::digest;
 use crate::model::change::Change;
+use crate::model::ids::CommitId;
 use crate::model::plan::Remark;
 use crate::render::escape::{block, code, html_code};
 use crate::render::{counted, diff};
@@ -14,7 +15,7 @@ pub struct Destination<'a> {
     pub project: &'a str,
     /// The most bytes that it may have.
     pub limit: usize,
-    pub commit: Option<&'a str>,
+    pub commit: Option<&'a CommitId>,
     pub run_url: Option<&'a str>,
     /// Whether a comment can start a run. On GitLab it cannot.
     pub takes_commands: bool,

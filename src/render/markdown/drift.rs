@@ -8,7 +8,8 @@ use super::marker::marker;
 use crate::base::error::Result;
 use crate::engine::commands::status::Overview;
 use crate::model::change::Change;
-use crate::model::plan::{self, Remark};
+use crate::model::ids::PlanId;
+use crate::model::plan::Remark;
 use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
 use crate::state::format::record::HoldReason;
@@ -75,7 +76,7 @@ pub fn drift_issue(
         .map(|held| format!("{} {}: {}", held.action, code(&held.name), why(held)))
         .collect();
     let (held, release_id) =
-        (destination.diffs(unposted), (!unposted.is_empty()).then(|| plan::id_of(unposted)));
+        (destination.diffs(unposted), (!unposted.is_empty()).then(|| PlanId::of(unposted)));
 
     let counts =
         [(drift.len(), "drifted"), (all_held.count(), "held"), (unchecked.len(), "not checked")];

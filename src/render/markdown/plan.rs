@@ -49,7 +49,7 @@ fn losses(change: &Change) -> Vec<String> {
     let name = code(&change.name);
     let mut lines = Vec::new();
     match (change.kind, change.action) {
-        (ChangeKind::Workspace, Action::Forget) if change.destructive => lines.push(format!(
+        (ChangeKind::Workspace, Action::Forget) if change.is_destructive() => lines.push(format!(
             "**forget** {name} (Workspace): its state is dropped, and {} left unmanaged",
             counted(change.resources.len(), "resource")
         )),
@@ -57,8 +57,8 @@ fn losses(change: &Change) -> Vec<String> {
             "**{}** {name} ({}){}{}",
             change.action,
             change.what,
-            if change.destructive { ": **destructive**" } else { "" },
-            if change.carried_over { ", held since an earlier merge" } else { "" }
+            if change.is_destructive() { ": **destructive**" } else { "" },
+            if change.is_carried_over() { ", held since an earlier merge" } else { "" }
         )),
         (ChangeKind::Settings, _) => lines.push(format!(
             "**loosen** the approval settings: {}",
@@ -86,7 +86,7 @@ fn losses(change: &Change) -> Vec<String> {
             "**{}** {} in {name}{cause}{}",
             diff::resource_words(resource).1,
             code(&resource.address),
-            if change.provisional { " (provisional)" } else { "" }
+            if change.is_provisional() { " (provisional)" } else { "" }
         )
     }));
     lines
@@ -184,7 +184,7 @@ impl Memory {
             change.fingerprint.as_deref().map_or("", |fingerprint| &fingerprint[..8]).to_owned()
         };
         let changes: BTreeMap<String, String> =
-            plan.changes.iter().map(|change| (change.name.clone(), mark(change))).collect();
+            plan.changes.iter().map(|change| (change.name.to_string(), mark(change))).collect();
         let Some(old) = previous.and_then(unhide::<Self>) else {
             return Self { changes, since: Vec::new() };
         };
@@ -238,7 +238,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
         (marker("plan", destination.project) + "\n", hide(&memory, destination.limit / 8));
     // The most harmful first, since the end of a list may be cut.
     let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
-    by_harm.sort_by_key(|change| (!change.gated, !change.destructive));
+    by_harm.sort_by_key(|change| (!change.is_gated(), !change.is_destructive()));
     let mut losses: Vec<String> = by_harm.iter().copied().flat_map(losses).collect();
     let mut by_alarm = by_harm.clone();
     by_alarm.sort_by_key(|change| {
@@ -268,7 +268,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
     let provisional: Vec<String> = plan
         .changes
         .iter()
-        .filter(|change| change.provisional)
+        .filter(|change| change.is_provisional())
         .map(|change| code(&change.name))
         .collect();
     let not_planned: Vec<String> = plan
@@ -279,7 +279,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
     let notices: Vec<String> = plan.notices.iter().map(|notice| prose(notice)).collect();
     let (verdict, gated) = (
         plan_counts(plan),
-        plan.gated().filter(|change| !change.provisional && !change.carried_over).count(),
+        plan.gated().filter(|change| !change.is_provisional() && !change.is_carried_over()).count(),
     );
     let listed =
         [rows.len(), since.len(), not_planned.len(), findings.len()].into_iter().max().unwrap_or(0);
@@ -315,8 +315,8 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
                 provisional: cut(&provisional, row_cap),
                 not_planned: cut(&not_planned, row_cap),
                 gated: if gated == 0 { String::new() } else { counted(gated, "change") },
-                carried_over: plan.changes.iter().filter(|change| change.carried_over).count(),
-                gated_later: plan.gated().any(|change| change.provisional),
+                carried_over: plan.changes.iter().filter(|change| change.is_carried_over()).count(),
+                gated_later: plan.gated().any(|change| change.is_provisional()),
             };
             render(destination.template.unwrap_or(PLAN), &view)
         },

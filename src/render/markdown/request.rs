@@ -7,11 +7,11 @@ use serde::Serialize;
 use super::destination::{Destination, Heading};
 use super::fit::render;
 use super::marker::{hide, marker, unhide};
+use crate::approval::quorum::Requirement;
 use crate::approval::request::{ApprovalRequest, RequestRow};
 use crate::base::error::Result;
-use crate::input::config::Approval;
 use crate::model::change::{Change, ChangeKind};
-use crate::model::plan;
+use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::render::escape::code;
 use crate::render::words::counted;
 
@@ -20,7 +20,7 @@ const CARRIED_OVER: &str = "#### Carried over from earlier merges";
 const WHOLE_SET: &str = "Id of the whole set: ";
 
 /// By fingerprint: the exact name, and the parts. It only explains a later difference.
-type Details = BTreeMap<String, (String, BTreeMap<String, String>)>;
+type Details = BTreeMap<Fingerprint, (NodeName, BTreeMap<String, String>)>;
 
 #[derive(Serialize)]
 struct View<'a> {
@@ -37,7 +37,7 @@ struct View<'a> {
 pub fn write(
     changes: &[&Change],
     is_carried_over: impl Fn(&Change) -> bool,
-    settings: &Approval,
+    requirement: Requirement<'_>,
     destination: &Destination<'_>,
 ) -> Result<String> {
     let row = |change: &&Change| {
@@ -60,11 +60,11 @@ pub fn write(
             .map(row)
             .collect::<Vec<_>>()
     };
-    let names: Vec<String> = settings.approvers.iter().map(|name| code(name)).collect();
+    let names: Vec<String> = requirement.from.iter().map(|name| code(name)).collect();
     let from = if names.is_empty() { "anyone with write access".into() } else { names.join(", ") };
     let who = format!(
         "{} from {from}",
-        counted(usize::try_from(settings.required).unwrap_or(usize::MAX), "approving review")
+        counted(usize::try_from(requirement.count).unwrap_or(usize::MAX), "approving review")
     );
     let view = |own, carried_over, whole_set| View {
         heading: destination.heading(),
@@ -86,7 +86,7 @@ pub fn write(
                 &view(
                     &[],
                     &[],
-                    Some(format!("{WHOLE_SET}`{}`", plan::id_of(changes.iter().copied()))),
+                    Some(format!("{WHOLE_SET}`{}`", PlanId::of(changes.iter().copied()))),
                 ),
             )?);
     };
@@ -109,16 +109,21 @@ pub fn read(comment: &str) -> ApprovalRequest {
     let mut carried_over = false;
     for line in comment.lines().map(str::trim_end) {
         carried_over |= line == CARRIED_OVER;
-        request.set_id = request.set_id.take().or_else(|| id(line.strip_prefix(WHOLE_SET)?));
+        request.set_id =
+            request.set_id.take().or_else(|| id(line.strip_prefix(WHOLE_SET)?).map(PlanId::new));
         if let ["", name, kind, _, fingerprint, ""] = line.split('|').collect::<Vec<_>>()[..]
-            && let Some(fingerprint) = id(fingerprint)
+            && let Some(fingerprint) = id(fingerprint).map(Fingerprint::new)
         {
             let (name, parts) = details
                 .remove(&fingerprint)
-                .unwrap_or_else(|| (name.trim().trim_matches('`').to_owned(), BTreeMap::new()));
+                .unwrap_or_else(|| (NodeName::new(name.trim().trim_matches('`')), BTreeMap::new()));
             request.rows.push(RequestRow {
                 name,
-                kind: kind.trim().to_owned(),
+                kind: match kind.trim() {
+                    "vault" => ChangeKind::Vault,
+                    "workspace" => ChangeKind::Workspace,
+                    _ => ChangeKind::Settings,
+                },
                 fingerprint,
                 carried_over,
                 parts,
@@ -131,21 +136,23 @@ pub fn read(comment: &str) -> ApprovalRequest {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::approval::quorum::Requirement;
     use crate::base::digest;
-    use crate::input::config::Config;
+    use crate::model::ids::Fingerprint;
+    use crate::model::ids::NodeName;
 
     fn round_trip(names: &[String], limit: usize) -> (Vec<Change>, ApprovalRequest) {
         let change = |name: &String| Change {
-            name: name.clone(),
-            fingerprint: Some(plan::to_id(digest::sha256(name))),
+            name: NodeName::new(name),
+            fingerprint: Some(Fingerprint::from_digest(digest::sha256(name))),
             ..Change::default()
         };
         let changes: Vec<Change> = names.iter().map(change).collect();
         let destination = Destination { project: "default", limit, ..Destination::default() };
         let comment = write(
             &changes.iter().collect::<Vec<_>>(),
-            |change| change.name == "old",
-            &Config::default().approval,
+            |change| change.name.as_str() == "old",
+            Requirement { count: 1, from: &[] },
             &destination,
         )
         .unwrap();

@@ -8,14 +8,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::error::{Context, Error, Result};
+use crate::model::ids::{CommitId, PlanId};
 use crate::state::StateKey;
 use crate::state::encoding::{Bytes, to_json};
 use crate::state::errors::tampered;
+use crate::state::keys::{Keys, PLAN_KEY, STATE_KEY};
 
-pub const FORMAT_VERSION: u64 = 1;
+/// The format that every write has. Each earlier one, from 1 on, is still read.
+pub const FORMAT_VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Head {
+    /// The format that this write and its files were stored in. `head.json` has it beside the
+    /// signed object, and the signed message starts with it, so it cannot be changed unnoticed.
+    #[serde(skip)]
+    pub format_version: u64,
     pub project: String,
     /// Random, and the same for the state's whole life.
     pub lineage: String,
@@ -42,9 +49,9 @@ pub struct Audit {
     pub operation: String,
     pub actor: String,
     pub run_url: Option<String>,
-    pub commit: Option<String>,
+    pub commit: Option<CommitId>,
     pub pull_requests: Vec<u64>,
-    pub plan_id: Option<String>,
+    pub plan_id: Option<PlanId>,
     pub approvers: Vec<String>,
     pub result: Option<String>,
     /// The actor went around a review or edited state, on the strength of the state key.
@@ -61,9 +68,9 @@ impl Audit {
 impl Head {
     pub fn sign(&self, key: &StateKey) -> Result<Bytes> {
         let signed = serde_json::to_value(self).context("cannot encode the state", "")?;
-        let signature = key.sign(&message(&signed));
+        let signature = key.sign(&signed_message(self.format_version, &signed));
         to_json(
-            &json!({"format_version": FORMAT_VERSION, "signed": signed, "signature": signature}),
+            &json!({"format_version": self.format_version, "signed": signed, "signature": signature}),
         )
     }
 
@@ -83,8 +90,8 @@ impl Head {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let damaged = |error| tampered(&format!("head.json is damaged ({error})"));
         let file: Value = serde_json::from_slice(bytes).map_err(damaged)?;
-        match file["format_version"].as_u64() {
-            Some(FORMAT_VERSION) => {}
+        let format_version = match file["format_version"].as_u64() {
+            Some(known @ 1..=FORMAT_VERSION) => known,
             Some(newer) if newer > FORMAT_VERSION => {
                 return Err(Error::new(
                     format!(
@@ -94,10 +101,11 @@ impl Head {
                 ));
             }
             _ => return Err(tampered("head.json has no valid format version")),
-        }
-        let head = Self::deserialize(&file["signed"]).map_err(damaged)?;
+        };
+        let head = Self { format_version, ..Self::deserialize(&file["signed"]).map_err(damaged)? };
         let signature = file["signature"].as_str().unwrap_or_default();
-        if !verifies(&head.public_key, &message(&file["signed"]), signature) {
+        if !verifies(&head.public_key, &signed_message(format_version, &file["signed"]), signature)
+        {
             return Err(tampered(&format!(
                 "the signature of serial {} does not match",
                 head.serial
@@ -107,8 +115,8 @@ impl Head {
     }
 }
 
-fn message(signed: &Value) -> Vec<u8> {
-    format!("countersign/v{FORMAT_VERSION}/head\n{signed}").into_bytes()
+fn signed_message(format_version: u64, signed: &Value) -> Vec<u8> {
+    format!("countersign/v{format_version}/head\n{signed}").into_bytes()
 }
 
 pub fn handover_message(head: &Head) -> Vec<u8> {
@@ -123,4 +131,25 @@ fn verifies(public_key: &str, message: &[u8], signature: &str) -> bool {
         key.verify_strict(message, &signature).ok()
     };
     check().is_some()
+}
+
+impl Head {
+    /// Fails, and says which key is wrong, unless `keys` belong to this state.
+    pub fn check_keys(&self, keys: &Keys) -> Result<()> {
+        match (&keys.state, &keys.plan) {
+            (Some(key), _) if key.id_as_plan_key() == self.plan_key_id => Err(Error::new(
+                format!("wrong key: {STATE_KEY} holds this project's plan key"),
+                format!("put it in {PLAN_KEY}; only the state key can write"),
+            )),
+            (Some(key), _) if key.public_key() != self.public_key => Err(Error::new(
+                format!("wrong key: this state was not signed with {STATE_KEY}"),
+                "use the project's current key; `countersign state log` without a key shows whether it was changed by a rekey, and otherwise someone replaced the state",
+            )),
+            (None, Some(key)) if key.id() != self.plan_key_id => Err(Error::new(
+                format!("wrong key: {PLAN_KEY} does not belong to this state"),
+                "set it to what `countersign keygen --plan` prints with the project's state key",
+            )),
+            _ => Ok(()),
+        }
+    }
 }

@@ -2,3 +2,4 @@
 
 pub mod head;
 pub mod record;
+pub mod upgrade;

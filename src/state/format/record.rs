@@ -6,19 +6,22 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::input::config::{Approval, RefreshSetting};
-use crate::model::change::Action;
+use crate::model::change::{Action, Cause};
 use crate::model::diff::Counts;
 use crate::model::drift::DriftCheck;
+use crate::model::ids::{CommitId, Fingerprint, NodeId, NodeName, PlanId, UnitId};
+use crate::model::settings::{ApprovalMode, RefreshSetting, VaultGate};
+
+pub const PROJECT_FILE: &str = "project.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProjectRecord {
     /// The commit of the last apply.
-    pub applied_commit: Option<String>,
+    pub applied_commit: Option<CommitId>,
     /// The last commit whose merged pull requests were read for approvals.
-    pub reviewed_commit: Option<String>,
-    /// The latest pull requests that were read, so that no approval is taken in twice.
+    pub reviewed_commit: Option<CommitId>,
+    /// The latest pull requests that were read, so that no review counts twice.
     pub read_pull_requests: Vec<u64>,
     /// The approval settings in force. Absent until the first apply.
     pub settings: Option<Settings>,
@@ -27,73 +30,97 @@ pub struct ProjectRecord {
     pub deferred: Vec<Deferred>,
     /// Approval commands that were carried out, latest last, so that none counts twice.
     pub spent_commands: Vec<String>,
-    /// Set in the copy that `state migrate` leaves behind.
+    /// The name of the new store, in the copy that `state migrate` leaves behind.
     pub moved_to: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
-    pub approval: Approval,
+    pub approval: ApprovalSettings,
     /// The Workspaces with `approval: manual`.
-    pub manual_workspaces: BTreeSet<String>,
+    pub manual_workspaces: BTreeSet<NodeName>,
 }
 
-/// Who merged something that could not be planned yet. If it turns out gated, they are its authors.
+/// The config's `approval` section as it was applied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApprovalSettings {
+    pub vault: VaultGate,
+    pub removal: ApprovalMode,
+    pub required: u64,
+    /// Lower case and sorted. Empty means anyone with write access.
+    pub approvers: Vec<String>,
+}
+
+/// The authors of a merge whose change could not be planned yet. If that change turns out to be
+/// gated, they cannot approve it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deferred {
-    /// Absent for everything that a run with a target left out.
-    pub name: Option<String>,
+    /// `None` stands for every node that a run with `--target` left out.
+    pub name: Option<NodeName>,
     pub authors: Vec<String>,
     pub pull_request: Option<u64>,
 }
 
-/// An approval that has not been used yet.
+/// An approval of one fingerprint that has not been used yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
-    pub name: String,
-    pub fingerprint: String,
-    /// Absent for a settings change.
-    pub unit: Option<String>,
+    pub name: NodeName,
+    pub fingerprint: Fingerprint,
+    /// `None` for a change of the settings.
+    pub unit: Option<UnitId>,
     pub approvers: Vec<String>,
     pub pull_request: Option<u64>,
-    /// See `Change::parts`. Only for explaining a difference.
+    /// From `Change::parts`. It names what differs once the plan has moved on, and decides nothing.
     pub parts: BTreeMap<String, String>,
-    /// See [`Held::repair`].
-    #[serde(default)]
-    pub repair: bool,
+    pub cause: Cause,
+}
+
+impl Grant {
+    pub fn node(&self) -> NodeId {
+        NodeId::of(self.unit.as_ref(), &self.name)
+    }
 }
 
 /// A change that waits for approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Held {
-    pub name: String,
-    pub unit: Option<String>,
+    pub name: NodeName,
+    /// `None` for a change of the settings.
+    pub unit: Option<UnitId>,
     pub action: Action,
-    pub fingerprint: String,
+    pub fingerprint: Fingerprint,
+    /// From `Change::parts`, for the grant that this becomes.
     pub parts: BTreeMap<String, String>,
     pub reason: HoldReason,
     pub message: String,
-    /// Every plan id under which this very change was shown. Each releases it.
-    pub plan_ids: Vec<String>,
-    /// Whose merges brought the change. They cannot release it.
+    /// Every plan id under which this very change was shown, latest last. Each releases it.
+    pub plan_ids: Vec<PlanId>,
+    /// The users whose merges brought the change. They cannot release it.
     pub authors: Vec<String>,
-    /// The commit that brought it, while no pull request is known for that.
-    pub unattributed: Option<String>,
-    /// Who has approved it so far, where more are required.
+    /// The commit that brought the change, as long as the forge names no pull request for it.
+    pub unattributed: Option<CommitId>,
+    /// Who has approved the change so far, where more approvals are required.
     pub approvers: Vec<String>,
-    /// The pull request on which it was posted. Without one, it goes on the drift issue.
+    /// The pull request on which the change was posted. Without one, it goes on the drift issue.
     pub pull_request: Option<u64>,
-    /// No manifest shows it, so each apply has to look at the drift again.
-    #[serde(default)]
-    pub repair: bool,
+    pub cause: Cause,
 }
 
-/// Among `authors`: a commit was pushed, and no run saw by whom. So it may be anyone's.
+/// Stands among [`Held::authors`] when a commit was pushed and no run saw by whom. Any user may
+/// then be the author.
 pub const UNKNOWN_AUTHOR: &str = "(unknown)";
 
 impl Held {
+    pub fn node(&self) -> NodeId {
+        NodeId::of(self.unit.as_ref(), &self.name)
+    }
+
     pub fn may_be_by(&self, user: &str) -> bool {
         self.authors.iter().any(|author| author == user || author == UNKNOWN_AUTHOR)
+    }
+
+    pub fn is_rejected(&self) -> bool {
+        self.reason == HoldReason::Rejected
     }
 }
 
@@ -114,17 +141,25 @@ pub struct UnitStatus {
     pub lock: Option<Lock>,
     /// What failed in the last run, by name, ignored failures included.
     pub failures: BTreeMap<String, String>,
-    /// Why the last run left changes undone although none of them failed.
-    pub waiting: Option<String>,
+    /// The node that this unit's changes waited for in the last run.
+    pub waiting: Option<NodeName>,
     /// The last refresh, less what has been applied since.
     pub check: Option<DriftCheck>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastPlan {
-    pub id: String,
-    pub hash: String,
+    /// `None` while every change is provisional: nothing has a fingerprint to approve.
+    pub id: Option<PlanId>,
+    /// The whole digest that `id` is cut from.
+    pub hash: Option<String>,
     pub counts: Counts,
+}
+
+impl LastPlan {
+    pub fn new(hash: Option<String>, counts: Counts) -> Self {
+        Self { id: hash.clone().map(PlanId::from_digest), hash, counts }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -203,9 +203,9 @@ fn message(head: &Head) -> String {
     let pulls: Vec<String> = audit.pull_requests.iter().map(u64::to_string).collect();
     let trailers = [
         ("Actor", audit.actor.clone()),
-        ("Commit", audit.commit.clone().unwrap_or_default()),
+        ("Commit", audit.commit.as_deref().unwrap_or_default().to_owned()),
         ("Pull-Requests", pulls.join(", ")),
-        ("Plan", audit.plan_id.clone().unwrap_or_default()),
+        ("Plan", audit.plan_id.as_deref().unwrap_or_default().to_owned()),
         ("Approvers", audit.approvers.join(", ")),
     ];
     let lines: Vec<String> = trailers

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::diff;
 use super::policy::Policy;
 use crate::base::json::as_text;
-use crate::input::manifest::Method;
 use crate::input::manifest::template::Template;
 use crate::model::access::Access;
+use crate::model::settings::Method;
 use crate::vault::paths::mask::is_masked;
 use crate::vault::stored::index::Entry;
 

@@ -11,17 +11,19 @@ use super::resolve::Resolver;
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::redact::Redactor;
-use crate::input::manifest::{Manifests, Method, Resource};
-use crate::model::change::{Action, Change};
-use crate::model::report::{Done, Stop};
+use crate::input::manifest::Manifests;
+use crate::model::change::Action;
+use crate::model::ids::NodeName;
+use crate::model::settings::Method;
 use crate::secrets::Sources;
 use crate::state::{Edits, Session, StateKey};
-use crate::vault::compare;
+use crate::unit::{Done, Prepared, StepRunner, Upstream};
+use crate::vault::compare::{self, Changed};
 use crate::vault::drift::repair;
 use crate::vault::paths::hierarchy::object_of;
 use crate::vault::paths::kinds::{self, Kind, Omitted, Read, Write};
 use crate::vault::paths::mask::{self, Mask};
-use crate::vault::plan::step::{VaultRemoval, VaultWrite};
+use crate::vault::plan::step::{Sending, VaultRemoval, VaultWrite};
 use crate::vault::server::read::Engines;
 use crate::vault::server::request::ResourceRequest;
 use crate::vault::server::rights::{self, TokenRights};
@@ -99,10 +101,7 @@ impl<'a> Applier<'a> {
 
     /// Whether a step that the plan lists no change for still has something to send or to record.
     pub async fn has_work(&self, step: &VaultWrite) -> bool {
-        if step.change.is_some()
-            || self.follows_repair(step)
-            || self.working.borrow().index.resources.get(&step.name) != Some(&step.entry)
-        {
+        if step.change.is_some() || self.follows_repair(step) || !self.is_recorded(step) {
             return true;
         }
         let Some(resource) =
@@ -112,6 +111,10 @@ impl<'a> Applier<'a> {
         };
         // A template that does not resolve fails in the step itself.
         !self.resolver().body(resource).await.is_ok_and(|body| self.is_sent(step, &body))
+    }
+
+    fn is_recorded(&self, step: &VaultWrite) -> bool {
+        self.working.borrow().index.resources.get(step.name.as_str()) == Some(&step.entry)
     }
 
     fn follows_repair(&self, step: &VaultWrite) -> bool {
@@ -136,7 +139,7 @@ impl<'a> Applier<'a> {
         removals: &[&VaultRemoval],
     ) -> Result<()> {
         let mut needs = rights::needs(writes, removals, &self.working.borrow().index);
-        let optional: HashSet<&String> = writes
+        let optional: HashSet<&NodeName> = writes
             .iter()
             .filter(|step| step.entry.ignore_failures)
             .map(|step| &step.name)
@@ -168,7 +171,7 @@ impl<'a> Applier<'a> {
         &self,
         writes: &[&VaultWrite],
         removals: &[&VaultRemoval],
-        renamed_workspaces: &BTreeMap<String, String>,
+        renamed_workspaces: &BTreeMap<NodeName, NodeName>,
         key: &StateKey,
     ) -> Result<Edits> {
         let mut working = self.working.borrow_mut();
@@ -192,55 +195,10 @@ impl<'a> Applier<'a> {
         working.files(key)
     }
 
-    /// `permit` is asked about a follow-up, which the plan may not have foreseen.
-    pub async fn write(
-        &self,
-        step: &VaultWrite,
-        session: &Session<'_>,
-        permit: &dyn Fn(&mut Change) -> bool,
-    ) -> Result<Done, Stop> {
-        let Some(resource) = self.manifests.resources.get(&step.name) else {
-            return Ok(Done::default());
-        };
-        let mut action = step.change.as_ref().map(|change| change.action);
-        let only_recorded = !step.sends();
-        let body = if only_recorded && step.follow_up.is_none() {
-            None
-        } else {
-            Some(self.resolver().body(resource).await?)
-        };
-        let follows_repair = self.follows_repair(step)
-            && self.edit(|working| {
-                std::mem::take(&mut working.replies_mut(&step.name).follows_repair)
-            });
-        let Some(body) = body
-            .filter(|body| step.forced || !step.cleared.is_empty() || !self.is_sent(step, body))
-        else {
-            if self.working.borrow().index.resources.get(&step.name) != Some(&step.entry) {
-                self.edit(|working| working.record(&step.name, step.entry.clone()));
-            }
-            return Ok(Done { action, ..Done::default() });
-        };
-        if only_recorded && follows_repair {
-            self.edit(|working| working.replies_mut(&step.name).lost = true);
-            return Ok(Done { action, ..Done::default() });
-        }
-        if let Some(mut follow_up) = step.follow_up.clone().filter(|_| only_recorded) {
-            if !permit(&mut follow_up) {
-                return Err(Stop::Held(Box::new(follow_up)));
-            }
-            action = Some(follow_up.action);
-        }
-        Ok(Done {
-            action,
-            ..self.in_turn(&step.entry, self.send(step, resource, body, session)).await?
-        })
-    }
-
+    /// Sends `body`, and records the result together with a read-back of the object.
     async fn send(
         &self,
         step: &VaultWrite,
-        resource: &Resource,
         body: Map<String, Value>,
         session: &Session<'_>,
     ) -> Result<Done> {
@@ -248,89 +206,135 @@ impl<'a> Applier<'a> {
         if entry.engine.is_none() && entry.method == Method::Post {
             entry.engine = self.engines.discover(self.client, &entry.address).await;
         }
-        let earlier = self
+        let applied_revision = self
             .working
             .borrow()
             .index
             .resources
-            .get(&step.name)
+            .get(step.name.as_str())
             .filter(|found| found.is_confirmed())
-            .cloned();
+            .map(|found| found.revision);
         let mut replies = self.working.borrow().replies(&step.name).cloned().unwrap_or_default();
         let mut request = self.request(&entry, &replies, body, &step.cleared);
-        request.is_new = earlier.is_none();
+        request.is_new = applied_revision.is_none();
         replies.body = Some(digest::of_json(&json!(request.body)));
-        let same_revision = earlier.is_some_and(|earlier| earlier.revision == entry.revision);
-        remember::omit_unchanged_credentials(&mut request, &mut replies, same_revision).await;
-
-        // Drift that this request does not undo must not become part of the new read-back.
-        let drifted = match (&step.repair, &replies.read_back) {
-            (Some(repair), _) => repair.changed.clone(),
-            (None, Some(_))
-                if same_revision
-                    && request.kind.omitted == Omitted::Stays
-                    && request.kind.read == Read::Whole =>
-            {
-                let now = request.read_back().await;
-                let found = now.map(|now| {
-                    compare::with_applied(
-                        &entry,
-                        Some(&replies),
-                        &now,
-                        &self.working.borrow().index,
-                        self.mask,
-                        &self.client.version(),
-                    )
-                });
-                found
-                    .into_iter()
-                    .flatten()
-                    .filter(|field| {
-                        field.declared_in(&entry).is_none()
-                            && !step.cleared.contains_key(&field.name())
-                    })
-                    .collect()
+        // A raised revision means "send all of it, and take the object as it is afterwards".
+        let mut drifted = Vec::new();
+        if applied_revision == Some(entry.revision) {
+            remember::omit_unchanged_credentials(&mut request, &mut replies).await;
+            if step.repair.is_none() {
+                drifted = self.undeclared_drift(step, &entry, &request, &replies).await;
             }
-            (None, _) => Vec::new(),
-        };
-        let once = request.repeat == Repeat::Never;
-        if once {
-            self.edit(|working| working.intend_write(step, Stage::Started));
-            if let Err(error) = self.save(session).await {
-                self.edit(|working| working.withdraw_intent(&step.name));
-                return Err(error);
-            }
+        } else {
+            replies.credentials = remember::credential_digests(request.kind, &request.body);
         }
-        let reply = match self.perform(step, resource, &request, session).await {
-            Ok(reply) => reply,
-            Err(mut error) => {
-                self.edit(|working| {
-                    if request.wrote.get() {
-                        working.keep_intent(&step.name)
-                    } else {
-                        working.withdraw_intent(&step.name)
-                    }
-                });
-                if once && request.wrote.get() {
-                    error = error.about("outcome unknown");
-                    error.problems.iter_mut().for_each(|problem| problem.next_step = format!("look in Vault, then run `countersign state settle {} --retry` or `--done`", step.name));
-                }
-                return Err(error);
-            }
-        };
+        if let Some(repair) = &step.repair {
+            drifted.clone_from(&repair.changed);
+        }
+
+        let reply = self.send_with_intent(step, &request, session).await?;
         remember::reply(&request, &mut replies, reply, entry.method).await;
+        let leftovers = self.record_write(step, &entry, replies, &drifted);
+        let names =
+            leftovers.iter().map(|field| format!("`{field}`")).collect::<Vec<_>>().join(", ");
+        match (leftovers.is_empty(), &step.repair) {
+            (true, _) => {}
+            (false, Some(_)) => {
+                return Err(Error::new(
+                    format!("Vault did not take the repair of {names}"),
+                    "put the value that was found in the manifest, or raise its `revision` to accept the object as it is",
+                ));
+            }
+            (false, None) => request.note(&format!(
+                "{names} was changed by hand and is not declared, so that drift stays"
+            )),
+        }
+        match request.repeat {
+            Repeat::Never => self.save(session).await?,
+            Repeat::Safe => self.save_batch(session).await?,
+        }
+        Ok(Done { notes: request.notes.take(), drift_stays: !leftovers.is_empty(), action: None })
+    }
+
+    /// Hand edits of fields that this request leaves alone. They must not become part of the new
+    /// read-back, or no refresh would ever report them.
+    async fn undeclared_drift(
+        &self,
+        step: &VaultWrite,
+        entry: &Entry,
+        request: &ResourceRequest<'_>,
+        replies: &Replies,
+    ) -> Vec<Changed> {
+        let keeps_other_fields =
+            request.kind.omitted == Omitted::Stays && request.kind.read == Read::Whole;
+        if replies.read_back.is_none() || !keeps_other_fields {
+            return Vec::new();
+        }
+        let Some(now) = request.read_back().await else { return Vec::new() };
+        let index = &self.working.borrow().index;
+        let mut changed = compare::with_applied(
+            entry,
+            Some(replies),
+            &now,
+            index,
+            self.mask,
+            &self.client.version(),
+        );
+        changed.retain(|field| {
+            field.declared_in(entry).is_none() && !step.cleared.contains_key(&field.name())
+        });
+        changed
+    }
+
+    /// A request that cannot be repeated is saved as started before it is sent, so that a run that
+    /// dies leaves "outcome unknown" and not a second token.
+    async fn send_with_intent(
+        &self,
+        step: &VaultWrite,
+        request: &ResourceRequest<'_>,
+        session: &Session<'_>,
+    ) -> Result<Value> {
+        let (name, is_once) = (&step.name, request.repeat == Repeat::Never);
+        if is_once {
+            self.edit(|working| working.intend_write(step, Stage::Started));
+            self.save(session)
+                .await
+                .inspect_err(|_| self.edit(|working| working.withdraw_intent(name)))?;
+        }
+        self.perform(step, request, session).await.map_err(|error| {
+            if !request.wrote.get() {
+                self.edit(|working| working.withdraw_intent(name));
+                return error;
+            }
+            self.edit(|working| working.keep_intent(name));
+            if !is_once {
+                return error;
+            }
+            error.about("outcome unknown").with_next_step(&format!(
+                "look in Vault, then run `countersign state settle {name} --retry` or `--done`"
+            ))
+        })
+    }
+
+    /// Returns the fields among `drifted` that still differ from what was applied.
+    fn record_write(
+        &self,
+        step: &VaultWrite,
+        entry: &Entry,
+        mut replies: Replies,
+        drifted: &[Changed],
+    ) -> Vec<String> {
         let mut recorded = Entry { reworded: Vec::new(), ..entry.clone() };
-        let reworded = replies
-            .read_back
-            .iter()
-            .flat_map(|live| compare::with_manifest(&recorded, live, self.mask));
-        recorded.reworded = reworded.map(|field| field.name()).collect();
-        let leftovers = replies
-            .read_back
-            .as_mut()
-            .map(|now| repair::keep_leftovers(&entry, &drifted, now))
-            .unwrap_or_default();
-        recorded.reworded.retain(|field| !leftovers.contains(field));
+        let mut leftovers = Vec::new();
+        if let Some(live) = &mut replies.read_back {
+            let reworded = compare::with_manifest(&recorded, live, self.mask);
+            leftovers = repair::keep_leftovers(entry, drifted, live);
+            recorded.reworded = reworded
+                .iter()
+                .map(Changed::name)
+                .filter(|field| !leftovers.contains(field))
+                .collect();
+        }
         self.edit(|working| {
             *working.replies_mut(&step.name) = replies;
             working.record(&step.name, recorded);
@@ -338,34 +342,16 @@ impl<'a> Applier<'a> {
                 working.lose_contents_of(&step.name);
             }
         });
-        let names =
-            leftovers.iter().map(|field| format!("`{field}`")).collect::<Vec<_>>().join(", ");
-        if !leftovers.is_empty() && step.repair.is_some() {
-            return Err(Error::new(
-                format!("Vault did not take the repair of {names}"),
-                "put the value that was found in the manifest, or raise its `revision` to accept the object as it is",
-            ));
-        } else if !leftovers.is_empty() {
-            request.note(&format!(
-                "{names} was changed by hand and is not declared, so that drift stays"
-            ));
-        }
-        if once {
-            self.save(session).await?
-        } else {
-            self.save_batch(session).await?
-        }
-        Ok(Done { notes: request.notes.take(), drift_stays: !leftovers.is_empty(), action: None })
+        leftovers
     }
 
     async fn perform(
         &self,
         step: &VaultWrite,
-        resource: &Resource,
         request: &ResourceRequest<'_>,
         session: &Session<'_>,
     ) -> Result<Value> {
-        if resource.method == Method::Get {
+        if step.entry.method == Method::Get {
             return request.get().await;
         }
         if let Some(from) = &step.moved_from {
@@ -379,7 +365,7 @@ impl<'a> Applier<'a> {
                 working
                     .index
                     .resources
-                    .entry(step.name.clone())
+                    .entry(step.name.to_string())
                     .and_modify(|entry| entry.address = request.address.clone());
             });
             self.save(session).await?;
@@ -387,7 +373,7 @@ impl<'a> Applier<'a> {
         write::write(request).await
     }
 
-    pub async fn remove(&self, step: &VaultRemoval, session: &Session<'_>) -> Result<Done, Stop> {
+    async fn remove(&self, step: &VaultRemoval, session: &Session<'_>) -> Result<Done> {
         let key = self.working.borrow().key_now(&step.key).to_owned();
         let Some(mut entry) = self.working.borrow().index.resources.get(&key).cloned() else {
             return Ok(Done::default());
@@ -399,7 +385,8 @@ impl<'a> Applier<'a> {
                 ..Done::by(Action::Forget)
             };
         } else if step.change.action == Action::Delete {
-            // They have no intent and may go with this one, as a CA does with its mount.
+            // Save forgotten entries first. This DELETE may destroy their objects, as a mount takes its CA
+            // along, and after a crash the state would still list them.
             if self.forgotten.get() > 0 {
                 self.save(session).await?;
             }
@@ -500,6 +487,76 @@ impl<'a> Applier<'a> {
             self.dirty.set(true);
         }
         self.stage(session)
+    }
+}
+
+/// What a resource's step comes to once its templates are filled in.
+pub enum WriteWork {
+    /// Vault has this body already. At most the state's entry changes.
+    Record,
+    /// A repair has changed a value that this token, secret id or CA was made from. Nobody asked for a
+    /// new one, so it is only marked as lost.
+    MarkLost,
+    Send(Map<String, Value>),
+}
+
+impl StepRunner<VaultWrite> for Applier<'_> {
+    type Work = WriteWork;
+
+    async fn prepare(&self, step: &VaultWrite, _: Upstream) -> Result<Prepared<WriteWork>> {
+        let mut changes = Vec::from_iter(step.change.clone());
+        let resource = match self.manifests.resources.get(&step.name) {
+            Some(resource) if step.sends() || step.follow_up.is_some() => resource,
+            _ => return Ok(Prepared { changes, work: WriteWork::Record }),
+        };
+        let body = self.resolver().body(resource).await?;
+        let work = if step.sending != Sending::Always
+            && step.cleared.is_empty()
+            && self.is_sent(step, &body)
+        {
+            WriteWork::Record
+        } else if step.sends() {
+            WriteWork::Send(body)
+        } else if self.follows_repair(step) {
+            WriteWork::MarkLost
+        } else {
+            changes.extend(step.follow_up.clone());
+            WriteWork::Send(body)
+        };
+        Ok(Prepared { changes, work })
+    }
+
+    async fn run(&self, step: &VaultWrite, work: WriteWork, session: &Session<'_>) -> Result<Done> {
+        if self.follows_repair(step) {
+            self.edit(|working| working.replies_mut(&step.name).follows_repair = false);
+        }
+        match work {
+            WriteWork::Record if self.is_recorded(step) => {}
+            WriteWork::Record => {
+                self.edit(|working| working.record(&step.name, step.entry.clone()))
+            }
+            WriteWork::MarkLost => self.edit(|working| working.replies_mut(&step.name).lost = true),
+            WriteWork::Send(body) => {
+                let sent = if step.sends() { &step.change } else { &step.follow_up };
+                let done = self.in_turn(&step.entry, self.send(step, body, session)).await?;
+                return Ok(Done { action: sent.as_ref().map(|change| change.action), ..done });
+            }
+        }
+        Ok(Done { action: step.change.as_ref().map(|change| change.action), ..Done::default() })
+    }
+}
+
+impl StepRunner<VaultRemoval> for Applier<'_> {
+    type Work = ();
+
+    async fn prepare(&self, step: &VaultRemoval, _: Upstream) -> Result<Prepared<()>> {
+        // The deletion that ends a replacement has passed the gate as part of that replacement.
+        let changes = if step.is_listed { vec![step.change.clone()] } else { Vec::new() };
+        Ok(Prepared { changes, work: () })
+    }
+
+    async fn run(&self, step: &VaultRemoval, (): (), session: &Session<'_>) -> Result<Done> {
+        self.remove(step, session).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use crate::base::digest;
-use crate::input::manifest::Method;
+use crate::model::settings::Method;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::values::is_empty;
 use crate::vault::server::request::ResourceRequest;
@@ -20,15 +20,11 @@ pub fn credential_digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<Str
 }
 
 /// Leaves out a credential that has not changed, because the server may have rotated it since.
-pub async fn omit_unchanged_credentials(
-    request: &mut ResourceRequest<'_>,
-    replies: &mut Replies,
-    same_revision: bool,
-) {
+pub async fn omit_unchanged_credentials(request: &mut ResourceRequest<'_>, replies: &mut Replies) {
     let digests = credential_digests(request.kind, &request.body);
     let unchanged: Vec<&String> = digests
         .iter()
-        .filter(|(field, digest)| same_revision && replies.credentials.get(*field) == Some(digest))
+        .filter(|(field, digest)| replies.credentials.get(*field) == Some(digest))
         .map(|(field, _)| field)
         .collect();
     // An object that is gone has to be made whole again.

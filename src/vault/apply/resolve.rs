@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result, suggest};
+use crate::base::json::lookup;
 use crate::input::manifest::template::{self, Template};
-use crate::input::manifest::{Manifests, Method, Resource};
+use crate::input::manifest::{Manifests, Resource};
+use crate::model::settings::Method;
 use crate::secrets::{Lookup, Sources};
 use crate::vault::paths::kinds::Write;
 use crate::vault::working_state::WorkingState;
@@ -40,7 +42,7 @@ impl Resolver<'_> {
         if let Some(secret) = template.secret(self.manifests) {
             return self.sources.secret(&secret).await?.map(Value::from).ok_or_else(not_yet);
         }
-        if !self.manifests.workspaces.contains_key(&template.source) {
+        if !self.manifests.workspaces.contains_key(template.source.as_str()) {
             return self.reply_value(template).await;
         }
         let (name, inner) = template
@@ -49,8 +51,7 @@ impl Resolver<'_> {
             .map_or((template.key.as_str(), None), |(name, inner)| (name, Some(inner)));
         match self.sources.output(&template.source, name) {
             Lookup::Known(output) => {
-                let value = inner
-                    .map_or(Some(&output.value), |inner| template::lookup(&output.value, inner));
+                let value = inner.map_or(Some(&output.value), |inner| lookup(&output.value, inner));
                 value.cloned().ok_or_else(|| {
                     Error::new(
                         format!("the output `{name}` has no such part"),

@@ -6,8 +6,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use crate::base::error::Result;
-use crate::input::manifest::Method;
 use crate::model::drift::{Drift, DriftCheck};
+use crate::model::ids::NodeName;
+use crate::model::settings::Method;
 use crate::vault::compare::{self, Changed};
 use crate::vault::paths::kinds::{Read, Write};
 use crate::vault::paths::mask::Mask;
@@ -174,7 +175,7 @@ impl DriftChecker<'_> {
         Found {
             applied,
             drift: Drift {
-                name: name.to_owned(),
+                name: NodeName::new(name),
                 what: kind.what.into(),
                 deleted,
                 fields,

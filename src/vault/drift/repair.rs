@@ -3,77 +3,72 @@
 use serde_json::{Map, Value, json};
 
 use super::check::Found;
-use crate::model::change::{Action, Change, ChangeKind};
+use crate::model::change::{Action, Cause, Change, ChangeKind, Loss};
 use crate::model::diff::Field;
-use crate::model::plan;
+use crate::model::ids::Fingerprint;
 use crate::vault::compare::{self, Changed};
 use crate::vault::paths::kinds::{Omitted, Write};
 use crate::vault::paths::values::{empty_value, twin};
-use crate::vault::plan::step::{Repair, VaultWrite};
+use crate::vault::plan::step::{Repair, Sending, VaultWrite};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// These tell that an object was made anew. No request sets them.
 const IDENTITY: [&str; 6] = ["id", "accessor", "uuid", "name", "client_id", "client_secret"];
 
-impl VaultWrite {
-    /// A resource that has a change of its own is left to that change, held or not. `digest` is
-    /// keyed, because what was found may be a weak secret.
-    pub fn repair(&mut self, found: &Found, index: &VaultIndex, digest: impl Fn(&Value) -> String) {
-        let (entry, drift) = (&self.entry, &found.drift);
-        let is_as_applied =
-            index.resources.get(&self.name).is_some_and(|applied| applied.address == entry.address);
-        if self.change.is_some()
-            || self.unsettled.is_some()
-            || drift.next_step.is_some()
-            || !is_as_applied
-        {
-            return;
-        }
-        let values: Vec<Value> = found
-            .changed
-            .iter()
-            .map(|field| json!([field.path, field.expected, field.found]))
-            .collect();
-        let meaning = json!({"repair": self.name, "address": entry.address, "revision": entry.revision, "data": entry.data, "deleted": drift.deleted, "found": values});
-        let action = match drift.deleted {
-            true => Action::Create,
-            false if entry.kind().is_replaced_by_edits() => Action::Replace,
-            false => Action::Update,
-        };
-        self.change = Some(Change {
-            name: self.name.clone(),
-            kind: ChangeKind::Vault,
-            action,
-            what: drift.what.clone(),
-            target: entry.address.to_string(),
-            fingerprint: Some(plan::to_id(digest(&meaning))),
-            destructive: action == Action::Replace,
-            repair: true,
-            diff: drift
-                .fields
-                .iter()
-                .map(|field| Field::new(&field.name, field.found.clone(), field.declared.clone()))
-                .collect(),
-            notes: drift
-                .deleted
-                .then(|| {
-                    format!(
-                        "it was deleted in Vault{}",
-                        if entry.kind().write == Write::Mount {
-                            ", and comes back without what it held"
-                        } else {
-                            ""
-                        }
-                    )
-                })
-                .into_iter()
-                .collect(),
-            ..Change::default()
-        });
-        self.cleared = restored(entry, found);
-        (self.forced, self.is_local) = (true, false);
-        self.repair = Some(Repair { deleted: drift.deleted, changed: found.changed.clone() });
+/// Makes `step` the repair of the drift that was `found`. A resource that has a change of its own
+/// is left to that change, held or not. `digest` makes the fingerprint.
+pub fn plan_repair(
+    step: &mut VaultWrite,
+    found: &Found,
+    index: &VaultIndex,
+    digest: impl Fn(&Value) -> String,
+) {
+    let (entry, drift) = (&step.entry, &found.drift);
+    let is_as_applied = index
+        .resources
+        .get(step.name.as_str())
+        .is_some_and(|applied| applied.address == entry.address);
+    if step.change.is_some()
+        || step.unsettled.is_some()
+        || drift.next_step.is_some()
+        || !is_as_applied
+    {
+        return;
     }
+    let values: Vec<Value> = found
+        .changed
+        .iter()
+        .map(|field| json!([field.path, field.expected, field.found]))
+        .collect();
+    let meaning = json!({"repair": step.name, "address": entry.address, "revision": entry.revision, "data": entry.data, "deleted": drift.deleted, "found": values});
+    let (action, note) = match drift.deleted {
+        true if entry.kind().write == Write::Mount => {
+            (Action::Create, Some("it was deleted in Vault, and comes back without its contents"))
+        }
+        true => (Action::Create, Some("it was deleted in Vault")),
+        false if entry.kind().is_replaced_by_edits() => (Action::Replace, None),
+        false => (Action::Update, None),
+    };
+    step.change = Some(Change {
+        name: step.name.clone(),
+        kind: ChangeKind::Vault,
+        action,
+        what: drift.what.clone(),
+        target: entry.address.to_string(),
+        fingerprint: Some(Fingerprint::from_digest(digest(&meaning))),
+        cause: Cause::Drift,
+        loss: Loss::data_if(action == Action::Replace),
+        diff: drift
+            .fields
+            .iter()
+            .map(|field| Field::new(&field.name, field.found.clone(), field.declared.clone()))
+            .collect(),
+        notes: note.into_iter().map(str::to_owned).collect(),
+        ..Change::default()
+    });
+    step.cleared = restored(entry, found);
+    step.sending = Sending::Always;
+    step.repair = Some(Repair { deleted: drift.deleted, changed: found.changed.clone() });
 }
 
 /// Where the server keeps what a request leaves out, the fields that the manifest does not name

@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 
 use crate::base::digest;
 use crate::base::error::{Error, Result};
-use crate::base::json::as_text;
+use crate::base::json::{as_text, lookup};
+use crate::input::manifest::Resource;
 use crate::input::manifest::template::{self, Template};
-use crate::input::manifest::{Method, Resource};
 use crate::model::address::{Address, clean_namespace, clean_path};
+use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::Write;
 use crate::vault::plan::planner::Planner;
@@ -63,7 +64,7 @@ pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> 
         })?;
     let (hierarchy, mut taken) = (Hierarchy::of(planner.manifests), Taken::default());
     for (name, record) in &file.resources {
-        let Some(resource) = planner.manifests.resources.get(name) else {
+        let Some(resource) = planner.manifests.resources.get(name.as_str()) else {
             taken.undeclared.push(name.clone());
             continue;
         };
@@ -82,8 +83,7 @@ pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> 
             (entry.engine, entry.address) = (hierarchy.engine(&address), address);
         }
         let find = |template: &Template| {
-            template::lookup(&file.resources.get(&template.source)?.response_data, &template.key)
-                .cloned()
+            lookup(&file.resources.get(&template.source)?.response_data, &template.key).cloned()
         };
         let is_current = plugin_digest(
             &resolved(resource, &|template| find(template).map(|value| as_text(&value).into())),

@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
-use crate::input::manifest::{Manifests, Method};
+use crate::input::manifest::Manifests;
 use crate::model::address::Address;
+use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::{self, Item, covered_by};
 use crate::vault::paths::kinds::{self, Engine, Kind, Write};
 use crate::vault::paths::values::is_empty;

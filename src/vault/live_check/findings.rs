@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::fields;
 use crate::base::error::{Error, Result};
-use crate::input::manifest::{Manifests, Method, Resource};
+use crate::input::manifest::{Manifests, Resource};
 use crate::model::change::Action;
-use crate::model::plan::{Finding, FindingKind, VAULT_UNIT};
+use crate::model::ids::UnitId;
+use crate::model::plan::{Finding, FindingKind};
+use crate::model::settings::Method;
 use crate::vault::compare;
 use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::{Removal, Write};
@@ -66,7 +68,9 @@ impl LiveChecker<'_> {
             self.or_unchecked(&step.change.name, self.drift(&step.change.name, &step.key).await)
         });
         findings.extend(of_removals.buffer_unordered(self.concurrency).try_concat().await?);
-        findings.extend(self.or_unchecked(VAULT_UNIT, self.capabilities(writes, removals).await)?);
+        findings.extend(
+            self.or_unchecked(UnitId::VAULT_NAME, self.capabilities(writes, removals).await)?,
+        );
         findings.sort_by(|a, b| (a.kind, &a.name, &a.message).cmp(&(b.kind, &b.name, &b.message)));
         findings.dedup_by(|a, b| (&a.name, &a.message) == (&b.name, &b.message));
         Ok(findings)
@@ -284,6 +288,6 @@ impl LiveChecker<'_> {
             "the token lacks every capability that the writes need: {}. For a read-only token that is right; the apply checks its own before it writes",
             named.join(", ")
         );
-        Ok(vec![self.finding(VAULT_UNIT, FindingKind::Capability, message)])
+        Ok(vec![self.finding(UnitId::VAULT_NAME, FindingKind::Capability, message)])
     }
 }

@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 use super::kinds::{self, Engine, Kind, Write};
 use super::mount;
 use crate::base::error::Problem;
-use crate::input::manifest::{Manifests, Method};
+use crate::input::manifest::Manifests;
 use crate::model::address::{Address, LIST_QUERY};
+use crate::model::settings::Method;
 
 /// What the layout needs of a declared resource or a state entry.
 #[derive(Clone, Copy)]

@@ -1,19 +1,20 @@
 //! The Vault plan: a function of the manifests and the readable index. It needs no token and no key.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::step::{VaultPlan, VaultRemoval, VaultWrite};
-use super::{access_diffs, diff, pair, refusals};
+use super::pair::{Pairing, pair_all};
+use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
+use super::{access_diffs, diff, refusals};
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
-use crate::input::manifest::{Manifests, Method, Resource};
+use crate::input::manifest::{Manifests, Resource};
 use crate::model::address::Address;
-use crate::model::change::{Action, Change, ChangeKind};
+use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
 use crate::model::diff::{Field, Shown};
-use crate::model::plan;
+use crate::model::ids::{Fingerprint, NodeName};
+use crate::model::settings::Method;
 use crate::vault::paths::edit::Edit;
 use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::{Removal, Write};
@@ -46,68 +47,33 @@ impl Planner<'_> {
     pub fn plan(
         &self,
         index: &VaultIndex,
-        renamed: &BTreeMap<String, String>,
+        renamed: &BTreeMap<NodeName, NodeName>,
     ) -> Result<VaultPlan> {
         let hierarchy = Hierarchy::of(self.manifests);
-        let mut declared: BTreeMap<&str, Entry> = self
-            .manifests
-            .resources
-            .values()
+        let resources = self.manifests.resources.values();
+        let mut declared: BTreeMap<&str, Entry> = resources
+            .clone()
             .map(|resource| (resource.name.as_str(), self.entry_for(resource, &hierarchy)))
             .collect();
-        let mut stored = index.resources.clone();
-
-        // Mounts first: what lies in one that moves is compared at its new path.
-        let mut pairs = self.pair(&declared, &stored, true);
-        let moves: Vec<(Address, Address)> = pairs
-            .iter()
-            .filter_map(|(name, key)| Some((stored.get(key)?, declared.get(name.as_str())?)))
-            .filter(|(old, new)| old.is_remounted_as(new))
-            .map(|(old, new)| (old.address.clone(), new.address.clone()))
-            .collect();
-        for (from, to) in &moves {
-            stored.values_mut().for_each(|entry| entry.follow_mount(from, to));
-        }
-        // So is what names a mount that is renamed, such as an alias by its accessor.
-        let renames_in = |pairs: &BTreeMap<String, String>| {
-            let changed = pairs
-                .iter()
-                .filter(|(name, key)| name != key)
-                .map(|(name, key)| (key.clone(), name.clone()));
-            renamed.clone().into_iter().chain(changed).collect::<BTreeMap<_, _>>()
-        };
-        let mut comparable = Cow::Borrowed(&stored);
-        let mount_renames = renames_in(&pairs);
-        if !mount_renames.is_empty() {
-            comparable.to_mut().values_mut().for_each(|entry| entry.follow_renames(&mount_renames));
-        }
-        pairs.extend(self.pair(&declared, &comparable, false));
+        let Pairing { pairs, mut stored, moves } = pair_all(&declared, index, renamed, self.mask());
         let mut problems = refusals::displaced_mounts(self.manifests, &declared, &stored, &pairs);
         problems.extend(refusals::unfinished_moves(&stored, &moves));
 
-        let renames = renames_in(&pairs);
-        if !renames.is_empty() {
-            stored.values_mut().for_each(|entry| entry.follow_renames(&renames));
-        }
-
-        let declared_paths = self
-            .manifests
-            .resources
-            .values()
-            .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address))
-            .collect();
-        let surviving = Surviving { paths: declared_paths, index };
+        let paths = resources
+            .clone()
+            .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
+        let surviving = Surviving { paths: paths.collect(), index };
         let mut plan = VaultPlan::default();
-        for resource in self.manifests.resources.values() {
+        for resource in resources {
             let Some(entry) = declared.remove(resource.name.as_str()) else { continue };
             let mut step =
                 VaultWrite { name: resource.name.clone(), entry, ..VaultWrite::default() };
-            match pairs.get(&resource.name).and_then(|key| stored.remove_entry(key)) {
+            match pairs.get(resource.name.as_str()).and_then(|key| stored.remove_entry(key)) {
                 None => self.create(&mut step, resource),
                 Some((key, old))
                     if old.is_same_object(&step.entry) || old.is_remounted_as(&step.entry) =>
                 {
-                    problems.extend(self.update(&mut step, resource, key, old))
+                    problems.extend(self.update(&mut step, resource, key, &old))
                 }
                 Some((key, old)) => {
                     let removal = self.removal(key, &old, &surviving);
@@ -150,25 +116,6 @@ impl Planner<'_> {
         entry
     }
 
-    fn pair(
-        &self,
-        declared: &BTreeMap<&str, Entry>,
-        stored: &BTreeMap<String, Entry>,
-        mounts: bool,
-    ) -> BTreeMap<String, String> {
-        let declared = declared
-            .iter()
-            .filter(|(_, entry)| entry.is_mount() == mounts)
-            .map(|(name, entry)| (*name, entry))
-            .collect();
-        let stored = stored
-            .iter()
-            .filter(|(_, entry)| entry.is_mount() == mounts)
-            .map(|(key, entry)| (key.as_str(), entry))
-            .collect();
-        pair::pair(&declared, &stored, self.mask())
-    }
-
     /// The fingerprint takes the declared body as written, so that it does not depend on the salt.
     fn change(
         &self,
@@ -195,12 +142,12 @@ impl Planner<'_> {
         let empty = Map::new();
         let after = if body.is_some() { &entry.data } else { &empty };
         Change {
-            name: name.to_owned(),
+            name: NodeName::new(name),
             kind: ChangeKind::Vault,
             action,
             what: if entry.method == Method::Get { "read" } else { entry.kind().what }.to_owned(),
             target: entry.address.to_string(),
-            fingerprint: Some(plan::to_id(digest::of_json(&meaning))),
+            fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
             diff: diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask()),
             ..Change::default()
         }
@@ -210,9 +157,9 @@ impl Planner<'_> {
         let action = if resource.method == Method::Get { Action::Read } else { Action::Create };
         let mut change = self.change(&step.name, action, &step.entry, None, Some(&resource.data));
         change.notes = self.cautions(&step.entry, resource);
-        change.destructive = step.entry.erases();
+        change.loss = Loss::data_if(step.entry.erases());
         step.change = Some(change);
-        step.forced = true;
+        step.sending = Sending::Always;
     }
 
     fn cautions(&self, entry: &Entry, resource: &Resource) -> Vec<String> {
@@ -238,98 +185,60 @@ impl Planner<'_> {
         notes
     }
 
+    /// Plans a resource that continues the entry `old`, stored under `key`. Returns the edits that Vault would refuse.
     fn update(
         &self,
         step: &mut VaultWrite,
         resource: &Resource,
         key: String,
-        old: Entry,
+        old: &Entry,
     ) -> Vec<Problem> {
         if step.entry.engine.is_none() && old.address == step.entry.address {
             step.entry.engine.clone_from(&old.engine);
         }
         step.entry.reworded.clone_from(&old.reworded);
-        let previous_name = Some(old.name(&key).to_owned()).filter(|name| *name != step.name);
+        let old_name = NodeName::new(old.name(&key));
         step.continues = Some(key);
         if old.is_outcome_unknown() {
-            step.unsettled = Some(Error::new(
-                "outcome unknown: an earlier run sent this request and did not record the answer, and a second one would make a second result",
-                format!(
-                    "look in Vault, then run `countersign state settle {0} --retry` to send it again, or `countersign state settle {0} --done` to leave it",
-                    old.name(step.continues.as_deref().unwrap_or_default())
-                ),
-            ));
+            step.unsettled = Some(outcome_unknown(&old_name));
             return Vec::new();
         }
-
-        let kind = step.entry.kind();
-        // An interrupted run may have set fields that the entry does not show.
-        let on_server: Map<_, _> = old
-            .intent
-            .iter()
-            .flat_map(|intent| intent.data.clone())
-            .chain(old.data.clone())
-            .collect();
-        let edited = !self.mask().same_fields(&old.data, &step.entry.data);
-        step.moved_from = old.is_remounted_as(&step.entry).then(|| old.address.clone());
-        step.forced = old.revision != step.entry.revision
+        if old.is_remounted_as(&step.entry) {
+            step.moved_from = Some(old.address.clone());
+        }
+        step.sending = if old.revision != step.entry.revision
             || old.intent.is_some()
-            || step.moved_from.is_some();
-        let edit = if edited || step.forced {
-            Edit::between(kind, &self.mask().reveal(on_server, &resource.data), &resource.data)
+            || step.moved_from.is_some()
+        {
+            Sending::Always
+        } else if self.mask().same_fields(&old.data, &step.entry.data) {
+            Sending::AsFollowUp
         } else {
-            Edit::default()
+            Sending::IfBodyDiffers
         };
         if !resource.templates.is_empty() {
             step.follow_up = Some(self.follow_up(step, resource));
         }
+
+        let kind = step.entry.kind();
+        let edit = if step.sending == Sending::AsFollowUp {
+            Edit::default()
+        } else {
+            // An interrupted run may have set fields that the entry does not show.
+            let on_server =
+                old.intent.iter().flat_map(|intent| intent.data.clone()).chain(old.data.clone());
+            Edit::between(
+                kind,
+                &self.mask().reveal(on_server.collect(), &resource.data),
+                &resource.data,
+            )
+        };
+        step.cleared.clone_from(&edit.cleared);
         if !old.is_confirmed() {
             self.create(step, resource);
-            step.cleared = edit.cleared;
             return Vec::new();
         }
-
-        step.is_local = !edited && !step.forced;
-        let action = match resource.method {
-            _ if step.is_local && old.orphan != step.entry.orphan => Action::Update,
-            _ if step.is_local && previous_name.is_none() => return Vec::new(),
-            _ if step.is_local => Action::Rename,
-            Method::Get => Action::Read,
-            Method::Post if kind.is_replaced_by_edits() => Action::Replace,
-            Method::Post => Action::Update,
-        };
-        let mut change =
-            self.change(&step.name, action, &step.entry, Some(&old), Some(&resource.data));
-        change.previous_name = previous_name;
-        change.destructive = action == Action::Replace || (!step.is_local && step.entry.erases());
-        for field in change
-            .diff
-            .iter_mut()
-            .filter(|field| matches!(field.after, None | Some(Shown::Value(Value::Null))))
-        {
-            let top = field.name.split('.').next().unwrap_or_default();
-            field.note =
-                edit.fates.get(&field.name).or(edit.fates.get(top)).map(|fate| (*fate).to_owned());
-        }
-        change.diff.splice(0..0, envelope_diff(&old, &step.entry));
-        if !step.is_local {
-            change.notes = self.cautions(&step.entry, resource);
-            let sends_again = resource.method == Method::Post && kind.write == Write::Once;
-            change.notes.extend(sends_again.then(|| {
-                "the request is sent again; what the earlier one made stays valid".into()
-            }));
-            change.notes.extend(step.moved_from.is_some().then(|| {
-                "remounted: its contents move with it, and its leases are revoked".into()
-            }));
-            change.notes.extend(
-                old.intent.is_some().then(|| {
-                    "it is not known whether Vault has this version, so it is sent".into()
-                }),
-            );
-        }
-        step.change = Some(change);
-        step.cleared = edit.cleared;
-        let next_step = "put it back; to start over and lose what is there, remove the resource in one change and add it again in the next";
+        step.change = self.change_of_existing(step, resource, old, old_name, &edit);
         let refuse = |field| {
             Problem::at(
                 &resource.place,
@@ -337,10 +246,65 @@ impl Planner<'_> {
                     "`{}`: Vault cannot make this change to `{field}` on an existing {}",
                     step.name, kind.what
                 ),
-                next_step,
+                "put it back; to start over and lose what is there, remove the resource in one change and add it again in the next",
             )
         };
         edit.refused.iter().map(refuse).collect()
+    }
+
+    /// `None` if the resource is as it was applied.
+    fn change_of_existing(
+        &self,
+        step: &VaultWrite,
+        resource: &Resource,
+        old: &Entry,
+        old_name: NodeName,
+        edit: &Edit,
+    ) -> Option<Change> {
+        let (sends, is_renamed) = (step.sending != Sending::AsFollowUp, old_name != step.name);
+        let action = match resource.method {
+            _ if !sends && old.orphan != step.entry.orphan => Action::Update,
+            _ if !sends && is_renamed => Action::Rename,
+            _ if !sends => return None,
+            Method::Get => Action::Read,
+            Method::Post if step.entry.kind().is_replaced_by_edits() => Action::Replace,
+            Method::Post => Action::Update,
+        };
+        let mut change =
+            self.change(&step.name, action, &step.entry, Some(old), Some(&resource.data));
+        change.previous_name = is_renamed.then_some(old_name);
+        change.loss = Loss::data_if(action == Action::Replace || (sends && step.entry.erases()));
+        for field in &mut change.diff {
+            if matches!(field.after, None | Some(Shown::Value(Value::Null))) {
+                let top = field.name.split('.').next().unwrap_or_default();
+                field.note = edit
+                    .fates
+                    .get(&field.name)
+                    .or(edit.fates.get(top))
+                    .map(|fate| (*fate).to_owned());
+            }
+        }
+        change.diff.splice(0..0, envelope_diff(old, &step.entry));
+        if !sends {
+            return Some(change);
+        }
+        change.notes = self.cautions(&step.entry, resource);
+        if resource.method == Method::Post && step.entry.kind().write == Write::Once {
+            change
+                .notes
+                .push("the request is sent again; what the earlier one made stays valid".into());
+        }
+        if step.moved_from.is_some() {
+            change
+                .notes
+                .push("remounted: its contents move with it, and its leases are revoked".into());
+        }
+        if old.intent.is_some() {
+            change
+                .notes
+                .push("it is not known whether Vault has this version, so it is sent".into());
+        }
+        Some(change)
     }
 
     fn follow_up(&self, step: &VaultWrite, resource: &Resource) -> Change {
@@ -348,14 +312,17 @@ impl Planner<'_> {
         let action = if destructive { Action::Replace } else { Action::Update };
         let mut change =
             self.change(&step.name, action, &step.entry, Some(&step.entry), Some(&resource.data));
-        change.fingerprint = change.fingerprint.filter(|_| destructive);
+        // Only a destructive follow-up can be gated, so only that one counts in the plan's id.
+        if !destructive {
+            change.fingerprint = None;
+        }
         let templates = diff::fields(&Map::new(), &step.entry.data, self.mask())
             .into_iter()
             .filter(|field| matches!(field.after, Some(Shown::Reference(_))));
         change.diff = templates
             .map(|field| Field::new(field.name, field.after, Some(Shown::KnownAfterApply)))
             .collect();
-        Change { follow_up: true, destructive, ..change }
+        Change { certainty: Certainty::FollowUp, loss: Loss::data_if(destructive), ..change }
     }
 
     /// The path changed under one name: create the new, then delete the old.
@@ -374,9 +341,9 @@ impl Planner<'_> {
         let mut change =
             self.change(&step.name, action, &step.entry, Some(old), Some(&resource.data));
         change.diff.splice(0..0, envelope_diff(old, &step.entry));
-        change.destructive = removal.change.destructive
-            || step.entry.erases()
+        let loses_old = removal.change.is_destructive()
             || (old.method == Method::Post && old.kind().is_replaced_by_edits() && !old.orphan);
+        change.loss = Loss::data_if(loses_old || step.entry.erases());
         change.notes = self.cautions(&step.entry, resource);
         change.notes.extend(match removal.change.action {
             _ if action == Action::Read => None,
@@ -385,11 +352,11 @@ impl Planner<'_> {
         });
         let deletion = Change { fingerprint: change.fingerprint.clone(), ..removal.change };
         step.change = Some(change);
-        step.forced = true;
+        step.sending = Sending::Always;
         step.replaces = Some(removal.key.clone());
         VaultRemoval {
             change: deletion,
-            successor: Some(step.name.clone()),
+            successor: Some(step.name.to_string()),
             is_listed: false,
             ..removal
         }
@@ -419,7 +386,7 @@ impl Planner<'_> {
         };
         let action = if lives_on.is_some() { Action::Forget } else { Action::Delete };
         let mut change = self.change(old.name(&key), action, old, Some(old), None);
-        change.destructive = lives_on.is_none() && kind.is_precious();
+        change.loss = Loss::data_if(lives_on.is_none() && kind.is_precious());
         if let Some(why) = lives_on {
             change.diff.clear();
             change.notes.push(why.to_owned());
@@ -431,7 +398,7 @@ impl Planner<'_> {
             .retired
             .as_ref()
             .map(|retired| retired.name.clone())
-            .filter(|name| self.manifests.resources.contains_key(name));
+            .filter(|name| self.manifests.resources.contains_key(name.as_str()));
         // Approving a move approves this deletion only once the new object exists.
         if successor
             .as_ref()
@@ -452,6 +419,15 @@ impl Planner<'_> {
             ignore_failures: old.ignore_failures,
         }
     }
+}
+
+fn outcome_unknown(name: &NodeName) -> Error {
+    Error::new(
+        "outcome unknown: an earlier run sent this request and did not record the answer, and a second one would make a second result",
+        format!(
+            "look in Vault, then run `countersign state settle {name} --retry` to send it again, or `countersign state settle {name} --done` to leave it"
+        ),
+    )
 }
 
 /// What changed outside `data`.

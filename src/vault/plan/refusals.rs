@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::step::VaultPlan;
 use crate::base::error::Problem;
-use crate::input::manifest::{Manifests, Method};
+use crate::input::manifest::Manifests;
 use crate::model::address::Address;
 use crate::model::change::Action;
+use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::{Hierarchy, covered_by};
 use crate::vault::paths::kinds::{Write, is_mount_address};
 use crate::vault::paths::mask::Mask;

@@ -35,10 +35,9 @@ impl ResourceRequest<'_> {
     }
 
     pub fn explain(&self, error: &ApiError) -> Error {
-        let mut explained = error.explain(&self.redactor);
+        let explained = error.explain(&self.redactor);
         if self.is_new && error.status() == Some(400) && self.kind.is_exclusive {
-            let next_step = "if this takes the place of another, remove that in one change and add this in the next";
-            explained.problems.iter_mut().for_each(|problem| problem.next_step = next_step.into());
+            return explained.with_next_step("if this takes the place of another, remove that in one change and add this in the next");
         }
         explained
     }

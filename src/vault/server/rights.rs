@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::input::manifest::Method;
 use crate::model::address::{Address, LIST_QUERY};
 use crate::model::change::Action;
+use crate::model::ids::NodeName;
+use crate::model::settings::Method;
 use crate::vault::access::declared::policy_id;
 use crate::vault::paths::hierarchy::without_sudo;
 use crate::vault::paths::kinds::Write;
@@ -18,7 +19,7 @@ const CREATE_OR_UPDATE: &str = "create or update";
 
 #[derive(Clone)]
 pub struct Need {
-    pub name: String,
+    pub name: NodeName,
     address: Address,
     capability: &'static str,
 }
@@ -34,7 +35,11 @@ impl Need {
         !["read", "list"].contains(&self.capability)
     }
 
-    fn on(name: &str, address: Address, capability: &'static str) -> impl Iterator<Item = Self> {
+    fn on(
+        name: &NodeName,
+        address: Address,
+        capability: &'static str,
+    ) -> impl Iterator<Item = Self> {
         let needs_sudo = ["sys/auth/", "sys/audit/", "sys/remount"]
             .iter()
             .any(|start| address.path.starts_with(start));

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
-use crate::input::manifest::Method;
+use crate::base::json::is_default;
 use crate::input::manifest::template::{self, Template};
 use crate::model::address::Address;
-use crate::model::plan::VAULT_UNIT;
+use crate::model::ids::{Fingerprint, UnitId};
+use crate::model::settings::Method;
 use crate::state::{Contents, Part};
 use crate::vault::paths::hierarchy::{self, Item, object_of};
 use crate::vault::paths::kinds::{Engine, Kind, is_mount_address};
@@ -29,10 +30,6 @@ pub struct VaultIndex {
 pub struct Binding {
     pub id: String,
     pub namespace: String,
-}
-
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// A manifest as it was last applied.
@@ -93,13 +90,13 @@ pub enum Stage {
 pub struct Retired {
     pub name: String,
     /// Of the replacement that retired it, so that its approval covers the deletion in a later run.
-    pub fingerprint: Option<String>,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 impl VaultIndex {
     /// Intents that were never sent are left out: they changed nothing.
     pub fn read(contents: &Contents) -> Result<Self> {
-        let mut index: Self = contents.json(VAULT_UNIT, Part::Index)?.unwrap_or_default();
+        let mut index: Self = contents.json(&UnitId::Vault, Part::Index)?.unwrap_or_default();
         index.resources.retain(|_, entry| {
             entry
                 .intent

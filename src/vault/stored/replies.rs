@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::index::is_default;
 use crate::base::error::Result;
-use crate::input::manifest::template;
-use crate::model::plan::VAULT_UNIT;
+use crate::base::json::{is_default, lookup};
+use crate::model::ids::UnitId;
 use crate::state::{Bytes, Contents, Keys, Part, StateKey};
 
 /// With fewer entries, one file is as cheap as two.
@@ -30,11 +29,11 @@ pub struct SealedReplies {
 impl SealedReplies {
     pub fn open(contents: &Contents, keys: &Keys) -> Result<Self> {
         let whole = contents
-            .open_json::<File<Replies>>(VAULT_UNIT, Part::Sealed, keys)?
+            .open_json::<File<Replies>>(&UnitId::Vault, Part::Sealed, keys)?
             .unwrap_or_default()
             .resources;
         let recent = contents
-            .open_json::<File<Option<Replies>>>(VAULT_UNIT, Part::Recent, keys)?
+            .open_json::<File<Option<Replies>>>(&UnitId::Vault, Part::Recent, keys)?
             .unwrap_or_default()
             .resources;
         let mut resources = whole.clone();
@@ -44,7 +43,7 @@ impl SealedReplies {
                 None => resources.remove(name),
             };
         }
-        let stored = |part| contents.get(VAULT_UNIT, part).cloned();
+        let stored = |part| contents.get(&UnitId::Vault, part).cloned();
         Ok(Self {
             resources,
             whole: (whole, stored(Part::Sealed)),
@@ -71,12 +70,12 @@ impl SealedReplies {
         } else if whole.len() >= LARGE && changed.len().pow(2) <= 2 * whole.len() {
             (
                 stored.clone(),
-                Some(Part::Recent.seal_json(VAULT_UNIT, key, &File { resources: changed })?),
+                Some(Part::Recent.seal_json(&UnitId::Vault, key, &File { resources: changed })?),
             )
         } else {
             (
                 Some(Part::Sealed.seal_json(
-                    VAULT_UNIT,
+                    &UnitId::Vault,
                     key,
                     &BTreeMap::from([("resources", &self.resources)]),
                 )?),
@@ -122,6 +121,6 @@ impl Replies {
         [&self.data, &self.auth]
             .into_iter()
             .chain(&self.read_back)
-            .find_map(|part| template::lookup(part, key))
+            .find_map(|part| lookup(part, key))
     }
 }

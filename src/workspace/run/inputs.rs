@@ -1,5 +1,6 @@
 //! Everything that one run of `tofu` is made from.
 
+use crate::model::ids::NodeName;
 use crate::workspace::module::package::Package;
 use crate::workspace::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace};
 
@@ -7,10 +8,17 @@ pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 /// Everything that a run is made from.
 pub struct RunInputs {
-    pub name: String,
+    pub name: NodeName,
     pub inputs: Inputs,
     pub credentials: ProviderCredentials,
     pub package: Package,
     pub sealed: SealedWorkspace,
-    pub destroy: bool,
+    pub goal: Goal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Make the infrastructure match the module.
+    Apply,
+    Destroy,
 }

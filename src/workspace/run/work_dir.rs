@@ -4,23 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use super::folder::Folder;
 use super::generate::{self, VARIABLES_FILE};
 use super::init_cache;
-use super::inputs::{LOCK_FILE, RunInputs};
+use super::inputs::{Goal, LOCK_FILE, RunInputs};
 use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
 use crate::base::redact::Redactor;
 use crate::base::{files, oidc};
 use crate::input::manifest::workspace::Module;
 use crate::secrets::{Output, Outputs};
-use crate::workspace::Workspaces;
+use crate::workspace::context::WorkspaceContext;
 use crate::workspace::module::inspect::Declarations;
 use crate::workspace::stored::parts::SealedWorkspace;
 use crate::workspace::tofu::command::{Diagnostic, TofuCommand, TofuOutput, TofuStateStore};
 use crate::workspace::tofu::json_plan::TofuPlan;
 
 const PLAN_FILE: &str = "countersign.tfplan";
+
+/// What to do when `tofu plan` fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    Report,
+    /// Also run `tofu validate`, to set [`PlanFailure::may_be_early`].
+    Diagnose,
+}
 
 /// Why there is no plan.
 pub struct PlanFailure {
@@ -37,7 +46,7 @@ impl From<Error> for PlanFailure {
 
 /// A plan, ready to be applied.
 pub struct TofuRun {
-    pub material: RunInputs,
+    pub made_from: RunInputs,
     pub declarations: Declarations,
     pub plan: TofuPlan,
     pub has_changes: bool,
@@ -59,77 +68,25 @@ impl TofuStateStore for SealedWorkspace {
 }
 
 impl TofuRun {
-    /// `ask_why` spends one more command, after a failure, on telling whether the module itself is at fault.
     pub async fn plan(
-        workspaces: &Workspaces<'_>,
-        material: RunInputs,
-        ask_why: bool,
+        context: &WorkspaceContext<'_>,
+        made_from: RunInputs,
+        on_failure: OnFailure,
     ) -> Result<Self, PlanFailure> {
-        let mut redactor = Redactor::default();
-        material
-            .sealed
-            .inputs
-            .iter()
-            .chain([&material.inputs])
-            .for_each(|inputs| inputs.add_secrets_to(&mut redactor));
-        material.credentials.iter().for_each(|(_, value)| redactor.add(value));
-        // These were found to hold a secret, although the module does not mark them.
-        let marked = material.sealed.outputs_in_state();
-        let found = material.sealed.outputs.iter().filter(|(name, output)| {
-            output.sensitive && marked.get(*name).is_some_and(|marked| !marked.sensitive)
-        });
-        found.for_each(|(_, output)| redactor.add_json(&output.value));
-        let folder = Folder::claim(workspaces.context.folders.home, &material.name)?;
-        let declarations = Declarations::of(&material.package);
         let mut run = Self {
-            material,
-            declarations,
+            folder: Folder::claim(context.folders.home, &made_from.name)?,
+            declarations: Declarations::of(&made_from.package),
+            redactor: known_secrets(&made_from),
+            made_from,
             plan: TofuPlan::default(),
             has_changes: false,
-            redactor,
-            folder,
             env: BTreeMap::new(),
         };
-        let mut is_copied = run.initialize(workspaces).await?;
-
-        let (variables, out) = (format!("-var-file={VARIABLES_FILE}"), format!("-out={PLAN_FILE}"));
-        let mut args = vec!["plan", "-json", "-lock=false", "-detailed-exitcode", &variables, &out];
-        args.extend(run.material.destroy.then_some("-destroy"));
-        let mut sensitive_outputs = BTreeSet::new();
-        let planned = loop {
-            let planned = run.tofu(workspaces, &args, &run.material.sealed).await?;
-            let known = sensitive_outputs.len();
-            for name in planned.errors.iter().filter_map(Diagnostic::exposed_output) {
-                let declared = &run.declarations.outputs;
-                // Where the name cannot be told, as in JSON, all of them are hidden.
-                sensitive_outputs.extend(
-                    name.and_then(|name| declared.get(name))
-                        .map_or_else(|| declared.clone(), |name| [name.clone()].into()),
-                );
-            }
-            if sensitive_outputs.len() > known {
-                run.write_generated(&sensitive_outputs)?;
-            } else if planned.code == Some(1) && std::mem::take(&mut is_copied) {
-                // A module that was downloaded may choose its own modules by a variable.
-                run.undo_copy()?;
-                run.init(workspaces).await?;
-            } else if planned.code == Some(1)
-                && run.material.destroy
-                && !args.contains(&"-refresh=false")
-            {
-                // A data source may read something that has been destroyed already.
-                args.push("-refresh=false");
-            } else {
-                break planned;
-            }
-        };
+        let planned = run.init_and_plan(context).await?;
         if !matches!(planned.code, Some(0 | 2)) {
-            let is_sound = ask_why && !planned.errors.iter().any(Diagnostic::is_about_variables);
-            let may_be_early = is_sound
-                && run
-                    .tofu(workspaces, &["validate", "-no-color"], &run.material.sealed)
-                    .await?
-                    .code
+            let may_be_early = on_failure == OnFailure::Diagnose
+                && !planned.errors.iter().any(Diagnostic::is_about_variables)
+                && run.tofu(context, &["validate", "-no-color"], &run.made_from.sealed).await?.code
                     == Some(0);
             return Err(PlanFailure { error: run.explain(&planned), may_be_early });
         }
@@ -138,22 +95,67 @@ impl TofuRun {
         }
         run.has_changes = planned.code == Some(2);
         if run.has_changes {
-            let shown = run
-                .succeed(workspaces, &["show", "-json", PLAN_FILE], &run.material.sealed)
-                .await?;
-            // Another checkout of the same commit must give the same fingerprint.
-            let folder = serde_json::Value::from(run.folder.path.to_string_lossy()).to_string();
-            let text = shown.stdout.replace(folder.trim_matches('"'), "<run>");
-            run.plan = serde_json::from_str(&text).map_err(|_| {
-                Error::new("cannot read OpenTofu's JSON plan", "use OpenTofu 1.11 or newer")
-            })?;
+            run.plan = run.read_plan(context).await?;
             run.plan.add_secrets_to(&mut run.redactor);
         }
         Ok(run)
     }
 
+    /// Runs `tofu plan`, and again after each kind of failure that can be mended here.
+    async fn init_and_plan(&mut self, context: &WorkspaceContext<'_>) -> Result<TofuOutput> {
+        let mut is_copied = self.initialize(context).await?;
+        let (variables, out) = (format!("-var-file={VARIABLES_FILE}"), format!("-out={PLAN_FILE}"));
+        let mut args = vec!["plan", "-json", "-lock=false", "-detailed-exitcode", &variables, &out];
+        let destroys = self.made_from.goal == Goal::Destroy;
+        if destroys {
+            args.push("-destroy");
+        }
+        let mut sensitive_outputs = BTreeSet::new();
+        loop {
+            let planned = self.tofu(context, &args, &self.made_from.sealed).await?;
+            let (exposed, has_failed) = (self.exposed_outputs(&planned), planned.code == Some(1));
+            if !exposed.is_subset(&sensitive_outputs) {
+                sensitive_outputs.extend(exposed);
+                self.write_generated(&sensitive_outputs)?;
+            } else if has_failed && is_copied {
+                // A downloaded module may choose its own modules by a variable, so another
+                // Workspace's `init` may not fit this one.
+                is_copied = false;
+                self.undo_copy()?;
+                self.init(context).await?;
+            } else if has_failed && destroys && !args.contains(&"-refresh=false") {
+                // A data source may read something that has been destroyed already.
+                args.push("-refresh=false");
+            } else {
+                return Ok(planned);
+            }
+        }
+    }
+
+    /// The outputs that `tofu` refused because they have a sensitive value and are not marked so.
+    fn exposed_outputs(&self, planned: &TofuOutput) -> BTreeSet<String> {
+        let declared = &self.declarations.outputs;
+        // Where the error does not name the output, as in a `.tf.json` file, all of them are hidden.
+        let named = |name: Option<&str>| {
+            name.and_then(|name| declared.get(name))
+                .map_or_else(|| declared.clone(), |name| [name.clone()].into())
+        };
+        planned.errors.iter().filter_map(Diagnostic::exposed_output).flat_map(named).collect()
+    }
+
+    async fn read_plan(&self, context: &WorkspaceContext<'_>) -> Result<TofuPlan> {
+        let shown =
+            self.succeed(context, &["show", "-json", PLAN_FILE], &self.made_from.sealed).await?;
+        // Another checkout of the same commit must give the same fingerprint.
+        let folder = Value::from(self.folder.path.to_string_lossy()).to_string();
+        let text = shown.stdout.replace(folder.trim_matches('"'), "<run>");
+        serde_json::from_str(&text).map_err(|_| {
+            Error::new("cannot read OpenTofu's JSON plan", "use OpenTofu 1.11 or newer")
+        })
+    }
+
     fn module_dir(&self) -> PathBuf {
-        self.folder.path.join("module").join(&self.material.package.root)
+        self.folder.path.join("module").join(&self.made_from.package.root)
     }
 
     pub fn lock_file(&self) -> Option<String> {
@@ -161,17 +163,18 @@ impl TofuRun {
     }
 
     /// Returns whether another Workspace's `init` was copied.
-    async fn initialize(&mut self, workspaces: &Workspaces<'_>) -> Result<bool> {
-        self.material.package.write_to(&self.folder.path.join("module"))?;
+    async fn initialize(&mut self, context: &WorkspaceContext<'_>) -> Result<bool> {
+        self.made_from.package.write_to(&self.folder.path.join("module"))?;
         self.write_generated(&BTreeSet::new())?;
-        self.write_identity_tokens(workspaces).await?;
-        let Some(key) = init_cache::key(&self.material) else {
-            return self.init(workspaces).await.map(|()| false);
+        self.write_identity_tokens(context).await?;
+        let Some(key) = init_cache::key(&self.made_from) else {
+            return self.init(context).await.map(|()| false);
         };
         let runs = self.folder.path.parent().unwrap_or(&self.folder.path);
-        workspaces
-            .prepared
-            .share(key, runs, &self.module_dir(), async || self.init(workspaces).await)
+        context
+            .tools
+            .init_cache
+            .share(key, runs, &self.module_dir(), async || self.init(context).await)
             .await
     }
 
@@ -179,11 +182,11 @@ impl TofuRun {
         init_cache::discard(&self.module_dir());
         // The module may have no lock file of its own.
         let _ = std::fs::remove_file(self.module_dir().join(LOCK_FILE));
-        self.material.package.write_to(&self.folder.path.join("module"))
+        self.made_from.package.write_to(&self.folder.path.join("module"))
     }
 
-    async fn init(&self, workspaces: &Workspaces<'_>) -> Result<()> {
-        self.succeed(workspaces, &["init", "-json", "-no-color"], &self.material.sealed).await?;
+    async fn init(&self, context: &WorkspaceContext<'_>) -> Result<()> {
+        self.succeed(context, &["init", "-json", "-no-color"], &self.made_from.sealed).await?;
         // A module's own override file can beat ours, and then nothing says so.
         let chosen = std::fs::read(self.module_dir().join(".terraform/terraform.tfstate"))
             .unwrap_or_default();
@@ -193,8 +196,8 @@ impl TofuRun {
 
     fn write_generated(&mut self, sensitive_outputs: &BTreeSet<String>) -> Result<()> {
         let generated = generate::generate(
-            &self.material.inputs,
-            &self.material.credentials,
+            &self.made_from.inputs,
+            &self.made_from.credentials,
             &self.declarations,
             sensitive_outputs,
         );
@@ -205,11 +208,11 @@ impl TofuRun {
     }
 
     /// Written again before the apply, because such tokens live for minutes.
-    async fn write_identity_tokens(&mut self, workspaces: &Workspaces<'_>) -> Result<()> {
+    async fn write_identity_tokens(&mut self, context: &WorkspaceContext<'_>) -> Result<()> {
         for oidc in
-            self.material.inputs.providers.values().filter_map(|provider| provider.oidc.as_ref())
+            self.made_from.inputs.providers.values().filter_map(|provider| provider.oidc.as_ref())
         {
-            let token = oidc::token(workspaces.context.env, &oidc.audience).await?;
+            let token = oidc::token(context.env, &oidc.audience).await?;
             let path = self.folder.path.join(&oidc.token_file_env);
             files::write(&path, token.as_bytes())?;
             self.redactor.add(&token);
@@ -220,13 +223,12 @@ impl TofuRun {
 
     pub async fn apply(
         &mut self,
-        workspaces: &Workspaces<'_>,
+        context: &WorkspaceContext<'_>,
         state_store: &dyn TofuStateStore,
     ) -> Result<()> {
-        self.write_identity_tokens(workspaces).await?;
-        let applied = self
-            .succeed(workspaces, &["apply", "-json", "-lock=false", PLAN_FILE], state_store)
-            .await;
+        self.write_identity_tokens(context).await?;
+        let applied =
+            self.succeed(context, &["apply", "-json", "-lock=false", PLAN_FILE], state_store).await;
         // Where `tofu` leaves state that its backend would not take.
         if let Ok(state) = std::fs::read_to_string(self.module_dir().join("errored.tfstate")) {
             state_store.store(state).await;
@@ -236,16 +238,17 @@ impl TofuRun {
 
     async fn tofu(
         &self,
-        workspaces: &Workspaces<'_>,
+        context: &WorkspaceContext<'_>,
         args: &[&str],
         state_store: &dyn TofuStateStore,
     ) -> Result<TofuOutput> {
         let log = |line: &str| {
             if args[0] == "apply" {
-                workspaces.context.progress.log(&self.material.name, &self.redactor.clean(line));
+                context.progress.log(&self.made_from.name, &self.redactor.clean(line));
             }
         };
-        workspaces
+        context
+            .tools
             .tofu
             .run(TofuCommand {
                 dir: &self.module_dir(),
@@ -259,16 +262,16 @@ impl TofuRun {
 
     async fn succeed(
         &self,
-        workspaces: &Workspaces<'_>,
+        context: &WorkspaceContext<'_>,
         args: &[&str],
         state_store: &dyn TofuStateStore,
     ) -> Result<TofuOutput> {
-        let finished = self.tofu(workspaces, args, state_store).await?;
+        let finished = self.tofu(context, args, state_store).await?;
         if finished.code == Some(0) { Ok(finished) } else { Err(self.explain(&finished)) }
     }
 
     fn explain(&self, finished: &TofuOutput) -> Error {
-        let module = &self.material.inputs.spec.module;
+        let module = &self.made_from.inputs.spec.module;
         let problem = |diagnostic: &Diagnostic| {
             let place = diagnostic
                 .position
@@ -277,7 +280,7 @@ impl TofuRun {
                 .map(|(file, line, column)| {
                     let folder = match module {
                         Module::Local(source) => Path::new(source),
-                        Module::Oci(_) => Path::new(&self.material.package.root),
+                        Module::Oci(_) => Path::new(&self.made_from.package.root),
                     };
                     let file = files::normalize(&folder.join(file)).unwrap_or_else(|| file.clone());
                     Place {
@@ -322,6 +325,25 @@ impl TofuRun {
         }
         Error { kind: ErrorKind::Failed, problems }
     }
+}
+
+/// Every secret that is known before `tofu` runs.
+fn known_secrets(RunInputs { inputs, credentials, sealed, .. }: &RunInputs) -> Redactor {
+    let mut redactor = Redactor::default();
+    for inputs in sealed.inputs.iter().chain([inputs]) {
+        inputs.add_secrets_to(&mut redactor);
+    }
+    for (_, value) in credentials {
+        redactor.add(value);
+    }
+    // An earlier run found a secret in these outputs, although the module does not mark them.
+    let marked = sealed.outputs_in_state();
+    for (name, output) in &sealed.outputs {
+        if output.sensitive && marked.get(name).is_some_and(|marked| !marked.sensitive) {
+            redactor.add_json(&output.value);
+        }
+    }
+    redactor
 }
 
 fn foreign_backend() -> Error {

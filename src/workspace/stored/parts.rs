@@ -6,13 +6,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::error::{Error, Result};
-use crate::input::config::RefreshSetting;
-use crate::input::manifest::SecretRef;
 use crate::input::manifest::provider::ProviderSpec;
-use crate::input::manifest::workspace::{DeletionPolicy, Spec};
+use crate::input::manifest::workspace::Spec;
+use crate::model::ids::{Fingerprint, NodeName, UnitId};
+use crate::model::settings::{DeletionPolicy, RefreshSetting, SecretRef};
 use crate::secrets::{Output, Outputs};
 use crate::state::{self, Contents, Keys, Part, StateKey};
 use crate::workspace::tofu::json_plan::PlannedResource;
+
+/// A Workspace's files, besides its status.
+pub const WORKSPACE_PARTS: [Part; 4] = [Part::Index, Part::Sealed, Part::Module, Part::Credentials];
 
 /// The readable part.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,7 +55,7 @@ pub struct SealedWorkspace {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Attempt {
-    pub fingerprint: String,
+    pub fingerprint: Fingerprint,
     pub changes: Vec<PlannedResource>,
     #[serde(default)]
     pub repair: bool,
@@ -60,7 +63,7 @@ pub struct Attempt {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Destruction {
-    pub fingerprint: String,
+    pub fingerprint: Fingerprint,
     /// Address and id.
     pub resources: Vec<(String, Value)>,
 }
@@ -90,14 +93,14 @@ pub struct ModuleId {
 pub type ProviderCredentials = Vec<(SecretRef, String)>;
 
 impl WorkspaceIndex {
-    pub fn read(contents: &Contents, name: &str) -> Result<Option<Self>> {
-        contents.json(name, Part::Index)
+    pub fn read(contents: &Contents, name: &NodeName) -> Result<Option<Self>> {
+        contents.json(&UnitId::workspace(name), Part::Index)
     }
 }
 
 impl SealedWorkspace {
-    pub fn read(contents: &Contents, name: &str, keys: &Keys) -> Result<Self> {
-        Ok(contents.open_json(name, Part::Sealed, keys)?.unwrap_or_default())
+    pub fn read(contents: &Contents, name: &NodeName, keys: &Keys) -> Result<Self> {
+        Ok(contents.open_json(&UnitId::workspace(name), Part::Sealed, keys)?.unwrap_or_default())
     }
 
     pub fn state_json(&self) -> Value {
@@ -148,7 +151,7 @@ impl SealedWorkspace {
 }
 
 /// Makes `text`, a `terraform.tfstate`, the state of a Workspace that has no resources yet.
-pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -> Result<()> {
+pub fn import(contents: &mut Contents, name: &NodeName, text: &str, key: &StateKey) -> Result<()> {
     let mut sealed = SealedWorkspace {
         tofu_state: Some(text.trim_start_matches('\u{feff}').to_owned()),
         ..SealedWorkspace::default()
@@ -166,7 +169,8 @@ pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -
             "export it with `tofu state pull > terraform.tfstate`",
         ));
     }
-    contents.refuse_if_locked([name])?;
+    let unit = UnitId::workspace(name);
+    contents.refuse_if_locked([unit.clone()])?;
     if !SealedWorkspace::read(contents, name, &key.clone().into())?.resources().is_empty() {
         return Err(Error::new(
             format!("the Workspace `{name}` has resources in its state already"),
@@ -177,7 +181,7 @@ pub fn import(contents: &mut Contents, name: &str, text: &str, key: &StateKey) -
     }
     sealed.outputs = sealed.outputs_in_state();
     let index = WorkspaceIndex { resources: sealed.resources().len(), ..WorkspaceIndex::default() };
-    contents.set(name, Part::Index, Some(state::to_json(&index)?));
-    contents.set(name, Part::Sealed, Some(Part::Sealed.seal_json(name, key, &sealed)?));
+    contents.set(&unit, Part::Index, Some(state::to_json(&index)?));
+    contents.set(&unit, Part::Sealed, Some(Part::Sealed.seal_json(&unit, key, &sealed)?));
     Ok(())
 }

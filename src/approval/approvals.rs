@@ -1,0 +1,82 @@
+//! What one run has learned about approval, from the forge or from `--approve`.
+
+use std::collections::HashMap;
+
+use crate::model::change::Change;
+use crate::model::ids::{CommitId, Fingerprint};
+use crate::state::format::record::{Grant, Held, ProjectRecord};
+
+#[derive(Default)]
+pub struct Approvals {
+    pub basis: Basis,
+    /// The grants that this run found. Those in the state count as well.
+    pub grants: Vec<Grant>,
+    /// The state's held changes, with the votes, rejections and authors that this run found.
+    pub held: Vec<Held>,
+    /// Why the reviews gave no grant for a change that they were asked about.
+    pub refusals: HashMap<Fingerprint, String>,
+    /// Why there is no grant for any other change.
+    pub refusal: Option<String>,
+    /// The keys of the commands that were carried out, so that none counts again.
+    pub spent_commands: Vec<String>,
+    /// The same commands in words, for the audit trail.
+    pub commands: Vec<String>,
+    /// The users whose merges or pushes this run applies.
+    pub authors: Vec<String>,
+    /// The commit being applied, if the forge named no pull request for it.
+    pub unattributed: Option<CommitId>,
+    /// The merged pull requests that were read, newest first.
+    pub pull_requests: Vec<u64>,
+    /// The commit up to which every merged pull request has been read.
+    pub reviewed_commit: Option<CommitId>,
+}
+
+/// What a run's new grants rest on.
+#[derive(Default, PartialEq)]
+pub enum Basis {
+    /// Reviews and commands on the forge, if there are any.
+    #[default]
+    Forge,
+    /// `apply --approve`, and so the state key alone.
+    Override,
+    /// `apply --approve` named another plan, so nothing at all is applied. The text says which.
+    Mismatch(String),
+}
+
+impl Approvals {
+    /// Nothing new is known yet.
+    pub fn none(record: &ProjectRecord) -> Self {
+        Self { held: record.held.clone(), ..Self::default() }
+    }
+
+    pub fn mismatch(&self) -> Option<&str> {
+        match &self.basis {
+            Basis::Mismatch(why) => Some(why),
+            Basis::Forge | Basis::Override => None,
+        }
+    }
+}
+
+impl Grant {
+    /// `None` for a change without a fingerprint, which cannot be approved.
+    pub fn for_change(
+        change: &Change,
+        approvers: Vec<String>,
+        pull_request: Option<u64>,
+    ) -> Option<Self> {
+        Some(Self {
+            name: change.name.clone(),
+            unit: change.unit(),
+            fingerprint: change.fingerprint.clone()?,
+            approvers,
+            pull_request,
+            parts: change.parts(),
+            cause: change.cause,
+        })
+    }
+
+    pub fn for_held(held: &Held, approvers: Vec<String>) -> Self {
+        let Held { name, unit, fingerprint, pull_request, parts, cause, .. } = held.clone();
+        Self { name, unit, fingerprint, approvers, pull_request, parts, cause }
+    }
+}

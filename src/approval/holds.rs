@@ -1,0 +1,212 @@
+//! Turns the changes that the gate stopped into records: why each waits, whose work it is, and
+//! which plan ids release it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::gate::Gate;
+use crate::base::text::first_few;
+use crate::model::change::{Cause, Change};
+use crate::model::ids::{CommitId, PlanId, UnitId};
+use crate::state::format::record::{Held, HoldReason};
+
+/// How many plan ids a held change remembers.
+const KEPT_IDS: usize = 50;
+/// How many differing fields a message names.
+const NAMED_PARTS: usize = 10;
+
+/// Everything that a run holds.
+pub struct Holds {
+    /// One for each held change, to be stored.
+    pub records: Vec<Held>,
+    /// The id to offer people. `None` if nothing is held.
+    pub release_id: Option<PlanId>,
+    /// The changes to show beside `release_id`.
+    pub shown: Vec<Change>,
+    /// The changes that belong to no pull request, and so go on the drift issue.
+    pub unposted: Vec<Change>,
+}
+
+/// `unit_ids` has the id that `status` will show for each unit with a held change.
+pub fn hold_all(
+    gate: &Gate<'_>,
+    changes: Vec<Change>,
+    unit_ids: &BTreeMap<UnitId, PlanId>,
+) -> Holds {
+    let plan = &gate.judged.plan;
+    let in_plan_id: HashSet<_> = plan
+        .identified()
+        .filter(|change| change.is_gated())
+        .map(|change| &change.fingerprint)
+        .collect();
+    let rejection = |change: &Change| gate.held_before(change).filter(|held| held.is_rejected());
+    let open: Vec<Change> =
+        changes.iter().filter(|change| rejection(change).is_none()).cloned().collect();
+    let rejected_id = changes.iter().find_map(|change| rejection(change)?.plan_ids.last());
+    let release_id = match rejected_id {
+        Some(id) if open.is_empty() => id.clone(),
+        None if open.iter().all(|change| in_plan_id.contains(&change.fingerprint)) => {
+            plan.id.clone()
+        }
+        _ => PlanId::of(&open),
+    };
+
+    let mut records: Vec<Held> = Vec::new();
+    for change in &changes {
+        let mut ids = Vec::new();
+        // A rejected change gets no new id, so it cannot ride along with a later plan.
+        if rejection(change).is_none() {
+            if in_plan_id.contains(&change.fingerprint) {
+                ids.push(plan.id.clone());
+            }
+            ids.extend(change.unit().and_then(|unit| unit_ids.get(&unit)).cloned());
+            ids.push(release_id.clone());
+        }
+        records.push(record_of(gate, change, &ids));
+    }
+    let unposted = give_drift_issue_its_id(&mut records, &changes);
+    Holds {
+        release_id: (!records.is_empty()).then_some(release_id),
+        shown: if open.is_empty() { changes } else { open },
+        records,
+        unposted,
+    }
+}
+
+/// The drift issue shows only the changes that have no pull request, so they get an id that
+/// releases no others. Returns those changes.
+fn give_drift_issue_its_id(records: &mut [Held], changes: &[Change]) -> Vec<Change> {
+    let (records, unposted): (Vec<&mut Held>, Vec<Change>) = records
+        .iter_mut()
+        .zip(changes)
+        .filter(|(held, _)| held.pull_request.is_none() && !held.is_rejected())
+        .map(|(held, change)| (held, change.clone()))
+        .unzip();
+    let id = PlanId::of(&unposted);
+    for held in records {
+        if !held.plan_ids.contains(&id) {
+            // The last id is the one that `status` shows, and that stays the run's own.
+            held.plan_ids.insert(held.plan_ids.len().saturating_sub(1), id.clone());
+        }
+    }
+    unposted
+}
+
+fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
+    let earlier = gate.held_before(change);
+    let old_ids =
+        earlier.into_iter().flat_map(|held| &held.plan_ids).filter(|id| !new_ids.contains(id));
+    let mut plan_ids: Vec<PlanId> = old_ids.chain(new_ids).cloned().collect();
+    plan_ids.dedup();
+    plan_ids.drain(..plan_ids.len().saturating_sub(KEPT_IDS));
+    let (reason, message) = reason(gate, change);
+    let Authorship { authors, pull_request, unattributed } = match change.cause {
+        Cause::Manifest => authorship(gate, change),
+        // Drift is nobody's merge, even when the same run applies one.
+        Cause::Drift => Authorship::default(),
+    };
+    Held {
+        name: change.name.clone(),
+        unit: change.unit(),
+        action: change.action,
+        fingerprint: change.fingerprint.clone().unwrap_or_default(),
+        parts: change.parts(),
+        approvers: earlier.map(|held| held.approvers.clone()).unwrap_or_default(),
+        cause: change.cause,
+        reason,
+        message,
+        plan_ids,
+        authors,
+        pull_request,
+        unattributed,
+    }
+}
+
+/// Whose work a change is. Its authors cannot release it.
+#[derive(Default)]
+struct Authorship {
+    authors: Vec<String>,
+    pull_request: Option<u64>,
+    unattributed: Option<CommitId>,
+}
+
+fn authorship(gate: &Gate<'_>, change: &Change) -> Authorship {
+    let (approvals, node) = (gate.approvals, change.node());
+    // A change that was held in another form, or was merged before it could be planned, is still
+    // the work of those who brought it then.
+    let other_forms = approvals
+        .held
+        .iter()
+        .filter(|held| held.name == change.name && held.node() == node)
+        .map(|held| (&held.authors, held.pull_request));
+    let deferred = gate
+        .judged
+        .record
+        .deferred
+        .iter()
+        .filter(|deferred| deferred.name.as_ref().is_none_or(|name| *name == change.name))
+        .map(|deferred| (&deferred.authors, deferred.pull_request));
+    let history = other_forms.chain(deferred);
+    let pull_request = || {
+        approvals
+            .pull_requests
+            .first()
+            .copied()
+            .or_else(|| history.clone().filter_map(|(_, pull)| pull).max())
+    };
+    if let Some(earlier) = gate.held_before(change) {
+        return Authorship {
+            authors: earlier.authors.clone(),
+            pull_request: earlier.pull_request.or_else(pull_request),
+            unattributed: earlier.unattributed.clone(),
+        };
+    }
+    let authors: BTreeSet<&String> =
+        history.clone().flat_map(|(authors, _)| authors).chain(&approvals.authors).collect();
+    Authorship {
+        authors: authors.into_iter().cloned().collect(),
+        pull_request: pull_request(),
+        unattributed: approvals.unattributed.clone(),
+    }
+}
+
+fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
+    let (approvals, earlier) = (gate.approvals, gate.held_before(change));
+    if let Some(rejected) = earlier.filter(|held| held.is_rejected()) {
+        return (rejected.reason, rejected.message.clone());
+    }
+    let for_same_node =
+        gate.grants().filter(|grant| grant.name == change.name && grant.unit == change.unit());
+    if let Some(lapsed) = for_same_node.max_by_key(|grant| grant.pull_request) {
+        return (HoldReason::PlanChangedSinceApproval, differences(&lapsed.parts, &change.parts()));
+    }
+    if let Some(mismatch) = approvals.mismatch() {
+        return (HoldReason::PlanChangedSinceApproval, mismatch.to_owned());
+    }
+    let own_refusal = change.fingerprint.as_ref().and_then(|own| approvals.refusals.get(own));
+    if let (Some(earlier), None) = (earlier, own_refusal) {
+        return (earlier.reason, earlier.message.clone());
+    }
+    let message = match change.cause {
+        Cause::Drift => "this repair needs approval",
+        Cause::Manifest => {
+            own_refusal.or(approvals.refusal.as_ref()).map_or("it needs approval", String::as_str)
+        }
+    };
+    (HoldReason::ApprovalRequired, message.to_owned())
+}
+
+/// Names the parts, from `Change::parts`, in which a change differs from the one that was approved.
+fn differences(approved: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> String {
+    if approved.is_empty() {
+        return "it is not the change that was approved".into();
+    }
+    let names: BTreeSet<&String> = approved
+        .keys()
+        .chain(now.keys())
+        .filter(|name| approved.get(*name) != now.get(*name))
+        .collect();
+    if names.is_empty() {
+        return "it differs from what was approved in a hidden value, an input or a provider version (a module that uses plantimestamp() always does)".into();
+    }
+    format!("it differs from what was approved in {}", first_few(names, NAMED_PARTS))
+}

@@ -1,0 +1,162 @@
+//! What the commits since the last apply mean for approval: who their authors are, and which grants
+//! the reviews of their pull requests give.
+
+use std::collections::HashMap;
+
+use super::approvals::Approvals;
+use super::request::{ApprovalRequest, approvable};
+use super::review::Reviews;
+use super::rules::JudgedPlan;
+use crate::forge::PullRequest;
+use crate::model::ids::{CommitId, Fingerprint};
+use crate::model::plan::{Coverage, Plan};
+use crate::state::format::record::{Grant, ProjectRecord, UNKNOWN_AUTHOR};
+
+/// A commit of the default branch, with the pull request whose merge ended in it.
+pub struct Merge {
+    pub commit: CommitId,
+    pub pull: Option<PullRequest>,
+}
+
+/// The commit that a run applies, and who pushed it if the push is what started the run.
+pub struct Push {
+    pub commit: Option<CommitId>,
+    pub by: Option<String>,
+}
+
+/// A merged pull request's approval request, with its reviews.
+pub struct ReviewedRequest {
+    pub request: ApprovalRequest,
+    pub reviews: Reviews,
+}
+
+/// Whether this run, or a later one that trusts its record, can need a grant. If not, the reviews
+/// need not be fetched.
+pub fn may_need_grants(plan: &Plan) -> bool {
+    plan.gated().next().is_some()
+        || !plan.failures.is_empty()
+        || matches!(plan.coverage, Coverage::Targets(_))
+}
+
+/// The approvals of a run that could not read the forge: none. Nothing counts as read, so the next
+/// run looks again.
+pub fn unreadable(record: &ProjectRecord, push: &Push, why: String) -> Approvals {
+    let mut approvals = Approvals { refusal: Some(why), ..Approvals::none(record) };
+    attribute_to_pusher(&mut approvals, record, push);
+    approvals
+}
+
+/// Until the forge names a pull request for the commit, its author is whoever pushed it.
+fn attribute_to_pusher(approvals: &mut Approvals, record: &ProjectRecord, push: &Push) {
+    approvals.unattributed.clone_from(&push.commit);
+    if let Some(user) = &push.by {
+        approvals.authors.push(user.clone());
+    } else if push.commit != record.applied_commit {
+        approvals.authors.push(UNKNOWN_AUTHOR.into());
+    }
+}
+
+/// Notes the authors of `merges`, which come newest first. Returns the pull requests that no run
+/// has read yet, oldest first. `before` is the commit that precedes the oldest of `merges`.
+pub fn attribute<'m>(
+    approvals: &mut Approvals,
+    record: &ProjectRecord,
+    push: &Push,
+    merges: &'m [Merge],
+    before: Option<&CommitId>,
+) -> Vec<&'m PullRequest> {
+    let is_direct_push = merges.first().is_some_and(|merge| merge.pull.is_none());
+    if is_direct_push {
+        approvals.refusal = Some("it was pushed directly, without a pull request".into());
+        attribute_to_pusher(approvals, record, push);
+    }
+    // The forge may not know of a merge yet, so the next run looks at a direct push again.
+    let last_read = merges.get(usize::from(is_direct_push)).map(|merge| &merge.commit);
+    approvals.reviewed_commit = last_read.or(before).cloned();
+
+    let unread: Vec<(&CommitId, &PullRequest)> = merges
+        .iter()
+        .filter_map(|merge| Some((&merge.commit, merge.pull.as_ref()?)))
+        .filter(|(_, pull)| !record.read_pull_requests.contains(&pull.number))
+        .collect();
+    approvals.pull_requests = unread.iter().map(|(_, pull)| pull.number).collect();
+    approvals.authors.extend(unread.iter().map(|(_, pull)| pull.author.clone()));
+    // An earlier run may have held a change before the forge could name its pull request.
+    for held in &mut approvals.held {
+        if let Some(at) =
+            unread.iter().position(|(commit, _)| held.unattributed.as_ref() == Some(*commit))
+        {
+            held.authors = unread[at..].iter().map(|(_, pull)| pull.author.clone()).collect();
+            (held.pull_request, held.unattributed) = (Some(unread[at].1.number), None);
+        }
+    }
+    unread.into_iter().rev().map(|(_, pull)| pull).collect()
+}
+
+/// Turns reviews into grants, and notes why the other changes have none. `pulls` come oldest first,
+/// each by its number, with `None` where it has no approval request.
+pub fn grant_reviewed(
+    approvals: &mut Approvals,
+    JudgedPlan { plan, rules, .. }: &JudgedPlan,
+    pulls: &[(u64, Option<ReviewedRequest>)],
+) {
+    let planned: HashMap<_, _> = plan
+        .changes
+        .iter()
+        .filter_map(|change| Some((change.fingerprint.as_ref()?, change)))
+        .collect();
+    let held: HashMap<_, _> = approvals.held.iter().map(|held| (&held.fingerprint, held)).collect();
+    // When a run was skipped, a later pull request lists an earlier one's change as its own. The
+    // author of the earlier one must not approve it there.
+    let mut first_authors: HashMap<Fingerprint, &String> = HashMap::new();
+    for (number, reviewed) in pulls {
+        if approvals.unattributed.is_none() {
+            let why = why_not_asked(reviewed.as_ref().map(|reviewed| &reviewed.request), plan);
+            approvals.refusal = Some(format!("pull request {number} {why}"));
+        }
+        let Some(ReviewedRequest { request, reviews }) = reviewed else { continue };
+        // A run with targets sees only a part of a set, so the next run has to read it again.
+        if request.set_id.is_some() && !plan.coverage.is_whole() {
+            approvals.reviewed_commit = None;
+        }
+        for grant in request.grants(plan, *number) {
+            let held = held.get(&grant.fingerprint);
+            let is_own = held.is_none_or(|held| held.pull_request == Some(*number));
+            let first_author = is_own.then(|| {
+                *first_authors.entry(grant.fingerprint.clone()).or_insert(&reviews.author)
+            });
+            let requirement = rules.requirement_for(planned.get(&grant.fingerprint).copied());
+            match reviews.count(requirement) {
+                Ok(mut approvers) => {
+                    approvers.retain(|name| {
+                        Some(name) != first_author
+                            && held.is_none_or(|held| !held.is_rejected() && !held.may_be_by(name))
+                    });
+                    if requirement.check(&approvers).is_ok() {
+                        approvals.grants.push(Grant { approvers, ..grant });
+                    }
+                }
+                Err(why) if is_own => {
+                    approvals
+                        .refusals
+                        .entry(grant.fingerprint)
+                        .or_insert_with(|| format!("pull request {number}: {why}"));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+/// What to say of a pull request about a gated change that its request does not list.
+fn why_not_asked(request: Option<&ApprovalRequest>, plan: &Plan) -> &'static str {
+    match request {
+        None => {
+            "has no approval request from this token's user: the change was provisional, or was not planned there"
+        }
+        Some(request) if request.set_id.is_some() && !request.asks_for(&approvable(plan)) => {
+            "asked for another set of changes (PlanChangedSinceApproval)"
+        }
+        Some(_) => "did not ask for this change, which was provisional or not in its plan",
+    }
+}

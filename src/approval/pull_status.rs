@@ -1,0 +1,90 @@
+//! What the commit status `countersign/approval` says about a pull request's plan.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::request::{ApprovalRequest, approvable, merged_earlier};
+use super::review::Reviews;
+use super::rules::{JudgedPlan, Rules};
+use crate::forge::CheckState;
+use crate::model::change::Change;
+use crate::model::plan::Plan;
+
+/// Where the commit under judgement stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Position {
+    PullRequest,
+    /// In a merge queue, where the commit includes the pull requests ahead of this one too.
+    MergeQueue,
+}
+
+pub struct Status {
+    pub state: CheckState,
+    pub description: String,
+}
+
+/// The gated changes that this pull request's reviews have to approve, or the status if reviews do
+/// not matter. What earlier merges left held is not among them, so that an urgent fix never waits.
+pub fn awaiting_review<'p>(
+    JudgedPlan { plan, record, .. }: &'p JudgedPlan,
+    request: Option<&ApprovalRequest>,
+    position: Position,
+) -> Result<Vec<&'p Change>, Status> {
+    let Some(request) = request else { return Err(nothing_to_approve(plan)) };
+    let earlier = merged_earlier(record);
+    let own_rows = || request.rows.iter().filter(|row| !row.carried_over);
+    let is_own = |change: &&Change| {
+        let is_new = change.fingerprint.as_ref().is_none_or(|own| !earlier.contains(own));
+        is_new
+            && (position == Position::PullRequest
+                || request.set_id.is_some()
+                || own_rows().any(|row| row.name == change.name))
+    };
+    let own: Vec<&Change> = approvable(plan).into_iter().filter(is_own).collect();
+    if own.is_empty() {
+        return Err(nothing_to_approve(plan));
+    }
+    let asked: HashSet<_> = own_rows().map(|row| Some(&row.fingerprint)).collect();
+    match own.iter().find(|change| !asked.contains(&change.fingerprint.as_ref())) {
+        Some(moved) if request.set_id.is_none() => Err(Status {
+            state: CheckState::Failure,
+            description: format!("PlanChangedSinceApproval: {}", moved.name),
+        }),
+        _ => Ok(own),
+    }
+}
+
+fn nothing_to_approve(plan: &Plan) -> Status {
+    let description = if plan.gated().any(Change::is_provisional) || !plan.not_planned.is_empty() {
+        "Nothing to approve yet; what is planned after the merge may need it"
+    } else {
+        "No approval is needed"
+    };
+    Status { state: CheckState::Success, description: description.into() }
+}
+
+/// The status for `changes`, from [`awaiting_review`].
+pub fn of_reviews(
+    rules: &Rules,
+    changes: &[&Change],
+    reviews: &Reviews,
+    position: Position,
+) -> Status {
+    let mut approvers = BTreeSet::new();
+    for change in changes {
+        match reviews.count(rules.requirement_for(Some(change))) {
+            Ok(names) => approvers.extend(names),
+            Err(why) => {
+                let state = match position {
+                    Position::PullRequest => CheckState::Pending,
+                    // A queue does not wait for a review.
+                    Position::MergeQueue => CheckState::Failure,
+                };
+                return Status { state, description: format!("Needs approval: {why}") };
+            }
+        }
+    }
+    Status {
+        state: CheckState::Success,
+        description: format!("Approved by {}", Vec::from_iter(approvers).join(", ")),
+    }
+}

@@ -1,0 +1,58 @@
+//! Who may approve, and whether enough of them have. Reviews and commands are both counted here.
+
+use std::fmt;
+
+use crate::state::format::record::ApprovalSettings;
+
+/// The approvals that a gated change needs.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Requirement<'a> {
+    pub count: u64,
+    /// Lower case. Empty means anyone with write access.
+    pub from: &'a [String],
+}
+
+/// A user who has reviewed a change, or written a command about it.
+pub struct Voter<'a> {
+    pub name: &'a str,
+    pub is_author: bool,
+    pub can_write: bool,
+}
+
+/// A requirement that is not met.
+pub struct Shortfall {
+    pub given: u64,
+    pub required: u64,
+}
+
+impl<'a> Requirement<'a> {
+    pub fn of(settings: &'a ApprovalSettings) -> Self {
+        Self { count: settings.required, from: &settings.approvers }
+    }
+
+    /// Says why the voter's word does not count, if it does not.
+    pub fn admit(self, voter: &Voter<'_>) -> Result<(), String> {
+        let why = if voter.is_author {
+            "is the author"
+        } else if !voter.can_write {
+            "has no write access"
+        } else if !self.from.is_empty() && !self.from.iter().any(|name| name == voter.name) {
+            "is not among `approvers`"
+        } else {
+            return Ok(());
+        };
+        Err(format!("{} {why}", voter.name))
+    }
+
+    /// Whether the requirement is met. `approvers` are distinct users who were admitted.
+    pub fn check(self, approvers: &[String]) -> Result<(), Shortfall> {
+        let given = approvers.len() as u64;
+        if given >= self.count { Ok(()) } else { Err(Shortfall { given, required: self.count }) }
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} required approvals", self.given, self.required)
+    }
+}

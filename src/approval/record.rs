@@ -1,0 +1,203 @@
+//! The project's record after a run: which grants are spent, which changes stay held, and which
+//! pull requests and commands must not count again.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::approvals::{Approvals, Basis};
+use super::gate::Gate;
+use super::settings::Transition;
+use crate::model::change::Cause;
+use crate::model::ids::{Fingerprint, NodeId, NodeName};
+use crate::model::plan::Coverage;
+use crate::state::format::record::{Deferred, Grant, Held, ProjectRecord, Settings};
+
+/// How many pull requests, commands and deferred authors are remembered.
+const REMEMBERED: usize = 500;
+
+/// How one step of a run ended, as far as approval is concerned.
+#[derive(Clone, PartialEq)]
+pub enum StepResult {
+    /// It was applied, held or unchanged. Any grant for its node is spent, or has lapsed.
+    Settled,
+    /// It failed or was stopped. The grant for this fingerprint stays for the next run.
+    Unfinished(Fingerprint),
+    /// It has a change that could not be planned for real, or its unit was locked. Its grants and
+    /// holds stay, and the authors of this run are remembered for it.
+    Postponed,
+    /// Its unit was locked, and it has no change. Its grants and holds stay.
+    Unseen,
+}
+
+impl StepResult {
+    /// Whether the run knows what the step's node really needs.
+    pub fn is_conclusive(&self) -> bool {
+        matches!(self, Self::Settled | Self::Unfinished(_))
+    }
+}
+
+/// What a run has come to.
+pub struct RunResults<'a> {
+    pub steps: &'a [(NodeId, StepResult)],
+    pub held: &'a [Held],
+    /// The Workspaces that are declared, or still in the state.
+    pub workspaces: &'a BTreeSet<NodeName>,
+}
+
+/// Writes a run's results into `record`. Another run may have changed `record` since the plan was
+/// made, so only what this run has looked at is replaced.
+pub fn after_run(record: &mut ProjectRecord, gate: &Gate<'_>, run: &RunResults<'_>) {
+    let coverage = &gate.judged.plan.coverage;
+    let nodes = |conclusive: bool| -> HashSet<&NodeId> {
+        run.steps
+            .iter()
+            .filter(|(_, result)| result.is_conclusive() == conclusive)
+            .map(|(node, _)| node)
+            .collect()
+    };
+    let (concluded, open) = (nodes(true), nodes(false));
+    // A whole run also concludes the nodes that it has no step for: they are gone.
+    let is_concluded = |node: &NodeId| match node {
+        NodeId::Settings => *coverage != Coverage::Repairs,
+        _ => !open.contains(node) && (coverage.is_whole() || concluded.contains(node)),
+    };
+
+    add_new_grants(record, gate);
+    take_in_votes(record, gate);
+    let unfinished: HashSet<&Fingerprint> = run
+        .steps
+        .iter()
+        .filter_map(|(_, result)| match result {
+            StepResult::Unfinished(fingerprint) => Some(fingerprint),
+            _ => None,
+        })
+        .collect();
+    record
+        .grants
+        .retain(|grant| !is_concluded(&grant.node()) || unfinished.contains(&grant.fingerprint));
+    record.held.retain(|held| !is_concluded(&held.node()));
+    record.held.extend(run.held.iter().cloned());
+    record.held.sort_by(|a, b| (&a.unit, &a.name).cmp(&(&b.unit, &b.name)));
+
+    // A run that only repairs has read neither the forge nor the manifests' edits.
+    if *coverage != Coverage::Repairs {
+        defer_authors(record, gate, run.steps);
+        remember_what_was_read(record, gate.approvals);
+        record.settings = Some(settings_after(&gate.judged.rules.settings, run));
+    }
+}
+
+fn add_new_grants(record: &mut ProjectRecord, Gate { judged, approvals, .. }: &Gate<'_>) {
+    if approvals.mismatch().is_some() {
+        return;
+    }
+    // A run that overlapped with this one has taken that review in, and may have spent its grants.
+    let was_read_meanwhile = |pull: u64| {
+        record.read_pull_requests.contains(&pull)
+            && !judged.record.read_pull_requests.contains(&pull)
+    };
+    let new: Vec<Grant> = approvals
+        .grants
+        .iter()
+        .filter(|grant| !grant.pull_request.is_some_and(was_read_meanwhile))
+        .cloned()
+        .collect();
+    record.grants.extend(new);
+}
+
+/// Stores what commands did to held changes, and drops the grants of those that are rejected.
+fn take_in_votes(record: &mut ProjectRecord, Gate { judged, approvals, .. }: &Gate<'_>) {
+    let edited: HashMap<&Fingerprint, &Held> = approvals
+        .held
+        .iter()
+        .zip(&judged.record.held)
+        .filter(|(now, before)| now != before)
+        .map(|(now, _)| (&now.fingerprint, now))
+        .collect();
+    for held in &mut record.held {
+        if let Some(edited) = edited.get(&held.fingerprint) {
+            held.clone_from(edited);
+        }
+    }
+    if approvals.basis != Basis::Override {
+        let rejected: HashSet<&Fingerprint> = record
+            .held
+            .iter()
+            .filter(|held| held.is_rejected())
+            .map(|held| &held.fingerprint)
+            .collect();
+        record.grants.retain(|grant| !rejected.contains(&grant.fingerprint));
+    }
+}
+
+/// Remembers who merged what this run could not judge, so that they cannot approve it later.
+fn defer_authors(
+    record: &mut ProjectRecord,
+    Gate { judged, approvals, .. }: &Gate<'_>,
+    steps: &[(NodeId, StepResult)],
+) {
+    let is_whole = judged.plan.coverage.is_whole();
+    if is_whole {
+        let open: HashSet<_> = steps
+            .iter()
+            .filter(|(_, result)| !result.is_conclusive())
+            .filter_map(|(node, _)| node.name())
+            .collect();
+        record
+            .deferred
+            .retain(|deferred| deferred.name.as_ref().is_some_and(|name| open.contains(name)));
+    }
+    if approvals.authors.is_empty() {
+        return;
+    }
+    let postponed = steps.iter().filter(|(_, result)| *result == StepResult::Postponed);
+    let mut names: Vec<Option<NodeName>> =
+        postponed.map(|(node, _)| node.name().cloned()).collect();
+    if !is_whole {
+        names.push(None);
+    }
+    for name in names {
+        let deferred = Deferred {
+            name,
+            authors: approvals.authors.clone(),
+            pull_request: approvals.pull_requests.first().copied(),
+        };
+        remember(&mut record.deferred, &[deferred]);
+    }
+}
+
+fn remember_what_was_read(record: &mut ProjectRecord, approvals: &Approvals) {
+    remember(&mut record.spent_commands, &approvals.spent_commands);
+    if let Some(commit) = &approvals.reviewed_commit {
+        record.reviewed_commit = Some(commit.clone());
+        remember(&mut record.read_pull_requests, &approvals.pull_requests);
+    }
+}
+
+fn settings_after(transition: &Transition, run: &RunResults<'_>) -> Settings {
+    let loosening_is_held = run.held.iter().any(|held| held.node() == NodeId::Settings);
+    let mut settings =
+        if loosening_is_held { &transition.in_force } else { &transition.declared }.clone();
+    settings.manual_workspaces.retain(|name| run.workspaces.contains(name));
+    settings
+}
+
+/// Appends what `list` lacks, and forgets its oldest items.
+fn remember<T: Clone + PartialEq>(list: &mut Vec<T>, new: &[T]) {
+    let fresh: Vec<T> = new.iter().filter(|item| !list.contains(item)).cloned().collect();
+    list.extend(fresh);
+    list.drain(..list.len().saturating_sub(REMEMBERED));
+}
+
+/// Drops the grants and holds of nodes that `state forget` has removed.
+pub fn forget(record: &mut ProjectRecord, nodes: &[NodeId]) {
+    record.held.retain(|held| !nodes.contains(&held.node()));
+    record.grants.retain(|grant| !nodes.contains(&grant.node()));
+}
+
+/// The nodes with a repair that is held or granted. No manifest shows a repair, so each run has to
+/// look for that drift again.
+pub fn open_repairs(record: &ProjectRecord) -> BTreeSet<NodeId> {
+    let held = record.held.iter().filter(|held| held.cause == Cause::Drift).map(Held::node);
+    let granted = record.grants.iter().filter(|grant| grant.cause == Cause::Drift).map(Grant::node);
+    held.chain(granted).collect()
+}

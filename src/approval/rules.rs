@@ -1,0 +1,101 @@
+//! What a change needs before it may run. A new kind of rule goes into [`Rules::judge`].
+
+use std::collections::HashSet;
+
+use super::quorum::Requirement;
+use super::settings::Transition;
+use crate::base::error::Error;
+use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
+use crate::model::ids::Fingerprint;
+use crate::model::plan::Plan;
+use crate::model::settings::{ApprovalMode, VaultGate};
+use crate::state::format::record::{ProjectRecord, Settings};
+
+#[derive(Clone)]
+pub struct Rules {
+    pub settings: Transition,
+}
+
+pub enum Judgement<'a> {
+    Allow,
+    /// The change is gated.
+    Require(Requirement<'a>),
+    /// The change never runs, whoever approves it.
+    Deny(Error),
+}
+
+/// A plan, with everything that decides which of its changes may run.
+pub struct JudgedPlan {
+    pub plan: Plan,
+    pub rules: Rules,
+    /// The grants and held changes that the state had when the plan was made.
+    pub record: ProjectRecord,
+}
+
+impl Rules {
+    /// Every change passes here: in a plan, and again right before it runs.
+    pub fn judge(&self, change: &Change) -> Judgement<'_> {
+        if change.loss == Loss::ImportedResources {
+            return Judgement::Deny(Error::new(
+                format!(
+                    "`{}` has `imports`, so it is not destroyed: that would destroy resources that it only adopted",
+                    change.name
+                ),
+                "put its manifest back with `allowDestroyImported: true` or `deletionPolicy: Orphan`, apply that, then remove it",
+            ));
+        }
+        if self.is_gated_by_settings(change) {
+            Judgement::Require(self.base_requirement())
+        } else {
+            Judgement::Allow
+        }
+    }
+
+    /// What every gated change needs. It also applies to a change that this run has not planned.
+    pub fn base_requirement(&self) -> Requirement<'_> {
+        Requirement::of(&self.settings.in_force.approval)
+    }
+
+    /// What an approval of `change` has to meet. `None` stands for a change that is not in this run's plan.
+    pub fn requirement_for(&self, change: Option<&Change>) -> Requirement<'_> {
+        match change.map(|change| self.judge(change)) {
+            Some(Judgement::Require(requirement)) => requirement,
+            Some(Judgement::Allow | Judgement::Deny(_)) | None => self.base_requirement(),
+        }
+    }
+
+    /// Sets `gating` on each of `changes`, for the plan's readers.
+    pub fn mark(&self, changes: &mut [Change], record: &ProjectRecord) {
+        let held: HashSet<&Fingerprint> =
+            record.held.iter().map(|held| &held.fingerprint).collect();
+        for change in changes {
+            let was_held = change.fingerprint.as_ref().is_some_and(|own| held.contains(own));
+            change.gating = match (self.judge(change), was_held) {
+                (Judgement::Allow, false) => Gating::Free,
+                (Judgement::Allow, true) => Gating::NoLongerGated,
+                (_, false) => Gating::Gated,
+                (_, true) => Gating::StillHeld,
+            };
+        }
+    }
+
+    fn is_gated_by_settings(&self, change: &Change) -> bool {
+        let Settings { approval, manual_workspaces } = &self.settings.in_force;
+        let is_manual = manual_workspaces.contains(&change.name);
+        let removal_is_manual = approval.removal == ApprovalMode::Manual;
+        // A provisional plan may turn out to touch any resource.
+        let touches_resources = change.is_provisional() || !change.resources.is_empty();
+        match (change.kind, change.action) {
+            (ChangeKind::Settings, _) => true,
+            (ChangeKind::Vault, _) if change.is_destructive() => {
+                approval.vault >= VaultGate::Destructive
+            }
+            (ChangeKind::Vault, _) => approval.vault == VaultGate::Manual && !change.is_follow_up(),
+            (ChangeKind::Workspace, Action::Forget) => touches_resources && removal_is_manual,
+            (ChangeKind::Workspace, Action::Delete) => {
+                touches_resources && (removal_is_manual || is_manual)
+            }
+            (ChangeKind::Workspace, _) => touches_resources && is_manual,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The comment that says how an apply job ended.
+
+use super::comments::Thread;
+use super::job::Work;
+use super::job_output;
+use super::multi_job::shared_comment::SharedComment;
+use super::multi_job::shares::{self, ApplyShare};
+use crate::base::digest;
+use crate::base::env::Env;
+use crate::base::error::Result;
+use crate::forge::Host;
+use crate::render::markdown::{self, Destination};
+
+pub struct ResultComment<'a> {
+    work: &'a Result<Work>,
+    /// This job's targets, joined. Empty for a job that applies the whole project.
+    targets: String,
+    /// It names the run, so a rerun edits its own comment and a later run posts a new one.
+    marker: String,
+}
+
+impl<'a> ResultComment<'a> {
+    pub fn new(work: &'a Result<Work>, host: &Host, targets: &[String], project: &str) -> Self {
+        let targets = targets.join(" ");
+        let job = if targets.is_empty() {
+            String::new()
+        } else {
+            format!(" job={}", digest::short(&digest::sha256(&targets)))
+        };
+        Self {
+            work,
+            marker: markdown::marker(&format!("result run={}{job}", host.run_id()), project),
+            targets,
+        }
+    }
+
+    /// `None` for a job that applied nothing because it had nothing to do.
+    fn body(&self, destination: &Destination<'_>) -> Result<Option<String>> {
+        match self.work {
+            Ok(Work::Applied(report)) => {
+                markdown::result(report, &self.marker, destination).map(Some)
+            }
+            Err(error) => markdown::failure(error, &self.marker, "apply", destination).map(Some),
+            Ok(_) => Ok(None),
+        }
+    }
+
+    pub fn write_summary(
+        &self,
+        host: &Host,
+        env: &Env,
+        destination: &Destination<'_>,
+    ) -> Result<()> {
+        self.body(destination)?
+            .map_or(Ok(()), |summary| job_output::write_summary(host, env, &summary))
+    }
+
+    /// Jobs with targets share one comment for their commit. A job that fails or holds something
+    /// posts its own, because what it holds has an id of its own.
+    pub async fn post(&self, thread: &mut Thread<'_>, destination: &Destination<'_>) -> Result<()> {
+        if let Ok(Work::Applied(report)) = self.work
+            && report.held.is_empty()
+        {
+            let commit = destination.commit.cloned().unwrap_or_default();
+            let marker = markdown::marker(
+                &format!("result commit={}", digest::short(&commit)),
+                destination.project,
+            );
+            match (self.targets.is_empty(), report.results.is_empty()) {
+                (false, true) => return Ok(()),
+                (false, false) => {
+                    let comment = SharedComment {
+                        marker: &marker,
+                        commit: &commit,
+                        limit: destination.limit,
+                    };
+                    let render = |shares: &_, limit| {
+                        markdown::result(
+                            &shares::whole_report(shares),
+                            &marker,
+                            &Destination { limit, ..*destination },
+                        )
+                    };
+                    return comment
+                        .add(
+                            thread,
+                            [(self.targets.clone(), ApplyShare::of(report))].into(),
+                            render,
+                        )
+                        .await
+                        .map(drop);
+                }
+                // This job follows the jobs with targets, and found nothing left to do.
+                (true, true) if thread.find(&marker).await?.is_some() => return Ok(()),
+                (true, _) => {}
+            }
+        }
+        if let Some(body) = self.body(destination)? {
+            thread.put(&body).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! How a step can end, and which steps end before the run has started any.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::approval::{Decision, Gate};
+use crate::base::error::Error;
+use crate::engine::plan::step::Step;
+use crate::model::change::{Change, Gating};
+use crate::model::ids::{NodeName, UnitId};
+use crate::model::report::Outcome;
+use crate::state::format::record::Lock;
+use crate::unit::Done;
+
+pub enum Ending {
+    Done(Done),
+    Failed(Error),
+    /// It failed, and its manifest has `ignore_failures`.
+    Ignored(Error),
+    /// The gate stopped this change.
+    Held(Box<Change>),
+    Locked(Lock),
+    /// It was not started. `cause` is the node whose step stopped it, if one did.
+    Stopped {
+        outcome: Outcome,
+        cause: Option<NodeName>,
+    },
+}
+
+/// A step after the run.
+pub type Ended<'a> = (&'a Step, Ending);
+
+impl Ending {
+    pub const INTERRUPTED: Self = Self::Stopped { outcome: Outcome::Interrupted, cause: None };
+
+    pub fn failed(step: &Step, error: Error) -> Self {
+        if step.ignores_failures() { Self::Ignored(error) } else { Self::Failed(error) }
+    }
+
+    pub fn held(change: Change) -> Self {
+        Self::Held(Box::new(Change { gating: Gating::Gated, ..change }))
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Done(_) => Outcome::Applied,
+            Self::Failed(_) => Outcome::Failed,
+            Self::Ignored(_) => Outcome::Ignored,
+            Self::Held(_) => Outcome::Held,
+            Self::Locked(_) => Outcome::Locked,
+            Self::Stopped { outcome, .. } => *outcome,
+        }
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Failed(error) | Self::Ignored(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// How a step ends that waits for the step of `name`, which ended like this. `None` if it can start.
+    pub fn for_dependant(&self, name: &NodeName) -> Option<Self> {
+        let outcome = match self.outcome() {
+            Outcome::Applied => return None,
+            Outcome::Failed | Outcome::Ignored => Outcome::Skipped,
+            other => other,
+        };
+        let cause = match self {
+            Self::Stopped { cause, .. } => cause.clone(),
+            _ => Some(name.clone()),
+        };
+        Some(Self::Stopped { outcome, cause })
+    }
+}
+
+/// For each step, its ending if the plan alone decides that it will not run: it is locked, known to
+/// fail, denied, or gated without a grant, or it waits for such a step. `locks` are those of other runs.
+pub fn before_start(
+    steps: &[Step],
+    gate: &Gate<'_>,
+    locks: &BTreeMap<UnitId, Lock>,
+) -> Vec<Option<Ending>> {
+    let mut endings: Vec<Option<Ending>> =
+        steps.iter().map(|step| own_obstacle(step, gate, locks)).collect();
+    let mut waiters = vec![Vec::new(); steps.len()];
+    for (index, step) in steps.iter().enumerate() {
+        for other in step.after.iter().chain(&step.inside) {
+            waiters[*other].push(index);
+        }
+    }
+    let mut stopped: VecDeque<usize> =
+        (0..steps.len()).filter(|index| endings[*index].is_some()).collect();
+    while let Some(index) = stopped.pop_front() {
+        for waiter in &waiters[index] {
+            if endings[*waiter].is_none() {
+                endings[*waiter] = endings[index]
+                    .as_ref()
+                    .and_then(|ending| ending.for_dependant(steps[index].name()));
+                stopped.push_back(*waiter);
+            }
+        }
+    }
+    if gate.approvals.mismatch().is_some() {
+        for ending in &mut endings {
+            ending.get_or_insert(Ending::Stopped { outcome: Outcome::Skipped, cause: None });
+        }
+    }
+    endings
+}
+
+fn own_obstacle(step: &Step, gate: &Gate<'_>, locks: &BTreeMap<UnitId, Lock>) -> Option<Ending> {
+    if let Some(lock) = locks.get(&step.unit()) {
+        return Some(Ending::Locked(lock.clone()));
+    }
+    if let Some(error) = step.failure() {
+        return Some(Ending::failed(step, error.clone()));
+    }
+    let change = step.listed_change()?;
+    match gate.decide(change) {
+        Decision::Deny(why) => Some(Ending::Failed(why)),
+        // A provisional change meets the gate again once it has been planned for real.
+        Decision::Hold if !change.is_provisional() => Some(Ending::held(change.clone())),
+        Decision::Hold | Decision::Run(_) => None,
+    }
+}
+
+/// A step's listed change as it was planned last: a Workspace may have been planned again, and held.
+pub fn final_change<'e>((step, ending): &'e Ended<'_>) -> Option<&'e Change> {
+    match ending {
+        Ending::Held(change) => Some(change),
+        _ => step.listed_change(),
+    }
+}

@@ -1,0 +1,117 @@
+//! What an apply checks before it writes anything.
+
+use crate::base::digest;
+use crate::base::error::{Error, Result};
+use crate::engine::plan::context::RunContext;
+use crate::engine::plan::step::{Step, Task};
+use crate::engine::project::folder::Project;
+use crate::forge::Forge;
+use crate::model::ids::CommitId;
+use crate::state::{Audit, Writer};
+use crate::vault::{Applier, WorkingState};
+
+/// Whether a commit that lacks the last applied one may be applied. It would undo what came since.
+#[derive(Clone, Copy, Default)]
+pub enum OldCommit {
+    #[default]
+    Refuse,
+    /// For the default branch in CI: only a rerun of an earlier commit is refused. A branch that was
+    /// rewritten, or a commit that someone applied from a laptop, does not stop it.
+    RefuseAncestor,
+    Allow,
+}
+
+pub async fn check_commit(
+    project: &Project,
+    rule: OldCommit,
+    applied: Option<&CommitId>,
+) -> Result<()> {
+    match rule {
+        OldCommit::Allow => {}
+        OldCommit::Refuse => {
+            if let Some(behind) = project.behind(applied).await? {
+                return Err(Error::new(
+                    format!("{behind}, so applying it would undo what came since"),
+                    "merge or rebase first; to apply this commit as it is, pass --allow-behind",
+                ));
+            }
+        }
+        OldCommit::RefuseAncestor => {
+            if let Some(applied) = applied
+                && project.precedes(applied).await?
+            {
+                return Err(Error::new(
+                    format!(
+                        "this commit is older than the last applied one, {}, so nothing was applied",
+                        digest::short(applied)
+                    ),
+                    "run the workflow on the branch's latest commit; to go back, revert in a pull request",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A lock is broken only on the forge's word that its run is over, never because of its age.
+pub async fn free_dead_locks(writer: &Writer<'_>, forge: &dyn Forge, audit: &Audit) -> Result<()> {
+    for lock in writer.state().contents.locks() {
+        if let Some(run) = &lock.run
+            && forge.has_ended(run).await.unwrap_or(false)
+        {
+            let audit = Audit {
+                reason: Some(format!("the run that had lock {} has ended", lock.id)),
+                ..audit.named("unlock")
+            };
+            writer.commit(&audit, |contents| contents.break_lock(&lock.id)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Connects to Vault, and checks the cluster, its namespaces and the secrets that the steps read.
+/// `None` if no step concerns Vault.
+pub async fn connect_to_vault<'a>(
+    context: &'a RunContext<'a>,
+    steps: &[Step],
+) -> Result<Option<Applier<'a>>> {
+    let steps: Vec<&Step> = steps.iter().filter(|step| !step.is_workspace()).collect();
+    if steps.is_empty() {
+        return Ok(None);
+    }
+    let (manifests, vault) = (&context.loaded.manifests, &context.project.vault);
+    let (client, cluster) = (vault.client().await?, vault.cluster().await?);
+    let mut working = WorkingState::open(&context.contents, context.keys)?;
+    working.bind(cluster)?;
+
+    let is_namespaced = |step: &&&Step| match &step.task {
+        Task::Remove(removal) => working.is_namespaced(&removal.key),
+        _ => manifests
+            .resources
+            .get(step.name())
+            .is_some_and(|resource| !resource.address.namespace.is_empty()),
+    };
+    let needs_namespaces = match steps.iter().find(is_namespaced) {
+        Some(step) => Some(format!("`{}`", step.name())),
+        None if cluster.namespace.is_empty() => None,
+        None => Some("VAULT_NAMESPACE".into()),
+    };
+    if let Some(cause) = needs_namespaces {
+        client.require_namespaces().await.map_err(|error| error.about(cause))?;
+    }
+
+    let mut problems = Vec::new();
+    let resources = steps.iter().filter_map(|step| manifests.resources.get(step.name()));
+    for (template, place) in resources
+        .filter(|resource| !resource.ignore_failures)
+        .flat_map(|resource| &resource.templates)
+    {
+        if let Some(secret) = template.secret(manifests)
+            && let Err(error) = context.sources.secret(&secret).await
+        {
+            problems.extend(error.at(place).problems);
+        }
+    }
+    Error::check(problems)?;
+    Ok(Some(Applier::new(manifests, &context.sources, client, &context.lineage, working)))
+}

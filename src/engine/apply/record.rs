@@ -1,0 +1,168 @@
+//! Writes a finished run into the state: each unit's status, the approval record and the applied commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::endings::{Ended, Ending};
+use super::status::UnitRun;
+use crate::approval::record::{RunResults, StepResult, after_run};
+use crate::approval::{Decision, Gate};
+use crate::base::error::Result;
+use crate::engine::plan::builder::Planned;
+use crate::engine::plan::context::RunContext;
+use crate::engine::plan::step::Step;
+use crate::engine::project::folder::Project;
+use crate::model::change::Change;
+use crate::model::ids::{CommitId, NodeName, UnitId};
+use crate::model::plan::Coverage;
+use crate::state::format::record::{Held, ProjectRecord};
+use crate::state::{Audit, Contents, Part, Writer};
+
+pub struct Finished<'a> {
+    pub context: &'a RunContext<'a>,
+    pub gate: &'a Gate<'a>,
+    pub ended: &'a [Ended<'a>],
+    pub held: &'a [Held],
+    /// The units that this run had locked.
+    pub locked: &'a BTreeSet<UnitId>,
+}
+
+impl Finished<'_> {
+    /// `contents` may be newer than what the plan was made from. If another run has recorded its
+    /// commit meanwhile, and this run's commit replaces it, that commit is returned.
+    pub fn record(&self, contents: &mut Contents) -> Result<Option<CommitId>> {
+        self.record_statuses(contents)?;
+        let declared = self.context.loaded.manifests.workspaces.keys().cloned();
+        let workspaces = contents.workspaces().into_iter().chain(declared).collect();
+        let steps: Vec<_> = self
+            .ended
+            .iter()
+            .map(|(step, ending)| (step.node(), self.result_of(step, ending)))
+            .collect();
+        let applies_commit = self.gate.judged.plan.coverage != Coverage::Repairs
+            && self.gate.approvals.mismatch().is_none()
+            && (steps.is_empty() || steps.iter().any(|(_, result)| result.is_conclusive()));
+        contents.edit_project(|record| {
+            after_run(
+                record,
+                self.gate,
+                &RunResults { steps: &steps, held: self.held, workspaces: &workspaces },
+            );
+            let commit = self.context.project.commit()?;
+            if !applies_commit {
+                return None;
+            }
+            let replaced = record.applied_commit.replace(commit.clone());
+            if replaced == self.gate.judged.record.applied_commit { None } else { replaced }
+        })
+    }
+
+    fn result_of(&self, step: &Step, ending: &Ending) -> StepResult {
+        let change = step.change();
+        let is_unplanned = step.failure().is_some()
+            || change.is_some_and(|change| {
+                change.is_provisional() || matches!(self.gate.decide(change), Decision::Deny(_))
+            });
+        match ending {
+            Ending::Done(_) | Ending::Held(_) => StepResult::Settled,
+            Ending::Locked(_) if change.is_none() && !is_unplanned => StepResult::Unseen,
+            Ending::Locked(_) => StepResult::Postponed,
+            _ if is_unplanned => StepResult::Postponed,
+            // If a repair that Vault refuses kept its grant, it would fail every later apply.
+            Ending::Failed(_) | Ending::Ignored(_)
+                if change.is_some_and(Change::needs_vault_to_plan) =>
+            {
+                StepResult::Settled
+            }
+            _ => step.fingerprint().cloned().map_or(StepResult::Settled, StepResult::Unfinished),
+        }
+    }
+
+    fn record_statuses(&self, contents: &mut Contents) -> Result<()> {
+        let coverage = &self.gate.judged.plan.coverage;
+        let mut by_unit: BTreeMap<UnitId, Vec<&Ended<'_>>> = BTreeMap::new();
+        for ended in self.ended {
+            by_unit.entry(ended.0.unit()).or_default().push(ended);
+        }
+        for (unit, steps) in &by_unit {
+            let (first, ending) = steps[0];
+            let is_done = matches!(ending, Ending::Done(_));
+            if is_done && first.stored_unit() != *unit {
+                let renamed = contents.get(&first.stored_unit(), Part::Status).cloned();
+                contents.set(unit, Part::Status, renamed);
+                contents.set(&first.stored_unit(), Part::Status, None);
+            }
+            if is_done && first.is_workspace() && first.is_removal() {
+                contents.set(unit, Part::Status, None);
+                continue;
+            }
+            let run = UnitRun {
+                steps,
+                coverage,
+                had_lock: self.locked.contains(unit),
+                was_cancelled: self.context.project.cancel.is_requested(),
+                has_rejection: self
+                    .held
+                    .iter()
+                    .any(|held| held.unit.as_ref() == Some(unit) && held.is_rejected()),
+                refresh: self.context.refresh_of(unit),
+            };
+            contents.edit_status(unit, |status| run.record(status))?;
+        }
+        if coverage.is_whole() {
+            self.drop_leftover_statuses(contents);
+        }
+        Ok(())
+    }
+
+    /// A Workspace that was only ever planned has a status and nothing else. That goes with its manifest.
+    fn drop_leftover_statuses(&self, contents: &mut Contents) {
+        for name in contents.workspaces() {
+            let unit = UnitId::workspace(&name);
+            let is_leftover = contents.get(&unit, Part::Index).is_none()
+                && !self.context.loaded.manifests.workspaces.contains_key(&name);
+            if is_leftover && contents.status(&unit).is_ok_and(|status| status.lock.is_none()) {
+                contents.set(&unit, Part::Status, None);
+            }
+        }
+    }
+}
+
+/// Records a renamed manual Workspace as manual under its new name, before the run starts. The
+/// rename may be saved long before the run ends, and a crash in between must not lose the gate.
+pub async fn keep_renamed_manual(
+    planned: &Planned,
+    writer: &Writer<'_>,
+    audit: &Audit,
+) -> Result<()> {
+    let in_force = &planned.judged.rules.settings.in_force.manual_workspaces;
+    let manual: Vec<&NodeName> =
+        planned.renamed.values().filter(|name| in_force.contains(*name)).collect();
+    if manual.is_empty() {
+        return Ok(());
+    }
+    let add = |record: &mut ProjectRecord| {
+        if let Some(settings) = &mut record.settings {
+            settings.manual_workspaces.extend(manual.iter().copied().cloned());
+        }
+    };
+    writer.commit(&audit.named("save"), |contents| contents.edit_project(add)).await
+}
+
+/// Runs that overlap may end in either order. If `other`, the commit that this run's has just
+/// replaced, is the newer one, it goes back on record.
+pub async fn keep_newer_commit(
+    project: &Project,
+    other: &CommitId,
+    writer: &Writer<'_>,
+    audit: &Audit,
+) -> Result<()> {
+    if !project.precedes(other).await? {
+        return Ok(());
+    }
+    let put_back = |record: &mut ProjectRecord| {
+        if record.applied_commit.as_ref() == project.commit() {
+            record.applied_commit = Some(other.clone());
+        }
+    };
+    writer.commit(&audit.named("save"), |contents| contents.edit_project(put_back)).await
+}

@@ -1,0 +1,147 @@
+//! What a run leaves in one unit's status. A run that finds nothing to do leaves the status as it
+//! is, and so needs no write.
+
+use std::collections::{HashMap, HashSet};
+
+use super::endings::{Ended, Ending, final_change};
+use crate::engine::plan::step::{Step, Task};
+use crate::model::change::Change;
+use crate::model::drift::DriftCheck;
+use crate::model::ids::NodeName;
+use crate::model::plan::{Coverage, hash_of};
+use crate::model::report::Outcome;
+use crate::model::settings::RefreshSetting;
+use crate::state::format::record::{ApplyResult, LastPlan, UnitStatus};
+use crate::unit::Done;
+
+/// What a run did in one unit.
+pub struct UnitRun<'a> {
+    /// Never empty.
+    pub steps: &'a [&'a Ended<'a>],
+    pub coverage: &'a Coverage,
+    pub had_lock: bool,
+    pub was_cancelled: bool,
+    /// One of the unit's held changes is rejected.
+    pub has_rejection: bool,
+    pub refresh: Option<RefreshSetting>,
+}
+
+impl UnitRun<'_> {
+    pub fn record(&self, status: &mut UnitStatus) {
+        // The run that has the lock records everything else, and overwrites this result.
+        if status.lock.is_some() {
+            if status.result() != Some(ApplyResult::StateLocked) {
+                status.conclude(ApplyResult::StateLocked);
+            }
+            return;
+        }
+        if self.steps.iter().any(|(_, ending)| matches!(ending, Ending::Locked(_))) {
+            return;
+        }
+
+        if let Some(plan) = self.last_plan() {
+            status.last_plan = Some(plan);
+        }
+        // A run that looked at a part of the unit says nothing about what failed in the rest.
+        let names: HashSet<&str> =
+            self.steps.iter().map(|(step, _)| step.name().as_str()).collect();
+        status
+            .failures
+            .retain(|name, _| !self.coverage.is_whole() && !names.contains(name.as_str()));
+        let result = self.result(status);
+        status.failures.extend(self.steps.iter().filter_map(|(step, ending)| {
+            Some((step.name().to_string(), ending.error()?.to_string()))
+        }));
+        status.waiting = self.steps.iter().find_map(|(step, ending)| match ending {
+            Ending::Stopped { cause, .. } if step.change().is_some() => cause.clone(),
+            _ => None,
+        });
+        if let Some(check) = &mut status.check {
+            self.settle_drift(check);
+        }
+
+        let due_before = status.next_run_at;
+        if let Some(result) = result {
+            status.conclude(result);
+        }
+        status.schedule(self.refresh);
+        if let Some(due) = due_before
+            && !(result.is_some() && self.counts_as_refresh())
+        {
+            status.next_run_at = status.next_run_at.map(|next| next.min(due));
+        }
+    }
+
+    fn last_plan(&self) -> Option<LastPlan> {
+        let changes: Vec<&Change> = self.steps.iter().copied().filter_map(final_change).collect();
+        if changes.is_empty() {
+            return None;
+        }
+        let can_be_approved = changes.iter().any(|change| change.fingerprint.is_some());
+        let hash = can_be_approved.then(|| hash_of(changes.iter().copied()));
+        Some(LastPlan::new(hash, changes.iter().map(|change| change.counts()).sum()))
+    }
+
+    /// `None` where the run has no news. `before` has only the failures that this run did not look at.
+    fn result(&self, before: &UnitStatus) -> Option<ApplyResult> {
+        let any = |outcome| self.steps.iter().any(|(_, ending)| ending.outcome() == outcome);
+        if any(Outcome::Failed) {
+            return Some(if self.had_lock && self.was_cancelled {
+                ApplyResult::Interrupted
+            } else {
+                ApplyResult::Failed
+            });
+        }
+        if any(Outcome::Interrupted) && self.had_lock {
+            return Some(ApplyResult::Interrupted);
+        }
+        if self.has_rejection {
+            return Some(ApplyResult::Rejected).filter(|result| before.result() != Some(*result));
+        }
+        if before.result() == Some(ApplyResult::Failed) && !before.failures.is_empty() {
+            return None;
+        }
+        let all_done = self.steps.iter().all(|(_, ending)| matches!(ending, Ending::Done(_)));
+        let has_recovered = all_done && before.result() != Some(ApplyResult::Succeeded);
+        (self.has_acted() || any(Outcome::Ignored) || has_recovered)
+            .then_some(ApplyResult::Succeeded)
+    }
+
+    fn has_acted(&self) -> bool {
+        self.done().any(|(step, done)| {
+            let wrote_workspace =
+                self.had_lock && matches!(&step.task, Task::Workspace(step) if step.has_work);
+            done.action.is_some() || wrote_workspace
+        })
+    }
+
+    fn done(&self) -> impl Iterator<Item = (&Step, &Done)> {
+        self.steps.iter().filter_map(|(step, ending)| match ending {
+            Ending::Done(done) => Some((*step, done)),
+            _ => None,
+        })
+    }
+
+    /// Drift on record follows a rename, and ends once its node has been written.
+    fn settle_drift(&self, check: &mut DriftCheck) {
+        let new_names: HashMap<&NodeName, &NodeName> = self
+            .done()
+            .filter_map(|(step, _)| Some((step.change()?.previous_name.as_ref()?, step.name())))
+            .collect();
+        for drift in &mut check.drift {
+            if let Some(new) = new_names.get(&drift.name) {
+                drift.name.clone_from(new);
+            }
+        }
+        let written = self.done().filter(|(step, done)| step.ends_drift(done));
+        check.settle(&written.map(|(step, _)| step.name().as_str()).collect());
+    }
+
+    /// `tofu` looks at all of a Workspace. In Vault an apply looks only at what it changes, so
+    /// frequent merges must not put off the next check for drift.
+    fn counts_as_refresh(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|(step, _)| step.is_workspace() || step.change().is_some_and(Change::is_repair))
+    }
+}

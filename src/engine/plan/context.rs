@@ -1,0 +1,94 @@
+//! What one attempt at planning and applying reads: the project, its manifests and one version of its state.
+
+use crate::base::error::Result;
+use crate::engine::project::folder::Project;
+use crate::engine::project::loaded::Loaded;
+use crate::engine::schedule::Bounds;
+use crate::model::ids::UnitId;
+use crate::model::settings::RefreshSetting;
+use crate::secrets::Sources;
+use crate::state::{Contents, Keys, State};
+use crate::vault::{DriftChecker, DriftFindings, WorkingState};
+use crate::workspace::{Tools, WorkspaceContext};
+
+pub struct RunContext<'a> {
+    pub project: &'a Project,
+    pub loaded: &'a Loaded,
+    pub keys: &'a Keys,
+    /// Empty while there is no state.
+    pub contents: Contents,
+    /// Empty while there is no state.
+    pub lineage: String,
+    pub sources: Sources<'a>,
+    tools: Tools,
+}
+
+impl<'a> RunContext<'a> {
+    pub fn new(
+        project: &'a Project,
+        loaded: &'a Loaded,
+        keys: &'a Keys,
+        state: Option<&State>,
+    ) -> Self {
+        Self {
+            project,
+            loaded,
+            keys,
+            contents: state.map(|state| state.contents.clone()).unwrap_or_default(),
+            lineage: state.map(|state| state.head.lineage.clone()).unwrap_or_default(),
+            sources: Sources::new(project.secrets(), &loaded.manifests),
+            tools: Tools::new(
+                &project.config.tofu.binary,
+                &project.home,
+                &project.env,
+                &project.cancel,
+            ),
+        }
+    }
+
+    /// The part of this context that Workspaces use.
+    pub fn for_workspaces(&self) -> WorkspaceContext<'_> {
+        WorkspaceContext {
+            folders: self.project.folders(),
+            project: &self.project.config.name,
+            env: &self.project.env,
+            manifests: &self.loaded.manifests,
+            graph: &self.loaded.graph,
+            secret_writers: &self.loaded.secret_writers,
+            sources: &self.sources,
+            contents: &self.contents,
+            keys: self.keys,
+            progress: &*self.project.progress,
+            tools: &self.tools,
+        }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let config = &self.project.config;
+        Bounds { vault: config.vault.concurrency, workspaces: config.tofu.concurrency }
+    }
+
+    /// How often the unit is to be checked for drift, by today's config and manifests.
+    pub fn refresh_of(&self, unit: &UnitId) -> Option<RefreshSetting> {
+        match unit {
+            UnitId::Vault => self.project.config.vault.refresh,
+            UnitId::Workspace(name) => self.loaded.manifests.workspaces.get(name)?.spec.refresh,
+        }
+    }
+
+    /// Compares the Vault resources that `wanted` picks with what the server has now.
+    pub async fn check_vault_drift(&self, wanted: impl Fn(&str) -> bool) -> Result<DriftFindings> {
+        let working = WorkingState::open(&self.contents, self.keys)?;
+        // On another cluster every resource would look deleted.
+        working.index.require_cluster(self.project.vault.cluster().await?)?;
+        let client = self.project.vault.client().await?;
+        DriftChecker {
+            client,
+            working: &working,
+            lineage: &self.lineage,
+            concurrency: self.bounds().vault,
+        }
+        .check(wanted)
+        .await
+    }
+}

@@ -1,0 +1,97 @@
+//! `countersign plan`: a plan that takes no lock and writes no state.
+
+use super::builder::{self, Planned};
+use super::context::RunContext;
+use super::request::PlanRequest;
+use super::step::{Step, vault_steps};
+use crate::approval::record::open_repairs;
+use crate::base::error::Result;
+use crate::engine::project::folder::Project;
+use crate::model::ids::NodeId;
+use crate::model::plan::Finding;
+use crate::state::State;
+use crate::vault::{LiveChecker, VaultIndex, WorkingState};
+
+/// Whether to ask Vault what it makes of the changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LiveCheck {
+    Never,
+    /// If there are credentials. A server that does not answer then costs only the findings.
+    IfPossible,
+    Always,
+}
+
+pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) -> Result<Planned> {
+    let (loaded, (store, snapshot)) = project.load().await?;
+    // A Workspace's fingerprint is keyed, so the plan needs the key that the first apply will use.
+    let keys = if loaded.manifests.workspaces.is_empty() {
+        project.keys()?
+    } else {
+        project.keys_or_create(&*store).await?
+    };
+    let state = State::of(snapshot, &*store, &project.config.name, &keys)?;
+    let context = RunContext::new(project, &loaded, &keys, state.as_ref());
+    let record = context.contents.project()?;
+
+    let mut notices = Vec::new();
+    if state.is_none() {
+        notices.push(format!(
+            "There is no state in {} yet, so this plans from nothing.",
+            store.describe()
+        ));
+    }
+    if let Some(behind) = project.behind(record.applied_commit.as_ref()).await?
+        && !project.is_merged()
+    {
+        notices.push(format!(
+            "{behind}, so what was added since shows as deletions. Merge or rebase first."
+        ));
+    }
+
+    // An apply would plan every open repair. Those in Vault need its credentials and the state key.
+    let mut repairs = open_repairs(&record);
+    repairs.retain(|node| matches!(node, NodeId::Workspace(_)));
+    let request = PlanRequest { repairs, ..request.clone() };
+    let work = async {
+        let mut planned = builder::build(&context, &request).await?;
+        if live == LiveCheck::Always
+            || (live == LiveCheck::IfPossible && project.vault.has_credentials())
+        {
+            match findings(&context, &planned.steps).await {
+                Ok(findings) => planned.judged.plan.findings = Some(findings),
+                Err(error) if live == LiveCheck::IfPossible => notices.push(format!(
+                    "The changes could not be checked against Vault: {}.",
+                    error.problems[0].message
+                )),
+                Err(error) => return Err(error),
+            }
+        }
+        planned.judged.plan.notices = notices;
+        Ok(planned)
+    };
+    project.vault.while_logged_in(work).await
+}
+
+/// What the server says about the changes. That leaves the changes and their id as they are.
+async fn findings(context: &RunContext<'_>, steps: &[Step]) -> Result<Vec<Finding>> {
+    let (writes, removals) = vault_steps(steps);
+    if removals.is_empty() && !writes.iter().any(|step| step.sends()) {
+        return Ok(Vec::new());
+    }
+    let (client, index) =
+        (context.project.vault.client().await?, VaultIndex::read(&context.contents)?);
+    index.require_cluster(context.project.vault.cluster().await?)?;
+    let working = match context.keys.state {
+        Some(_) => Some(WorkingState::open(&context.contents, context.keys)?),
+        None => None,
+    };
+    let checker = LiveChecker {
+        client,
+        manifests: &context.loaded.manifests,
+        index: &index,
+        working: working.as_ref(),
+        lineage: &context.lineage,
+        concurrency: context.bounds().vault,
+    };
+    checker.findings(&writes, &removals).await
+}

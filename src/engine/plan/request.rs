@@ -1,0 +1,64 @@
+//! What a caller asks the plan builder for. The builder has no other input besides the project and
+//! its state, so equal requests give equal plans.
+
+use std::collections::BTreeSet;
+
+use crate::model::ids::{NodeId, NodeName};
+use crate::workspace::{PlanMode, WorkspaceStep};
+
+#[derive(Clone, Default)]
+pub struct PlanRequest {
+    pub selection: Selection,
+    /// Go on when no manifest is found, which removes everything in the state.
+    pub allow_empty: bool,
+    pub depth: Depth,
+    /// The nodes whose drift is looked at again, and planned as a repair.
+    pub repairs: BTreeSet<NodeId>,
+}
+
+/// Which nodes are planned.
+#[derive(Clone, Default)]
+pub enum Selection {
+    #[default]
+    All,
+    /// The nodes and units that `--target` names, and all that they depend on.
+    Targets(Vec<String>),
+    /// Exactly these declared nodes, for their repairs. Removals and the settings are left out.
+    Repairs(BTreeSet<NodeName>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Depth {
+    #[default]
+    Full,
+    /// A skeleton plan starts no `tofu`: each Workspace that would run is listed as provisional.
+    Skeleton,
+}
+
+impl Selection {
+    /// `All` if no target is named.
+    pub fn of_targets(targets: &[String]) -> Self {
+        if targets.is_empty() { Self::All } else { Self::Targets(targets.to_vec()) }
+    }
+
+    pub fn targets(&self) -> &[String] {
+        match self {
+            Self::Targets(targets) => targets,
+            Self::All | Self::Repairs(_) => &[],
+        }
+    }
+}
+
+impl PlanRequest {
+    /// How to plan a declared Workspace. Its repair may be on record under the name that it had.
+    pub fn mode_of(&self, step: &WorkspaceStep) -> PlanMode {
+        let is_repaired = |name: &NodeName| self.repairs.contains(&NodeId::Workspace(name.clone()));
+        match self.depth {
+            Depth::Skeleton => PlanMode::WithoutTofu,
+            Depth::Full if is_repaired(&step.name) || is_repaired(&step.stored_as) => {
+                PlanMode::Always
+            }
+            Depth::Full => PlanMode::IfChanged,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Plans the Workspaces among the steps, several at once, each after those that it depends on.
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::context::RunContext;
+use super::request::PlanRequest;
+use super::step::{Step, Task, vault_steps};
+use crate::base::error::{Error, Result};
+use crate::engine::schedule::Schedule;
+use crate::model::plan::Remark;
+use crate::workspace::{self, Parents, WorkspaceContext};
+
+/// Replaces each Workspace's step by its planned one. Without the plan key none can be planned,
+/// and the result names them.
+pub async fn plan_all(
+    context: &RunContext<'_>,
+    steps: &mut [Step],
+    request: &PlanRequest,
+) -> Result<Vec<Remark>> {
+    if context.keys.plan.is_none() || !steps.iter().any(Step::is_workspace) {
+        let remark = |step: &Step| {
+            Remark::new(step.name(), "a Workspace needs `COUNTERSIGN_PLAN_KEY`, which is not set")
+        };
+        return Ok(steps.iter().filter(|step| step.is_workspace()).map(remark).collect());
+    }
+    // A secret that this plan writes has no value yet for the Workspaces that read it.
+    for write in vault_steps(&*steps).0.into_iter().filter(|write| write.sends()) {
+        if let Some(secret) = context.loaded.secret_writers.get(&write.name) {
+            context.sources.expect_write(secret);
+        }
+    }
+
+    let workspaces = context.for_workspaces();
+    let (mut schedule, mut running) =
+        (Schedule::new(steps, context.bounds()), FuturesUnordered::new());
+    // Whether the step, or anything that it depends on, has a change that is not applied yet.
+    let mut is_changing = vec![false; steps.len()];
+    let (mut planned, mut problems) = (Vec::new(), Vec::new());
+    loop {
+        while let Some(index) = schedule.start_next() {
+            let (step, workspaces) = (&steps[index], &workspaces);
+            let parents = if step.after.iter().any(|before| is_changing[*before]) {
+                Parents::Changing
+            } else {
+                Parents::Applied
+            };
+            is_changing[index] = parents == Parents::Changing || step.change().is_some();
+            running
+                .push(async move { (index, plan_one(workspaces, step, request, parents).await) });
+        }
+        let Some((index, task)) = running.next().await else { break };
+        match task {
+            Ok(Some(task)) => {
+                if let Task::Workspace(step) = &task {
+                    is_changing[index] |= step.change.is_some() || step.failure.is_some();
+                }
+                planned.push((index, task));
+            }
+            Ok(None) => {}
+            Err(error) => problems.extend(error.problems),
+        }
+        schedule.finish(index);
+    }
+    drop(running);
+    Error::check(problems)?;
+    for (index, task) in planned {
+        steps[index].task = task;
+    }
+    Ok(Vec::new())
+}
+
+/// `None` for a step in Vault, which is planned already.
+async fn plan_one(
+    context: &WorkspaceContext<'_>,
+    step: &Step,
+    request: &PlanRequest,
+    parents: Parents,
+) -> Result<Option<Task>> {
+    Ok(match (&step.task, context.manifests.workspaces.get(step.name())) {
+        (Task::Workspace(unplanned), Some(declared)) => {
+            let planned =
+                Box::pin(workspace::plan(context, declared, request.mode_of(unplanned), parents))
+                    .await?;
+            Some(Task::Workspace(Box::new(planned)))
+        }
+        (Task::RemoveWorkspace(_), _) => {
+            Some(Task::RemoveWorkspace(Box::new(workspace::plan_removal(context, step.name())?)))
+        }
+        _ => None,
+    })
+}
