@@ -5,10 +5,9 @@ use crate::approval::command::ApprovalCommand;
 use crate::base::duration;
 use crate::base::json::lookup;
 use crate::input::config::Config;
-use crate::input::manifest::Manifests;
 use crate::input::manifest::template::Template;
-use crate::input::manifest::workspace::Module;
 use crate::model::address::clean_path;
+use crate::model::sources::Module;
 use crate::render::markdown::request;
 use crate::vault;
 
@@ -198,7 +197,12 @@ fn a_module_reference_stays_on_its_registry_and_in_its_package() {
             let spec = serde_json::json!({"module": {"source": text}, "varsFrom": [{"secretRef": {"name": text.replace("oci://", ""), "key": "k"}}]});
             let manifest = serde_json::json!({"apiVersion": "tofu.stackngo.io/v1alpha1", "kind": "Workspace", "metadata": {"name": "w"}, "spec": spec});
             std::fs::write(dir.path().join("w.yaml"), manifest.to_string()).unwrap();
-            for workspace in Manifests::load(dir.path(), &Config::default()).0.workspaces.values() {
+            for workspace in
+                crate::input::manifest::load(dir.path(), &Config::load(dir.path()).unwrap())
+                    .0
+                    .workspaces
+                    .values()
+            {
                 assert!(
                     workspace
                         .spec

@@ -1,8 +1,6 @@
 //! Countersign plans Vault and OpenTofu changes on a pull request, and applies what was approved
 //! on merge. Its interface is the command line; `docs/architecture.md` describes the inside.
 
-#![forbid(unsafe_code)]
-
 mod approval;
 mod base;
 mod ci;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use crate::base::digest;
-use crate::input::config::Approval;
+use crate::input::config::ApprovalConfig;
 use crate::model::change::{Action, Change, ChangeKind, Gating};
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
@@ -25,15 +25,15 @@ pub struct Transition {
 
 /// What the config and the manifests say about approval now.
 pub struct Declared<'a> {
-    pub config: &'a Approval,
+    pub config: &'a ApprovalConfig,
     /// Every declared Workspace.
     pub workspaces: BTreeMap<NodeName, ApprovalMode>,
     /// Workspaces' new names, by their old ones.
     pub renamed: &'a BTreeMap<NodeName, NodeName>,
 }
 
-impl From<&Approval> for ApprovalSettings {
-    fn from(config: &Approval) -> Self {
+impl From<&ApprovalConfig> for ApprovalSettings {
+    fn from(config: &ApprovalConfig) -> Self {
         Self {
             vault: config.vault,
             removal: config.removal,

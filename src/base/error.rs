@@ -1,6 +1,7 @@
 //! Errors as data: each problem has a place, a message and a next step.
 
 use std::fmt;
+use std::rc::Rc;
 
 use serde::Serialize;
 
@@ -9,20 +10,31 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A position in a user's file. The path is relative to the project and uses `/`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {
-    pub file: String,
+    pub file: Rc<str>,
     pub line: u32,
     pub column: u32,
+    /// For a value that was copied to this place, as by a YAML alias: where its text is written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expanded_from: Option<Rc<Place>>,
 }
 
 impl Place {
+    pub fn new(file: impl Into<Rc<str>>, line: u32, column: u32) -> Self {
+        Self { file: file.into(), line, column, expanded_from: None }
+    }
+
     pub fn start_of(file: &str) -> Self {
-        Self { file: file.to_owned(), line: 1, column: 1 }
+        Self::new(file, 1, 1)
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)?;
+        match &self.expanded_from {
+            Some(origin) => write!(f, " (expanded from {origin})"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
-use super::error::{Context, Result};
+use super::error::{Context, Place, Problem, Result};
 
 pub const PRIVATE_DIR: &str = ".countersign";
 
@@ -24,6 +24,25 @@ pub fn create_private_dir(dir: &Path) -> Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(dir).on_file(dir)
+}
+
+/// Reads a file that a user has saved, in UTF-8, or in UTF-16 with the byte order mark that editors
+/// write. `name` is what an error calls the file.
+pub fn read_text(path: &Path, name: &str) -> Result<String> {
+    let bytes = std::fs::read(path).on_file(path)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // UTF-16 without its mark reads as UTF-8 with a zero beside each letter.
+    let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
+    else {
+        return Ok(text.into_owned());
+    };
+    let line = u32::try_from(text[..at].split('\n').count()).unwrap_or(u32::MAX);
+    Err(Problem::at(
+        &Place::new(name, line, 1),
+        "the text is neither UTF-8 nor UTF-16 with a byte order mark",
+        "save the file as UTF-8",
+    )
+    .into())
 }
 
 /// Writes a file and the folders above it.

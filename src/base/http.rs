@@ -82,13 +82,6 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
     Ok(body)
 }
 
-/// The pause before try number `attempt + 1`: doubling from 100 ms to 5 s, with jitter.
-pub fn backoff(attempt: u32) -> Duration {
-    let full = Duration::from_millis(100 << attempt.min(6)).min(Duration::from_secs(5));
-    let jitter = super::digest::random::<1>().map_or(0, |[byte]| byte);
-    full / 2 + full * u32::from(jitter) / 510
-}
-
 pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
     headers.get("retry-after")?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
 }

@@ -11,4 +11,5 @@ pub mod limits;
 pub mod oidc;
 pub mod progress;
 pub mod redact;
+pub mod retry;
 pub mod text;

@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 use crate::approval::request::ApprovalRequest;
 use crate::approval::review::{Reviews, is_presumed_writer, latest_by_user};
 use crate::base::error::{ErrorKind, Result};
+use crate::base::retry::{Try, retry, tries};
 use crate::forge::{Comment, Forge, Issue, Topic};
 use crate::render::markdown;
 
@@ -94,24 +95,22 @@ impl Thread<'_> {
     /// Posts `body`, or edits the comment that has its first line. Whether that took a write.
     pub async fn put(&mut self, body: &str) -> Result<bool> {
         let (forge, marker) = (&self.session.client, body.lines().next().unwrap_or_default());
-        let mut attempt = 1;
-        let comment = loop {
-            let error = match self.find(marker).await? {
-                Some(found) if found.body.trim_end() == body.trim_end() => return Ok(false),
-                Some(found) => break forge.edit(self.topic, found.id, body).await?,
-                None => match forge.post(self.topic, body).await {
-                    Ok(comment) => break comment,
-                    Err(error) => error,
-                },
-            };
-            if error.kind == ErrorKind::Forbidden || attempt == 3 {
-                return Err(error);
+        let mut is_retry = false;
+        let write = async || {
+            // The last post may have arrived although its answer did not.
+            if std::mem::replace(&mut is_retry, true) {
+                self.reload().await?;
             }
-            // The post may have arrived although its answer did not.
-            tokio::time::sleep(crate::base::http::backoff(attempt)).await;
-            self.reload().await?;
-            attempt += 1;
+            Ok(match self.find(marker).await? {
+                Some(found) if found.body.trim_end() == body.trim_end() => Try::Done(None),
+                Some(found) => Try::Done(Some(forge.edit(self.topic, found.id, body).await?)),
+                None => match forge.post(self.topic, body).await {
+                    Err(error) if error.kind != ErrorKind::Forbidden => Try::Again(error),
+                    posted => Try::Done(Some(posted?)),
+                },
+            })
         };
+        let Some(comment) = retry(tries(3), write).await? else { return Ok(false) };
         self.comments.retain(|old| old.id != comment.id);
         self.comments.push(comment);
         Ok(true)

@@ -101,8 +101,8 @@ pub fn annotations(level: &str, problems: &[Problem], dir: &Path, env: &Env) -> 
             let file = dir
                 .strip_prefix(top)
                 .ok()
-                .and_then(|prefix| files::normalize(&prefix.join(&place.file)))
-                .unwrap_or_else(|| place.file.clone());
+                .and_then(|prefix| files::normalize(&prefix.join(&*place.file)))
+                .unwrap_or_else(|| place.file.to_string());
             format!(
                 "file={},line={},col={},",
                 data(&file).replace(':', "%3A").replace(',', "%2C"),

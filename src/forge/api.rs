@@ -11,8 +11,9 @@ use serde_json::Value;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::http;
 use crate::base::json::as_text;
+use crate::base::retry::{Repeat, Try, retry, tries};
 
-const TRIES: u32 = 4;
+const TRIES: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const MAX_PAGES: u32 = 200;
 const MAX_REPLY_BYTES: usize = 512 << 20;
@@ -111,47 +112,48 @@ pub struct Api {
 }
 
 impl Api {
-    /// Any answer but a rate limit or a server's error. Those are tried again, the latter only if `repeatable`.
+    /// Any answer but a rate limit or a server's error. After a rate limit the request is sent again,
+    /// and after any other failure only if `repeat` allows it.
     pub async fn exchange(
         &self,
         method: Method,
         path: &str,
         body: &Body,
-        repeatable: bool,
+        repeat: Repeat,
     ) -> Result<Reply> {
-        let mut attempt = 1;
-        loop {
-            let (why, wait) = match self.transport.send(method.clone(), path, body).await {
+        let unreachable = |why: String| {
+            Error::new(
+                format!("{} cannot be reached for {}: {why}", self.forge, describe(&method, path)),
+                "run the job again later",
+            )
+        };
+        let send = async || {
+            let (error, asked) = match self.transport.send(method.clone(), path, body).await {
                 Ok(reply) => match reply.rate_limit() {
-                    Some(wait) => (
-                        format!("its rate limit asks for a wait of {} s", wait.as_secs()),
-                        Some(wait),
-                    ),
+                    Some(wait) => {
+                        return again_after(
+                            wait,
+                            unreachable(format!(
+                                "its rate limit asks for a wait of {} s",
+                                wait.as_secs()
+                            )),
+                        );
+                    }
                     None if reply.status >= 500 => (
-                        format!("HTTP {}", reply.status),
-                        repeatable.then(|| {
-                            http::retry_after(&reply.headers).unwrap_or(http::backoff(attempt))
-                        }),
+                        unreachable(format!("HTTP {}", reply.status)),
+                        http::retry_after(&reply.headers),
                     ),
-                    None => return Ok(reply),
+                    None => return Ok(Try::Done(reply)),
                 },
-                Err(why) => (why, repeatable.then(|| http::backoff(attempt))),
+                Err(why) => (unreachable(why), None),
             };
-            match wait.filter(|wait| attempt < TRIES && *wait <= LONGEST_WAIT) {
-                Some(wait) => tokio::time::sleep(wait).await,
-                None => {
-                    return Err(Error::new(
-                        format!(
-                            "{} cannot be reached for {}: {why}",
-                            self.forge,
-                            describe(&method, path)
-                        ),
-                        "run the job again later",
-                    ));
-                }
+            match (repeat, asked) {
+                (Repeat::Never, _) => Err(error),
+                (Repeat::Safe, Some(wait)) => again_after(wait, error),
+                (Repeat::Safe, None) => Ok(Try::Again(error)),
             }
-            attempt += 1;
-        }
+        };
+        retry(tries(TRIES), send).await
     }
 
     pub fn refusal(&self, method: &Method, path: &str, reply: &Reply) -> Error {
@@ -195,17 +197,21 @@ impl Api {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.parse(&Method::GET, path, &self.exchange(Method::GET, path, &Body::None, true).await?)
+        self.parse(
+            &Method::GET,
+            path,
+            &self.exchange(Method::GET, path, &Body::None, Repeat::Safe).await?,
+        )
     }
 
     /// `None` on 404.
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let reply = self.exchange(Method::GET, path, &Body::None, true).await?;
+        let reply = self.exchange(Method::GET, path, &Body::None, Repeat::Safe).await?;
         (reply.status != 404).then(|| self.parse(&Method::GET, path, &reply)).transpose()
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
-        let reply = self.exchange(Method::DELETE, path, &Body::None, true).await?;
+        let reply = self.exchange(Method::DELETE, path, &Body::None, Repeat::Safe).await?;
         if matches!(reply.status, 200..300 | 404) {
             Ok(())
         } else {
@@ -218,12 +224,12 @@ impl Api {
         method: Method,
         path: &str,
         json: Value,
-        repeatable: bool,
+        repeat: Repeat,
     ) -> Result<T> {
         self.parse(
             &method,
             path,
-            &self.exchange(method.clone(), path, &Body::Json(json), repeatable).await?,
+            &self.exchange(method.clone(), path, &Body::Json(json), repeat).await?,
         )
     }
 
@@ -241,7 +247,7 @@ impl Api {
                 if path.contains('?') { '&' } else { '?' },
                 self.page_size
             );
-            let mut reply = self.exchange(Method::GET, &paged, &Body::None, true).await?;
+            let mut reply = self.exchange(Method::GET, &paged, &Body::None, Repeat::Safe).await?;
             if let Some(field) = field {
                 reply.body = self.parse::<Value>(&Method::GET, path, &reply)?[field]
                     .to_string()
@@ -266,7 +272,7 @@ impl Api {
 
     /// A file, which the forge may serve by redirect. That one is followed without the token.
     pub async fn download(&self, path: &str, client: &reqwest::Client) -> Result<Option<Vec<u8>>> {
-        let mut reply = self.exchange(Method::GET, path, &Body::None, true).await?;
+        let mut reply = self.exchange(Method::GET, path, &Body::None, Repeat::Safe).await?;
         if reply.status == 404 {
             return Ok(None);
         }
@@ -292,6 +298,10 @@ impl Api {
             Err(self.refusal(&Method::GET, path, &reply))
         }
     }
+}
+
+fn again_after(wait: Duration, error: Error) -> Result<Try<Reply>> {
+    if wait <= LONGEST_WAIT { Ok(Try::AgainAfter(wait, error)) } else { Err(error) }
 }
 
 /// Without the query, which may be signed.

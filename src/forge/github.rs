@@ -7,18 +7,20 @@ use octocrab::Octocrab;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{Api, Body, Plain, Reply, Transport};
+use super::api::{Api, Body, Reply, Transport};
 use super::github_like::{GitHubLike, User, WirePull, login};
 use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
-use crate::base::error::{Context, Problem, Result, causes};
+use crate::base::error::{Context, Error, Problem, Result, causes};
 use crate::base::http;
+use crate::base::retry::{Repeat, Try, retry, tries};
 use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`, `pull-requests: write` and `statuses: write` (to apply, also `contents: write`, `issues: write` and `actions: read`)";
 
 pub struct GitHub {
     pub(super) common: GitHubLike,
-    graphql: Api,
+    /// A client of its own, because Enterprise Server has GraphQL at `/api/graphql`, beside `/api/v3`.
+    graphql: Octocrab,
 }
 
 /// Octocrab's own retries and models stay off: it would repeat a POST, and its models refuse real replies.
@@ -35,42 +37,69 @@ impl Transport for Octocrab {
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             Ok(Reply { status, headers, body: self.body_to_string(response).await?.into_bytes() })
         };
-        // Its errors end in a backtrace.
-        exchange.await.map_err(|error: octocrab::Error| {
-            std::error::Error::source(&error).map_or_else(|| "the request failed".into(), causes)
-        })
+        exchange.await.map_err(|error| describe(&error))
     }
+}
+
+/// Octocrab's own message ends in a backtrace, so only its causes are given.
+fn describe(error: &octocrab::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| "the request failed".into(), causes)
 }
 
 impl GitHub {
     pub fn new(host: &Host) -> Result<Self> {
         let (root, client) = host.api()?;
-        let failed = ("cannot set up the GitHub client", "check GITHUB_API_URL");
-        let mut builder = Octocrab::builder()
-            .base_uri(root.as_str().trim_end_matches('/'))
-            .context(failed.0, failed.1)?;
-        if let Some(token) = host.token()? {
-            builder = builder.personal_token(token.to_owned());
-        }
-        let octocrab = builder.build_with_reqwest(client.clone()).context(failed.0, failed.1)?;
-        let api = |transport| Api {
+        let client_at = |base: &str| {
+            let failed = ("cannot set up the GitHub client", "check GITHUB_API_URL");
+            let mut builder = Octocrab::builder().base_uri(base).context(failed.0, failed.1)?;
+            if let Some(token) = host.token()? {
+                builder = builder.personal_token(token.to_owned());
+            }
+            builder.build_with_reqwest(client.clone()).context(failed.0, failed.1)
+        };
+        let rest = root.as_str().trim_end_matches('/');
+        let graphql = match host.env.get("GITHUB_GRAPHQL_URL") {
+            Some(url) => client_at(
+                http::parse_url(url, "GITHUB_GRAPHQL_URL")?
+                    .as_str()
+                    .trim_end_matches('/')
+                    .trim_end_matches("/graphql"),
+            )?,
+            None => client_at(rest.trim_end_matches("/v3"))?,
+        };
+        let api = Api {
             forge: "GitHub",
-            transport,
+            transport: Box::new(client_at(rest)?),
             page_size: "per_page=100",
             token_advice: TOKEN_ADVICE,
         };
-        // Enterprise Server has it at /api/graphql, beside /api/v3.
-        let beside =
-            format!("{}/graphql", root.as_str().trim_end_matches('/').trim_end_matches("/v3"));
-        let root = http::parse_url(
-            host.env.get("GITHUB_GRAPHQL_URL").unwrap_or(&beside),
-            "GITHUB_GRAPHQL_URL",
-        )?;
-        let header = host.token()?.map(|token| ("Authorization", format!("Bearer {token}")));
-        Ok(Self {
-            common: GitHubLike::new(host, api(Box::new(octocrab)))?,
-            graphql: api(Box::new(Plain { client, root, header })),
-        })
+        Ok(Self { common: GitHubLike::new(host, api)?, graphql })
+    }
+
+    /// The login that GraphQL gives for the token. `None` if it refuses to say.
+    async fn viewer(&self) -> Result<Option<String>> {
+        let ask = async || {
+            let error =
+                match self.graphql.graphql::<Value>(&json!({"query": "{viewer{login}}"})).await {
+                    Ok(data) => {
+                        return Ok(Try::Done(data["viewer"]["login"].as_str().map(str::to_owned)));
+                    }
+                    Err(error) => error,
+                };
+            let is_refusal = match &error {
+                octocrab::Error::GitHub { source, .. } => {
+                    source.status_code.is_client_error() && !source.message.contains("rate limit")
+                }
+                other => matches!(other, octocrab::Error::Graphql { .. }),
+            };
+            let why = format!("GitHub cannot be reached for its GraphQL API: {}", describe(&error));
+            Ok(if is_refusal {
+                Try::Done(None)
+            } else {
+                Try::Again(Error::new(why, "run the job again later"))
+            })
+        };
+        retry(tries(4), ask).await
     }
 }
 
@@ -82,16 +111,12 @@ impl Forge for GitHub {
 
     /// `/user` is closed to the workflow's own token and to apps; GraphQL names those.
     async fn me(&self) -> Result<String> {
-        let reply = self.common.api.exchange(Method::GET, "/user", &Body::None, true).await?;
+        let reply =
+            self.common.api.exchange(Method::GET, "/user", &Body::None, Repeat::Safe).await?;
         if !matches!(reply.status, 403 | 404) {
             return Ok(login(self.common.api.parse(&Method::GET, "/user", &reply)?));
         }
-        let reply = self
-            .graphql
-            .exchange(Method::POST, "", &Body::Json(json!({"query": "{viewer{login}}"})), true)
-            .await?;
-        let answer: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
-        let name = answer["data"]["viewer"]["login"].as_str().unwrap_or("github-actions");
+        let name = self.viewer().await?.unwrap_or_else(|| "github-actions".into());
         Ok(format!("{}[bot]", name.trim_end_matches("[bot]").to_lowercase()))
     }
 
@@ -209,7 +234,8 @@ impl Forge for GitHub {
         let mut missing = Vec::new();
         for (permission, path, body) in probes.into_iter().take(if applies { 1 } else { 2 }) {
             let is_refused =
-                api.exchange(Method::POST, &path, &Body::Json(body), true).await?.status == 403;
+                api.exchange(Method::POST, &path, &Body::Json(body), Repeat::Safe).await?.status
+                    == 403;
             missing.extend(is_refused.then(|| {
                 Problem::new(
                     format!("the token lacks `{permission}`"),

@@ -14,6 +14,7 @@ use super::contract::Forge;
 use super::github::GitHub;
 use super::{CheckState, CommitStatus, Host};
 use crate::base::error::{Error, Result};
+use crate::base::retry::Repeat;
 use crate::base::{digest, http, oidc};
 use crate::model::ids::CommitId;
 use crate::state::store::ArtifactService;
@@ -114,7 +115,12 @@ async fn upload_blob(signed_url: &str, zip: &[u8]) -> Result<()> {
     let blob = plain_api(base, None)?;
     let put = async |parameters: String, bytes: Vec<u8>| {
         let reply = blob
-            .exchange(Method::PUT, &format!("?{query}&{parameters}"), &Body::Bytes(bytes), true)
+            .exchange(
+                Method::PUT,
+                &format!("?{query}&{parameters}"),
+                &Body::Bytes(bytes),
+                Repeat::Safe,
+            )
             .await?;
         if (200..300).contains(&reply.status) {
             Ok(())
@@ -191,13 +197,15 @@ impl ArtifactService for GitHubArtifacts {
                     Method::POST,
                     "/CreateArtifact",
                     &Body::Json(body(json!({"version": 4}))),
-                    true,
+                    Repeat::Safe,
                 )
                 .await
         };
         let mut reply = create().await?;
         if reply.status == 409 {
-            service.write::<Value>(Method::POST, "/DeleteArtifact", body(json!({})), true).await?;
+            service
+                .write::<Value>(Method::POST, "/DeleteArtifact", body(json!({})), Repeat::Safe)
+                .await?;
             reply = create().await?;
         }
         let created: Value = service.parse(&Method::POST, "/CreateArtifact", &reply)?;
@@ -213,7 +221,9 @@ impl ArtifactService for GitHubArtifacts {
             .ok_or_else(refused)?;
         upload_blob(signed_url, &zip).await?;
         let summary = json!({"size": zip.len().to_string(), "hash": format!("sha256:{}", digest::sha256(&zip))});
-        if service.write::<Value>(Method::POST, "/FinalizeArtifact", body(summary), true).await?["ok"]
+        if service
+            .write::<Value>(Method::POST, "/FinalizeArtifact", body(summary), Repeat::Safe)
+            .await?["ok"]
             != true
         {
             return Err(refused());

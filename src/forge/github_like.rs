@@ -9,6 +9,7 @@ use super::api::Api;
 use super::{CheckState, Comment, CommitStatus, Host, Issue, PullRequest};
 use crate::base::error::Result;
 use crate::base::http;
+use crate::base::retry::Repeat;
 use crate::model::ids::CommitId;
 
 pub struct GitHubLike {
@@ -101,7 +102,7 @@ impl GitHubLike {
         let path = format!("{}/issues/{pull}/comments", self.repo);
         Ok(self
             .api
-            .write::<WireComment>(Method::POST, &path, json!({"body": body}), false)
+            .write::<WireComment>(Method::POST, &path, json!({"body": body}), Repeat::Never)
             .await?
             .into())
     }
@@ -110,7 +111,7 @@ impl GitHubLike {
         let path = format!("{}/issues/comments/{comment}", self.repo);
         Ok(self
             .api
-            .write::<WireComment>(Method::PATCH, &path, json!({"body": body}), true)
+            .write::<WireComment>(Method::PATCH, &path, json!({"body": body}), Repeat::Safe)
             .await?
             .into())
     }
@@ -145,7 +146,7 @@ impl GitHubLike {
                 Method::POST,
                 &format!("{}/issues", self.repo),
                 json!({"title": title, "body": body}),
-                false,
+                Repeat::Never,
             )
             .await
             .map(drop)
@@ -155,7 +156,12 @@ impl GitHubLike {
         let edit =
             if close { json!({"body": body, "state": "closed"}) } else { json!({"body": body}) };
         self.api
-            .write::<Value>(Method::PATCH, &format!("{}/issues/{number}", self.repo), edit, true)
+            .write::<Value>(
+                Method::PATCH,
+                &format!("{}/issues/{number}", self.repo),
+                edit,
+                Repeat::Safe,
+            )
             .await
             .map(drop)
     }
@@ -183,7 +189,7 @@ impl GitHubLike {
                 Method::POST,
                 &format!("{}/statuses/{}", self.repo, http::encode(commit)),
                 body,
-                true,
+                Repeat::Safe,
             )
             .await
             .map(drop)

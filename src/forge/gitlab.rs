@@ -12,6 +12,7 @@ use super::{
 };
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::http;
+use crate::base::retry::Repeat;
 use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role Developer (Settings > Access tokens), and add it as the masked CI/CD variable GITLAB_TOKEN; the job token cannot write notes or read approvals";
@@ -189,7 +190,7 @@ impl Forge for GitLab {
                 Method::POST,
                 &format!("{}/notes", self.path_of(topic)),
                 json!({"body": body}),
-                false,
+                Repeat::Never,
             )
             .await?
             .into())
@@ -202,7 +203,7 @@ impl Forge for GitLab {
                 Method::PUT,
                 &format!("{}/notes/{comment}", self.path_of(topic)),
                 json!({"body": body}),
-                true,
+                Repeat::Safe,
             )
             .await?
             .into())
@@ -239,7 +240,7 @@ impl Forge for GitLab {
                 Method::POST,
                 &format!("{}/issues", self.project),
                 json!({"title": title, "description": body}),
-                false,
+                Repeat::Never,
             )
             .await
             .map(drop)
@@ -252,7 +253,7 @@ impl Forge for GitLab {
             json!({"description": body})
         };
         self.api
-            .write::<Value>(Method::PUT, &self.path_of(Topic::Issue(number)), edit, true)
+            .write::<Value>(Method::PUT, &self.path_of(Topic::Issue(number)), edit, Repeat::Safe)
             .await
             .map(drop)
     }
@@ -338,7 +339,7 @@ impl Forge for GitLab {
                 json!(self.host.env.get("CI_PIPELINE_ID").and_then(|id| id.parse::<u64>().ok()));
         }
         let path = format!("{}/statuses/{}", self.project, http::encode(commit));
-        let reply = self.api.exchange(Method::POST, &path, &Body::Json(body), true).await?;
+        let reply = self.api.exchange(Method::POST, &path, &Body::Json(body), Repeat::Safe).await?;
         // "Cannot transition": it is pending already.
         if reply.status == 400 && status.state == CheckState::Pending {
             return Ok(());

@@ -11,6 +11,7 @@ use super::gitlab::GitLab;
 use super::{CheckState, CommitStatus, Host};
 use crate::base::error::Result;
 use crate::base::http;
+use crate::base::retry::Repeat;
 use crate::model::ids::CommitId;
 use crate::state::store::ArtifactService;
 
@@ -49,7 +50,7 @@ impl ArtifactService for GitLabPackages {
 
     async fn upload(&self, name: &str, zip: Vec<u8>) -> Result<()> {
         let (api, path) = (&self.gitlab.api, self.path(name));
-        let reply = api.exchange(Method::PUT, &path, &Body::Bytes(zip), true).await?;
+        let reply = api.exchange(Method::PUT, &path, &Body::Bytes(zip), Repeat::Safe).await?;
         match reply.status {
             200 | 201 => Ok(()),
             400 => Err(api

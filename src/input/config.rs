@@ -1,29 +1,129 @@
 //! `countersign.yaml`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::yaml::{self, Fields, Reader};
+use super::shapes::{self, APPROVAL_MODE, is_plain_name, plain_name, string};
+use super::yaml::{
+    self, Choice, Count, Custom, List, Node, ParseBudget, Presence, Reader, Shape, ShapeExt, Slot,
+    Text, Unchecked, Yaml, mapping, section,
+};
 use crate::base::error::{Error, Place, Problem, Result};
-use crate::model::settings::{ApprovalMode, RefreshMode, RefreshSetting, VaultGate};
+use crate::model::address::clean_path;
+use crate::model::settings::{ApprovalMode, RefreshSetting, VaultGate};
 
 pub const FILE_NAMES: [&str; 2] = ["countersign.yaml", "countersign.yml"];
+const DEFAULT_NAME: &str = "default";
 
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub name: String,
-    pub paths: Vec<String>,
-    pub exclude: Vec<String>,
-    pub state: StateConfig,
-    pub approval: Approval,
-    /// Where secrets are read; `None` is the environment.
-    pub secrets: Option<KvLocation>,
-    pub vault: VaultConfig,
-    pub tofu: TofuConfig,
-    /// A minijinja file that replaces the plan comment's layout.
-    pub comment_template: Option<String>,
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct Config {
+        /// Tells projects in one repository apart.
+        name: String = plain_name().or(DEFAULT_NAME.into()),
+        /// Where manifests are looked for.
+        paths: Vec<String> = List(Text).or(vec![".".into()]),
+        /// Patterns as in .gitignore.
+        exclude: Vec<String> = List(Text).or_default(),
+        /// Where the state is kept.
+        state: StateConfig = section().or_empty(),
+        /// What is gated, and who approves.
+        approval: ApprovalConfig = section().or_empty(),
+        /// Where secrets are read.
+        secrets: Option<KvLocation> = section().then(kv_location).optional(),
+        /// The server, and the Vault unit.
+        vault: VaultConfig = section().or_empty(),
+        /// OpenTofu.
+        tofu: TofuConfig = section().or_empty(),
+        /// The plan comment.
+        comment: CommentConfig = section().or_empty(),
+    }
+}
+
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct StateConfig {
+        /// CI refuses `local`.
+        store: StoreKind = Choice(&StoreKind::BY_NAME).or(StoreKind::Local),
+        /// `countersign-state` by default.
+        branch: String = Text.then(git_name).or("countersign-state".into()),
+        /// `origin` by default.
+        remote: String = Text.then(git_name).or("origin".into()),
+    }
+}
+
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct ApprovalConfig {
+        /// Which Vault changes need approval.
+        vault: VaultGate = Choice(&VAULT_GATES).or(VaultGate::Destructive),
+        /// Whether removing a Workspace that has resources needs it.
+        removal: ApprovalMode = APPROVAL_MODE.or(ApprovalMode::Manual),
+        /// How many approvals.
+        required: u64 = bounded().then(|count, _| Some(count as u64)).or(1),
+        /// User names. Empty means anyone with write access.
+        approvers: Vec<String> = List(Text).then(approvers).or_default(),
+    }
+}
+
+mapping! {
+    struct SecretsConfig {
+        /// Variables, or a KV version 2 engine.
+        store: SecretStore = Choice(&SECRET_STORES).or(SecretStore::Env),
+        /// That engine's path.
+        _mount as "mount": Option<Node> = Unchecked(Text).optional(),
+        /// A folder in it.
+        _prefix as "prefix": Option<Node> = Unchecked(Text).optional(),
+    }
+}
+
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct VaultConfig {
+        /// `VAULT_ADDR` wins over it.
+        address: Option<String> = string().optional(),
+        /// `VAULT_NAMESPACE` wins over it.
+        namespace: Option<String> = Text.optional(),
+        /// How to log in.
+        auth: Auth = AUTH.or_default(),
+        /// How often to look for drift.
+        refresh: Option<RefreshSetting> = shapes::refresh().optional(),
+        /// Requests at once.
+        concurrency: usize = bounded().or(16),
+    }
+}
+
+mapping! {
+    #[derive(Clone, Debug, Default)]
+    pub struct Auth {
+        /// How to log in.
+        method: AuthMethod = AUTH_METHOD.required(),
+        /// The auth method's path.
+        mount: Option<String> = vault_path().optional(),
+        /// The JWT role.
+        role: Option<String> = Text.optional(),
+        /// The audience to ask the CI for.
+        audience: Option<String> = Text.optional(),
+    }
+}
+
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct TofuConfig {
+        /// The command.
+        binary: String = Text.or("tofu".into()),
+        /// Workspaces at once.
+        concurrency: usize = bounded().or(4),
+    }
+}
+
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct CommentConfig {
+        /// A MiniJinja file that lays out the plan comment.
+        template: Option<String> = Text.optional(),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,35 +134,30 @@ pub enum StoreKind {
 }
 
 impl StoreKind {
+    const BY_NAME: [(&str, Self); 3] =
+        [("local", Self::Local), ("git", Self::Git), ("artifact", Self::Artifact)];
+
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Local => "local",
-            Self::Git => "git",
-            Self::Artifact => "artifact",
-        }
+        Self::BY_NAME.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct StateConfig {
-    pub store: StoreKind,
-    pub branch: String,
-    pub remote: String,
+const VAULT_GATES: [(&str, VaultGate); 3] = [
+    ("auto", VaultGate::Auto),
+    ("destructive", VaultGate::Destructive),
+    ("manual", VaultGate::Manual),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum SecretStore {
+    Env,
+    Vault,
 }
 
-impl ApprovalMode {
-    pub const CHOICES: [(&str, Self); 2] = [("auto", Self::Auto), ("manual", Self::Manual)];
-}
+const SECRET_STORES: [(&str, SecretStore); 2] =
+    [("env", SecretStore::Env), ("vault", SecretStore::Vault)];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Approval {
-    pub vault: VaultGate,
-    pub removal: ApprovalMode,
-    pub required: u64,
-    /// Lower case, sorted. Empty means anyone with write access.
-    pub approvers: Vec<String>,
-}
-
+/// The KV version 2 folder that serves as the secret store.
 #[derive(Clone, Debug)]
 pub struct KvLocation {
     pub mount: String,
@@ -77,16 +172,6 @@ impl KvLocation {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct VaultConfig {
-    pub address: Option<String>,
-    pub namespace: Option<String>,
-    pub auth: Auth,
-    pub refresh: Option<RefreshSetting>,
-    /// Requests in flight at once.
-    pub concurrency: usize,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AuthMethod {
     #[default]
@@ -95,127 +180,64 @@ pub enum AuthMethod {
     AppRole,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Auth {
-    pub method: AuthMethod,
-    pub mount: Option<String>,
-    pub role: Option<String>,
-    pub audience: Option<String>,
-}
+const AUTH_METHODS: Choice<AuthMethod> = Choice(&[
+    ("token", AuthMethod::Token),
+    ("jwt", AuthMethod::Jwt),
+    ("approle", AuthMethod::AppRole),
+]);
 
-impl RefreshSetting {
-    /// Reads the `refresh` field of `parent`.
-    pub fn read(parent: &Fields<'_>) -> Option<Self> {
-        let fields = parent.section("refresh", &["interval", "mode"])?;
-        let mode =
-            fields.choice("mode", &[("plan", RefreshMode::Plan), ("apply", RefreshMode::Apply)]);
-        let text = fields.required_text("interval")?;
-        match crate::base::duration::parse(&text) {
-            Some(interval) if interval >= Duration::from_secs(60) => Some(Self {
-                interval_seconds: interval.as_secs(),
-                mode: mode.unwrap_or(RefreshMode::Plan),
-            }),
-            Some(_) => fields.reject(
-                "interval",
-                format!("the interval `{text}` is under 1m"),
-                "use `1m` or more",
-            ),
-            None => fields.reject(
-                "interval",
-                format!("`{text}` is not a duration"),
-                "write it like `30m`, `1h` or `7d`",
-            ),
+/// `""` is the default method.
+const AUTH_METHOD: Custom<AuthMethod> = Custom {
+    read: |slot| {
+        if slot.node.text() == Some("") {
+            Some(AuthMethod::default())
+        } else {
+            AUTH_METHODS.read(slot)
         }
-    }
-}
+    },
+    schema: || AUTH_METHODS.schema(),
+};
 
-#[derive(Clone, Debug)]
-pub struct TofuConfig {
-    pub binary: String,
-    /// Workspaces that run at once.
-    pub concurrency: usize,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            name: "default".into(),
-            paths: vec![".".into()],
-            exclude: Vec::new(),
-            state: StateConfig {
-                store: StoreKind::Local,
-                branch: "countersign-state".into(),
-                remote: "origin".into(),
-            },
-            approval: Approval {
-                vault: VaultGate::Destructive,
-                removal: ApprovalMode::Manual,
-                required: 1,
-                approvers: Vec::new(),
-            },
-            secrets: None,
-            vault: VaultConfig {
-                address: None,
-                namespace: None,
-                auth: Auth::default(),
-                refresh: None,
-                concurrency: 16,
-            },
-            tofu: TofuConfig { binary: "tofu".into(), concurrency: 4 },
-            comment_template: None,
-        }
-    }
-}
-
-/// The rule for names that become folders and markers: projects, Workspaces, Providers.
-pub const NAME_RULE: &str = "use up to 63 lower-case letters, digits, `-`, `_` and `.`, starting and ending with a letter or digit";
-
-pub fn is_plain_name(name: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 63
-        && name.starts_with(alphanumeric)
-        && name.ends_with(alphanumeric)
-        && name.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
-}
-
-/// The field's text, if it follows [`NAME_RULE`].
-pub fn plain_name(fields: &Fields<'_>, field: &str) -> Option<String> {
-    match fields.text(field)? {
-        name if is_plain_name(&name) => Some(name),
-        name => fields.reject(field, format!("`{name}` is not a valid name"), NAME_RULE),
-    }
-}
+/// `auth: jwt`, or a mapping with the method and its details.
+const AUTH: Custom<Auth> = Custom {
+    read: |slot| match slot.node.text() {
+        Some(_) => Some(Auth { method: AUTH_METHOD.read(slot)?, ..Auth::default() }),
+        None => section().read(slot),
+    },
+    schema: || json!({"anyOf": [AUTH_METHOD.schema(), section::<Auth>().schema()]}),
+};
 
 impl Config {
+    /// The config in the folder `root`. Without a file, every setting has its default.
     pub fn load(root: &Path) -> Result<Self> {
-        let mut config = Self::default();
-        let name = match FILE_NAMES.map(|name| root.join(name).exists()) {
-            [false, false] => return Ok(config),
+        let documents = match FILE_NAMES.map(|name| root.join(name).exists()) {
+            [false, false] => Vec::new(),
+            [true, false] => read_documents(root, FILE_NAMES[0])?,
+            [false, true] => read_documents(root, FILE_NAMES[1])?,
             [true, true] => {
-                let place = Place::start_of(FILE_NAMES[1]);
                 return Err(Problem::at(
-                    &place,
+                    &Place::start_of(FILE_NAMES[1]),
                     "countersign.yaml is here too",
                     "keep one of the two files",
                 )
                 .into());
             }
-            [first, _] => FILE_NAMES[usize::from(!first)],
         };
-        let yaml::File { documents, broken } =
-            yaml::read_file(&root.join(name), name, &mut Default::default());
-        Error::check(broken.into_iter().map(|(problem, _)| problem).collect())?;
-        let reader = Reader::new(name);
-        let mut documents = documents.iter().filter(|document| !document.is_null());
-        let known = [
-            "name", "paths", "exclude", "state", "approval", "secrets", "vault", "tofu", "comment",
-        ];
-        if let Some(fields) =
-            documents.next().and_then(|node| reader.fields(node, "the config", &known))
+        let reader = Reader::default();
+        let empty = Node { place: Place::start_of(FILE_NAMES[0]), value: Yaml::Map(Vec::new()) };
+        let slot = reader.document(documents.first().unwrap_or(&empty), "the config");
+        let config = section::<Self>().read(slot);
+        if let Some(ApprovalConfig { required, approvers, .. }) =
+            config.as_ref().map(|config| &config.approval)
+            && !approvers.is_empty()
+            && *required > approvers.len() as u64
         {
-            config.read(&fields);
+            slot.field("approval").field("required").report(
+                "`required` is more than the number of `approvers`",
+                "lower it, or list more approvers",
+            );
         }
-        if let Some(extra) = documents.next() {
+        if let Some(extra) = documents.get(1) {
             reader.report(
                 extra,
                 "the config has a second document",
@@ -223,7 +245,9 @@ impl Config {
             );
         }
         Error::check(reader.into_problems())?;
-        Ok(config)
+        config.ok_or_else(|| {
+            Error::new("the config cannot be read", "check it against `countersign schema config`")
+        })
     }
 
     /// The project's name, even if the rest of the config has mistakes.
@@ -231,154 +255,72 @@ impl Config {
         let documents: Vec<_> = FILE_NAMES
             .iter()
             .flat_map(|name| {
-                yaml::read_file(&root.join(name), name, &mut Default::default()).documents
+                yaml::read_file(&root.join(name), name, &mut ParseBudget::default()).documents
             })
             .collect();
-        let name = documents
-            .iter()
-            .find_map(|document| document.get("name")?.text())
-            .filter(|name| is_plain_name(name));
-        name.map_or_else(|| Self::default().name, str::to_owned)
-    }
-
-    fn read(&mut self, fields: &Fields<'_>) {
-        set(&mut self.name, plain_name(fields, "name"));
-        if fields.get("paths").is_some() {
-            self.paths = fields.texts("paths");
-        }
-        self.exclude = fields.texts("exclude");
-        if let Some(state) = fields.section("state", &["store", "branch", "remote"]) {
-            let stores = [StoreKind::Local, StoreKind::Git, StoreKind::Artifact]
-                .map(|kind| (kind.name(), kind));
-            set(&mut self.state.store, state.choice("store", &stores));
-            set(&mut self.state.branch, git_name(&state, "branch"));
-            set(&mut self.state.remote, git_name(&state, "remote"));
-        }
-        if let Some(approval) =
-            fields.section("approval", &["vault", "removal", "required", "approvers"])
-        {
-            self.read_approval(&approval);
-        }
-        if let Some(secrets) = fields.section("secrets", &["store", "mount", "prefix"]) {
-            self.secrets = read_secrets(&secrets);
-        }
-        if let Some(vault) =
-            fields.section("vault", &["address", "namespace", "auth", "refresh", "concurrency"])
-        {
-            self.vault = VaultConfig {
-                address: vault.text("address"),
-                namespace: vault.text("namespace"),
-                auth: read_auth(&vault).unwrap_or_default(),
-                refresh: RefreshSetting::read(&vault),
-                concurrency: bounded(&vault, "concurrency").unwrap_or(self.vault.concurrency),
-            };
-        }
-        if let Some(tofu) = fields.section("tofu", &["binary", "concurrency"]) {
-            set(&mut self.tofu.binary, tofu.text("binary"));
-            set(&mut self.tofu.concurrency, bounded(&tofu, "concurrency"));
-        }
-        self.comment_template =
-            fields.section("comment", &["template"]).and_then(|comment| comment.text("template"));
-    }
-
-    fn read_approval(&mut self, fields: &Fields<'_>) {
-        let approval = &mut self.approval;
-        let gates = [
-            ("auto", VaultGate::Auto),
-            ("destructive", VaultGate::Destructive),
-            ("manual", VaultGate::Manual),
-        ];
-        set(&mut approval.vault, fields.choice("vault", &gates));
-        set(&mut approval.removal, fields.choice("removal", &ApprovalMode::CHOICES));
-        set(&mut approval.required, bounded(fields, "required").map(|count| count as u64));
-        approval.approvers = fields
-            .texts("approvers")
-            .iter()
-            .map(|name| name.trim_start_matches('@').to_lowercase())
-            .collect();
-        approval.approvers.sort();
-        approval.approvers.dedup();
-        if approval.approvers.iter().any(|name| name.contains('/')) {
-            fields.report(
-                "approvers",
-                "`approvers` takes user names, not teams",
-                "list the team's members",
-            );
-        }
-        if (1..approval.required).contains(&(approval.approvers.len() as u64)) {
-            fields.report(
-                "required",
-                "`required` is more than the number of `approvers`",
-                "lower it, or list more approvers",
-            );
-        }
+        let name = documents.iter().find_map(|document| document.get("name")?.text());
+        name.filter(|name| is_plain_name(name)).unwrap_or(DEFAULT_NAME).to_owned()
     }
 }
 
-fn set<T>(setting: &mut T, value: Option<T>) {
-    if let Some(value) = value {
-        *setting = value;
-    }
+/// The documents that are not empty.
+fn read_documents(root: &Path, name: &str) -> Result<Vec<Node>> {
+    let yaml::File { mut documents, broken } =
+        yaml::read_file(&root.join(name), name, &mut ParseBudget::default());
+    Error::check(broken.into_iter().map(|(problem, _)| problem).collect())?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
 }
 
-fn bounded(fields: &Fields<'_>, field: &str) -> Option<usize> {
-    match fields.count(field)? {
-        count @ 1..=256 => Some(count as usize),
-        _ => fields.reject(
-            field,
-            format!("`{field}` must be between 1 and 256"),
+fn bounded() -> impl Shape<Value = usize> {
+    let check = |count: u64, slot: Slot<'_>| match usize::try_from(count) {
+        Ok(count @ 1..=256) => Some(count),
+        _ => slot.reject(
+            format!("`{}` must be between 1 and 256", slot.name),
             "choose a number in that range",
         ),
+    };
+    Count.then(check).with_schema(|| json!({"type": "integer", "minimum": 1, "maximum": 256}))
+}
+
+/// Lower case and sorted, so that neither spelling nor order is a change of the settings.
+fn approvers(names: Vec<String>, slot: Slot<'_>) -> Option<Vec<String>> {
+    if names.iter().any(|name| name.contains('/')) {
+        return slot.reject("`approvers` takes user names, not teams", "list the team's members");
     }
+    let names: BTreeSet<String> =
+        names.into_iter().map(|name| name.trim_start_matches('@').to_lowercase()).collect();
+    Some(names.into_iter().collect())
 }
 
 /// A branch or remote name that Git cannot take for an option, a pattern or a refspec.
-fn git_name(fields: &Fields<'_>, field: &str) -> Option<String> {
-    let name = fields.text(field)?;
-    let valid_part = |part: &str| {
+fn git_name(name: String, slot: Slot<'_>) -> Option<String> {
+    let is_valid = |part: &str| {
         part.starts_with(|c: char| c.is_alphanumeric() || c == '_')
             && part.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
             && !(part.contains("..") || part.ends_with('.') || part.ends_with(".lock"))
     };
-    if name.split('/').all(valid_part) {
+    if name.split('/').all(is_valid) {
         return Some(name);
     }
-    fields.reject(
-        field,
-        format!("`{name}` is not a valid {field} name"),
+    slot.reject(
+        format!("`{name}` is not a valid {} name", slot.name),
         "use letters, digits, `-`, `_`, `.` and `/`",
     )
 }
 
-fn read_secrets(fields: &Fields<'_>) -> Option<KvLocation> {
-    if fields.choice("store", &[("env", false), ("vault", true)]) != Some(true) {
+/// `None` for the environment, where `mount` and `prefix` are not read at all.
+fn kv_location(secrets: SecretsConfig, slot: Slot<'_>) -> Option<KvLocation> {
+    if secrets.store == SecretStore::Env {
         return None;
     }
-    let mount = vault_path(fields, "mount", fields.required_text("mount")?)?;
-    let prefix = fields.text("prefix").and_then(|prefix| vault_path(fields, "prefix", prefix));
-    Some(KvLocation { mount, prefix: prefix.unwrap_or_default() })
+    let mount = vault_path().required().read_in(slot, "mount")?;
+    Some(KvLocation { mount, prefix: vault_path().or_default().read_in(slot, "prefix")? })
 }
 
-fn vault_path(fields: &Fields<'_>, field: &str, text: String) -> Option<String> {
-    match crate::model::address::clean_path(&text) {
+fn vault_path() -> impl Shape<Value = String> {
+    Text.then(|text, slot| match clean_path(&text) {
         Ok(path) => Some(path),
-        Err(why) => fields.reject(field, format!("`{field}` {why}"), "write it like `team/ci`"),
-    }
-}
-
-/// `auth: jwt`, or the same as a mapping with its details.
-fn read_auth(vault: &Fields<'_>) -> Option<Auth> {
-    let methods =
-        [("token", AuthMethod::Token), ("jwt", AuthMethod::Jwt), ("approle", AuthMethod::AppRole)];
-    if vault.get("auth")?.text().is_some() {
-        return Some(Auth { method: vault.choice("auth", &methods)?, ..Auth::default() });
-    }
-    let auth = vault.section("auth", &["method", "mount", "role", "audience"])?;
-    auth.require("method")?;
-    Some(Auth {
-        method: auth.choice("method", &methods)?,
-        mount: auth.text("mount").and_then(|mount| vault_path(&auth, "mount", mount)),
-        role: auth.text("role"),
-        audience: auth.text("audience"),
+        Err(why) => slot.reject(format!("`{}` {why}", slot.name), "write it like `team/ci`"),
     })
 }

@@ -10,10 +10,11 @@ use super::Secrets;
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::base::redact::Redactor;
+use crate::base::retry::Repeat;
 use crate::input::config::KvLocation;
 use crate::model::address::Address;
 use crate::model::settings::SecretRef;
-use crate::vault_api::{Connection, Repeat};
+use crate::vault_api::Connection;
 
 pub struct KvSecrets<'a> {
     vault: &'a Connection,

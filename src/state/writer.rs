@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::errors::tampered;
 use super::format::head::{FORMAT_VERSION, handover_message};
@@ -9,11 +10,17 @@ use super::format::record;
 use super::store::contract::Store;
 use super::store::{HEAD_FILE, Saved, Snapshot};
 use super::{Audit, Contents, Head, Keys, State, StateKey, missing};
+use crate::base::digest;
 use crate::base::error::{Error, Result};
-use crate::base::{digest, http};
+use crate::base::retry::{Try, pauses_up_to, retry};
 
 /// Lost races before giving up. Each lost race is another writer's progress.
-const MAX_RACES: u32 = 60;
+const MAX_RACES: usize = 60;
+
+/// The pauses after lost races stay short: the other writer is done within one push.
+fn race_pauses() -> impl Iterator<Item = Duration> {
+    pauses_up_to(Duration::from_millis(400)).take(MAX_RACES)
+}
 
 /// What to do when an edit leaves the contents as they were.
 #[derive(PartialEq)]
@@ -48,10 +55,10 @@ impl<'a> Writer<'a> {
         key: &StateKey,
         audit: &Audit,
     ) -> Result<Option<State>> {
-        for attempt in 0..MAX_RACES {
+        let create = async || {
             let snapshot = store.load().await?;
             if !snapshot.files.is_empty() {
-                return Ok(None);
+                return Ok(Try::Done(None));
             }
             let head = Head {
                 format_version: FORMAT_VERSION,
@@ -68,12 +75,9 @@ impl<'a> Writer<'a> {
                 audit: audit.named("init"),
             };
             let (state, saved) = write(store, head, Contents::default(), key).await?;
-            if saved {
-                return Ok(Some(state));
-            }
-            tokio::time::sleep(http::backoff(attempt.min(2))).await;
-        }
-        Err(contended())
+            Ok(if saved { Try::Done(Some(state)) } else { Try::Again(contended()) })
+        };
+        retry(race_pauses(), create).await
     }
 
     pub fn state(&self) -> Rc<State> {
@@ -152,7 +156,7 @@ impl<'a> Writer<'a> {
         edit: impl Fn(&mut Contents) -> Result<T>,
     ) -> Result<T> {
         let _turn = self.turn.lock().await;
-        for attempt in 0..MAX_RACES {
+        for pause in race_pauses() {
             let state = self.state();
             let mut contents = state.contents.clone();
             let result = edit(&mut contents)?;
@@ -168,7 +172,7 @@ impl<'a> Writer<'a> {
                 self.state.replace(Rc::new(written));
                 return Ok(result);
             }
-            tokio::time::sleep(http::backoff(attempt.min(2))).await;
+            tokio::time::sleep(pause).await;
             let newer = self.reload(&state).await?;
             // A save can arrive although its answer is lost.
             let arrived = newer.head_digest == written.head_digest;

@@ -12,6 +12,7 @@ use super::error::{self, ApiError, Failure};
 use super::route::Route;
 use super::settings::ClientSettings;
 use crate::base::error::{Error, Result};
+use crate::base::retry::{self, Repeat};
 use crate::base::{http, limits};
 use crate::model::address::{Address, LIST_QUERY};
 
@@ -19,13 +20,6 @@ pub const HELP_QUERY: &str = "?help=1";
 
 /// How long to keep trying while the server says "not now" and has done nothing.
 const BUSY_FOR: Duration = Duration::from_secs(60);
-
-/// Whether a request may be sent again when it is not known to have failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repeat {
-    Safe,
-    Never,
-}
 
 pub struct Client {
     pub(super) http: reqwest::Client,
@@ -160,7 +154,7 @@ impl Client {
         repeat: Repeat,
     ) -> Result<Value, ApiError> {
         let start = Instant::now();
-        let (mut attempt, mut may_have_arrived) = (0, false);
+        let (mut attempt, mut may_have_arrived, mut pauses) = (0, false, retry::pauses());
         loop {
             let is_sent = !self.cancel.is_overdue();
             let error = match self.cancel.within_grace(self.send_once(request)).await {
@@ -171,7 +165,7 @@ impl Client {
                     ..request.failed(&self.settings.address, Failure::Interrupted, Vec::new())
                 },
             };
-            let pause = error.retry_after.unwrap_or_else(|| http::backoff(attempt));
+            let pause = error.retry_after.or(pauses.next()).unwrap_or_default();
             let again = match error.failure {
                 Failure::Busy => {
                     self.settings.max_retries > 0

@@ -8,11 +8,12 @@ use tokio::sync::OnceCell;
 
 use super::client::HttpRequest;
 use super::settings::{ClientSettings, variable};
-use super::{Client, Cluster, Repeat};
+use super::{Client, Cluster};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::progress::Cancel;
 use crate::base::redact::Redactor;
+use crate::base::retry::Repeat;
 use crate::input::config::{AuthMethod, VaultConfig};
 use crate::model::address::Address;
 

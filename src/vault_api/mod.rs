@@ -7,7 +7,7 @@ pub mod route;
 mod schema;
 pub mod settings;
 
-pub use client::{Client, Cluster, Repeat};
+pub use client::{Client, Cluster};
 pub use error::ApiError;
 pub use login::Connection;
 pub use route::{FieldSchema, Route};

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::client::HELP_QUERY;
 use super::route::Route;
-use super::{ApiError, Client, Repeat};
+use super::{ApiError, Client};
+use crate::base::retry::Repeat;
 use crate::model::address::Address;
 
 /// The server's time for one question grows faster than the number of paths in it.

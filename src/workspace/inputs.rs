@@ -9,10 +9,11 @@ use super::module::oci::Login;
 use super::module::package::Package;
 use super::module::{docker, local};
 use super::stored::parts::{Inputs, ModuleId, ProviderCredentials};
+use super::stored::spec::AppliedSpec;
 use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;
-use crate::input::manifest::workspace::{ImportId, Module, OciModule, Origin};
 use crate::model::settings::SecretRef;
+use crate::model::sources::{ImportId, Module, OciModule, Origin};
 use crate::secrets::{Lookup, Output};
 
 pub struct Resolved {
@@ -85,17 +86,18 @@ pub async fn resolve(
     }
     let module = identify(context, &spec.module, applied)
         .await
-        .map_err(|error| error.at(&workspace.places.module));
+        .map_err(|error| error.at(&workspace.module_place));
     problems.extend(module.as_ref().err().into_iter().flat_map(|error| error.problems.clone()));
     Error::check(problems)?;
     let (module, package) = module?;
     let declared =
-        |name: &String| Some((name.clone(), context.manifests.providers.get(name)?.spec.clone()));
+        |name: &String| Some((name.clone(), (&context.manifests.providers.get(name)?.spec).into()));
+    let spec = AppliedSpec::from(spec);
     let inputs = Inputs {
-        spec: spec.clone(),
+        providers: spec.providers.iter().filter_map(declared).collect(),
+        spec,
         module,
         variables,
-        providers: spec.providers.iter().filter_map(declared).collect(),
         imports,
     };
     Ok(Resolved { inputs, package, stand_ins, unknown })

@@ -15,9 +15,9 @@ use super::step::WorkspaceStep;
 use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::input::manifest::Workspace;
-use crate::input::manifest::workspace::{Module, OciModule};
 use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Loss};
 use crate::model::ids::{NodeName, UnitId};
+use crate::model::sources::{Module, OciModule};
 use crate::state::Part;
 use crate::state::format::record::ApplyResult;
 
@@ -78,7 +78,7 @@ pub async fn plan(
 
     let package = package(context, &step, &mut resolved, &sealed)
         .await
-        .map_err(|error| error.at(&workspace.places.module))?;
+        .map_err(|error| error.at(&workspace.module_place))?;
     let declarations = Declarations::of(&package);
     declarations.check(workspace)?;
     change.notes.extend(unused_providers(&resolved.inputs, &declarations));

@@ -41,7 +41,7 @@ impl WorkspaceStep {
     pub fn new(workspace: &Workspace, contents: &Contents) -> Result<Self> {
         let name = &workspace.name;
         let has_state = |name| contents.get(&UnitId::workspace(name), Part::Index).is_some();
-        let stored_as = match &workspace.renamed_from {
+        let stored_as = match &workspace.spec.renamed_from {
             Some(old) if has_state(old) && has_state(name) => return Err(Error::new(
                 format!(
                     "both `{name}` and `{old}` have state, so one cannot be renamed to the other"

@@ -9,8 +9,8 @@ use super::{module, tofu};
 use crate::base::env::Env;
 use crate::base::error::Problem;
 use crate::base::progress::Cancel;
-use crate::input::manifest::workspace::Module;
 use crate::input::manifest::{Manifests, Workspace};
+use crate::model::sources::Module;
 
 /// The first line of what the configured command says of itself.
 pub async fn tofu_version(
@@ -46,7 +46,7 @@ pub fn check_local_modules(manifests: &Manifests, folders: Folders<'_>) -> Vec<P
             return Ok(());
         };
         let package = module::local::pack(folders, source)
-            .map_err(|error| error.at(&workspace.places.module))?;
+            .map_err(|error| error.at(&workspace.module_place))?;
         module::inspect::Declarations::of(&package).check(workspace)
     };
     manifests

@@ -16,13 +16,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::base::digest;
 use crate::base::error::{Error, Result};
+use crate::base::{digest, retry};
 use crate::ci::comments::Thread;
 use crate::model::ids::CommitId;
 
 const START: &str = "<!-- countersign:shares ";
-const TRIES: u32 = 30;
+const TRIES: usize = 30;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const MAX_UNPACKED: u64 = 32 << 20;
 
@@ -64,7 +64,8 @@ impl SharedComment<'_> {
         let plain = |shares: &Shares<T>| {
             shares.items.iter().map(|(name, (_, share))| (name.clone(), share.clone())).collect()
         };
-        for attempt in 0..TRIES {
+        // The first two pauses are too short to set jobs apart that started together.
+        for (attempt, pause) in retry::pauses().skip(2).take(TRIES).enumerate() {
             let start = Instant::now();
             thread.reload().await?;
             let found = thread
@@ -89,10 +90,7 @@ impl SharedComment<'_> {
             if !thread.put(&(body(&plain(&shares), self.limit - line.len())? + &line)).await? {
                 return Ok(plain(&shares));
             }
-            tokio::time::sleep(
-                SHORTEST_WAIT.max(start.elapsed() * 3) + crate::base::http::backoff(attempt + 2),
-            )
-            .await;
+            tokio::time::sleep(SHORTEST_WAIT.max(start.elapsed() * 3) + pause).await;
         }
         Err(Error::new(
             "other jobs kept overwriting this job's share of the comment",

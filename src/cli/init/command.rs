@@ -11,10 +11,11 @@ use crate::cli::exit::Exit;
 use crate::engine::Project;
 use crate::forge::Flavor;
 use crate::input::config::{self, AuthMethod};
+use crate::input::shapes::{NAME_RULE, is_plain_name};
 
 pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
-    if let Some(name) = args.name.as_ref().filter(|name| !config::is_plain_name(name)) {
-        return Err(Error::new(format!("`{name}` is not a valid name"), config::NAME_RULE));
+    if let Some(name) = args.name.as_ref().filter(|name| !is_plain_name(name)) {
+        return Err(Error::new(format!("`{name}` is not a valid name"), NAME_RULE));
     }
     check_action(args)?;
     let was_set_up = config::FILE_NAMES.iter().any(|name| context.dir.join(name).exists());

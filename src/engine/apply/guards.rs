@@ -106,7 +106,7 @@ pub async fn connect_to_vault<'a>(
         .filter(|resource| !resource.ignore_failures)
         .flat_map(|resource| &resource.templates)
     {
-        if let Some(secret) = template.secret(manifests)
+        if let Some(secret) = manifests.secret_of(template)
             && let Err(error) = context.sources.secret(&secret).await
         {
             problems.extend(error.at(place).problems);

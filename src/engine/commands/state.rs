@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::base::error::{Context, Error, Result, suggest};
+use crate::base::error::{Error, Result, suggest};
+use crate::base::files;
 use crate::engine::Project;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, NodeName, UnitId};
@@ -284,7 +285,7 @@ impl<'a> Opened<'a> {
                 ),
             });
         };
-        let text = std::fs::read_to_string(file).on_file(file)?;
+        let text = files::read_text(file, &file.to_string_lossy())?;
         self.edit("import", reason, |contents| {
             workspace::import(contents, name, &text, self.keys.state_key()?)
         })
@@ -294,7 +295,7 @@ impl<'a> Opened<'a> {
 
     pub async fn import_gitops(&self, file: &Path, reason: Option<&str>) -> Result<gitops::Taken> {
         let (loaded, text) =
-            (self.project.manifests()?, std::fs::read_to_string(file).on_file(file)?);
+            (self.project.manifests()?, files::read_text(file, &file.to_string_lossy())?);
         let planner = Planner {
             project: &self.project.config.name,
             manifests: &loaded.manifests,

@@ -52,7 +52,7 @@ pub fn foresee(loaded: &Loaded, steps: &[Step], record: &ProjectRecord) -> Vec<C
 
 impl Upcoming<'_> {
     fn changes(&self, template: &Template, loaded: &Loaded) -> bool {
-        let Some(secret) = template.secret(&loaded.manifests) else {
+        let Some(secret) = loaded.manifests.secret_of(template) else {
             return self.sent.contains(template.source.as_str())
                 || self.changes_output(&template.source, &template.key);
         };

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
+use crate::base::{digest, files};
 use crate::engine::Loaded;
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
@@ -116,7 +116,7 @@ impl Project {
 
     /// The text of the user's own layout for the plan comment.
     pub fn comment_template(&self) -> Result<Option<String>> {
-        let Some(name) = &self.config.comment_template else { return Ok(None) };
+        let Some(name) = &self.config.comment.template else { return Ok(None) };
         // Its text is published, so it must not be just any file of the runner's.
         let path = self.root.join(name).canonicalize().ok();
         let is_tracked = |path: &PathBuf| {
@@ -130,7 +130,7 @@ impl Project {
                 "give its path from the project's folder",
             )
         })?;
-        std::fs::read_to_string(&path).on_file(&path).map(Some)
+        files::read_text(&path, name).map(Some)
     }
 
     pub fn commit(&self) -> Option<&CommitId> {

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::base::error::{Place, Problem, suggest};
 use crate::input::config::KvLocation;
-use crate::input::manifest::workspace::{Module, Origin};
-use crate::input::manifest::{Manifests, Mention, Resource, Workspace};
+use crate::input::manifest::{Manifests, Resource, Workspace};
+use crate::input::shapes::Mention;
 use crate::model::graph::Edge;
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::settings::SecretRef;
+use crate::model::sources::{Module, Origin};
 use crate::{secrets, vault};
 
 pub struct Links<'a> {
@@ -106,9 +107,9 @@ impl<'a> Links<'a> {
         resource.dependencies.iter().for_each(|dependency| self.depend(&resource.name, dependency));
         for (template, place) in &resource.templates {
             let source = &template.source;
-            if let Some(secret) = template.secret(self.manifests) {
+            if let Some(secret) = self.manifests.secret_of(template) {
                 self.read_secret(&resource.name, &secret, place);
-            } else if template.reads_secret(self.manifests) {
+            } else if self.manifests.reads_secret(template) {
                 self.report(
                     place,
                     format!("`{template}` does not name a secret and a key"),
@@ -134,7 +135,7 @@ impl<'a> Links<'a> {
 
     fn workspace(&mut self, workspace: &'a Workspace) {
         let (manifests, name) = (self.manifests, workspace.name.as_str());
-        workspace.places.depends_on.iter().for_each(|dependency| self.depend(name, dependency));
+        workspace.spec.depends_on.iter().for_each(|dependency| self.depend(name, dependency));
         workspace
             .spec
             .secrets()
@@ -156,13 +157,14 @@ impl<'a> Links<'a> {
                 ["username", "password"]
                     .map(|key| SecretRef { name: secret.clone(), key: key.into() })
             });
-            keys.for_each(|secret| self.read_secret(name, &secret, &workspace.places.module));
+            keys.for_each(|secret| self.read_secret(name, &secret, &workspace.module_place));
         }
         self.providers(workspace);
 
-        if let Some(old) = &workspace.renamed_from {
+        if let Some(old) = &workspace.spec.renamed_from {
             let claims = |other: &&Workspace| {
-                other.name < workspace.name && other.renamed_from == workspace.renamed_from
+                other.name < workspace.name
+                    && other.spec.renamed_from == workspace.spec.renamed_from
             };
             if manifests.workspaces.contains_key(old)
                 || old.as_str() == UnitId::VAULT_NAME
@@ -193,7 +195,7 @@ impl<'a> Links<'a> {
 
     fn providers(&mut self, workspace: &'a Workspace) {
         let mut claimed = HashMap::new();
-        for mention in &workspace.places.providers {
+        for mention in &workspace.spec.providers {
             let Some(provider) = self.manifests.providers.get(&mention.name) else {
                 self.unknown(
                     &mention.place,

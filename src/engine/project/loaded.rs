@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::links::Links;
 use crate::base::error::{Place, Problem};
 use crate::input::config::Config;
-use crate::input::manifest::Manifests;
 use crate::input::manifest::template::{self, Template};
+use crate::input::manifest::{self, Manifests};
 use crate::model::graph::Graph;
 use crate::model::ids::NodeName;
 use crate::model::settings::{Method, SecretRef};
@@ -27,7 +27,7 @@ pub struct Loaded {
 impl Loaded {
     /// Everything that loads, and a problem for each thing that does not.
     pub fn read(root: &Path, config: &Config) -> (Self, Vec<Problem>) {
-        let (mut manifests, mut problems) = Manifests::load(root, config);
+        let (mut manifests, mut problems) = manifest::load(root, config);
         let secret_writers = secret_writers(&manifests, config);
         let links = Links::of(&manifests, &secret_writers, config.secrets.as_ref());
         let secret_reads = links
@@ -76,8 +76,9 @@ impl Loaded {
 
     /// The name of the node that gives `template` its value.
     fn source_of<'a>(&'a self, template: &'a Template) -> &'a str {
-        let publisher = template
-            .secret(&self.manifests)
+        let publisher = self
+            .manifests
+            .secret_of(template)
             .and_then(|secret| self.manifests.publisher_of(&secret.name));
         publisher.map_or(&template.source, |publisher| publisher.name.as_str())
     }

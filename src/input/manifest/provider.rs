@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::identifier;
 use crate::base::error::Place;
-use crate::input::yaml::{Fields, Node, Reader};
+use crate::input::shapes::{Mention, identifier, secret_ref};
+use crate::input::yaml::{List, Object, Shape, ShapeExt, Slot, Text, mapping, section};
 use crate::model::settings::SecretRef;
 
 #[derive(Clone, Debug)]
@@ -16,25 +15,51 @@ pub struct Provider {
     pub place: Place,
 }
 
-/// Saved in state with each apply, so its fields are part of the state format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ProviderSpec {
-    /// The provider's local name in the module.
-    pub r#type: String,
-    pub alias: Option<String>,
-    pub config: Map<String, Value>,
-    /// By field; dots lead into nested blocks.
-    pub config_from: BTreeMap<String, SecretRef>,
-    /// By variable name.
-    pub env_from: BTreeMap<String, SecretRef>,
-    pub oidc: Option<Oidc>,
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct ProviderSpec {
+        /// The provider's local name in the module.
+        r#type as "type": String = identifier().required(),
+        /// Its alias.
+        alias: Option<String> = identifier().optional(),
+        /// Arguments for its `provider` block.
+        config: Map<String, Value> = Object.or_default(),
+        /// Arguments from secrets.
+        config_from as "configFrom": BTreeMap<String, SecretRef> = config_from_secrets().or_default(),
+        /// Environment variables from secrets.
+        env_from as "envFrom": BTreeMap<String, SecretRef> = env_from_secrets().or_default(),
+        /// The CI's identity token, in a file.
+        oidc: Option<Oidc> = section().optional(),
+    }
 }
 
-/// Hands `tofu` the CI's identity token in a file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Oidc {
-    pub audience: String,
-    pub token_file_env: String,
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct Oidc {
+        /// The token's audience.
+        audience: String = Text.required(),
+        /// The variable that gets the file's path.
+        token_file_env as "tokenFileEnv": String = Text.then(variable_name).required(),
+    }
+}
+
+mapping! {
+    struct ConfigSource {
+        /// The argument; dots lead into nested blocks.
+        field: Mention = Text.then(|name, slot| Some(Mention::at(name, slot))).required(),
+        /// A value from the secret store.
+        secret as "secretRef": SecretRef = secret_ref().required(),
+    }
+}
+
+mapping! {
+    struct EnvSource {
+        /// The variable.
+        variable as "envName": Mention =
+            Text.then(variable_name).then(|name, slot| Some(Mention::at(name, slot))).required(),
+        /// A value from the secret store.
+        secret as "secretRef": SecretRef = secret_ref().required(),
+    }
 }
 
 impl ProviderSpec {
@@ -43,78 +68,56 @@ impl ProviderSpec {
     }
 }
 
-impl Provider {
-    pub(super) fn read(reader: &Reader<'_>, node: &Node, place: Place) -> Option<Self> {
-        let fields = reader.fields(
-            node,
-            "a Provider's spec",
-            &["type", "alias", "config", "configFrom", "envFrom", "oidc"],
-        )?;
-        let config = fields.object("config").unwrap_or_default();
-        let config_from =
-            read_sources(&fields, "configFrom", "field", |item| item.required_text("field"));
-        if let Some(twice) = config_from.keys().find(|field| config.contains_key(*field)) {
-            fields.report(
-                "configFrom",
+fn config_from_secrets() -> impl Shape<Value = BTreeMap<String, SecretRef>> {
+    List(section()).then(|items: Vec<ConfigSource>, slot| {
+        let sources = by_name(items.into_iter().map(|item| (item.field, item.secret)), slot);
+        let config = slot.parent.get("config");
+        if let Some(twice) =
+            sources.keys().find(|field| config.is_some_and(|config| config.get(field).is_some()))
+        {
+            slot.report(
                 format!("`{twice}` is in both `config` and `configFrom`"),
                 "keep one of the two",
             );
         }
-        let env_from =
-            read_sources(&fields, "envFrom", "envName", |item| variable_name(item, "envName"));
-        let oidc = fields.section("oidc", &["audience", "tokenFileEnv"]).and_then(|oidc| {
-            let audience = oidc.required_text("audience");
-            Some(Oidc {
-                token_file_env: variable_name(&oidc, "tokenFileEnv")?,
-                audience: audience?,
-            })
-        });
-        let alias = identifier(&fields, "alias");
-        fields.required_text("type")?;
-        let spec = ProviderSpec {
-            r#type: identifier(&fields, "type")?,
-            alias,
-            config,
-            config_from,
-            env_from,
-            oidc,
-        };
-        Some(Self { spec, place })
-    }
+        Some(sources)
+    })
 }
 
-fn read_sources(
-    fields: &Fields<'_>,
-    list: &'static str,
-    key: &str,
-    name_of: impl Fn(&Fields<'_>) -> Option<String>,
+fn env_from_secrets() -> impl Shape<Value = BTreeMap<String, SecretRef>> {
+    List(section()).then(|items: Vec<EnvSource>, slot| {
+        Some(by_name(items.into_iter().map(|item| (item.variable, item.secret)), slot))
+    })
+}
+
+fn by_name(
+    items: impl Iterator<Item = (Mention, SecretRef)>,
+    list: Slot<'_>,
 ) -> BTreeMap<String, SecretRef> {
     let mut sources = BTreeMap::new();
-    for item in fields.sections(list, &[key, "secretRef"]) {
-        if let (Some(name), Some(secret)) = (name_of(&item), SecretRef::read(&item))
-            && sources.insert(name.clone(), secret).is_some()
-        {
-            item.report(key, format!("`{name}` is set twice in `{list}`"), "keep one of the two");
+    for (Mention { name, place }, secret) in items {
+        if sources.insert(name.clone(), secret).is_some() {
+            list.reader.report_at(
+                &place,
+                format!("`{name}` is set twice in `{}`", list.name),
+                "keep one of the two",
+            );
         }
     }
     sources
 }
 
-fn variable_name(fields: &Fields<'_>, field: &str) -> Option<String> {
-    let name = fields.required_text(field)?;
+/// Variables that would take `tofu` out of Countersign's hands, by how their names start.
+const RESERVED_VARIABLES: [&str; 6] =
+    ["TF_HTTP_", "TF_CLI_ARGS", "TF_WORKSPACE", "TF_DATA_DIR", "TF_ENCRYPTION", "TF_VAR_"];
+
+fn variable_name(name: String, slot: Slot<'_>) -> Option<String> {
     if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return fields.reject(
-            field,
-            format!("`{name}` is not a variable name"),
-            "use letters, digits and `_`",
-        );
+        return slot
+            .reject(format!("`{name}` is not a variable name"), "use letters, digits and `_`");
     }
-    if ["TF_HTTP_", "TF_CLI_ARGS", "TF_WORKSPACE", "TF_DATA_DIR", "TF_ENCRYPTION", "TF_VAR_"]
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
-    {
-        return fields.reject(
-            field,
+    if RESERVED_VARIABLES.iter().any(|prefix| name.starts_with(prefix)) {
+        return slot.reject(
             format!("`{name}` would change how OpenTofu itself runs"),
             "pass inputs with `vars` and `varsFrom`",
         );

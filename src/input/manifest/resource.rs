@@ -1,149 +1,182 @@
 //! A Vault resource: one API call.
 
-use serde_json::{Map, Value};
+use std::ops::Deref;
 
-use super::Mention;
+use serde_json::{Map, Value, json};
+
 use super::template::Template;
 use crate::base::error::Place;
-use crate::input::yaml::{Fields, Node, Reader, Yaml};
-use crate::model::address::{self, Address, LIST_QUERY};
+use crate::input::shapes::{Mention, string};
+use crate::input::yaml::{
+    Choice, Count, Flag, List, Node, Object, Shape, ShapeExt, Slot, Text, Yaml, mapping, section,
+};
+use crate::model::address::{Address, LIST_QUERY, clean_namespace, clean_path};
 use crate::model::ids::NodeName;
-use crate::model::settings::Method;
+use crate::model::settings::{DeletionPolicy, Method};
 
-pub const FIELDS: [&str; 9] = [
-    "path",
-    "data",
-    "namespace",
-    "name",
-    "revision",
-    "dependencies",
-    "ignore_failures",
-    "method",
-    "deletion_policy",
-];
+mapping! {
+    #[derive(Clone, Debug)]
+    pub struct ResourceFields {
+        /// The API path after /v1/.
+        path: String = string().required(),
+        /// The request's body; required unless `method` is GET. A value that is exactly `<name:key>`
+        /// is a template.
+        data: Map<String, Value> = Object.or_default(),
+        /// Vault's namespace.
+        namespace: String = Text.then(read_namespace).or_default(),
+        /// Unique among resources and Workspaces. By default, the namespace and the path.
+        given_name as "name": Option<String> = Text.then(read_name).optional(),
+        /// Raise it to send the request again.
+        revision: u64 = Count.or(0),
+        /// Resources or Workspaces that come first.
+        dependencies: Vec<Mention> =
+            List(Text.then(|name, slot| Some(Mention::at(name, slot)))).or_default(),
+        /// A failure is shown, and the rest goes on.
+        ignore_failures: bool = Flag.or(false),
+        /// GET reads the path at apply, for templates.
+        method: Method = Choice(&[("POST", Method::Post), ("GET", Method::Get)])
+            .with_schema(|| json!({"enum": ["POST", "GET", "post", "get"]}))
+            .or_default(),
+        /// With `orphan`, removing the manifest leaves the object in Vault.
+        deletion_policy: DeletionPolicy = Choice(&DELETION_POLICIES).or(DeletionPolicy::Destroy),
+    }
+}
 
+const DELETION_POLICIES: [(&str, DeletionPolicy); 2] =
+    [("delete", DeletionPolicy::Destroy), ("orphan", DeletionPolicy::Orphan)];
+
+/// The fields as written, which it dereferences to, and what follows from them. `data` has its
+/// templates unresolved, and is empty for a GET, which sends no body.
 #[derive(Clone, Debug)]
 pub struct Resource {
     pub name: NodeName,
     pub address: Address,
-    pub method: Method,
-    /// Templates are unresolved. Empty for a GET, which sends no body.
-    pub data: Map<String, Value>,
-    pub revision: u64,
-    pub dependencies: Vec<Mention>,
-    pub ignore_failures: bool,
-    /// Removing the manifest only forgets it.
-    pub orphan: bool,
+    /// Each template in `data`.
     pub templates: Vec<(Template, Place)>,
     pub place: Place,
-    /// The line and column of each field of `data`.
-    positions: Vec<(String, u32, u32)>,
+    fields: ResourceFields,
+    /// Of each key of `data`.
+    places: Vec<(String, Place)>,
+}
+
+impl Deref for Resource {
+    type Target = ResourceFields;
+
+    fn deref(&self) -> &ResourceFields {
+        &self.fields
+    }
 }
 
 impl Resource {
+    /// Where the key `field` of `data` is written.
     pub fn place_of(&self, field: &str) -> Place {
-        match self.positions.iter().find(|(name, ..)| name == field) {
-            Some((_, line, column)) => Place { line: *line, column: *column, ..self.place.clone() },
-            None => self.place.clone(),
-        }
+        self.places
+            .iter()
+            .find(|(name, _)| name == field)
+            .map_or(&self.place, |(_, place)| place)
+            .clone()
     }
 
-    pub(super) fn read(reader: &Reader<'_>, node: &Node) -> Option<Self> {
-        if !node.has_in_any_case("path") && !node.has_in_any_case("data") {
-            reader.report(node, "this document has a field of a Vault resource, but no `path` and no `data`", "add them; if the file is for another tool, list it under `exclude` in countersign.yaml");
-            return None;
+    pub fn is_orphaned_on_removal(&self) -> bool {
+        self.deletion_policy == DeletionPolicy::Orphan
+    }
+
+    pub(super) fn read(slot: Slot<'_>) -> Option<Self> {
+        if !slot.node.has_in_any_case("path") && !slot.node.has_in_any_case("data") {
+            return slot.reject("this document has a field of a Vault resource, but no `path` and no `data`", "add them; if the file is for another tool, list it under `exclude` in countersign.yaml");
         }
-        let fields = reader.fields(node, "a Vault resource", &FIELDS)?;
-        let method = fields
-            .choice("method", &[("POST", Method::Post), ("GET", Method::Get)])
-            .unwrap_or_default();
-        let mut data = fields.object("data").unwrap_or_default();
-        let mut templates = Vec::new();
-        match (method, fields.get("data")) {
-            (Method::Get, _) => data.clear(),
-            (Method::Post, Some(node)) => find_templates(reader, node, &mut templates),
-            (Method::Post, None) => fields.report(
-                "data",
+        // An empty field counts as absent everywhere else. Here the default would delete.
+        if slot.node.get("deletion_policy").is_some_and(Node::is_null) {
+            slot.field("deletion_policy")
+                .report("`deletion_policy` is empty", "use one of delete, orphan");
+        }
+        let is_read = slot
+            .node
+            .get("method")
+            .and_then(Node::text)
+            .is_some_and(|method| method.eq_ignore_ascii_case("GET"));
+        if !is_read && !slot.has("data") {
+            slot.field("data").report(
                 "a Vault resource has no `data`",
                 "indent the request's fields under `data`, or write `data: {}`",
-            ),
-        }
-        let mention = |item| {
-            Some(Mention { name: reader.text(item, "dependencies")?, place: reader.place(item) })
-        };
-        let dependencies = fields.list("dependencies").iter().filter_map(mention).collect();
-        let revision = fields.count("revision").unwrap_or(0);
-        let ignore_failures = fields.flag("ignore_failures").unwrap_or(false);
-        if fields.get("deletion_policy").is_none() && fields.near("deletion_policy").is_null() {
-            fields.report(
-                "deletion_policy",
-                "`deletion_policy` is empty",
-                "use one of delete, orphan",
             );
         }
-        let orphan = fields
-            .choice("deletion_policy", &[("delete", false), ("orphan", true)])
-            .unwrap_or(false);
-        let keys = fields.get("data").map(Node::entries).unwrap_or_default().iter();
-        let positions = keys
-            .filter_map(|(key, _)| Some((key.text()?.to_owned(), key.line, key.column)))
-            .collect();
-        let name = fields.text("name");
-        if name.as_ref().is_some_and(|name| name.chars().any(char::is_control)) {
-            fields.report("name", "`name` holds a control character", "write it on one line");
+        let mut fields: ResourceFields = section().read(slot)?;
+        let (mut templates, mut places) = (Vec::new(), Vec::new());
+        match (fields.method, slot.node.get("data")) {
+            (Method::Post, Some(data)) => {
+                find_templates(data, &mut templates);
+                places.extend(
+                    data.entries()
+                        .iter()
+                        .filter_map(|(key, _)| Some((key.text()?.to_owned(), key.place.clone()))),
+                );
+            }
+            _ => fields.data.clear(),
         }
-        let address = read_address(&fields, method)?;
+        let address = Address {
+            namespace: fields.namespace.clone(),
+            path: read_path(&fields, slot.field("path"))?,
+        };
         Some(Self {
-            name: NodeName::new(name.unwrap_or_else(|| address.to_string())),
+            name: NodeName::new(fields.given_name.clone().unwrap_or_else(|| address.to_string())),
             address: address.through_parent_namespace(),
-            method,
-            data,
-            revision,
-            dependencies,
-            ignore_failures,
-            orphan,
+            place: slot.node.place.clone(),
             templates,
-            place: reader.place(node),
-            positions,
+            fields,
+            places,
         })
     }
 }
 
-fn read_address(fields: &Fields<'_>, method: Method) -> Option<Address> {
-    let namespace = match address::clean_namespace(&fields.text("namespace").unwrap_or_default()) {
+fn read_name(name: String, slot: Slot<'_>) -> Option<String> {
+    if name.chars().any(char::is_control) {
+        return slot.reject("`name` contains a control character", "write it on one line");
+    }
+    Some(name)
+}
+
+fn read_namespace(text: String, slot: Slot<'_>) -> Option<String> {
+    match clean_namespace(&text) {
         Ok(namespace) => Some(namespace),
-        Err(why) => {
-            fields.reject("namespace", format!("`namespace` {why}"), "write it like `team-a/`")
-        }
-    };
-    let text = fields.required_text("path")?;
-    let listed = text.trim().strip_suffix(LIST_QUERY).filter(|_| method == Method::Get);
+        Err(why) => slot.reject(format!("`namespace` {why}"), "write it like `team-a/`"),
+    }
+}
+
+fn read_path(fields: &ResourceFields, slot: Slot<'_>) -> Option<String> {
     let next_step = "write the API path after /v1/, like `sys/policies/acl/dev`; only a GET may end in `?list=true`";
-    match address::clean_path(listed.unwrap_or(&text)) {
-        Ok(path) if path.is_empty() => fields.reject("path", "`path` is empty", next_step),
+    let (text, query) = match fields.path.trim().strip_suffix(LIST_QUERY) {
+        Some(listed) if fields.method == Method::Get => (listed, LIST_QUERY),
+        _ => (fields.path.as_str(), ""),
+    };
+    match clean_path(text) {
+        Ok(path) if path.is_empty() => slot.reject("`path` is empty", next_step),
         Ok(path)
             if ["v1/sys/", "v1/auth/", "v1/identity/"]
                 .iter()
                 .any(|start| path.starts_with(start)) =>
         {
-            fields.reject("path", "`path` starts with `v1/`", next_step)
+            slot.reject("`path` starts with `v1/`", next_step)
         }
-        Ok(path) if listed.is_some() => {
-            Some(Address { namespace: namespace?, path: path + LIST_QUERY })
-        }
-        Ok(path) => Some(Address { namespace: namespace?, path }),
-        Err(why) => fields.reject("path", format!("`path` {why}"), next_step),
+        Ok(path) => Some(path + query),
+        Err(why) => slot.reject(format!("`path` {why}"), next_step),
     }
 }
 
-fn find_templates(reader: &Reader<'_>, node: &Node, found: &mut Vec<(Template, Place)>) {
+fn find_templates(node: &Node, found: &mut Vec<(Template, Place)>) {
     match &node.value {
         Yaml::Text(text) => {
-            found.extend(Template::parse(text).map(|template| (template, reader.place(node))))
+            found.extend(Template::parse(text).map(|template| (template, node.place.clone())))
         }
-        Yaml::List(items) => items.iter().for_each(|item| find_templates(reader, item, found)),
+        Yaml::List(items) => {
+            for item in items {
+                find_templates(item, found);
+            }
+        }
         Yaml::Map(entries) => {
-            entries.iter().for_each(|(_, value)| find_templates(reader, value, found))
+            for (_, value) in entries {
+                find_templates(value, found);
+            }
         }
         Yaml::Null | Yaml::Bool(_) | Yaml::Number { .. } => {}
     }

@@ -4,9 +4,6 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::Manifests;
-use crate::model::settings::SecretRef;
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Template {
     pub source: String,
@@ -27,18 +24,6 @@ impl Template {
 
     pub fn of(value: &Value) -> Option<Self> {
         Self::parse(value.as_str()?)
-    }
-
-    /// Whether this reads the secret store. A node really named `secret` keeps the plain meaning.
-    pub fn reads_secret(&self, manifests: &Manifests) -> bool {
-        self.source == "secret" && manifests.place_of("secret").is_none()
-    }
-
-    /// The secret that this reads, if it reads one and names it well.
-    pub fn secret(&self, manifests: &Manifests) -> Option<SecretRef> {
-        let (name, key) = self.key.split_once('.').filter(|_| self.reads_secret(manifests))?;
-        (super::is_secret_name(name) && !key.is_empty())
-            .then(|| SecretRef { name: name.to_owned(), key: key.to_owned() })
     }
 }
 

@@ -1,60 +1,16 @@
-//! YAML with source positions, and a reader that reports every problem in one pass.
+//! YAML with source positions, and a way to declare its fields that reports every problem in one pass.
 
+mod field;
+mod mapping;
+mod node;
 mod parse;
 mod reader;
+mod shape;
 
+pub use field::{Presence, ShapeExt};
+pub(crate) use mapping::mapping;
+pub use mapping::{FieldSchema, Mapping, section};
+pub use node::{Node, Yaml};
 pub use parse::{File, ParseBudget, count_documents, read_file};
-pub use reader::{Fields, Reader};
-
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub line: u32,
-    pub column: u32,
-    pub value: Yaml,
-}
-
-#[derive(Clone, Debug)]
-pub enum Yaml {
-    Null,
-    Bool(bool),
-    /// `exact` is absent when reading the number would change how it is written (`1.10`).
-    Number {
-        text: String,
-        exact: Option<serde_json::Number>,
-    },
-    Text(String),
-    List(Vec<Node>),
-    Map(Vec<(Node, Node)>),
-}
-
-impl Node {
-    /// A scalar as its author wrote it.
-    pub fn text(&self) -> Option<&str> {
-        match &self.value {
-            Yaml::Text(text) | Yaml::Number { text, .. } => Some(text),
-            Yaml::Bool(value) => Some(if *value { "true" } else { "false" }),
-            Yaml::Null | Yaml::List(_) | Yaml::Map(_) => None,
-        }
-    }
-
-    pub fn entries(&self) -> &[(Node, Node)] {
-        match &self.value {
-            Yaml::Map(entries) => entries,
-            _ => &[],
-        }
-    }
-
-    pub fn get(&self, key: &str) -> Option<&Node> {
-        self.entries().iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
-    }
-
-    pub fn has_in_any_case(&self, key: &str) -> bool {
-        self.entries()
-            .iter()
-            .any(|(name, _)| name.text().is_some_and(|name| name.eq_ignore_ascii_case(key)))
-    }
-
-    pub fn is_null(&self) -> bool {
-        matches!(self.value, Yaml::Null)
-    }
-}
+pub use reader::{Reader, Slot};
+pub use shape::{Choice, Count, Custom, Flag, Json, List, Object, Shape, Text, Unchecked};

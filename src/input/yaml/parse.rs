@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::fmt;
 use std::path::Path;
+use std::rc::Rc;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Number;
@@ -16,7 +17,7 @@ use serde_saphyr::{
 
 use super::{Node, Yaml};
 use crate::base::error::{Place, Problem};
-use crate::base::limits;
+use crate::base::{files, limits};
 
 const PAST_A_LIMIT: &str =
     "this is past a limit: nest less deeply, use fewer aliases, or split the file";
@@ -63,7 +64,7 @@ pub fn read_file(path: &Path, name: &str, allowance: &mut ParseBudget) -> File {
             return File { documents: Vec::new(), broken: vec![(problem, String::new())] };
         }
     };
-    let text = text.trim_start_matches('\u{feff}');
+    let text = text.as_str();
     let first = match parse(text, name, 0, allowance) {
         Ok(documents) => return File { documents, broken: Vec::new() },
         // Reading it again in parts would pass the limit by.
@@ -103,32 +104,12 @@ pub fn count_documents(path: &Path, name: &str) -> usize {
 fn read_text(path: &Path, name: &str) -> Result<String, Problem> {
     let problem =
         |message: String, next_step| Problem::at(&Place::start_of(name), message, next_step);
-    let unreadable =
-        |error| problem(format!("cannot read the file: {error}"), "check its permissions");
-    if std::fs::metadata(path).map_err(unreadable)?.len() > limits::FILE_BYTES {
+    if std::fs::metadata(path).is_ok_and(|file| file.len() > limits::FILE_BYTES) {
         let message = format!("the file is larger than {} MiB", limits::FILE_BYTES >> 20);
         return Err(problem(message, "split it, or list it under `exclude` in countersign.yaml"));
     }
-    decode(&std::fs::read(path).map_err(unreadable)?, name)
-}
-
-/// UTF-8 or UTF-16, told apart as YAML does: by the mark, or by a zero next to the first character.
-fn decode(bytes: &[u8], name: &str) -> Result<String, Problem> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty()).ok_or(0)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| error.utf8_error().valid_up_to()),
-    };
-    text.map_err(|valid| {
-        let line = bytes[..valid].split(|byte| *byte == b'\n').count();
-        let place = Place { line: small(line as u64), ..Place::start_of(name) };
-        Problem::at(&place, "the text is neither UTF-8 nor UTF-16", "save the file as UTF-8")
-    })
+    files::read_text(path, name)
+        .map_err(|error| error.at(&Place::start_of(name)).problems.swap_remove(0))
 }
 
 /// `skipped` lines of the file come before `text`.
@@ -146,46 +127,55 @@ fn parse(
         bytes: before.bytes.saturating_sub(bytes),
     };
     match parsed {
-        Ok(documents) => Ok(documents.into_iter().map(|raw| convert(raw, text, skipped)).collect()),
+        Ok(documents) => {
+            let source = Source { file: name.into(), text, skipped };
+            Ok(documents.into_iter().map(|raw| convert(raw, &source)).collect())
+        }
         Err(error) => {
             let (line, column) = error.location().map_or((1, 1), |at| (at.line(), at.column()));
-            let place =
-                Place { file: name.to_owned(), line: small(line + skipped), column: small(column) };
-            let message = UserMessageFormatter.format_message(error.without_snippet());
-            // An unquoted password that starts with one of these would be quoted back.
-            let is_marked = text.lines().nth(line.saturating_sub(1) as usize).is_some_and(|line| {
-                [": !", ": *", "- !", "- *"].iter().any(|mark| line.contains(mark))
-            });
-            let message = if let Some(breach) = error.budget_breach() {
-                match breach {
-                    BudgetBreach::Depth { .. } => {
-                        format!("it is nested more than {} deep", limits::NESTING).into()
-                    }
-                    BudgetBreach::ScalarBytes { .. } => {
-                        allowance.bytes = 0;
-                        format!(
-                            "the manifests have more than {} MiB of text",
-                            limits::TEXT_BYTES >> 20
-                        )
-                        .into()
-                    }
-                    BudgetBreach::Nodes { .. } if before.values < limits::VALUES_IN_FILE => {
-                        allowance.values = 0;
-                        format!("the manifests have more than {} values", limits::VALUES).into()
-                    }
-                    BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => {
-                        format!("it has more than {} values", limits::VALUES_IN_FILE).into()
-                    }
-                    _ => message,
-                }
-            } else if is_marked {
-                "a value that starts with `!` or `*` is a tag or an alias, and this one is not known; put text in quotes".into()
-            } else {
-                message
-            };
+            let place = Place::new(name, small(line + skipped), small(column));
+            let message = error
+                .budget_breach()
+                .and_then(|breach| past_limit(breach, before, allowance))
+                .unwrap_or_else(|| describe(&error, text, line));
             Err(Problem::at(&place, format!("invalid YAML: {message}"), next_step(&error, text)))
         }
     }
+}
+
+/// Names the limit that a parse has passed. If that is a limit of all files together, `left` is
+/// used up, so that no further file is read.
+fn past_limit(
+    breach: &BudgetBreach,
+    before: ParseBudget,
+    left: &mut ParseBudget,
+) -> Option<String> {
+    Some(match breach {
+        BudgetBreach::Depth { .. } => format!("it is nested more than {} deep", limits::NESTING),
+        BudgetBreach::ScalarBytes { .. } => {
+            left.bytes = 0;
+            format!("the manifests have more than {} MiB of text", limits::TEXT_BYTES >> 20)
+        }
+        BudgetBreach::Nodes { .. } if before.values < limits::VALUES_IN_FILE => {
+            left.values = 0;
+            format!("the manifests have more than {} values", limits::VALUES)
+        }
+        BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => {
+            format!("it has more than {} values", limits::VALUES_IN_FILE)
+        }
+        _ => return None,
+    })
+}
+
+fn describe(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
+    // The parser's message quotes a tag or an alias, which may be an unquoted password.
+    let line = text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
+    if error.budget_breach().is_none()
+        && [": !", ": *", "- !", "- *"].iter().any(|mark| line.contains(mark))
+    {
+        return "a value that starts with `!` or `*` is a tag or an alias, and this one is not known; put text in quotes".into();
+    }
+    UserMessageFormatter.format_message(error.without_snippet()).into_owned()
 }
 
 fn next_step(error: &serde_saphyr::Error, text: &str) -> &'static str {
@@ -229,7 +219,15 @@ fn small(number: u64) -> u32 {
     u32::try_from(number).unwrap_or(u32::MAX).max(1)
 }
 
-fn convert(raw: Spanned<Raw>, source: &str, skipped: u64) -> Node {
+/// The part of a file that is being parsed.
+struct Source<'a> {
+    file: Rc<str>,
+    text: &'a str,
+    /// How many lines of the file come before `text`.
+    skipped: u64,
+}
+
+fn convert(raw: Spanned<Raw>, source: &Source<'_>) -> Node {
     let value = match raw.value {
         Raw::Null => Yaml::Null,
         Raw::Bool(value) => Yaml::Bool(value),
@@ -237,28 +235,28 @@ fn convert(raw: Spanned<Raw>, source: &str, skipped: u64) -> Node {
         Raw::Number(number) => {
             let span = raw.defined.span();
             let range = span.byte_offset().zip(span.byte_len());
-            let text =
-                range.and_then(|(start, len)| source.get(start as usize..(start + len) as usize));
+            let text = range
+                .and_then(|(start, len)| source.text.get(start as usize..(start + len) as usize));
             let text = text.unwrap_or_default().to_owned();
             Yaml::Number { exact: number.filter(|number| number.to_string() == text), text }
         }
         Raw::List(items) => {
-            Yaml::List(items.into_iter().map(|item| convert(item, source, skipped)).collect())
+            Yaml::List(items.into_iter().map(|item| convert(item, source)).collect())
         }
         Raw::Map(entries) => Yaml::Map(
             entries
                 .into_iter()
-                .map(|(key, value)| {
-                    (convert(key, source, skipped), convert(value, source, skipped))
-                })
+                .map(|(key, value)| (convert(key, source), convert(value, source)))
                 .collect(),
         ),
     };
-    Node {
-        line: small(raw.referenced.line() + skipped),
-        column: small(raw.referenced.column()),
-        value,
+    let [mut place, written] = [raw.referenced, raw.defined].map(|at| {
+        Place::new(source.file.clone(), small(at.line() + source.skipped), small(at.column()))
+    });
+    if written != place {
+        place.expanded_from = Some(Rc::new(written));
     }
+    Node { place, value }
 }
 
 enum Raw {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Error, Result};
-use crate::base::http;
+use crate::base::retry::{Try, retry, tries};
 use crate::git::{Remote, Repo, Scratch};
 use crate::state::Head;
 use crate::state::encoding::Bytes;
@@ -15,7 +15,7 @@ use crate::state::errors::tampered;
 
 const TIP: &str = "refs/heads/tip";
 const ALL_HISTORY: u32 = i32::MAX as u32;
-const TRIES: u32 = 3;
+const TRIES: usize = 3;
 
 pub struct GitStore {
     scratch: Scratch,
@@ -39,24 +39,18 @@ impl GitStore {
 
     /// Whether the branch exists. `source` is the branch or one of its commits.
     async fn fetch(&self, source: &str, depth: u32) -> Result<bool> {
-        let mut attempt = 0;
-        loop {
-            let fetched = self
-                .scratch
-                .try_fetch(&[&format!("--depth={depth}"), "origin", &format!("+{source}:{TIP}")])
-                .await?;
-            if fetched.is_ok() {
-                return Ok(true);
-            }
-            if self.remote_tip().await? == Some(None) {
-                return Ok(false);
-            }
-            attempt += 1;
-            if attempt == TRIES {
-                return Err(self.scratch.unreachable(&fetched));
-            }
-            tokio::time::sleep(http::backoff(attempt)).await;
-        }
+        let (depth, refspec) = (format!("--depth={depth}"), format!("+{source}:{TIP}"));
+        let fetch = async || {
+            let fetched = self.scratch.try_fetch(&[&depth, "origin", &refspec]).await?;
+            Ok(if fetched.is_ok() {
+                Try::Done(true)
+            } else if self.remote_tip().await? == Some(None) {
+                Try::Done(false)
+            } else {
+                Try::Again(self.scratch.unreachable(&fetched))
+            })
+        };
+        retry(tries(TRIES), fetch).await
     }
 
     /// The outer `None` means that the remote did not answer.
@@ -253,33 +247,27 @@ impl Store for GitStore {
             next.version.as_deref().unwrap_or_default()
         );
         let refspec = format!("{commit}:{}", self.branch);
-        let mut refusal = String::new();
-        for attempt in 0..TRIES {
+        let mut may_be_sent = false;
+        let push = async || {
             let pushed =
                 self.scratch.try_git(&["push", "--quiet", &lease, "origin", &refspec], &[]).await?;
             let tip =
                 if pushed.is_ok() { Some(Some(commit.clone())) } else { self.remote_tip().await? };
-            // Git says this before it sends anything. After any other failure the push may have arrived.
-            let never_sent = attempt == 0 && pushed.stderr.contains("(stale info)");
-            match tip {
-                Some(tip) if tip != next.version => {
-                    let arrived = tip.as_ref() == Some(&commit)
-                        || (!never_sent
-                            && self.has_taken(&commit, next.version.as_deref()).await?);
-                    if !arrived {
-                        return Ok(Saved::Conflict);
-                    }
-                    self.known.replace(Snapshot {
-                        files: next.files.clone(),
-                        version: Some(commit.clone()),
-                    });
-                    return Ok(Saved::As(commit));
-                }
-                _ => refusal = pushed.stderr,
+            // Git says "stale info" before it sends anything. After any other failure the push may have arrived.
+            may_be_sent |= !pushed.stderr.contains("(stale info)");
+            let Some(tip) = tip.filter(|tip| *tip != next.version) else {
+                return Ok(Try::Again(self.refusal(&pushed.stderr)));
+            };
+            let has_arrived = tip.as_ref() == Some(&commit)
+                || (may_be_sent && self.has_taken(&commit, next.version.as_deref()).await?);
+            if !has_arrived {
+                return Ok(Try::Done(Saved::Conflict));
             }
-            tokio::time::sleep(http::backoff(attempt)).await;
-        }
-        Err(self.refusal(&refusal))
+            self.known
+                .replace(Snapshot { files: next.files.clone(), version: Some(commit.clone()) });
+            Ok(Try::Done(Saved::As(commit.clone())))
+        };
+        retry(tries(TRIES), push).await
     }
 
     /// The server checks the credentials before it hears what is pushed. Branch rules come later.

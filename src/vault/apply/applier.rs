@@ -11,6 +11,7 @@ use super::resolve::Resolver;
 use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::redact::Redactor;
+use crate::base::retry::Repeat;
 use crate::input::manifest::Manifests;
 use crate::model::change::Action;
 use crate::model::ids::NodeName;
@@ -31,7 +32,7 @@ use crate::vault::server::{mounts, write};
 use crate::vault::stored::index::{Entry, Stage};
 use crate::vault::stored::replies::Replies;
 use crate::vault::working_state::WorkingState;
-use crate::vault_api::{Client, Repeat};
+use crate::vault_api::Client;
 
 /// Results that can be had again are saved this often.
 const BATCH: Duration = Duration::from_secs(5);

@@ -39,7 +39,7 @@ impl Resolver<'_> {
 
     async fn value(&self, template: &Template) -> Result<Value> {
         let not_yet = || Error::new("its value is not known yet", "apply its source first");
-        if let Some(secret) = template.secret(self.manifests) {
+        if let Some(secret) = self.manifests.secret_of(template) {
             return self.sources.secret(&secret).await?.map(Value::from).ok_or_else(not_yet);
         }
         if !self.manifests.workspaces.contains_key(template.source.as_str()) {

@@ -51,17 +51,16 @@ pub struct Taken {
 
 pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> Result<Taken> {
     // Not serde's message, which can quote a reply.
-    let file: File =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            Error::new(
-                format!(
-                    "this is not a state file of the gitops plugin (line {}, column {})",
-                    error.line(),
-                    error.column()
-                ),
-                "give the file that its `-state` flag named",
-            )
-        })?;
+    let file: File = serde_json::from_str(text).map_err(|error| {
+        Error::new(
+            format!(
+                "this is not a state file of the gitops plugin (line {}, column {})",
+                error.line(),
+                error.column()
+            ),
+            "give the file that its `-state` flag named",
+        )
+    })?;
     let (hierarchy, mut taken) = (Hierarchy::of(planner.manifests), Taken::default());
     for (name, record) in &file.resources {
         let Some(resource) = planner.manifests.resources.get(name.as_str()) else {

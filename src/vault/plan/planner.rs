@@ -104,7 +104,7 @@ impl Planner<'_> {
             engine: hierarchy.engine(&resource.address),
             revision: resource.revision,
             ignore_failures: resource.ignore_failures,
-            orphan: resource.orphan,
+            orphan: resource.is_orphaned_on_removal(),
             dependencies: resource
                 .dependencies
                 .iter()

@@ -1,11 +1,12 @@
 //! Enables, adopts, tunes and moves secrets engines and auth methods.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
 use super::request::ResourceRequest;
 use crate::base::error::{Error, Result};
+use crate::base::retry::{Try, for_up_to, retry};
 use crate::model::address::Address;
 use crate::vault::paths::hierarchy::{covered_by, without_sudo};
 use crate::vault::paths::lockout;
@@ -85,21 +86,20 @@ pub async fn remount(request: &ResourceRequest<'_>, from: &Address) -> Result<()
     ]);
     let reply = request.post(&from.with_path("sys/remount"), &body).await?;
     let Some(id) = reply["data"]["migration_id"].as_str() else { return Ok(()) };
-    let start = Instant::now();
-    for attempt in 0.. {
-        let status = request
-            .read(&from.with_path(format!("sys/remount/status/{id}")))
-            .await?
-            .unwrap_or_default();
+    let status_address = from.with_path(format!("sys/remount/status/{id}"));
+    let unfinished = || {
+        Error::new(
+            format!("Vault did not finish moving {from}"),
+            "see the server's log; the next apply goes on from wherever the mount is",
+        )
+    };
+    let poll = async || {
+        let status = request.read(&status_address).await?.unwrap_or_default();
         match status["migration_info"]["status"].as_str() {
-            Some("success") => return Ok(()),
-            Some("failure") => break,
-            _ if start.elapsed() > REMOUNT_TIMEOUT => break,
-            _ => tokio::time::sleep(crate::base::http::backoff(attempt)).await,
+            Some("success") => Ok(Try::Done(())),
+            Some("failure") => Err(unfinished()),
+            _ => Ok(Try::Again(unfinished())),
         }
-    }
-    Err(Error::new(
-        format!("Vault did not finish moving {from}"),
-        "see the server's log; the next apply goes on from wherever the mount is",
-    ))
+    };
+    retry(for_up_to(REMOUNT_TIMEOUT), poll).await
 }

@@ -7,9 +7,10 @@ use serde_json::{Map, Value};
 use super::read;
 use crate::base::error::{Error, Result};
 use crate::base::redact::Redactor;
+use crate::base::retry::Repeat;
 use crate::model::address::Address;
 use crate::vault::paths::kinds::{Kind, Write};
-use crate::vault_api::{ApiError, Client, Repeat};
+use crate::vault_api::{ApiError, Client};
 
 pub struct ResourceRequest<'a> {
     pub client: &'a Client,

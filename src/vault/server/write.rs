@@ -1,6 +1,6 @@
 //! Writes or deletes one resource, in the way that its path kind needs.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
@@ -8,10 +8,10 @@ use super::request::ResourceRequest;
 use super::{mounts, read};
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
+use crate::base::retry::{Repeat, Try, for_up_to, retry};
 use crate::vault::paths::kinds::Write;
 use crate::vault::paths::lockout;
 use crate::vault::paths::values::KEY_SETTINGS;
-use crate::vault_api::Repeat;
 
 const MAX_ROTATIONS: u64 = 1000;
 
@@ -98,18 +98,16 @@ pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
 
 /// Servers queue the deletion, and refuse to delete the parent meanwhile.
 async fn await_namespace_deletion(request: &ResourceRequest<'_>) -> Result<bool> {
-    let (start, mut attempt) = (Instant::now(), 0);
-    while request.read(request.address).await?.is_some() {
-        if start.elapsed() > NAMESPACE_TIMEOUT {
-            return Err(Error::new(
+    let poll = async || {
+        Ok(match request.read(request.address).await? {
+            None => Try::Done(true),
+            Some(_) => Try::Again(Error::new(
                 format!("the server is still deleting {}", request.address),
                 "run again once it has finished",
-            ));
-        }
-        tokio::time::sleep(crate::base::http::backoff(attempt)).await;
-        attempt += 1;
-    }
-    Ok(true)
+            )),
+        })
+    };
+    retry(for_up_to(NAMESPACE_TIMEOUT), poll).await
 }
 
 async fn write_namespace(request: &ResourceRequest<'_>) -> Result<Value> {

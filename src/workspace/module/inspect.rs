@@ -136,7 +136,7 @@ impl Declarations {
             |place, message, next_step: &str| problems.push(Problem::at(place, message, next_step));
         if !self.has_configuration {
             report(
-                &workspace.places.module,
+                &workspace.module_place,
                 format!("{module} has no `.tf` files"),
                 "check the path; for a package, name the module's folder with `//folder`",
             );
@@ -162,7 +162,7 @@ impl Declarations {
         }
         if self.has_encryption {
             report(
-                &workspace.places.module,
+                &workspace.module_place,
                 format!("{module} has an `encryption` block, so its outputs could not be read"),
                 "remove the block: Countersign encrypts the state itself",
             );

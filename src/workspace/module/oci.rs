@@ -23,7 +23,7 @@ use crate::base::error::{Context, Error, Result, causes};
 use crate::base::limits::MODULE_BYTES;
 use crate::base::redact::Redactor;
 use crate::base::{digest, files, http};
-use crate::input::manifest::workspace::OciModule;
+use crate::model::sources::OciModule;
 
 pub type Login = Option<(String, String)>;
 

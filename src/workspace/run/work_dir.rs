@@ -13,7 +13,7 @@ use super::inputs::{Goal, LOCK_FILE, RunInputs};
 use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
 use crate::base::redact::Redactor;
 use crate::base::{files, oidc};
-use crate::input::manifest::workspace::Module;
+use crate::model::sources::Module;
 use crate::secrets::{Output, Outputs};
 use crate::workspace::context::WorkspaceContext;
 use crate::workspace::module::inspect::Declarations;
@@ -283,14 +283,9 @@ impl TofuRun {
                         Module::Oci(_) => Path::new(&self.made_from.package.root),
                     };
                     let file = files::normalize(&folder.join(file)).unwrap_or_else(|| file.clone());
-                    Place {
-                        file: if matches!(module, Module::Local(_)) {
-                            file
-                        } else {
-                            format!("{module}/{file}")
-                        },
-                        line: *line,
-                        column: *column,
+                    match module {
+                        Module::Local(_) => Place::new(file, *line, *column),
+                        Module::Oci(_) => Place::new(format!("{module}/{file}"), *line, *column),
                     }
                 });
             let address = diagnostic

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::parts::Inputs;
 use crate::base::digest;
 use crate::base::redact::Redactor;
-use crate::input::manifest::workspace::Module;
 use crate::model::diff::{Field, Shown};
+use crate::model::sources::Module;
 use crate::secrets::Output;
 
 impl Inputs {

@@ -2,4 +2,5 @@
 
 pub mod compare;
 pub mod parts;
+pub mod spec;
 pub mod unconfirmed;

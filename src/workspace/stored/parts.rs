@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::spec::{AppliedProvider, AppliedSpec};
 use crate::base::error::{Error, Result};
-use crate::input::manifest::provider::ProviderSpec;
-use crate::input::manifest::workspace::Spec;
 use crate::model::ids::{Fingerprint, NodeName, UnitId};
 use crate::model::settings::{DeletionPolicy, RefreshSetting, SecretRef};
 use crate::secrets::{Output, Outputs};
@@ -71,11 +70,11 @@ pub struct Destruction {
 /// A spec with everything that it refers to filled in, except Provider credentials.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
-    pub spec: Spec,
+    pub spec: AppliedSpec,
     pub module: ModuleId,
     pub variables: BTreeMap<String, Output>,
     /// By the Provider's name.
-    pub providers: BTreeMap<String, ProviderSpec>,
+    pub providers: BTreeMap<String, AppliedProvider>,
     /// Ids by address.
     pub imports: BTreeMap<String, Output>,
 }
@@ -152,10 +151,8 @@ impl SealedWorkspace {
 
 /// Makes `text`, a `terraform.tfstate`, the state of a Workspace that has no resources yet.
 pub fn import(contents: &mut Contents, name: &NodeName, text: &str, key: &StateKey) -> Result<()> {
-    let mut sealed = SealedWorkspace {
-        tofu_state: Some(text.trim_start_matches('\u{feff}').to_owned()),
-        ..SealedWorkspace::default()
-    };
+    let mut sealed =
+        SealedWorkspace { tofu_state: Some(text.to_owned()), ..SealedWorkspace::default() };
     let state = sealed.state_json();
     if state.get("encrypted_data").is_some() {
         return Err(Error::new(
