@@ -4,17 +4,6 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-fn files_in(dir: &Path, extension: &str) -> Vec<PathBuf> {
-    let below = |path: PathBuf| {
-        if path.is_dir() {
-            files_in(&path, extension)
-        } else {
-            Vec::from_iter(path.extension().is_some_and(|end| end == extension).then_some(path))
-        }
-    };
-    std::fs::read_dir(dir).unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
-}
-
 fn pages() -> Vec<(PathBuf, String)> {
     let paths = files_in(&repo_root().join("docs"), "md")
         .into_iter()
@@ -148,47 +137,4 @@ fn the_readme_shows_a_real_comment() {
         readme.contains(&format!("<!-- comment -->\n{quoted}<!-- /comment -->")),
         "put this in README.md:\n{quoted}(end)"
     );
-}
-
-#[test]
-fn modules_use_only_their_own_layer_and_those_below() {
-    let page = std::fs::read_to_string(repo_root().join("docs/architecture.md")).unwrap();
-    let rows: Vec<&str> = page
-        .split_once("| Layer | Modules |")
-        .unwrap()
-        .1
-        .trim_start()
-        .lines()
-        .take_while(|line| line.starts_with('|'))
-        .collect();
-    let layer = |module: &str| rows.iter().position(|row| row.contains(&format!("`{module}`")));
-    for path in files_in(&repo_root().join("src"), "rs") {
-        let own = path
-            .strip_prefix(repo_root().join("src"))
-            .unwrap()
-            .iter()
-            .next()
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .trim_end_matches(".rs")
-            .to_owned();
-        if ["lib", "main", "fuzz"].contains(&own.as_str()) {
-            continue;
-        }
-        let text = std::fs::read_to_string(&path).unwrap();
-        let after_crate = text.split("crate::").skip(1).map(|rest| {
-            rest.strip_prefix('{').map_or(
-                rest.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap(),
-                |list| list.split('}').next().unwrap(),
-            )
-        });
-        for used in after_crate.flat_map(|names| names.split(',')).map(str::trim) {
-            assert!(
-                layer(&own).is_some() && layer(used) >= layer(&own),
-                "{} uses `{used}`",
-                path.display()
-            );
-        }
-    }
 }

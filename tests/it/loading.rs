@@ -87,7 +87,6 @@ fn however_a_file_is_saved_it_gives_the_same_plan() {
         format!("\u{feff}{clean}").into_bytes(),
         utf16(&format!("\u{feff}{clean}").replace('\n', "\r\n"), u16::to_le_bytes),
         utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
-        utf16(clean, u16::to_le_bytes),
         format!("---\n---\n{}{clean}...\n---\n", "# a remark\n".repeat(100)).into_bytes(),
         clean.replace("  orphan: true\n", "  <<: &shared {orphan: true}\n").into_bytes(),
         clean.replace("POST", "post").into_bytes(),
@@ -102,6 +101,37 @@ fn however_a_file_is_saved_it_gives_the_same_plan() {
     for (number, variant) in variants.iter().enumerate() {
         assert_eq!(project.write("main.yaml", variant).plan(), expected, "variant {number}");
     }
+}
+
+#[test]
+fn text_in_an_unknown_encoding_is_refused_at_its_line() {
+    let without_mark =
+        |unit: fn(u16) -> [u8; 2]| "path: a\n".encode_utf16().flat_map(unit).collect();
+    let cases: [(Vec<u8>, &str); 3] = [
+        (without_mark(u16::to_le_bytes), "main.yaml:1:1"),
+        (without_mark(u16::to_be_bytes), "main.yaml:1:1"),
+        (b"path: a\ndata: {b: caf\xe9}\n".to_vec(), "main.yaml:2:1"),
+    ];
+    for (bytes, place) in cases {
+        Project::new()
+            .write("main.yaml", bytes)
+            .run(&["validate"])
+            .exits(1)
+            .says(&format!("{place}: the text is neither UTF-8 nor UTF-16 with a byte order mark"))
+            .says("save the file as UTF-8");
+    }
+}
+
+#[test]
+fn a_mistake_that_an_alias_brings_names_both_places() {
+    let project = Project::new();
+    project.declare("path: sys/x\ndata:\n  a: &shared [1]\nrevision: *shared\n");
+    project
+        .run(&["validate"])
+        .exits(1)
+        .says("main.yaml:4:11 (expanded from main.yaml:3:14): `revision` must be a whole number");
+    let error = &project.run(&["validate", "--format", "json"]).json()["errors"][0];
+    assert_eq!((&error["line"], &error["expanded_from"]["line"]), (&json!(4), &json!(3)));
 }
 
 #[test]

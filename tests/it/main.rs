@@ -1,5 +1,15 @@
 //! Tests of the binary, against real servers where they run here. `scripts/tools` installs those.
 
+// A test's helpers may panic and print. `clippy.toml` allows that only inside `#[test]` functions.
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::print_stderr,
+    clippy::print_stdout,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
 mod support;
 
 mod access;
@@ -13,6 +23,7 @@ mod forge_contract;
 mod github;
 mod gitlab;
 mod install;
+mod layers;
 mod leaks;
 mod limits;
 mod live;
@@ -23,7 +34,9 @@ mod providers;
 mod refresh;
 mod released;
 mod setup;
+mod shown_plan;
 mod state;
+mod state_formats;
 mod stores;
 mod vault_client;
 mod vault_format;

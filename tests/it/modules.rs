@@ -144,6 +144,36 @@ fn dockers_config_logs_in_and_a_pinned_module_comes_from_the_cache() {
 }
 
 #[test]
+fn dockers_credential_helper_wins_over_a_stale_login_and_any_form_of_the_host_is_found() {
+    let (registry, project) = (Registry::start(), Project::new());
+    registry.push_zip("a:1", &[("main.tf", &says("a"))]);
+    project.declare(workspace_of(
+        "a",
+        &format!("source: 'oci://{}/a', tag: '1'", registry.host),
+        "",
+    ));
+    project.install(
+        "docker-credential-test",
+        &format!("cat >/dev/null; echo '{}'", json!({"Username": USER, "Secret": PASSWORD})),
+    );
+    let login = |password: &str| json!({"auth": base64::prelude::BASE64_STANDARD.encode(format!("{USER}:{password}"))});
+    let stale = json!({&registry.host: login("stale-password")});
+    let configs = [
+        json!({"auths": stale, "credsStore": "test"}),
+        json!({"auths": stale, "credHelpers": {&registry.host: "test"}}),
+        json!({"auths": {format!("https://{}/v2/", registry.host): login(PASSWORD)}}),
+        json!({"auths": {&registry.host: login(PASSWORD)}, "credsStore": "not-installed"}),
+    ];
+    for config in configs {
+        project
+            .write("../.docker/config.json", config.to_string())
+            .run(&["plan"])
+            .exits(0)
+            .lacks(PASSWORD);
+    }
+}
+
+#[test]
 fn a_registry_that_asks_for_a_bearer_token_works() {
     let (gitea, project) = (Gitea::start(), Project::new());
     let host = gitea.url.trim_start_matches("http://");

@@ -277,9 +277,15 @@ fn state_that_was_tampered_with_is_refused_before_any_write() {
     refused(&|branch| _ = branch.edit("default/head.json", "operator", "someone"), "signature");
     refused(
         &|branch| {
-            _ = branch.edit("default/head.json", "\"format_version\": 1", "\"format_version\": 2")
+            _ = branch.edit("default/head.json", "\"format_version\": 2", "\"format_version\": 3")
         },
         "upgrade Countersign",
+    );
+    refused(
+        &|branch| {
+            _ = branch.edit("default/head.json", "\"format_version\": 2", "\"format_version\": 1")
+        },
+        "signature",
     );
     refused(&|branch| _ = branch.git(&["checkout", &old, "--", "."]), "committed again later");
     assert_eq!(shared.vault.writes(), [""; 0]);

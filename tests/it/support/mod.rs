@@ -164,3 +164,15 @@ pub fn policy(name: &str, capability: &str) -> String {
 pub fn mount(path: &str, kind: &str) -> String {
     format!("---\npath: sys/mounts/{path}\ndata: {{type: {kind}}}\n")
 }
+
+/// Every file below `dir` that has this extension.
+pub fn files_in(dir: &Path, extension: &str) -> Vec<PathBuf> {
+    let below = |path: PathBuf| {
+        if path.is_dir() {
+            files_in(&path, extension)
+        } else {
+            Vec::from_iter(path.extension().is_some_and(|end| end == extension).then_some(path))
+        }
+    };
+    std::fs::read_dir(dir).unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
+}

@@ -50,17 +50,19 @@ impl Project {
 
     /// Puts a script before the real `tofu`.
     pub fn wrap_tofu(&self, script: &str) -> &Self {
+        let real = super::tool("tofu");
+        self.install("tofu", &format!("{script}\nexec '{}' \"$@\"", real.get_program().display()))
+    }
+
+    /// Puts a shell script named `name` first on the binary's `PATH`.
+    pub fn install(&self, name: &str, script: &str) -> &Self {
         use std::os::unix::fs::PermissionsExt;
-        let (dir, real) = (self.home.path().join("bin"), super::tool("tofu"));
+        let dir = self.home.path().join("bin");
         std::fs::create_dir_all(&dir).unwrap();
-        // Written by another process: a file that this one has open cannot be run by its forks.
-        std::fs::write(
-            dir.join("text"),
-            format!("#!/bin/sh\n{script}\nexec '{}' \"$@\"\n", real.get_program().display()),
-        )
-        .unwrap();
-        super::Run::of(super::tool("cp").current_dir(&dir).args(["text", "tofu"])).exits(0);
-        std::fs::set_permissions(dir.join("tofu"), PermissionsExt::from_mode(0o755)).unwrap();
+        // Another process writes the script: a file that this one has open cannot be run by its forks.
+        std::fs::write(dir.join("text"), format!("#!/bin/sh\n{script}\n")).unwrap();
+        super::Run::of(super::tool("cp").current_dir(&dir).args(["text", name])).exits(0);
+        std::fs::set_permissions(dir.join(name), PermissionsExt::from_mode(0o755)).unwrap();
         self.set("PATH", &format!("{}:{}", dir.display(), super::search_path()))
     }
 
