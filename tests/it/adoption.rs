@@ -52,12 +52,12 @@ fn configuration(vault: &Vault, manifests: &str) -> Vec<(String, Value)> {
                         .unwrap()
                         .iter()
                         .map(|alias| json!([alias["name"], alias["mount_path"]]))
-                        .collect()
+                        .collect();
                 }
                 "alias" => *value = json!([value["name"], value["mount_path"]]),
                 _ if name.ends_with("_ids") => *value = json!(value.as_array().map_or(0, Vec::len)),
                 _ if value.is_array() => {
-                    value.as_array_mut().unwrap().sort_by_key(Value::to_string)
+                    value.as_array_mut().unwrap().sort_by_key(Value::to_string);
                 }
                 _ => {}
             }

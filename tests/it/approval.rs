@@ -9,7 +9,7 @@ use crate::support::*;
 fn team_with(config: &str, mounts: &[&str]) -> Team {
     let team = Team::new(Flavor::GitHub, config);
     team.start_from(|files| {
-        mounts.iter().for_each(|name| _ = files.write(&format!("{name}.yaml"), mount(name, "kv")))
+        mounts.iter().for_each(|name| _ = files.write(&format!("{name}.yaml"), mount(name, "kv")));
     });
     team
 }
@@ -164,7 +164,7 @@ fn a_gate_loosened_without_approval_still_holds() {
     let first = team.propose(|files| {
         _ = files
             .write("countersign.yaml", "state: {store: git}\napproval: {vault: auto}")
-            .remove("a.yaml")
+            .remove("a.yaml");
     });
     team.merge_and_apply(first).exits(3);
     let second = team.propose(deleting("b"));
@@ -200,7 +200,7 @@ fn a_forge_that_cannot_be_reached_holds_and_the_next_run_reads_it() {
     let team = team_with("", &["a", "b"]);
     for (name, is_approved) in [("a", true), ("b", false)] {
         let pull = team.propose(|files| {
-            _ = files.remove(&format!("{name}.yaml")).declare(policy(name, "read"))
+            _ = files.remove(&format!("{name}.yaml")).declare(policy(name, "read"));
         });
         if is_approved {
             team.approve(pull);
@@ -299,7 +299,7 @@ fn infrastructure_that_moved_since_the_approval_holds_and_is_named() {
     team.start_from(|files| {
         _ = files
             .module("app", files.file_module("app"))
-            .declare(workspace("app", "approval: manual, vars: {content: one}"))
+            .declare(workspace("app", "approval: manual, vars: {content: one}"));
     });
     let pull = team.propose(|files| _ = files.change("one", "two"));
     team.approve(pull);
@@ -331,7 +331,7 @@ fn a_provisional_child_is_never_approved_and_is_posted_once_it_is_real() {
         _ = files
             .module("network", NETWORK)
             .module("app", files.file_module("app"))
-            .declare(workspace("network", "approval: manual, vars: {cidr: a}") + &child)
+            .declare(workspace("network", "approval: manual, vars: {cidr: a}") + &child);
     });
     assert!(!team.comments(pull, "approval")[0].contains("`app`"));
     team.merge_and_apply(pull).exits(3);
@@ -362,7 +362,7 @@ fn a_workspaces_approval_survives_a_failed_plan_and_a_failed_apply() {
     let pull = team.propose(|files| {
         _ = files
             .module("app", files.file_module("app") + &second)
-            .declare(workspace("app", "approval: manual"))
+            .declare(workspace("app", "approval: manual"));
     });
     team.approve(pull);
     team.merge(pull, "squash");

@@ -1,6 +1,6 @@
 //! The manual's YAML, links and claims, and the examples.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::support::*;
 
@@ -48,7 +48,7 @@ fn every_yaml_block_is_valid_and_fits_its_schema() {
                 .lacks("warning");
         }
         block.split("---\n").enumerate().for_each(|(part, document)| {
-            _ = copies.write(&format!("{kind}/{number}-{part}.yaml"), document)
+            _ = copies.write(&format!("{kind}/{number}-{part}.yaml"), document);
         });
     }
     let ours = |name: &str| format!("--schemafile={}/schema/{name}.json", repo_root().display());

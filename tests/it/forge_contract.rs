@@ -18,7 +18,7 @@ fn from_pull_request_to_vault(team: &Team) {
     team.assert_comment(pull, "plan", "the plan failed");
     assert!(team.status(&team.head(pull)).starts_with("failure"));
     team.push(pull, |files| {
-        _ = files.write("policy.yaml", policy("p", "list")).write("token.yaml", TOKEN_AND_COPY)
+        _ = files.write("policy.yaml", policy("p", "list")).write("token.yaml", TOKEN_AND_COPY);
     });
     team.plan(pull).exits(0).lacks("delete").lacks("behind");
     team.assert_comment(pull, "plan", "3 to create");
@@ -94,7 +94,7 @@ fn an_approved_deletion_applies_however_it_is_merged(team: &Team) {
 
 fn reviews_that_do_not_count_hold_and_one_step_releases(team: &Team) {
     team.start_from(|files| {
-        _ = files.write("a.yaml", mount("a", "kv")).write("b.yaml", mount("b", "kv"))
+        _ = files.write("a.yaml", mount("a", "kv")).write("b.yaml", mount("b", "kv"));
     });
     let pull = team.propose(|files| _ = files.remove("a.yaml"));
     team.review(pull, "reader", Stance::Approve);

@@ -24,7 +24,7 @@ fn a_plan_leaves_a_summary_outputs_and_annotations() {
     team.push(pull, |files| {
         _ = files
             .write("sub/countersign.yaml", "name: sub\nstate: {store: git}")
-            .write("sub/a,b.yaml", "path: a/b\ndata: {}\nrevison: 1\n")
+            .write("sub/a,b.yaml", "path: a/b\ndata: {}\nrevison: 1\n");
     });
     team.plan_job(pull)
         .run(&["-C", "sub", "ci"])
@@ -102,7 +102,7 @@ fn a_huge_plan_fits_its_comment_and_its_whole_set_can_be_approved() {
             (0..900)
                 .map(|n| policy(&format!("policy-with-a-long-name-{n}"), "read"))
                 .collect::<String>(),
-        )
+        );
     });
     let job = team.plan_job(pull);
     team.run(&job).exits(0);
@@ -226,7 +226,7 @@ fn users_text_stays_text_and_a_project_can_bring_its_own_layout() {
     team.push(pull, |files| {
         _ = files
             .write("countersign.yaml", "state: {store: git}\ncomment: {template: own.j2}")
-            .write("own.j2", "Ours: {{ verdict }}\n")
+            .write("own.j2", "Ours: {{ verdict }}\n");
     });
     team.plan(pull).exits(0);
     team.assert_comment(pull, "plan", "-->\nOurs: 1 to create\n");

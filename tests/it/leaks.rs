@@ -113,7 +113,7 @@ fn watched(job: Project) -> Project {
 fn no_canary_reaches_output_comments_arguments_files_or_the_state_branch() {
     let team = Team::new(Flavor::GitHub, "");
     SECRETS.iter().for_each(|(name, value)| {
-        _ = team.laptop.set(&format!("COUNTERSIGN_SECRET_{name}"), value)
+        _ = team.laptop.set(&format!("COUNTERSIGN_SECRET_{name}"), value);
     });
     team.vault.post("secret/data/theirs", json!({"data": {"key": "vault-reply-canary"}}));
     let cloud = provider(
@@ -136,7 +136,7 @@ fn no_canary_reaches_output_comments_arguments_files_or_the_state_branch() {
     };
 
     let first = team.open(|files| {
-        _ = files.module("app", MODULE).declare(RESOURCES.to_owned() + &cloud + &app)
+        _ = files.module("app", MODULE).declare(RESOURCES.to_owned() + &cloud + &app);
     });
     run(team.plan_job(first), 0);
     team.merge(first, "squash");
@@ -165,7 +165,7 @@ fn no_canary_reaches_output_comments_arguments_files_or_the_state_branch() {
         false => pass(),
     });
     let second = team.open(|files| {
-        _ = files.declare(RESOURCES.to_owned() + &cloud + &app.replace("false", "true") + echoed)
+        _ = files.declare(RESOURCES.to_owned() + &cloud + &app.replace("false", "true") + echoed);
     });
     run(team.plan_job(second), 0);
     team.merge(second, "squash");

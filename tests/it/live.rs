@@ -60,7 +60,7 @@ fn a_read_only_token_and_no_key_find_what_would_go_wrong() {
         vault.post(&format!("sys/policies/acl/{name}"), json!({"policy": "# by hand"}));
     }
     let pull = team.open(|files| {
-        _ = files.declare(start.replace("B,a", "c") + &policy("theirs", "read") + MISTAKES)
+        _ = files.declare(start.replace("B,a", "c") + &policy("theirs", "read") + MISTAKES);
     });
     let job = team.plan_job(pull);
     job.set("COUNTERSIGN_PLAN_KEY", "")

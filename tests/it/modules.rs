@@ -198,7 +198,7 @@ fn a_package_that_is_wrong_escapes_or_is_too_large_is_refused() {
             .declare(workspace_of("a", &from(host, name, version), ""))
             .apply()
             .exits(1)
-            .says(words)
+            .says(words);
     };
     registry.push_zip("escapes:1", &[("main.tf", ""), ("../../outside.tf", "")]);
     refused(&registry.host, "escapes", "tag: 1", "leads out of its folder");

@@ -75,14 +75,14 @@ fn each_workspace_is_checked_as_it_was_applied_and_repaired_as_its_mode_says() {
 /// State has no way to wind the clock, so a refresh is made due by giving the unit its setting anew.
 fn make_due(team: &Team, config: &str) {
     team.push_to_main(|files| {
-        _ = files.write("countersign.yaml", "state: {store: git}\napproval: {vault: manual}")
+        _ = files.write("countersign.yaml", "state: {store: git}\napproval: {vault: manual}");
     });
     team.laptop.run(&["refresh", "--all"]);
     team.push_to_main(|files| {
         _ = files.write(
             "countersign.yaml",
             format!("state: {{store: git}}\napproval: {{vault: manual}}\n{config}"),
-        )
+        );
     });
 }
 
@@ -151,7 +151,7 @@ fn a_schedule_takes_a_rotated_secret_through_the_gate() {
     team.laptop.set("COUNTERSIGN_SECRET_APP__CONTENT", "first-canary");
     let spec = "approval: manual, varsFrom: [{secretRef: {name: app, key: content}}]";
     team.start_from(|files| {
-        _ = files.module("app", files.file_module("app")).declare(workspace("app", spec))
+        _ = files.module("app", files.file_module("app")).declare(workspace("app", spec));
     });
     team.laptop.set("COUNTERSIGN_SECRET_APP__CONTENT", "second-canary");
     team.on_schedule().exits(3);

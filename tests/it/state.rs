@@ -254,7 +254,7 @@ fn state_that_was_tampered_with_is_refused_before_any_write() {
         _ = branch.write(
             "default/vault/sealed.age",
             &std::fs::read(branch.dir.join("default/vault/sealed.age")).unwrap()[..1000],
-        )
+        );
     };
     refused(&truncate, "vault/sealed.age was changed");
     let other = shared.clone_of("main");
@@ -277,13 +277,13 @@ fn state_that_was_tampered_with_is_refused_before_any_write() {
     refused(&|branch| _ = branch.edit("default/head.json", "operator", "someone"), "signature");
     refused(
         &|branch| {
-            _ = branch.edit("default/head.json", "\"format_version\": 2", "\"format_version\": 3")
+            _ = branch.edit("default/head.json", "\"format_version\": 2", "\"format_version\": 3");
         },
         "upgrade Countersign",
     );
     refused(
         &|branch| {
-            _ = branch.edit("default/head.json", "\"format_version\": 2", "\"format_version\": 1")
+            _ = branch.edit("default/head.json", "\"format_version\": 2", "\"format_version\": 1");
         },
         "signature",
     );
@@ -502,7 +502,7 @@ fn a_restore_is_a_new_commit_and_mends_state_that_was_tampered_with() {
     // What a stranger commits is passed over, an earlier real write among it.
     shared.tamper(|branch| _ = branch.git(&["checkout", &first, "--", "."]));
     shared.tamper(|branch| {
-        _ = branch.write("default/head.json", "{}").write("default/vault/extra", "x")
+        _ = branch.write("default/head.json", "{}").write("default/vault/extra", "x");
     });
     let tampered = git(&shared.remote, &["rev-parse", BRANCH]);
     project.apply().exits(1).says("state restore");

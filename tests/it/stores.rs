@@ -17,7 +17,7 @@ fn team_on(flavor: Flavor, store: &str) -> Team {
     team.push_to_main(|files| {
         _ = files
             .module("network", NETWORK)
-            .declare(workspace("network", "vars: {cidr: a}") + TOKEN)
+            .declare(workspace("network", "vars: {cidr: a}") + TOKEN);
     });
     team
 }
@@ -31,7 +31,7 @@ fn contract(flavor: Flavor, store: &str) {
 
     // What a failed apply made is saved.
     team.push_to_main(|files| {
-        _ = files.write("broken.yaml", policy("p", "nonsense") + "dependencies: [token]\n")
+        _ = files.write("broken.yaml", policy("p", "nonsense") + "dependencies: [token]\n");
     });
     run(&["apply"]).exits(1).says("created token");
     team.push_to_main(|files| _ = files.remove("broken.yaml"));

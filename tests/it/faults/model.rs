@@ -141,7 +141,7 @@ fn contents(vault: &Vault) -> BTreeMap<String, Value> {
         data.as_object_mut().into_iter().for_each(|fields| {
             fields.retain(|name, value| {
                 !made_up.contains(&name.as_str()) && !value.is_null() && *value != json!([])
-            })
+            });
         });
         (path, data)
     };

@@ -9,7 +9,7 @@ fn a_history_that_ends_with_a_held_change_is_shown() {
     let (recorder, team) = (Recorder::new("state"), team(SERIAL));
     let laptop = &team.laptop;
     team.start_from(|files| {
-        _ = files.declare(BILLING.to_owned() + &mount("a", "kv") + &mount("b", "kv"))
+        _ = files.declare(BILLING.to_owned() + &mount("a", "kv") + &mount("b", "kv"));
     });
     let approved = team.propose(|files| _ = files.change(&mount("a", "kv"), ""));
     team.approve(approved);

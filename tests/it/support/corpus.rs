@@ -149,7 +149,7 @@ pub fn declare(project: &Project, database: &Postgres) -> usize {
     add("auth/token/create-orphan", json!({"policies": ["team-0"], "ttl": "1h"}));
 
     let mut after = |path: &str, name: &str, sources: &[&str], data: Value| {
-        documents.push(json!({"path": path, "name": name, "dependencies": sources, "data": data}))
+        documents.push(json!({"path": path, "name": name, "dependencies": sources, "data": data}));
     };
     for n in 0..4 {
         let (person, role) =
