@@ -158,7 +158,7 @@ spec:
 
         binary=$1 repository=${COUNTERSIGN_SOURCE%/} project='' cache=''
         case $repository in "$CI_SERVER_URL"/*) project=${repository#"$CI_SERVER_URL"/} && project=${project%.git} ;; esac
-        # A merge request's job can write the cache, so no other job reads it, nor any that holds the state key.
+        # A merge request's job can write the cache, so no other job reads it, nor any that has the state key.
         if [ -n "$CI_MERGE_REQUEST_IID" ] && [ -z "$COUNTERSIGN_STATE_KEY" ]; then cache=$PWD/.countersign/binaries; fi
         work=$(mktemp -d)
         trap 'rm -rf "$work"' EXIT
@@ -192,7 +192,7 @@ spec:
   id_tokens:
     VAULT_ID_TOKEN:
       aud: $[[ inputs.vault-audience ]]
-  # A cache can hold any file of the checkout, and merge requests write caches: inherit none.
+  # A cache can contain any file of the checkout, and merge requests write caches: inherit none.
   cache: []
   script:
     - *install

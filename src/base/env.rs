@@ -34,7 +34,7 @@ impl Env {
     pub fn token(&self, name: &str) -> Result<Option<&str>> {
         match self.get(name).map(str::trim).filter(|token| !token.is_empty()) {
             Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => Err(Error::new(
-                format!("{name} holds a character that no token has"),
+                format!("{name} contains a character that no token has"),
                 "set it to the token alone, on one line",
             )),
             token => Ok(token),

@@ -53,7 +53,7 @@ pub fn parse_url(text: &str, setting: &str) -> Result<Url> {
 pub fn certificates(pem: &[u8], setting: &str) -> Result<Vec<Certificate>> {
     Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
         Error::new(
-            format!("{setting} holds no certificate"),
+            format!("{setting} contains no certificate"),
             "point it at the CA's certificate in PEM form",
         )
     })

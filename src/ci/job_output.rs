@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::Work;
+use super::job::Work;
 use crate::base::env::Env;
 use crate::base::error::{Context, Problem, Result};
 use crate::base::files;

@@ -4,7 +4,6 @@ pub mod apply;
 pub mod commands;
 pub mod plan;
 pub mod project;
-mod schedule;
 
 pub use apply::guards::OldCommit;
 pub use apply::run::{ApplyOptions, ApprovalSource, apply};

@@ -1,6 +1,6 @@
 //! Picks the implementation for the forge that this job runs on.
 
-use super::Forge;
+use super::contract::Forge;
 use super::gitea::Gitea;
 use super::github::GitHub;
 use super::github_artifacts::GitHubArtifacts;

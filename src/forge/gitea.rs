@@ -5,8 +5,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::api::{Api, Plain};
+use super::contract::{Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic};
 use super::github_like::{GitHubLike, User, WirePull, login};
-use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
+use super::host::Host;
 use crate::base::error::{Problem, Result};
 use crate::base::http;
 use crate::model::ids::CommitId;

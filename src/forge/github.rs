@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Reply, Transport};
+use super::contract::{Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic};
 use super::github_like::{GitHubLike, User, WirePull, login};
-use super::{Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic};
+use super::host::Host;
 use crate::base::error::{Context, Error, Problem, Result, causes};
 use crate::base::http;
 use crate::base::retry::{Repeat, Try, retry, tries};

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Plain};
-use super::contract::Forge;
+use super::contract::{CheckState, CommitStatus, Forge};
 use super::github::GitHub;
-use super::{CheckState, CommitStatus, Host};
+use super::host::Host;
 use crate::base::error::{Error, Result};
 use crate::base::retry::Repeat;
 use crate::base::{digest, http, oidc};

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::{CheckState, Comment, CommitStatus, Host, Issue, PullRequest};
+use super::contract::{CheckState, Comment, CommitStatus, Issue, PullRequest};
+use super::host::Host;
 use crate::base::error::Result;
 use crate::base::http;
 use crate::base::retry::Repeat;

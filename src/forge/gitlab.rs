@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Plain};
-use super::{
-    CheckState, Comment, CommitStatus, Forge, Host, Issue, PullRequest, Review, Stance, Topic,
+use super::contract::{
+    CheckState, Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic,
 };
+use super::host::Host;
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::http;
 use crate::base::retry::Repeat;

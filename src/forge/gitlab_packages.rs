@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::api::Body;
-use super::contract::Forge;
+use super::contract::{CheckState, CommitStatus, Forge};
 use super::gitlab::GitLab;
-use super::{CheckState, CommitStatus, Host};
+use super::host::Host;
 use crate::base::error::Result;
 use crate::base::http;
 use crate::base::retry::Repeat;

@@ -1,6 +1,7 @@
 //! How HEAD stands to an earlier commit, also in a shallow clone, which cannot tell by itself.
 
-use super::{Remote, Repo, Scratch};
+use super::repo::{Remote, Repo};
+use super::scratch::Scratch;
 use crate::base::error::{Error, Result};
 use crate::model::ids::CommitId;
 

@@ -2,7 +2,8 @@
 
 use tempfile::TempDir;
 
-use super::{Remote, Repo, Scratch};
+use super::repo::{Remote, Repo};
+use super::scratch::Scratch;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 

@@ -7,6 +7,6 @@ pub mod merge;
 pub mod repo;
 mod scratch;
 
-pub use command::{GitOutput, version};
+pub use command::version;
 pub use repo::{ForgeLogin, Remote, Repo, is_commit_id};
 pub use scratch::Scratch;

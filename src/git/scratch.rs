@@ -5,8 +5,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::command::{in_dir, run};
-use super::{GitOutput, Remote, Repo};
+use super::command::{GitOutput, in_dir, run};
+use super::repo::{Remote, Repo};
 use crate::base::error::{Context, Error, Result};
 use crate::base::files;
 

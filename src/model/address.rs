@@ -63,10 +63,10 @@ pub fn clean_path(text: &str) -> Result<String, &'static str> {
         return Err("is a URL, not a path");
     }
     if path.chars().any(char::is_control) {
-        return Err("holds a control character");
+        return Err("contains a control character");
     }
     if path.contains(['?', '#']) {
-        return Err("holds `?` or `#`");
+        return Err("contains `?` or `#`");
     }
     match path.split('/').find(|segment| matches!(*segment, "" | "." | "..")) {
         Some("") => Err("has an empty segment (`//`)"),

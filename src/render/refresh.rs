@@ -1,8 +1,9 @@
 //! A refresh as terminal text.
 
+use super::diff;
 use super::escape::visible;
 use super::text::{self, BOLD, DIM, GREEN, RED, YELLOW, indented, paint, quoted};
-use super::{counted, diff};
+use super::words::counted;
 use crate::engine::commands::refresh::{CheckResult, Refreshed, UnitCheck};
 
 pub fn text(refreshed: &Refreshed) -> String {

@@ -3,8 +3,8 @@
 use anstyle::{AnsiColor, Style};
 
 use super::escape::{visible, visible_lines};
-use super::words::{fold_findings, outcome_words, plan_counts, report_counts};
-use super::{access, counted, diff};
+use super::words::{counted, fold_findings, outcome_words, plan_counts, report_counts};
+use super::{access, diff};
 use crate::base::digest;
 use crate::base::error::Problem;
 use crate::base::json::as_text;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use super::Secrets;
+use super::store::Secrets;
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::model::settings::SecretRef;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::Secrets;
+use super::store::Secrets;
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::base::redact::Redactor;

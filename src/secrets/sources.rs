@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Secrets;
+use super::store::Secrets;
 use crate::base::error::{Error, Result, suggest};
 use crate::base::json::as_text;
 use crate::input::manifest::{Manifests, Workspace};

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::encoding::{Bytes, from_json, to_json};
 use super::format::record::{ApplyResult, Lock, PROJECT_FILE, ProjectRecord, UnitStatus};
-use super::{Keys, StateKey};
+use super::keys::{Keys, StateKey};
 use crate::base::error::{Context, Error, ErrorKind, Result};
 use crate::model::ids::{NodeName, UnitId};
 

@@ -1,9 +1,10 @@
 //! The chain of signed writes: the audit trail.
 
 use super::errors::tampered;
+use super::format::head::Head;
 use super::restore::RESTORE;
 use super::store::contract::Store;
-use super::{Head, State};
+use super::verified::State;
 use crate::base::digest;
 use crate::base::error::Result;
 

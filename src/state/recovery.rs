@@ -8,7 +8,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::{Audit, Edits, Part, State, StateKey, Writer};
+use super::contents::{Contents, Edits, Part};
+use super::format::head::Audit;
+use super::keys::StateKey;
+use super::verified::State;
+use super::writer::Writer;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{digest, files};
 use crate::model::ids::UnitId;
@@ -97,7 +101,7 @@ pub fn refuse_if_waiting(project_dir: &Path, lock: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(
-        format!("the run that holds lock {lock} left results that are not in the state"),
+        format!("the run that has lock {lock} left results that are not in the state"),
         format!(
             "run `countersign state recover {}`; to give them up, move that file away",
             path.display()
@@ -122,7 +126,7 @@ pub async fn take_in(writer: &Writer<'_>, path: &Path, audit: &Audit) -> Result<
             "use the file that the failed run named",
         )
     })?;
-    let edit = |contents: &mut super::Contents| {
+    let edit = |contents: &mut Contents| {
         contents.break_lock(&recovery.lock)?;
         for edit in &recovery.edits {
             contents.refuse_if_locked([edit.unit.clone()])?;
@@ -139,7 +143,7 @@ pub async fn take_in(writer: &Writer<'_>, path: &Path, audit: &Audit) -> Result<
             {
                 return Err(Error::new(
                     format!("`{}` was written after this recovery file was made", edit.unit),
-                    "taking it in would lose that run's results; `age --decrypt` with the state key shows what the file holds",
+                    "taking it in would lose that run's results; `age --decrypt` with the state key shows what is in the file",
                 ));
             }
             contents.set(&edit.unit, edit.part, bytes.map(Into::into));

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read};
 
-use super::Contents;
+use super::contents::Contents;
 use crate::base::error::{Error, Result};
 
 const AT_LEAST: u64 = 2 << 20;

@@ -1,8 +1,10 @@
 //! Brings back an earlier write as a new one. The latest write need not be sound for that.
 
+use super::format::head::{Audit, Head};
+use super::keys::StateKey;
 use super::store::contract::Store;
+use super::verified::{State, missing};
 use super::writer::{successor, write};
-use super::{Audit, Head, State, StateKey, missing};
 use crate::base::digest;
 use crate::base::error::{Error, ErrorKind, Result};
 

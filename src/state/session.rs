@@ -4,11 +4,14 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::contents::{Contents, Edits, Part};
 use super::encoding::Bytes;
+use super::format::head::Audit;
 use super::format::record::Lock;
+use super::keys::StateKey;
 use super::recovery::{self, SentVersions};
 use super::reserve::DiskReserve;
-use super::{Audit, Contents, Edits, Part, StateKey, Writer};
+use super::writer::Writer;
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::progress::{Cancel, LAST_SAVE};
 use crate::model::ids::UnitId;

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::contents::Contents;
 use super::errors::tampered;
-use super::format::head::{FORMAT_VERSION, handover_message};
+use super::format::head::{Audit, FORMAT_VERSION, Head, handover_message};
 use super::format::record;
+use super::keys::{Keys, StateKey};
 use super::store::contract::Store;
 use super::store::{HEAD_FILE, Saved, Snapshot};
-use super::{Audit, Contents, Head, Keys, State, StateKey, missing};
+use super::verified::{State, missing};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::base::retry::{Try, pauses_up_to, retry};
@@ -120,7 +122,7 @@ impl<'a> Writer<'a> {
                 || found.head.audit.operation == "migrate";
             if found.head.lineage != state.head.lineage || !leftover {
                 return Err(Error::new(
-                    format!("{} holds state for this project already", target.describe()),
+                    format!("{} has state for this project already", target.describe()),
                     "remove that state, or choose another store",
                 ));
             }

@@ -6,9 +6,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::client::HttpRequest;
+use super::client::{Client, Cluster, HttpRequest};
 use super::settings::{ClientSettings, variable};
-use super::{Client, Cluster};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::progress::Cancel;

@@ -7,9 +7,9 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::HELP_QUERY;
+use super::client::{Client, HELP_QUERY};
+use super::error::ApiError;
 use super::route::Route;
-use super::{ApiError, Client};
 use crate::base::retry::Repeat;
 use crate::model::address::Address;
 

@@ -2,9 +2,10 @@
 
 use super::context::WorkspaceContext;
 use super::module::package::{File, Package};
-use super::run::inputs::{Goal, LOCK_FILE, RunInputs};
+use super::run::inputs::{Goal, RunInputs};
 use super::run::work_dir::{OnFailure, TofuRun};
 use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace};
+use super::tofu::init_cache::LOCK_FILE;
 use crate::base::error::{Error, Result};
 use crate::model::drift::{Drift, DriftCheck};
 use crate::model::ids::{NodeName, UnitId};

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::module::local::Folders;
 use super::module::oci::Registries;
-use super::run::init_cache::InitCache;
 use super::tofu::command::Tofu;
+use super::tofu::init_cache::InitCache;
 use crate::base::env::Env;
 use crate::base::error::Result;
 use crate::base::progress::{Cancel, Progress};

@@ -1,6 +1,6 @@
 //! Guards the secret that a Workspace publishes its outputs as.
 
-use super::WorkspaceContext;
+use super::context::WorkspaceContext;
 use super::stored::parts::WorkspaceIndex;
 use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;

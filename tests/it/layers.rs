@@ -40,9 +40,9 @@ fn sources() -> BTreeMap<Module, Source> {
 }
 
 /// Each path in `code` that starts with `crate` or `super`, from the crate's root. A list in braces
-/// gives one path for each item.
+/// gives one path for each item. A macro's `$crate` is left out: that is its caller's import.
 fn paths_in(code: &str, own: &Module) -> Vec<Vec<String>> {
-    let path = Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap();
+    let path = Regex::new(r"[^$\w]((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap();
     let mut paths = Vec::new();
     for found in path.captures_iter(code).filter(|found| found[0].contains("::")) {
         for item in found
@@ -170,7 +170,7 @@ fn modules_use_only_their_own_layer_and_those_below() {
 fn the_modules_that_decide_wait_for_nothing_outside() {
     let outside = Regex::new(r"\basync\b|\bstd::(fs|env|process)\b|\bnow\(\)").unwrap();
     let is_pure = |module: &Module| {
-        ["approval", "model", "vault/paths", "vault/plan", "vault/access", "engine/schedule"]
+        ["approval", "model", "vault/paths", "vault/plan", "vault/access", "engine/plan/schedule"]
             .iter()
             .any(|pure| module.join("/").starts_with(pure))
     };

@@ -191,11 +191,11 @@ fn validate_warns_of_the_formats_traps_and_quotes_no_password() {
         ("path: apps/data/db\ndata: {a: b}", "under a second `data`"),
         (
             "path: auth/userpass/users/a\ndata:\n  password: literal-canary",
-            "main.yaml:7:3: `password` holds a literal password",
+            "main.yaml:7:3: `password` contains a literal password",
         ),
         (
             "path: database/config/a\ndata: {connection_url: 'postgres://u:literal-canary@db/x'}",
-            "`connection_url` holds a literal password",
+            "`connection_url` contains a literal password",
         ),
         (
             "path: apps/data/db\ndata: {data: {db_password: literal-canary}}",

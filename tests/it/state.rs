@@ -187,7 +187,7 @@ fn a_wrong_key_is_named() {
         .set("COUNTERSIGN_STATE_KEY", &shared.plan_key)
         .apply()
         .exits(1)
-        .says("holds this project's plan key");
+        .says("contains this project's plan key");
     project
         .set("COUNTERSIGN_STATE_KEY", "")
         .set("COUNTERSIGN_PLAN_KEY", &other_plan_key)

@@ -13,7 +13,7 @@ pub struct Steps {
 }
 
 impl fmt::Display for Steps {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut numbers = 1..;
         for (title, steps) in [
             ("Next, for a first plan comment", &self.plan),

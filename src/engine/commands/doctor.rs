@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
-use crate::engine::Project;
 use crate::engine::plan::builder;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::request::{Depth, PlanRequest};
 use crate::engine::plan::step::vault_steps;
+use crate::engine::project::folder::Project;
 use crate::input::config::StoreKind;
 use crate::state::store::contract::Store;
 use crate::state::{self, Keys, State};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::base::error::{Error, Problem, Result};
-use crate::engine::Project;
 use crate::engine::plan::context::RunContext;
+use crate::engine::project::folder::Project;
 use crate::model::address::clean_path;
 use crate::vault::WorkingState;
 use crate::vault::import::drafts::{self, Draft};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result, suggest};
 use crate::base::files;
-use crate::engine::Project;
+use crate::engine::project::folder::Project;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::secrets::Outputs;

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::base::error::Result;
 use crate::base::text::first_few;
-use crate::engine::{Loaded, Project};
+use crate::engine::project::folder::Project;
+use crate::engine::project::loaded::Loaded;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{PlanId, UnitId};
 use crate::state::format::record::{ApplyResult, Held, LastApply, LastPlan, Lock, UnitStatus};

@@ -1,9 +1,9 @@
 //! What one attempt at planning and applying reads: the project, its manifests and one version of its state.
 
+use super::schedule::Bounds;
 use crate::base::error::Result;
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
-use crate::engine::schedule::Bounds;
 use crate::model::ids::UnitId;
 use crate::model::settings::RefreshSetting;
 use crate::secrets::Sources;

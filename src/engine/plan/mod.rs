@@ -7,6 +7,7 @@ mod follow_ups;
 mod order;
 pub mod repairs;
 pub mod request;
+pub mod schedule;
 mod select;
 pub mod step;
 pub mod waves;

@@ -5,9 +5,9 @@ use futures_util::stream::FuturesUnordered;
 
 use super::context::RunContext;
 use super::request::PlanRequest;
+use super::schedule::Schedule;
 use super::step::{Step, Task, vault_steps};
 use crate::base::error::{Error, Result};
-use crate::engine::schedule::Schedule;
 use crate::model::plan::Remark;
 use crate::workspace::{self, Parents, WorkspaceContext};
 

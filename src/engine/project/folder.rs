@@ -6,11 +6,11 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
+use super::loaded::Loaded;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
 use crate::base::{digest, files};
-use crate::engine::Loaded;
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
 use crate::git::{self, Remote, Repo};
@@ -121,7 +121,7 @@ impl Project {
         let path = self.root.join(name).canonicalize().ok();
         let is_tracked = |path: &PathBuf| {
             path.strip_prefix(&self.boundary).is_ok_and(|inner| {
-                inner.iter().all(|part| part != ".git" && part != crate::base::files::PRIVATE_DIR)
+                inner.iter().all(|part| part != ".git" && part != files::PRIVATE_DIR)
             })
         };
         let path = path.filter(is_tracked).ok_or_else(|| {
@@ -307,7 +307,7 @@ impl Project {
         let (run, run_url) =
             (self.host.as_ref().and_then(Host::run), self.host.as_ref().and_then(Host::run_url));
         Ok(Lock {
-            id: crate::base::digest::short(&crate::base::digest::random_id()?).to_owned(),
+            id: digest::short(&digest::random_id()?).to_owned(),
             holder: self.actor(),
             since: record::now(),
             run,
@@ -318,5 +318,5 @@ impl Project {
 
 fn is_project(dir: &Path) -> bool {
     config::FILE_NAMES.iter().any(|name| dir.join(name).exists())
-        || dir.join(crate::base::files::PRIVATE_DIR).join("state").exists()
+        || dir.join(files::PRIVATE_DIR).join("state").exists()
 }

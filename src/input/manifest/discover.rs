@@ -85,7 +85,7 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
                 "add its target to `paths`, or list the link under `exclude`, in countersign.yaml";
             problems.push(Problem::at(
                 &Place::start_of(&name),
-                "a linked folder is not followed, and this one holds YAML",
+                "a linked folder is not followed, and this one contains YAML",
                 next_step,
             ));
         }

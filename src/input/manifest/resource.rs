@@ -23,7 +23,7 @@ mapping! {
         /// is a template.
         data: Map<String, Value> = Object.or_default(),
         /// Vault's namespace.
-        namespace: String = Text.then(read_namespace).or_default(),
+        namespace: String = Text.or_default(),
         /// Unique among resources and Workspaces. By default, the namespace and the path.
         given_name as "name": Option<String> = Text.then(read_name).optional(),
         /// Raise it to send the request again.
@@ -114,10 +114,9 @@ impl Resource {
             }
             _ => fields.data.clear(),
         }
-        let address = Address {
-            namespace: fields.namespace.clone(),
-            path: read_path(&fields, slot.field("path"))?,
-        };
+        let namespace = read_namespace(&fields.namespace, slot.field("namespace"));
+        let address =
+            Address { path: read_path(&fields, slot.field("path"))?, namespace: namespace? };
         Some(Self {
             name: NodeName::new(fields.given_name.clone().unwrap_or_else(|| address.to_string())),
             address: address.through_parent_namespace(),
@@ -136,8 +135,8 @@ fn read_name(name: String, slot: Slot<'_>) -> Option<String> {
     Some(name)
 }
 
-fn read_namespace(text: String, slot: Slot<'_>) -> Option<String> {
-    match clean_namespace(&text) {
+fn read_namespace(text: &str, slot: Slot<'_>) -> Option<String> {
+    match clean_namespace(text) {
         Ok(namespace) => Some(namespace),
         Err(why) => slot.reject(format!("`namespace` {why}"), "write it like `team-a/`"),
     }

@@ -15,7 +15,7 @@ use serde_saphyr::{
     MessageFormatter, NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter,
 };
 
-use super::{Node, Yaml};
+use super::node::{Node, Yaml};
 use crate::base::error::{Place, Problem};
 use crate::base::{files, limits};
 

@@ -6,8 +6,9 @@ use crate::base::digest;
 use crate::model::change::Change;
 use crate::model::ids::CommitId;
 use crate::model::plan::Remark;
+use crate::render::diff;
 use crate::render::escape::{block, code, html_code};
-use crate::render::{counted, diff};
+use crate::render::words::counted;
 
 /// What every comment needs to know about where it goes.
 #[derive(Clone, Copy, Default)]

@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Context, Error, Result};
 use crate::model::ids::{CommitId, PlanId};
-use crate::state::StateKey;
 use crate::state::encoding::{Bytes, to_json};
 use crate::state::errors::tampered;
-use crate::state::keys::{Keys, PLAN_KEY, STATE_KEY};
+use crate::state::keys::{Keys, PLAN_KEY, STATE_KEY, StateKey};
 
 /// The format that every write has. Each earlier one, from 1 on, is still read.
 pub const FORMAT_VERSION: u64 = 2;
@@ -138,7 +137,7 @@ impl Head {
     pub fn check_keys(&self, keys: &Keys) -> Result<()> {
         match (&keys.state, &keys.plan) {
             (Some(key), _) if key.id_as_plan_key() == self.plan_key_id => Err(Error::new(
-                format!("wrong key: {STATE_KEY} holds this project's plan key"),
+                format!("wrong key: {STATE_KEY} contains this project's plan key"),
                 format!("put it in {PLAN_KEY}; only the state key can write"),
             )),
             (Some(key), _) if key.public_key() != self.public_key => Err(Error::new(

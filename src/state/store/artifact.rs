@@ -7,10 +7,10 @@ use std::io::{Cursor, Read, Write};
 
 use async_trait::async_trait;
 
-use super::{HEAD_FILE, Saved, Snapshot, Store};
+use super::contract::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Context, Error, Result};
-use crate::state::Head;
 use crate::state::encoding::Bytes;
+use crate::state::format::head::Head;
 
 const HISTORY_FILE: &str = "history.json";
 const MAX_UNPACKED: u64 = 1 << 30;

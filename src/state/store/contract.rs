@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use crate::base::error::Result;
-use crate::state::{Bytes, Head};
+use crate::state::encoding::Bytes;
+use crate::state::format::head::Head;
 
 pub const HEAD_FILE: &str = "head.json";
 

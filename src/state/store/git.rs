@@ -5,13 +5,13 @@ use std::io::{BufRead, Write};
 
 use async_trait::async_trait;
 
-use super::{HEAD_FILE, Saved, Snapshot, Store};
+use super::contract::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Error, Result};
 use crate::base::retry::{Try, retry, tries};
 use crate::git::{Remote, Repo, Scratch};
-use crate::state::Head;
 use crate::state::encoding::Bytes;
 use crate::state::errors::tampered;
+use crate::state::format::head::Head;
 
 const TIP: &str = "refs/heads/tip";
 const ALL_HISTORY: u32 = i32::MAX as u32;

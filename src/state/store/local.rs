@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::{HEAD_FILE, Saved, Snapshot, Store};
+use super::contract::{HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Context, Result};
 use crate::base::files;
-use crate::state::Head;
 use crate::state::encoding::Bytes;
+use crate::state::format::head::Head;
 
 /// Writes older than this many keep only their `head.json`.
 const KEPT_WHOLE: u64 = 20;

@@ -106,7 +106,7 @@ fn notes_on(object: &Object, data: &Map<String, Value>) -> Vec<String> {
     let client = object
         .is_in("identity/oidc/client")
         .then(|| "An empty Vault gives it a new client id and secret.".to_owned());
-    let literals = data.iter().filter(|(_, value)| is_templated(value)).map(|(field, _)| format!("FILL IN: `{field}` holds text that reads as a template. Put that text in a secret, and write `<secret:NAME.KEY>` for it."));
+    let literals = data.iter().filter(|(_, value)| is_templated(value)).map(|(field, _)| format!("FILL IN: `{field}` contains text that reads as a template. Put that text in a secret, and write `<secret:NAME.KEY>` for it."));
     keys.into_iter().chain(issuer).chain(client).chain(literals).collect()
 }
 
@@ -207,7 +207,7 @@ fn link(drafts: &mut [(&Object, Draft)]) {
                 } else {
                     let words = text.split(|c: char| !(c.is_alphanumeric() || "_-".contains(c)));
                     let named: BTreeSet<_> = words.filter_map(|word| by_id.get(word)).collect();
-                    notes.extend(named.into_iter().map(|Template { source, key }| format!("`{field}` holds the {key} of `{source}`, which is another in an empty Vault.")));
+                    notes.extend(named.into_iter().map(|Template { source, key }| format!("`{field}` contains the {key} of `{source}`, which is another in an empty Vault.")));
                 }
             }
         }

@@ -2,6 +2,5 @@
 
 pub mod folder;
 pub mod generate;
-pub mod init_cache;
 pub mod inputs;
 pub mod work_dir;

@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use super::folder::Folder;
 use super::generate::{self, VARIABLES_FILE};
-use super::init_cache;
-use super::inputs::{Goal, LOCK_FILE, RunInputs};
+use super::inputs::{Goal, RunInputs, init_cache_key};
 use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
 use crate::base::redact::Redactor;
 use crate::base::{files, oidc};
@@ -19,6 +18,7 @@ use crate::workspace::context::WorkspaceContext;
 use crate::workspace::module::inspect::Declarations;
 use crate::workspace::stored::parts::SealedWorkspace;
 use crate::workspace::tofu::command::{Diagnostic, TofuCommand, TofuOutput, TofuStateStore};
+use crate::workspace::tofu::init_cache::{self, LOCK_FILE};
 use crate::workspace::tofu::json_plan::TofuPlan;
 
 const PLAN_FILE: &str = "countersign.tfplan";
@@ -167,7 +167,7 @@ impl TofuRun {
         self.made_from.package.write_to(&self.folder.path.join("module"))?;
         self.write_generated(&BTreeSet::new())?;
         self.write_identity_tokens(context).await?;
-        let Some(key) = init_cache::key(&self.made_from) else {
+        let Some(key) = init_cache_key(&self.made_from) else {
             return self.init(context).await.map(|()| false);
         };
         let runs = self.folder.path.parent().unwrap_or(&self.folder.path);
@@ -190,7 +190,7 @@ impl TofuRun {
         // A module's own override file can beat ours, and then nothing says so.
         let chosen = std::fs::read(self.module_dir().join(".terraform/terraform.tfstate"))
             .unwrap_or_default();
-        let chosen: serde_json::Value = serde_json::from_slice(&chosen).unwrap_or_default();
+        let chosen: Value = serde_json::from_slice(&chosen).unwrap_or_default();
         if chosen["backend"]["type"] == "http" { Ok(()) } else { Err(foreign_backend()) }
     }
 
@@ -351,9 +351,11 @@ fn foreign_backend() -> Error {
 impl TofuRun {
     /// Every declared output. One that holds a secret is sensitive, whatever the module says.
     pub fn outputs(&self, sealed: &SealedWorkspace) -> Outputs {
-        let nulls = self.declarations.outputs.iter().map(|name| {
-            (name.clone(), Output { value: serde_json::Value::Null, sensitive: false })
-        });
+        let nulls = self
+            .declarations
+            .outputs
+            .iter()
+            .map(|name| (name.clone(), Output { value: Value::Null, sensitive: false }));
         let mut outputs: Outputs = nulls.chain(sealed.outputs_in_state()).collect();
         outputs
             .values_mut()

@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod command;
 pub mod environment;
+pub mod init_cache;
 pub mod install;
 pub mod json_plan;
 pub mod watchdog;

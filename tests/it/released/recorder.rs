@@ -42,7 +42,7 @@ fn temp_dir_pattern() -> String {
 }
 
 fn replace_group(text: &str, pattern: &Regex, mut with: impl FnMut(&str) -> String) -> String {
-    let replace = |found: &regex::Captures| found[0].replace(&found[1], &with(&found[1]));
+    let replace = |found: &regex::Captures<'_>| found[0].replace(&found[1], &with(&found[1]));
     pattern.replace_all(text, replace).into_owned()
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::plan::step::{Step, Task};
+use super::step::{Step, Task};
 
 /// How many steps run at once in each kind of unit.
 #[derive(Clone, Copy)]

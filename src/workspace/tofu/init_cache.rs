@@ -2,17 +2,16 @@
 //! providers and lock file.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::inputs::{LOCK_FILE, RunInputs};
+use super::watchdog::Sweeper;
 use crate::base::error::Result;
 use crate::base::files;
-use crate::workspace::tofu::watchdog::Sweeper;
 
 const DATA_DIR: &str = ".terraform";
 
@@ -54,35 +53,6 @@ impl InitCache {
     }
 }
 
-/// Equal for two Workspaces whose `init` gives the same lock file, which is part of a plan's
-/// fingerprint. `None` where a variable may choose a module.
-pub fn key(RunInputs { package, inputs, sealed, .. }: &RunInputs) -> Option<String> {
-    let is_chosen = |line: &str| {
-        let mut words = line.split(|c: char| !(c.is_alphanumeric() || c == '_'));
-        words.any(|word| matches!(word, "source" | "version"))
-            && (line.contains("var.") || line.contains("local."))
-    };
-    let mut code =
-        package.files.iter().filter(|(name, _)| name.contains(".tf") || name.contains(".tofu"));
-    if code.any(|(_, file)| String::from_utf8_lossy(&file.bytes).lines().any(is_chosen)) {
-        return None;
-    }
-    // `init` also installs the providers that only the state still needs.
-    let state: serde_json::Value = sealed
-        .tofu_state
-        .as_deref()
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
-    let in_state = state["resources"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|resource| resource["provider"].as_str());
-    let declared = inputs.providers.values().map(|provider| provider.r#type.as_str());
-    let providers: BTreeSet<&str> = in_state.chain(declared).collect();
-    Some(format!("{} {} {providers:?}", package.digest(), package.root))
-}
-
 pub fn discard(dir: &Path) {
     // `init` complains of whatever is left in its way.
     let _ = std::fs::remove_dir_all(dir.join(DATA_DIR));
@@ -115,3 +85,5 @@ fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
 use std::os::unix::fs::symlink as link;
 #[cfg(windows)]
 use std::os::windows::fs::symlink_dir as link;
+
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
