@@ -15,6 +15,8 @@ mod model;
 mod render;
 mod secrets;
 mod state;
+#[cfg(test)]
+mod testing;
 mod unit;
 mod vault;
 mod vault_api;

@@ -28,6 +28,8 @@ pub mod request;
 pub mod review;
 mod rules;
 pub mod settings;
+#[cfg(test)]
+mod tests;
 
 pub use approvals::{Approvals, Basis};
 pub use gate::{Decision, Gate};

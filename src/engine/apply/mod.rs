@@ -7,3 +7,5 @@ mod record;
 mod report;
 pub mod run;
 mod status;
+#[cfg(test)]
+mod tests;

@@ -10,5 +10,7 @@ pub mod request;
 pub mod schedule;
 mod select;
 pub mod step;
+#[cfg(test)]
+pub mod tests;
 pub mod waves;
 mod workspaces;

@@ -6,3 +6,5 @@ pub mod pair;
 pub mod planner;
 pub mod refusals;
 pub mod step;
+#[cfg(test)]
+mod tests;

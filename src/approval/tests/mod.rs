@@ -1,0 +1,6 @@
+//! Tables and seeded property tests of approval, from the rules to the record.
+
+mod ids;
+mod life_cycle;
+mod record;
+mod rules;

@@ -1,0 +1,136 @@
+//! What is gated, and which settings are in force.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::approval::rules::Judgement;
+use crate::approval::settings::{Declared, Transition, transition};
+use crate::input::config::ApprovalConfig;
+use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
+use crate::model::ids::NodeName;
+use crate::model::settings::{ApprovalMode, VaultGate};
+use crate::state::format::record::Settings;
+use crate::testing::{deletion, edit, provisional, repair, rules, workspace_change};
+
+fn word(judgement: &Judgement<'_>) -> &'static str {
+    match judgement {
+        Judgement::Allow => "allow",
+        Judgement::Require(_) => "require",
+        Judgement::Deny(_) => "deny",
+    }
+}
+
+#[test]
+fn a_vault_change_is_gated_by_the_setting_and_by_what_it_destroys() {
+    let follow_up = |change| Change { certainty: Certainty::FollowUp, ..change };
+    // Under `auto`, `destructive` and `manual`.
+    let table = [
+        (edit("a", 0), ["allow", "allow", "require"]),
+        (repair("a"), ["allow", "allow", "require"]),
+        (deletion("a"), ["allow", "require", "require"]),
+        (follow_up(edit("a", 0)), ["allow", "allow", "allow"]),
+        (follow_up(deletion("a")), ["allow", "require", "require"]),
+        (edit("manual", 0), ["allow", "allow", "require"]),
+        (Change { kind: ChangeKind::Settings, ..edit("approval", 0) }, ["require"; 3]),
+    ];
+    for (change, expected) in table {
+        let found = [VaultGate::Auto, VaultGate::Destructive, VaultGate::Manual]
+            .map(|gate| word(&rules(gate).judge(&change)));
+        assert_eq!(found, expected, "{change:?}");
+    }
+}
+
+#[test]
+fn a_workspace_is_gated_if_it_is_manual_or_removed_and_touches_resources() {
+    let with = |action, name| Change { action, ..workspace_change(name) };
+    let empty = |change| Change { resources: Vec::new(), ..change };
+    // Under `removal: auto` and `removal: manual`.
+    let table = [
+        (workspace_change("auto"), ["allow", "allow"]),
+        (workspace_change("manual"), ["require", "require"]),
+        (provisional("manual"), ["require", "require"]),
+        (empty(workspace_change("manual")), ["allow", "allow"]),
+        (with(Action::Delete, "auto"), ["allow", "require"]),
+        (with(Action::Delete, "manual"), ["require", "require"]),
+        (with(Action::Forget, "manual"), ["allow", "require"]),
+        (empty(with(Action::Delete, "manual")), ["allow", "allow"]),
+        (
+            Change { loss: Loss::ImportedResources, ..with(Action::Delete, "auto") },
+            ["deny", "deny"],
+        ),
+    ];
+    for (change, expected) in table {
+        let found = [ApprovalMode::Auto, ApprovalMode::Manual].map(|removal| {
+            let mut rules = rules(VaultGate::Manual);
+            rules.settings.in_force.approval.removal = removal;
+            word(&rules.judge(&change))
+        });
+        assert_eq!(found, expected, "{change:?}");
+    }
+}
+
+fn random_config(random: &mut fastrand::Rng) -> ApprovalConfig {
+    let approvers: Vec<String> =
+        ["a", "b", "c"].into_iter().filter(|_| random.bool()).map(str::to_owned).collect();
+    ApprovalConfig {
+        vault: [VaultGate::Auto, VaultGate::Destructive, VaultGate::Manual][random.usize(..3)],
+        removal: [ApprovalMode::Auto, ApprovalMode::Manual][random.usize(..2)],
+        required: random.u64(1..=if approvers.is_empty() { 3 } else { approvers.len() as u64 }),
+        approvers,
+    }
+}
+
+#[test]
+fn no_edit_of_the_config_weakens_the_settings_in_force_or_locks_everyone_out() {
+    let (mut random, mut loosenings) = (fastrand::Rng::with_seed(11), 0);
+    for _ in 0..5000 {
+        let (old, new) = (random_config(&mut random), random_config(&mut random));
+        let applied = Settings { approval: (&old).into(), manual_workspaces: BTreeSet::new() };
+        let now = Declared { config: &new, workspaces: BTreeMap::new(), renamed: &BTreeMap::new() };
+        let Transition { in_force, declared, loosening } = transition("p", Some(&applied), &now);
+        let (strict, case) = (&in_force.approval, format!("{old:?} to {new:?}"));
+
+        assert!(
+            strict.vault >= old.vault.max(new.vault)
+                && strict.removal >= old.removal.max(new.removal)
+                && strict.required >= old.required,
+            "{case}"
+        );
+        let adds_nobody = !strict.approvers.is_empty()
+            && strict.approvers.iter().all(|name| old.approvers.contains(name));
+        assert!(old.approvers.is_empty() || adds_nobody, "{case}");
+        assert!(
+            strict.approvers.is_empty() || strict.required <= strict.approvers.len() as u64,
+            "{case}"
+        );
+        assert_eq!(loosening.is_some(), in_force != declared, "{case}");
+        loosenings += usize::from(loosening.is_some());
+    }
+    assert!((1000..4900).contains(&loosenings), "both outcomes must be reached: {loosenings}");
+}
+
+#[test]
+fn a_manual_workspace_stays_manual_when_it_is_renamed_or_removed() {
+    let config = random_config(&mut fastrand::Rng::with_seed(1));
+    let [old, new] = ["old", "new"].map(NodeName::new);
+    let applied = Settings { approval: (&config).into(), manual_workspaces: [old.clone()].into() };
+
+    let removed = transition(
+        "p",
+        Some(&applied),
+        &Declared { config: &config, workspaces: BTreeMap::new(), renamed: &BTreeMap::new() },
+    );
+    assert!(removed.in_force.manual_workspaces.contains(&old) && removed.loosening.is_none());
+
+    let renamed = [(old, new.clone())].into();
+    let freed = transition(
+        "p",
+        Some(&applied),
+        &Declared {
+            config: &config,
+            workspaces: [(new.clone(), ApprovalMode::Auto)].into(),
+            renamed: &renamed,
+        },
+    );
+    assert!(freed.in_force.manual_workspaces.contains(&new));
+    assert_eq!(freed.loosening.unwrap().diff[0].name, "Workspace new: approval");
+}
