@@ -15,11 +15,11 @@ pub struct Approvals {
     pub held: Vec<Held>,
     /// Why the reviews gave no grant for a change that they were asked about.
     pub refusals: HashMap<Fingerprint, String>,
-    /// Why there is no grant for any other change.
+    /// Why there is no grant for a change that `refusals` does not list.
     pub refusal: Option<String>,
-    /// The keys of the commands that were carried out, so that none counts again.
+    /// The keys of the `/countersign` commands that were carried out, so that none counts twice.
     pub spent_commands: Vec<String>,
-    /// The same commands in words, for the audit trail.
+    /// A sentence about each command that was carried out, for the audit trail.
     pub commands: Vec<String>,
     /// The users whose merges or pushes this run applies.
     pub authors: Vec<String>,
@@ -31,20 +31,20 @@ pub struct Approvals {
     pub reviewed_commit: Option<CommitId>,
 }
 
-/// What a run's new grants rest on.
+/// Where a run's new grants come from.
 #[derive(Default, PartialEq)]
 pub enum Basis {
     /// Reviews and commands on the forge, if there are any.
     #[default]
     Forge,
-    /// `apply --approve`, and so the state key alone.
+    /// `apply --approve`, which needs no reviewer, only the state key.
     Override,
     /// `apply --approve` named another plan, so nothing at all is applied. The text says which.
     Mismatch(String),
 }
 
 impl Approvals {
-    /// Nothing new is known yet.
+    /// No new grants or votes: only the held changes that `record` has.
     pub fn none(record: &ProjectRecord) -> Self {
         Self { held: record.held.clone(), ..Self::default() }
     }

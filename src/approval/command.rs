@@ -1,4 +1,5 @@
-//! `/countersign approve PLAN_ID` and `/countersign reject PLAN_ID`, and what they do to held changes.
+//! The comments `/countersign approve PLAN_ID` and `/countersign reject PLAN_ID`, and what they do
+//! to held changes.
 
 use std::collections::HashSet;
 
@@ -13,6 +14,9 @@ use crate::state::format::record::{Grant, Held, HoldReason};
 const WORD: &str = "/countersign";
 const USAGE: &str =
     "write `/countersign approve PLAN_ID` or `/countersign reject PLAN_ID`, with the whole id";
+
+const NOT_FIRST_LINE: &str =
+    "a command counts only as the first line of a comment, outside any quote or code block";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -45,15 +49,18 @@ impl ApprovalCommand {
         }
         let first = comment.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
         let is_indented_code = first.starts_with("    ") || first.contains('\t');
+        if is_indented_code {
+            return Some(Err(NOT_FIRST_LINE.into()));
+        }
         Some(match first.split_whitespace().collect::<Vec<_>>()[..] {
-[WORD, "approve", id] if !is_indented_code => Ok(Self { verb: Verb::Approve, plan_id: PlanId::typed(id) }),
-[WORD, "reject", id] if !is_indented_code => Ok(Self { verb: Verb::Reject, plan_id: PlanId::typed(id) }),
-[WORD, ..] if !is_indented_code => Err(USAGE.into()),
-_ => Err("a command counts only as the first line of a comment, outside any quote or code block".into()),
-})
+            [WORD, "approve", id] => Ok(Self { verb: Verb::Approve, plan_id: PlanId::typed(id) }),
+            [WORD, "reject", id] => Ok(Self { verb: Verb::Reject, plan_id: PlanId::typed(id) }),
+            [WORD, ..] => Err(USAGE.into()),
+            _ => Err(NOT_FIRST_LINE.into()),
+        })
     }
 
-    /// Whether the command's id is one under which `held` was shown.
+    /// Whether the command's plan id is one of those that were posted for `held`.
     pub fn names(&self, held: &Held) -> bool {
         held.plan_ids.contains(&self.plan_id)
     }
@@ -87,8 +94,8 @@ _ => Err("a command counts only as the first line of a comment, outside any quot
         requirement: Requirement<'_>,
         held: &[Held],
     ) -> Result<(), String> {
-        let (user, named): (_, Vec<&Held>) =
-            (sender.user, held.iter().filter(|held| self.names(held)).collect());
+        let user = sender.user;
+        let named: Vec<&Held> = held.iter().filter(|held| self.names(held)).collect();
         if named.is_empty() {
             return Err("no held plan has that id: it is mistyped, or the plan has changed or been applied since".into());
         }
@@ -129,7 +136,8 @@ _ => Err("a command counts only as the first line of a comment, outside any quot
 
         let mut named: Vec<&mut Held> =
             approvals.held.iter_mut().filter(|held| self.names(held)).collect();
-        // An id may also cover what other pull requests left held. Those changes are not rejected along with this one's.
+        // A plan id may also cover what other pull requests left held. Reject only the changes of
+        // the pull request on which the command was written, if it has any.
         if named.iter().any(|held| held.pull_request == sender.pull_request) {
             named.retain(|held| held.pull_request == sender.pull_request);
         }
@@ -143,8 +151,8 @@ _ => Err("a command counts only as the first line of a comment, outside any quot
     }
 }
 
-/// Says why `comment` cannot give a command, whatever its text. Comments count after `counts_from`,
-/// which is `None` for a pull request that is not merged.
+/// Says why `comment` cannot be a command, whatever its text. Only comments written after
+/// `counts_from` count. `counts_from` is `None` for a pull request that is not merged.
 pub fn check_comment(comment: &Comment, counts_from: Option<Timestamp>) -> Result<(), String> {
     if counts_from.is_none_or(|start| comment.created_at <= start) {
         return Err(
@@ -157,10 +165,10 @@ pub fn check_comment(comment: &Comment, counts_from: Option<Timestamp>) -> Resul
     }
     Ok(())
 }
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ids::PlanId;
 
     #[test]
     fn only_a_plain_first_line_is_a_command() {

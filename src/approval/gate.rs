@@ -1,4 +1,5 @@
-//! The one place that lets a change run. A gated change runs only on a grant for its exact fingerprint.
+//! The gate: the one place that lets a change run. A gated change runs only if there is a grant for
+//! its exact fingerprint.
 
 use std::collections::HashMap;
 
@@ -17,7 +18,7 @@ pub struct Gate<'a> {
 }
 
 pub enum Decision<'a> {
-    /// With the grant that it uses, if the change is gated.
+    /// The change runs now. If it is gated, this has the grant that it uses.
     Run(Option<&'a Grant>),
     /// The change waits for approval.
     Hold,
@@ -28,7 +29,8 @@ impl<'a> Gate<'a> {
     pub fn new(judged: &'a JudgedPlan, approvals: &'a Approvals) -> Self {
         let held: HashMap<_, _> =
             approvals.held.iter().map(|held| (&held.fingerprint, held)).collect();
-        // A rejection cancels a stored grant. Only a grant that names the rejected id, in this run, overrules it.
+        // A rejection cancels a stored grant. Only a new grant from this run, given by naming the
+        // rejected plan id, overrules the rejection.
         let stored =
             judged.record.grants.iter().filter(|grant| {
                 !held.get(&grant.fingerprint).is_some_and(|held| held.is_rejected())
@@ -52,8 +54,9 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// After `--approve` with another plan's id, a run holds the gated changes, which tells the user
-    /// their id, and applies nothing. With no change to hold, it fails here before it writes.
+    /// Handles `--approve` with the wrong plan id. Such a run applies nothing. If the plan has
+    /// gated changes, the run goes on to hold them, so that the user learns their id. Otherwise it
+    /// fails here, before it writes any state.
     pub fn check_approved_id(&self) -> Result<()> {
         let (Some(mismatch), plan) = (self.approvals.mismatch(), &self.judged.plan) else {
             return Ok(());

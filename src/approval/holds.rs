@@ -14,11 +14,11 @@ const KEPT_IDS: usize = 50;
 /// How many differing fields a message names.
 const NAMED_PARTS: usize = 10;
 
-/// Everything that a run holds.
+/// The changes that wait for approval after a run.
 pub struct Holds {
     /// One for each held change, to be stored.
     pub records: Vec<Held>,
-    /// The id to offer people. `None` if nothing is held.
+    /// The plan id to print for `/countersign approve`. `None` if nothing is held.
     pub release_id: Option<PlanId>,
     /// The changes to show beside `release_id`.
     pub shown: Vec<Change>,
@@ -26,7 +26,8 @@ pub struct Holds {
     pub unposted: Vec<Change>,
 }
 
-/// `unit_ids` has the id that `status` will show for each unit with a held change.
+/// Makes a record for each of `changes`, which the gate has stopped. `unit_ids` has the plan id
+/// that `status` will show for each unit with a held change.
 pub fn hold_all(
     gate: &Gate<'_>,
     changes: Vec<Change>,
@@ -53,7 +54,7 @@ pub fn hold_all(
     let mut records: Vec<Held> = Vec::new();
     for change in &changes {
         let mut ids = Vec::new();
-        // A rejected change gets no new id, so it cannot ride along with a later plan.
+        // A rejected change gets no new id, so approving a later plan does not release it.
         if rejection(change).is_none() {
             if in_plan_id.contains(&change.fingerprint) {
                 ids.push(plan.id.clone());
@@ -84,7 +85,7 @@ fn give_drift_issue_its_id(records: &mut [Held], changes: &[Change]) -> Vec<Chan
     let id = PlanId::of(&unposted);
     for held in records {
         if !held.plan_ids.contains(&id) {
-            // The last id is the one that `status` shows, and that stays the run's own.
+            // Insert before the last id: `status` shows the last one, which must stay `release_id`.
             held.plan_ids.insert(held.plan_ids.len().saturating_sub(1), id.clone());
         }
     }
@@ -101,7 +102,7 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
     let (reason, message) = reason(gate, change);
     let Authorship { authors, pull_request, unattributed } = match change.cause {
         Cause::Manifest => authorship(gate, change),
-        // Drift is nobody's merge, even when the same run applies one.
+        // A repair has no author, even if the same run also applies someone's merge.
         Cause::Drift => Authorship::default(),
     };
     Held {
@@ -131,8 +132,8 @@ struct Authorship {
 
 fn authorship(gate: &Gate<'_>, change: &Change) -> Authorship {
     let (approvals, node) = (gate.approvals, change.node());
-    // A change that was held in another form, or was merged before it could be planned, is still
-    // the work of those who brought it then.
+    // Earlier authors still count: those of a held change to the same node with another
+    // fingerprint, and those who merged an edit that could not be planned at the time.
     let other_forms = approvals
         .held
         .iter()

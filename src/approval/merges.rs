@@ -38,8 +38,8 @@ pub fn may_need_grants(plan: &Plan) -> bool {
         || matches!(plan.coverage, Coverage::Targets(_))
 }
 
-/// The approvals of a run that could not read the forge: none. Nothing counts as read, so the next
-/// run looks again.
+/// The approvals of a run that could not read the forge: no grants. No pull request is marked as
+/// read, so the next run looks at them again.
 pub fn unreadable(record: &ProjectRecord, push: &Push, why: String) -> Approvals {
     let mut approvals = Approvals { refusal: Some(why), ..Approvals::none(record) };
     attribute_to_pusher(&mut approvals, record, push);
@@ -115,16 +115,19 @@ pub fn grant_reviewed(
             approvals.refusal = Some(format!("pull request {number} {why}"));
         }
         let Some(ReviewedRequest { request, reviews }) = reviewed else { continue };
-        // A run with targets sees only a part of a set, so the next run has to read it again.
+        // A `set_id` stands for all gated changes, and a run with `--target` sees only some of
+        // them. Leave the pull request unread, so that a whole run checks the id.
         if request.set_id.is_some() && !plan.coverage.is_whole() {
             approvals.reviewed_commit = None;
         }
         for grant in request.grants(plan, *number) {
             let held = held.get(&grant.fingerprint);
             let is_own = held.is_none_or(|held| held.pull_request == Some(*number));
-            let first_author = is_own.then(|| {
-                *first_authors.entry(grant.fingerprint.clone()).or_insert(&reviews.author)
-            });
+            let mut first_author = None;
+            if is_own {
+                let entry = first_authors.entry(grant.fingerprint.clone());
+                first_author = Some(*entry.or_insert(&reviews.author));
+            }
             let requirement = rules.requirement_for(planned.get(&grant.fingerprint).copied());
             match reviews.count(requirement) {
                 Ok(mut approvers) => {
@@ -148,7 +151,7 @@ pub fn grant_reviewed(
     }
 }
 
-/// What to say of a pull request about a gated change that its request does not list.
+/// Why a pull request's reviews gave no grant for a gated change that its request does not list.
 fn why_not_asked(request: Option<&ApprovalRequest>, plan: &Plan) -> &'static str {
     match request {
         None => {

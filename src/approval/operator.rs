@@ -39,9 +39,9 @@ pub fn approve(
 
 /// The changes of `plan` whose fingerprints hash to `id`.
 ///
-/// An id is printed for the whole plan, or for one unit (`--target`, `status`). Whoever printed it
-/// may have seen fewer repairs than this run does: `plan` sees none in Vault, and without the state
-/// key it misses those that a new credential brings to light.
+/// A plan id stands for the whole plan, or for one unit (`--target`, `status`). The command that
+/// printed the id may have seen fewer repairs than this run does: `plan` sees none in Vault, and
+/// without the state key it misses the Workspace repairs that only a new credential reveals.
 fn changes_named<'p>(id: &PlanId, plan: &'p Plan) -> Option<Vec<&'p Change>> {
     let views: [fn(&Change) -> bool; 3] =
         [|_| true, |change| !change.needs_vault_to_plan(), |change| !change.is_repair()];

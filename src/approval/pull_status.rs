@@ -9,7 +9,7 @@ use crate::forge::CheckState;
 use crate::model::change::Change;
 use crate::model::plan::Plan;
 
-/// Where the commit under judgement stands.
+/// Which commit gets the status.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Position {
     PullRequest,
@@ -22,8 +22,9 @@ pub struct Status {
     pub description: String,
 }
 
-/// The gated changes that this pull request's reviews have to approve, or the status if reviews do
-/// not matter. What earlier merges left held is not among them, so that an urgent fix never waits.
+/// The gated changes that this pull request's reviews have to approve. `Err` is the final status,
+/// when reviews cannot change it. Changes that earlier merges left held are not included, so that
+/// they never block an urgent fix.
 pub fn awaiting_review<'p>(
     JudgedPlan { plan, record, .. }: &'p JudgedPlan,
     request: Option<&ApprovalRequest>,

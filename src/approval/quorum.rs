@@ -8,7 +8,7 @@ use crate::state::format::record::ApprovalSettings;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Requirement<'a> {
     pub count: u64,
-    /// Lower case. Empty means anyone with write access.
+    /// The users who may approve, in lower case. Empty means anyone with write access.
     pub from: &'a [String],
 }
 
@@ -30,7 +30,7 @@ impl<'a> Requirement<'a> {
         Self { count: settings.required, from: &settings.approvers }
     }
 
-    /// Says why the voter's word does not count, if it does not.
+    /// Checks that the voter may approve. `Err` says why not.
     pub fn admit(self, voter: &Voter<'_>) -> Result<(), String> {
         let why = if voter.is_author {
             "is the author"

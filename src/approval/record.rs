@@ -17,14 +17,14 @@ const REMEMBERED: usize = 500;
 /// How one step of a run ended, as far as approval is concerned.
 #[derive(Clone, PartialEq)]
 pub enum StepResult {
-    /// It was applied, held or unchanged. Any grant for its node is spent, or has lapsed.
+    /// The step was applied, held or unchanged. Any grant for its node is spent, or has lapsed.
     Settled,
-    /// It failed or was stopped. The grant for this fingerprint stays for the next run.
+    /// The step failed or was stopped. The grant for this fingerprint stays for the next run.
     Unfinished(Fingerprint),
-    /// It has a change that could not be planned for real, or its unit was locked. Its grants and
-    /// holds stay, and the authors of this run are remembered for it.
+    /// The step has a change that could not be fully planned, or its unit was locked. The node's
+    /// grants and held changes stay, and this run's authors are remembered for it.
     Postponed,
-    /// Its unit was locked, and it has no change. Its grants and holds stay.
+    /// The step has no change, and its unit was locked. The node's grants and held changes stay.
     Unseen,
 }
 
@@ -35,7 +35,7 @@ impl StepResult {
     }
 }
 
-/// What a run has come to.
+/// The results of a run that the record depends on.
 pub struct RunResults<'a> {
     pub steps: &'a [(NodeId, StepResult)],
     pub held: &'a [Held],
@@ -90,7 +90,8 @@ fn add_new_grants(record: &mut ProjectRecord, Gate { judged, approvals, .. }: &G
     if approvals.mismatch().is_some() {
         return;
     }
-    // A run that overlapped with this one has taken that review in, and may have spent its grants.
+    // Skip a pull request that an overlapping run has read since this run planned. That run has
+    // stored the same grants, and may have spent them.
     let was_read_meanwhile = |pull: u64| {
         record.read_pull_requests.contains(&pull)
             && !judged.record.read_pull_requests.contains(&pull)
@@ -129,7 +130,8 @@ fn take_in_votes(record: &mut ProjectRecord, Gate { judged, approvals, .. }: &Ga
     }
 }
 
-/// Remembers who merged what this run could not judge, so that they cannot approve it later.
+/// Remembers the authors of edits that this run could not plan, so that they cannot approve those
+/// edits when a later run holds them.
 fn defer_authors(
     record: &mut ProjectRecord,
     Gate { judged, approvals, .. }: &Gate<'_>,
@@ -188,7 +190,7 @@ fn remember<T: Clone + PartialEq>(list: &mut Vec<T>, new: &[T]) {
     list.drain(..list.len().saturating_sub(REMEMBERED));
 }
 
-/// Drops the grants and holds of nodes that `state forget` has removed.
+/// Drops the grants and held changes of nodes that `state forget` has removed.
 pub fn forget(record: &mut ProjectRecord, nodes: &[NodeId]) {
     record.held.retain(|held| !nodes.contains(&held.node()));
     record.grants.retain(|grant| !nodes.contains(&grant.node()));

@@ -55,8 +55,8 @@ impl ApprovalRequest {
         asked == changes.iter().filter_map(|change| change.fingerprint.as_ref()).collect()
     }
 
-    /// Whether the comment has to be written again for this plan. An edit voids every approval so
-    /// far, so it is not worth one that an earlier merge's change was held or released meanwhile.
+    /// Whether the comment has to be edited for this plan. An edit voids every approval so far, so
+    /// the comment stays as it is when only an earlier merge's change was held or released.
     pub fn is_outdated(&self, JudgedPlan { plan, record, .. }: &JudgedPlan) -> bool {
         let (changes, earlier) = (approvable(plan), merged_earlier(record));
         if self.asks_for(&changes) {

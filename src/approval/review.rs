@@ -18,15 +18,15 @@ pub struct Reviews {
     pub writers: BTreeSet<String>,
 }
 
-/// Each reviewer's last word, by name. `reviews` come oldest first.
+/// Each reviewer's last review, sorted by user name. `reviews` come oldest first.
 pub fn latest_by_user(reviews: Vec<Review>) -> Vec<Review> {
     let by_user: BTreeMap<String, Review> =
         reviews.into_iter().map(|review| (review.user.clone(), review)).collect();
     by_user.into_values().collect()
 }
 
-/// Whether to take a reviewer for a writer when the token may not ask the forge. In doubt, an
-/// objection counts and an approval does not.
+/// Whether to assume that a reviewer has write access, when the token may not ask the forge. In
+/// doubt, a request for changes counts and an approval does not.
 pub fn is_presumed_writer(review: &Review) -> bool {
     review.official || review.stance == Stance::RequestChanges
 }
@@ -47,12 +47,12 @@ impl Reviews {
                 }
                 (Stance::RequestChanges, _) => {}
                 (Stance::Dismissed, _) => {
-                    remarks.push(format!("the review by {user} was dismissed"))
+                    remarks.push(format!("the review by {user} was dismissed"));
                 }
                 (Stance::Approve, Err(why)) => remarks.push(why),
                 // Forges count whole seconds, so a review in the same second may have come first.
                 (Stance::Approve, Ok(())) if *time <= self.asked_at => {
-                    remarks.push(format!("the approval by {user} is older than the plan"))
+                    remarks.push(format!("the approval by {user} is older than the plan"));
                 }
                 (Stance::Approve, Ok(())) => approvers.push(user.clone()),
             }
@@ -69,13 +69,10 @@ impl Reviews {
         }
     }
 }
+
 #[cfg(test)]
 mod tests {
-    use crate::approval::quorum::Requirement;
-    use crate::forge::Review;
-    use crate::forge::Stance;
     use Stance::{Approve, Dismissed, RequestChanges};
-    use jiff::Timestamp;
 
     use super::*;
 

@@ -43,6 +43,7 @@ impl From<&ApprovalConfig> for ApprovalSettings {
     }
 }
 
+/// Compares the applied settings with the declared ones.
 /// `applied` is `None` before the first apply, when there is nothing to loosen.
 pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>) -> Transition {
     let manual = now.workspaces.iter().filter(|(_, mode)| **mode == ApprovalMode::Manual);
@@ -71,7 +72,8 @@ pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>)
     Transition { loosening: loosening(project, &in_force, &declared), in_force, declared }
 }
 
-/// The result never requires more approvals than its approvers can give: that would lock everyone out.
+/// The stricter of two settings, field by field. The result never requires more approvals than its
+/// approvers can give, because then nobody could approve anything.
 pub fn stricter(old: &ApprovalSettings, new: &ApprovalSettings) -> ApprovalSettings {
     // An empty list means anyone with write access.
     let adds_no_approver = old.approvers.is_empty()

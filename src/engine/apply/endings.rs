@@ -14,12 +14,12 @@ use crate::unit::Done;
 pub enum Ending {
     Done(Done),
     Failed(Error),
-    /// It failed, and its manifest has `ignore_failures`.
+    /// The step failed, and its manifest has `ignore_failures`.
     Ignored(Error),
     /// The gate stopped this change.
     Held(Box<Change>),
     Locked(Lock),
-    /// It was not started. `cause` is the node whose step stopped it, if one did.
+    /// The step was not started. `cause` is the node whose step blocked it, if there is one.
     Stopped {
         outcome: Outcome,
         cause: Option<NodeName>,
@@ -58,7 +58,8 @@ impl Ending {
         }
     }
 
-    /// How a step ends that waits for the step of `name`, which ended like this. `None` if it can start.
+    /// The ending of a step that depends on `name`, given that the step of `name` ended as `self`.
+    /// `None` if the dependant can start.
     pub fn for_dependant(&self, name: &NodeName) -> Option<Self> {
         let outcome = match self.outcome() {
             Outcome::Applied => return None,
@@ -73,8 +74,9 @@ impl Ending {
     }
 }
 
-/// For each step, its ending if the plan alone decides that it will not run: it is locked, known to
-/// fail, denied, or gated without a grant, or it waits for such a step. `locks` are those of other runs.
+/// For each step, its ending if the plan alone shows that it will not run: the step is locked,
+/// known to fail, denied, or gated without a grant, or it depends on such a step. `locks` are the
+/// locks of other runs.
 pub fn before_start(
     steps: &[Step],
     gate: &Gate<'_>,
@@ -124,7 +126,8 @@ fn own_obstacle(step: &Step, gate: &Gate<'_>, locks: &BTreeMap<UnitId, Lock>) ->
     }
 }
 
-/// A step's listed change as it was planned last: a Workspace may have been planned again, and held.
+/// The latest plan of a step's change. A Workspace may have been planned again during the run, and
+/// then held.
 pub fn final_change<'e>((step, ending): &'e Ended<'_>) -> Option<&'e Change> {
     match ending {
         Ending::Held(change) => Some(change),

@@ -57,13 +57,13 @@ pub async fn units_with_work(
 }
 
 impl<'a> Executor<'a, '_> {
-    /// `endings` comes from `endings::before_start`.
+    /// Runs each step that has no ending in `endings`, which comes from `endings::before_start`.
     pub async fn run(&self, steps: &'a [Step], mut endings: Vec<Option<Ending>>) -> Executed<'a> {
-        let (mut schedule, mut running) =
-            (Schedule::new(steps, self.context.bounds()), FuturesUnordered::new());
+        let mut schedule = Schedule::new(steps, self.context.bounds());
+        let mut running = FuturesUnordered::new();
         // Whether the step, or anything that it depends on, has changed something in this run.
         let mut has_changed = vec![false; steps.len()];
-        // The first failure in Vault stops new work there. Workspaces that do not depend on it go on.
+        // The first failure in Vault stops new work in Vault. Independent Workspaces go on.
         let mut vault_failure: Option<&NodeName> = None;
         let mut used_grants = Vec::new();
         loop {

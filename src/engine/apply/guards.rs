@@ -10,13 +10,13 @@ use crate::model::ids::CommitId;
 use crate::state::{Audit, Writer};
 use crate::vault::{Applier, WorkingState};
 
-/// Whether a commit that lacks the last applied one may be applied. It would undo what came since.
+/// Whether to apply a checkout that lacks the last applied commit, which would undo later changes.
 #[derive(Clone, Copy, Default)]
 pub enum OldCommit {
     #[default]
     Refuse,
-    /// For the default branch in CI: only a rerun of an earlier commit is refused. A branch that was
-    /// rewritten, or a commit that someone applied from a laptop, does not stop it.
+    /// For the default branch in CI: refuses only a rerun of an earlier commit. The run goes on
+    /// after a force push, or after someone applied another commit from a laptop.
     RefuseAncestor,
     Allow,
 }
@@ -53,7 +53,7 @@ pub async fn check_commit(
     Ok(())
 }
 
-/// A lock is broken only on the forge's word that its run is over, never because of its age.
+/// Removes each lock whose CI run the forge reports as ended. A lock never expires by age.
 pub async fn free_dead_locks(writer: &Writer<'_>, forge: &dyn Forge, audit: &Audit) -> Result<()> {
     for lock in writer.state().contents.locks() {
         if let Some(run) = &lock.run

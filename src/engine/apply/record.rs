@@ -27,8 +27,10 @@ pub struct Finished<'a> {
 }
 
 impl Finished<'_> {
-    /// `contents` may be newer than what the plan was made from. If another run has recorded its
-    /// commit meanwhile, and this run's commit replaces it, that commit is returned.
+    /// Writes the run into `contents`, which may be newer than the state that was planned from.
+    ///
+    /// If another run has recorded its commit as applied in the meantime, and this run's commit
+    /// replaces it, the other run's commit is returned for [`keep_newer_commit`].
     pub fn record(&self, contents: &mut Contents) -> Result<Option<CommitId>> {
         self.record_statuses(contents)?;
         let declared = self.context.loaded.manifests.workspaces.keys().cloned();
@@ -114,7 +116,8 @@ impl Finished<'_> {
         Ok(())
     }
 
-    /// A Workspace that was only ever planned has a status and nothing else. That goes with its manifest.
+    /// A Workspace that was planned and never applied has only a status in the state. This deletes
+    /// that status once the Workspace's manifest is gone.
     fn drop_leftover_statuses(&self, contents: &mut Contents) {
         for name in contents.workspaces() {
             let unit = UnitId::workspace(&name);
@@ -148,8 +151,8 @@ pub async fn keep_renamed_manual(
     writer.commit(&audit.named("save"), |contents| contents.edit_project(add)).await
 }
 
-/// Runs that overlap may end in either order. If `other`, the commit that this run's has just
-/// replaced, is the newer one, it goes back on record.
+/// Overlapping runs may end in either order. `other` is the applied commit that this run has just
+/// replaced with its own. If `other` is the newer of the two, it is stored as applied again.
 pub async fn keep_newer_commit(
     project: &Project,
     other: &CommitId,

@@ -32,7 +32,7 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
             _ => None,
         })
         .collect();
-    // Loosened settings have no step: recording them is what applies them.
+    // A change that loosens the approval settings has no step. Storing the settings applies it.
     let loosening = rules.settings.loosening.as_ref().map(|change| match gate.decide(change) {
         Decision::Run(grant) => {
             used.extend(grant);
@@ -81,11 +81,10 @@ impl Conclusion {
     pub fn audit(&self, start: &Audit, approvals: &Approvals) -> Audit {
         let mut pull_requests = self.approved_in.clone();
         pull_requests.extend(&approvals.pull_requests);
-        let commands = Some(approvals.commands.join("; ")).filter(|said| !said.is_empty());
         Audit {
             pull_requests: pull_requests.into_iter().collect(),
             approvers: self.report.approvers.clone(),
-            reason: start.reason.clone().or(commands),
+            reason: start.reason.clone().or(joined(&approvals.commands)),
             result: Some(self.report.verdict().word().to_owned()),
             r#override: approvals.basis == Basis::Override && !self.report.approvers.is_empty(),
             ..start.named("apply")
@@ -127,9 +126,7 @@ fn lines(
         let planned = step.change().map(|change| change.action);
         let (action, detail) = match ending {
             Ending::Done(done) if !step.is_listed() && done.action == planned => return None,
-            Ending::Done(done) => {
-                (done.action?, Some(done.notes.join("; ")).filter(|notes| !notes.is_empty()))
-            }
+            Ending::Done(done) => (done.action?, joined(&done.notes)),
             Ending::Failed(error) | Ending::Ignored(error) => {
                 (planned.unwrap_or_default(), Some(error.to_string()))
             }
@@ -166,11 +163,16 @@ fn lines(
     ended.iter().filter_map(line).chain(of_settings).collect()
 }
 
+fn joined(notes: &[String]) -> Option<String> {
+    if notes.is_empty() { None } else { Some(notes.join("; ")) }
+}
+
 fn locked(unit: &UnitId, lock: &Lock) -> String {
     format!("StateLocked: `{unit}` is {lock}")
 }
 
-/// A locked unit that has no line gets a notice: another run is changing it, so "unchanged" may not last.
+/// Lists the locked units in the report. A locked unit without changes has no result line, so it
+/// gets a notice: another run is changing the unit, and "unchanged" may not stay true.
 fn note_locks(report: &mut Report, ended: &[Ended<'_>]) {
     let with_line: HashSet<UnitId> =
         report.results.iter().filter_map(|line| line.kind.node(&line.name).unit()).collect();
@@ -201,7 +203,7 @@ fn concerned_pull_requests(
         .iter()
         .filter(|held| !posted.contains(&(&held.fingerprint, held.pull_request)))
         .collect();
-    // Only a run that has seen every node can tell that a hold is over.
+    // Only a run that has seen every node can tell that a change is no longer held.
     if plan.coverage.is_whole() && plan.failures.is_empty() && verdict != Verdict::Locked {
         let provisional =
             plan.changes.iter().filter(|change| change.is_provisional()).map(Change::node);

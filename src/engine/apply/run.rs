@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use super::endings::{self, Ended, Ending};
+use super::endings::{self, Ending};
 use super::execute::{Executor, units_with_work};
 use super::guards::{self, OldCommit};
 use super::{record, report};
@@ -29,17 +29,18 @@ const ATTEMPTS: u32 = 5;
 
 #[derive(Default)]
 pub struct ApplyOptions<'a> {
-    /// The repairs that the state has as held or granted are added to it.
+    /// What to plan. The apply adds the repairs that the state lists as held or granted.
     pub request: PlanRequest,
     pub old_commit: OldCommit,
     pub reason: Option<String>,
-    /// In CI: tells whether the run that has a lock is over.
+    /// In CI, the forge is asked whether the run that owns a lock has ended.
     pub forge: Option<&'a dyn Forge>,
     /// Write the state even if nothing changed, so that a store whose files expire keeps it.
     pub renew: bool,
 }
 
-/// Sees the plan before anything is written, and says what has been approved.
+/// Where an apply gets its approvals: the forge, the command line, or nowhere. The source sees the
+/// plan before anything is written.
 #[async_trait(?Send)]
 pub trait ApprovalSource {
     async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals>;
@@ -57,7 +58,8 @@ pub async fn apply(
         .await
 }
 
-/// `fetched` spares the first attempt a fetch.
+/// Plans and applies, and starts again if another run changes the state in between. The first
+/// attempt uses `fetched`, if the caller has loaded the state already.
 pub async fn plan_and_apply(
     project: &Project,
     loaded: &Loaded,
@@ -142,11 +144,10 @@ async fn attempt_once(
 
     let conclusion = report::conclude(&gate, &executed, &context.contents);
     let (locked, final_audit) = (session.units.clone(), conclusion.audit(&audit, &approvals));
-    let ended: Vec<Ended<'_>> = executed.ended;
     let run = record::Finished {
         context,
         gate: &gate,
-        ended: &ended,
+        ended: &executed.ended,
         held: &conclusion.held,
         locked: &locked,
     };
@@ -162,8 +163,8 @@ async fn attempt_once(
     Ok(report)
 }
 
-/// Adds the repairs that are held or granted to `request`. Where only repairs are selected, it
-/// selects those that can run alone, and returns a notice for each of the others.
+/// Adds the repairs that are held or granted to `request`. In a repair-only run it also selects
+/// the repairs that can run without applying an edit, and returns a notice for each of the others.
 async fn repairs_to_plan(
     context: &RunContext<'_>,
     request: &PlanRequest,

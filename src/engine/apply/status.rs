@@ -28,7 +28,7 @@ pub struct UnitRun<'a> {
 
 impl UnitRun<'_> {
     pub fn record(&self, status: &mut UnitStatus) {
-        // The run that has the lock records everything else, and overwrites this result.
+        // Another run owns the lock. That run records the unit's status, and replaces this result.
         if status.lock.is_some() {
             if status.result() != Some(ApplyResult::StateLocked) {
                 status.conclude(ApplyResult::StateLocked);
@@ -82,7 +82,8 @@ impl UnitRun<'_> {
         Some(LastPlan::new(hash, changes.iter().map(|change| change.counts()).sum()))
     }
 
-    /// `None` where the run has no news. `before` has only the failures that this run did not look at.
+    /// The unit's new result, or `None` to keep the stored one. `before` lists only the failures of
+    /// nodes that this run did not plan.
     fn result(&self, before: &UnitStatus) -> Option<ApplyResult> {
         let any = |outcome| self.steps.iter().any(|(_, ending)| ending.outcome() == outcome);
         if any(Outcome::Failed) {
@@ -96,7 +97,8 @@ impl UnitRun<'_> {
             return Some(ApplyResult::Interrupted);
         }
         if self.has_rejection {
-            return Some(ApplyResult::Rejected).filter(|result| before.result() != Some(*result));
+            let is_new = before.result() != Some(ApplyResult::Rejected);
+            return is_new.then_some(ApplyResult::Rejected);
         }
         if before.result() == Some(ApplyResult::Failed) && !before.failures.is_empty() {
             return None;
@@ -122,7 +124,7 @@ impl UnitRun<'_> {
         })
     }
 
-    /// Drift on record follows a rename, and ends once its node has been written.
+    /// Updates the recorded drift: it follows a rename, and is dropped once its node is written.
     fn settle_drift(&self, check: &mut DriftCheck) {
         let new_names: HashMap<&NodeName, &NodeName> = self
             .done()
@@ -137,8 +139,8 @@ impl UnitRun<'_> {
         check.settle(&written.map(|(step, _)| step.name().as_str()).collect());
     }
 
-    /// `tofu` looks at all of a Workspace. In Vault an apply looks only at what it changes, so
-    /// frequent merges must not put off the next check for drift.
+    /// Whether this run postpones the unit's next drift check. `tofu` refreshes a whole Workspace.
+    /// A Vault apply reads only what it changes, so frequent merges must not postpone the check.
     fn counts_as_refresh(&self) -> bool {
         self.steps
             .iter()

@@ -1,4 +1,5 @@
-//! What a first run trips over. Each check stands alone, and none writes anything.
+//! `countersign doctor`: checks the tools, keys, state and credentials that a run needs. One
+//! failed check does not stop the others, and no check writes anything.
 
 use serde::Serialize;
 
@@ -26,7 +27,7 @@ pub struct Diagnosis {
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Ok,
-    /// A plan works, and an apply from here would not.
+    /// A plan would work with these settings, but an apply would not.
     Warning,
     Failed,
 }
@@ -91,7 +92,7 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     let (keys, state) = keys.ok().zip(state.ok()).unwrap_or_default();
 
     let run = RunContext::new(project, &loaded, &keys, state.as_ref());
-    // Whoever has the state key is here to apply.
+    // A job that has the state key is meant to apply, so for that job Vault has to work.
     let if_not = if keys.state.is_some() || project.vault.has_credentials() {
         Health::Failed
     } else {

@@ -1,4 +1,4 @@
-//! What lives in Vault and is not in the manifests yet.
+//! `countersign import` and `refresh --unmanaged`: finds objects in Vault that have no manifest.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::vault::import::listing::{self, Listing, ObjectLister, Unmanaged};
 #[derive(Serialize)]
 pub struct Inventory {
     pub objects: Vec<Unmanaged>,
-    /// What the token may not list or read, and the server's word on it.
+    /// The paths that the token may not list or read, each with the server's error message.
     pub unchecked: BTreeMap<String, String>,
 }
 
@@ -36,7 +36,8 @@ async fn list_objects(project: &Project, scope: Vec<String>) -> Result<Listing> 
     .await
 }
 
-/// Needs no state and no key. With no paths, or with `/`, it takes everything.
+/// Drafts a manifest for each object under `paths`, or for all objects if `paths` is empty or `/`.
+/// An import needs no state and no key.
 pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
     let clean = |path: &String| {
         clean_path(path).map_err(|why| {
@@ -85,10 +86,8 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
 }
 
 pub async fn unmanaged(context: &RunContext<'_>) -> Result<Inventory> {
-    let (listing, working) = (
-        list_objects(context.project, vec![String::new()]).await?,
-        WorkingState::open(&context.contents, context.keys)?,
-    );
+    let listing = list_objects(context.project, vec![String::new()]).await?;
+    let working = WorkingState::open(&context.contents, context.keys)?;
     let is_declared = listing::declared_in(&context.loaded.manifests, &working);
     let others: Vec<_> = listing
         .objects

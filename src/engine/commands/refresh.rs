@@ -1,5 +1,5 @@
-//! Looks for drift in the units that are due, and records it in their status. That takes no lock:
-//! a result is dropped if its unit was written meanwhile.
+//! `countersign refresh`: checks the units that are due for drift, and records what it finds in
+//! their status. A check takes no lock, so its result is dropped if the unit was written meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,12 +30,13 @@ use crate::workspace;
 
 #[derive(Default)]
 pub struct RefreshOptions {
-    /// Due or not, and with or without a `refresh` setting.
+    /// Check every unit, even one that is not due or has no `refresh` setting.
     pub all: bool,
-    /// As if every `mode` were `apply`.
+    /// Repair all drift, as if every `refresh.mode` were `apply`.
     pub repair: bool,
+    /// Also list the objects in Vault that have no manifest.
     pub unmanaged: bool,
-    /// Units. Empty means all.
+    /// The names of the units to check. Empty means all.
     pub targets: Vec<String>,
 }
 
@@ -64,7 +65,7 @@ pub struct UnitCheck {
     pub result: CheckResult,
     pub next_run_at: Option<Timestamp>,
     pub lock: Option<Lock>,
-    /// The result that stands, which is an earlier one unless this run checked the unit.
+    /// The latest drift check. It comes from an earlier run unless `result` is `Checked`.
     #[serde(flatten)]
     pub check: DriftCheck,
 }
@@ -87,7 +88,7 @@ impl ApprovalSource for NoApprovals {
     }
 }
 
-/// Checks, then repairs. What the manifests have changed since the last apply is left alone.
+/// Checks for drift, then repairs it. Manifest edits that are not applied yet stay unapplied.
 pub async fn refresh(project: &Project, options: &RefreshOptions) -> Result<Refreshed> {
     let work = async {
         let (loaded, fetched) = project.load().await?;
@@ -243,13 +244,11 @@ async fn record_checks(
             }
             contents.edit_status(unit, |status| {
                 // While a change is held, `lastPlan` keeps the id that releases it.
-                let held_plan = held
-                    .iter()
-                    .any(|held| held.unit.as_ref() == Some(unit))
-                    .then(|| status.last_plan.clone());
+                let is_held = held.iter().any(|held| held.unit.as_ref() == Some(unit));
+                let plan_before = status.last_plan.clone();
                 record_check(status, check, context.refresh_of(unit));
-                if let Some(plan) = held_plan {
-                    status.last_plan = plan;
+                if is_held {
+                    status.last_plan = plan_before;
                 }
             })?;
             recorded.insert(unit.clone());
@@ -276,7 +275,8 @@ fn record_check(
             let hash = digest::of_json(&json!(check.drift));
             status.last_plan =
                 Some(LastPlan::new(Some(hash), check.drift.iter().map(Drift::counts).sum()));
-            // A repair that keeps failing must keep backing off, although each check before it succeeds.
+            // While a repair keeps failing, keep the failure count, and so the growing delay
+            // between runs, even though each drift check succeeds.
             let repair_is_failing = !check.drift.is_empty()
                 && matches!(status.result(), Some(ApplyResult::Failed | ApplyResult::Interrupted));
             if !repair_is_failing {

@@ -31,7 +31,8 @@ pub struct Opened<'a> {
 #[derive(PartialEq)]
 pub enum Initialized {
     Created,
-    /// State from a trial in the local store: starting afresh would make its tokens and CAs again.
+    /// The local store had state from a trial run, and that state was moved. Starting with empty
+    /// state would create its tokens and CAs a second time.
     MovedFromLocal,
     Existing,
 }
@@ -69,7 +70,8 @@ pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initializ
     Ok(if created { Initialized::Created } else { Initialized::Existing })
 }
 
-/// It works on state that fails verification too, so it does not open that first.
+/// `state restore`. It is no method of [`Opened`], because it must work on state that fails
+/// verification.
 pub async fn restore(
     project: &Project,
     wanted: Option<&str>,

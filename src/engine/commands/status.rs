@@ -1,4 +1,5 @@
-//! Each unit's conditions. They are derived from state, so they cannot disagree with it.
+//! `countersign status`: each unit's conditions, such as `Ready` and `Drifted`. Conditions are
+//! derived from the state and never stored, so they cannot disagree with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,7 +37,7 @@ pub struct UnitOverview {
     pub lock: Option<Lock>,
     /// What failed in the last run, by name.
     pub failures: BTreeMap<String, String>,
-    /// The last refresh, less what has been applied since.
+    /// What the last refresh found, without the drift that an apply has overwritten since.
     pub last_check: Option<DriftCheck>,
 }
 

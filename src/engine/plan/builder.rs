@@ -55,17 +55,18 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     Ok(Planned { judged: JudgedPlan { plan, rules, record }, renamed: renames_in(&steps), steps })
 }
 
-/// The nodes that a run which only repairs may touch: `repairs` and what follows from them, less
-/// every node that has, or waits for, an edit that is not applied yet.
+/// The nodes that a repair-only run may touch: `repairs` and their dependants, without any node
+/// that has an unapplied edit or depends on one. A refresh must not apply an edit by accident.
 pub async fn repairable_alone(
     context: &RunContext<'_>,
     repairs: &BTreeSet<NodeId>,
 ) -> Result<BTreeSet<NodeName>> {
     let Loaded { graph, manifests, .. } = context.loaded;
     let is_repaired = |name: &str| manifests.node(name).is_some_and(|node| repairs.contains(&node));
-    let (mut selected, fed) =
-        (graph.with_dependants(is_repaired), context.loaded.fed_by(is_repaired));
-    // Sending any other resource that has templates could bring a rotated secret along.
+    let mut selected = graph.with_dependants(is_repaired);
+    let fed = context.loaded.fed_by(is_repaired);
+    // A resource with templates is left out unless a repaired node feeds it: sending it again
+    // could apply a secret that was rotated in the meantime.
     let has_templates = |name: &str| {
         manifests.resources.get(name).is_some_and(|resource| !resource.templates.is_empty())
     };
@@ -89,7 +90,8 @@ pub async fn repairable_alone(
     Ok(selected.difference(&waiting).map(|name| NodeName::new(*name)).collect())
 }
 
-/// A step for every node that is declared or in the state. Vault's are planned; Workspaces are not yet.
+/// A step for every node that is declared or in the state. Vault's steps are planned already.
+/// Those of Workspaces are placeholders until `workspaces::plan_all` fills them in.
 fn all_steps(context: &RunContext<'_>, index: &VaultIndex) -> Result<Vec<Step>> {
     let (config, manifests) = (&context.project.config, &context.loaded.manifests);
     let (mut workspaces, mut renamed) = (BTreeMap::new(), BTreeMap::new());
@@ -164,8 +166,8 @@ fn refuse_to_remove_everything(
     Ok(())
 }
 
-/// Refuses to read the outputs of a Workspace that is removed or renamed. The secret store still
-/// has them now, and this apply would delete them.
+/// Refuses a manifest that reads the outputs of a removed or renamed Workspace. The secret store
+/// still has those outputs now, but this apply would delete them.
 fn check_withdrawn_outputs(RunContext { loaded, contents, .. }: &RunContext<'_>) -> Result<()> {
     let mut problems = Vec::new();
     for name in contents.workspaces() {
@@ -175,7 +177,11 @@ fn check_withdrawn_outputs(RunContext { loaded, contents, .. }: &RunContext<'_>)
             continue;
         };
         for (_, place) in loaded.secret_reads.iter().filter(|(read, _)| read.name == secret) {
-            problems.push(Problem::at(place, format!("this reads the secret `{secret}`, which the Workspace `{name}` stops publishing"), "read another secret, or keep the name with `outputs.secretName`"));
+            let message = format!(
+                "this reads the secret `{secret}`, which the Workspace `{name}` stops publishing"
+            );
+            let next_step = "read another secret, or keep the name with `outputs.secretName`";
+            problems.push(Problem::at(place, message, next_step));
         }
     }
     Error::check(problems)
@@ -192,7 +198,8 @@ fn list_steps(plan: &mut Plan, steps: &[Step], rules: &Rules, vault_lock: Option
         plan.changes.extend(change.cloned());
         match (step.failure(), vault_lock) {
             (None, _) => {}
-            // The run that has the lock may be waiting for the very answer that is missing.
+            // The step fails because the outcome of an earlier request is unknown. The run that
+            // has the lock may still be waiting for that reply, so this is no failure yet.
             (Some(_), Some(lock)) if !step.is_workspace() => plan.not_planned.push(Remark::new(
                 name,
                 format!("its outcome is not known yet: `vault` is {lock}"),
@@ -218,7 +225,8 @@ fn finish(plan: &mut Plan, steps: &[Step]) {
     plan.compute_id();
 }
 
-/// A removal beside a creation of the same sort may be a rename that was not written as one.
+/// Adds a hint to a removal when the plan also creates something of the same sort. The user may
+/// have meant a rename, which would keep the data.
 fn hint_at_renames(changes: &mut [Change]) {
     const MOUNT_HINT: &str =
         "to move it with its contents, first give it a `name`, then change its path";

@@ -1,4 +1,5 @@
-//! What one attempt at planning and applying reads: the project, its manifests and one version of its state.
+//! The inputs of one attempt at planning and applying: the project, its manifests and one version
+//! of its state.
 
 use super::schedule::Bounds;
 use crate::base::error::Result;
@@ -15,9 +16,9 @@ pub struct RunContext<'a> {
     pub project: &'a Project,
     pub loaded: &'a Loaded,
     pub keys: &'a Keys,
-    /// Empty while there is no state.
+    /// The state's files. Empty while there is no state.
     pub contents: Contents,
-    /// Empty while there is no state.
+    /// The random id that the state got when it was created. Empty while there is no state.
     pub lineage: String,
     pub sources: Sources<'a>,
     tools: Tools,

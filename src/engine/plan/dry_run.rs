@@ -16,7 +16,7 @@ use crate::vault::{LiveChecker, VaultIndex, WorkingState};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LiveCheck {
     Never,
-    /// If there are credentials. A server that does not answer then costs only the findings.
+    /// Only if there are credentials. If Vault does not answer, the plan goes on without findings.
     IfPossible,
     Always,
 }
@@ -48,7 +48,8 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
         ));
     }
 
-    // An apply would plan every open repair. Those in Vault need its credentials and the state key.
+    // Plan the held or granted repairs of Workspaces, as an apply would. Repairs in Vault are
+    // left out, because planning them needs Vault's credentials and the state key.
     let mut repairs = open_repairs(&record);
     repairs.retain(|node| matches!(node, NodeId::Workspace(_)));
     let request = PlanRequest { repairs, ..request.clone() };
@@ -72,7 +73,7 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
     project.vault.while_logged_in(work).await
 }
 
-/// What the server says about the changes. That leaves the changes and their id as they are.
+/// What the server says about the changes. Findings alter neither the changes nor the plan id.
 async fn findings(context: &RunContext<'_>, steps: &[Step]) -> Result<Vec<Finding>> {
     let (writes, removals) = vault_steps(steps);
     if removals.is_empty() && !writes.iter().any(|step| step.sends()) {

@@ -14,12 +14,14 @@ use crate::state::format::record::ProjectRecord;
 struct Upcoming<'a> {
     /// Resources that will be sent, and so may get another reply.
     sent: HashSet<&'a str>,
-    /// By Workspace.
+    /// The names of the outputs that will change, by Workspace.
     changed_outputs: HashMap<&'a str, &'a [String]>,
 }
 
-/// A repair brings no follow-up into the plan: `plan` may not see the repair, and has to list the
-/// same changes as `apply`. What reads a repaired node is looked at when its step runs.
+/// The follow-ups to list in the plan.
+///
+/// Repairs cause none here: `plan` may be unable to see a repair, and must still list the same
+/// changes as `apply`. A resource that reads a repaired node is checked when its own step runs.
 pub fn foresee(loaded: &Loaded, steps: &[Step], record: &ProjectRecord) -> Vec<Change> {
     let held: HashSet<&Fingerprint> = record.held.iter().map(|held| &held.fingerprint).collect();
     let (mut upcoming, mut follow_ups) = (Upcoming::default(), Vec::new());

@@ -11,7 +11,7 @@ use crate::state::Contents;
 use crate::vault::{VaultIndex, VaultPlan};
 use crate::workspace::{WorkspaceIndex, WorkspaceRemoval, WorkspaceStep};
 
-/// Writes come first, each after all that it depends on. The Workspaces are not planned yet.
+/// Lists the writes in dependency order, then the removals.
 pub fn steps(
     graph: &Graph,
     mut vault: VaultPlan,
@@ -74,7 +74,7 @@ fn stored_key(step: &Step) -> Option<String> {
     }
 }
 
-/// A removal waits for the steps of all that depended on its node when that was last applied.
+/// Makes each removal wait for the nodes that depended on the removed node at the last apply.
 fn order_removals(
     steps: &mut [Step],
     index: &VaultIndex,
@@ -108,7 +108,7 @@ fn order_removals(
     }
 }
 
-/// The graph as it was applied. `inside` has each resource with a mount or folder around it.
+/// The graph as it was applied. `inside` pairs each resource with each mount or folder around it.
 fn stored_graph(
     index: &VaultIndex,
     workspaces: &BTreeMap<NodeName, WorkspaceIndex>,

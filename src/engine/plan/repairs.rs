@@ -11,8 +11,8 @@ use crate::base::error::{Error, Result};
 use crate::model::ids::NodeId;
 use crate::vault::{self, DriftFindings, VaultIndex};
 
-/// Looks again at the resources among `repairs` that `steps` write, and gives each one that is
-/// still drifted its repair. Vault is asked only if there is such a resource.
+/// Checks the Vault resources in `repairs` for drift again, and plans a repair for each one that is
+/// still drifted. Vault is contacted only if one of those resources is among `steps`.
 pub async fn add(
     context: &RunContext<'_>,
     steps: &mut [Step],
@@ -25,8 +25,11 @@ pub async fn add(
     let declared = steps.iter().filter(|step| !step.is_removal() && repairs.contains(&step.node()));
     let (mut workspaces, mut resources) = (BTreeSet::new(), BTreeSet::new());
     for step in declared {
-        if step.is_workspace() { &mut workspaces } else { &mut resources }
-            .insert(step.name().clone());
+        if step.is_workspace() {
+            workspaces.insert(step.name().clone());
+        } else {
+            resources.insert(step.name().clone());
+        }
     }
     let findings = if resources.is_empty() {
         DriftFindings::default()
@@ -41,7 +44,8 @@ pub async fn add(
     for step in steps {
         let Task::Write(write) = &mut step.task else { continue };
         write.follows_repair = affected.contains(write.name.as_str());
-        // A step that fails keeps its hold and its grant for a run that can read the resource.
+        // Fail the step if its resource cannot be read. A failed step keeps its held change and
+        // its grant, so that a later run can still do the repair.
         if let Some(why) = findings.unchecked.get(write.name.as_str())
             && write.change.is_none()
         {

@@ -12,7 +12,7 @@ pub struct PlanRequest {
     /// Go on when no manifest is found, which removes everything in the state.
     pub allow_empty: bool,
     pub depth: Depth,
-    /// The nodes whose drift is looked at again, and planned as a repair.
+    /// The nodes to check for drift again. Each one that is still drifted gets a repair.
     pub repairs: BTreeSet<NodeId>,
 }
 
@@ -23,10 +23,12 @@ pub enum Selection {
     All,
     /// The nodes and units that `--target` names, and all that they depend on.
     Targets(Vec<String>),
-    /// Exactly these declared nodes, for their repairs. Removals and the settings are left out.
+    /// Only these declared nodes, in a run that repairs drift and applies no edit. Such a plan has
+    /// no removals and no change of the approval settings.
     Repairs(BTreeSet<NodeName>),
 }
 
+/// Whether Workspaces are planned with `tofu`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Depth {
     #[default]
@@ -50,7 +52,7 @@ impl Selection {
 }
 
 impl PlanRequest {
-    /// How to plan a declared Workspace. Its repair may be on record under the name that it had.
+    /// How to plan a declared Workspace. After a rename, its repair may be stored under the old name.
     pub fn mode_of(&self, step: &WorkspaceStep) -> PlanMode {
         let is_repaired = |name: &NodeName| self.repairs.contains(&NodeId::Workspace(name.clone()));
         match self.depth {

@@ -26,10 +26,11 @@ const WORKSPACE_REMOVALS: usize = 3;
 
 pub struct Schedule {
     lanes: [Lane; 4],
-    /// By step, like the two lists below.
+    /// For each step, the index of its lane.
     lane_of: Vec<usize>,
-    /// How many of the steps that it comes after have not ended.
+    /// For each step, how many of its dependencies have not ended yet.
     waiting_for: Vec<usize>,
+    /// For each step, the steps that depend on it.
     followers: Vec<Vec<usize>>,
 }
 
@@ -72,7 +73,7 @@ impl Schedule {
         lane.ready.pop_front()
     }
 
-    /// Notes that a step has ended, well or not.
+    /// Notes that a step has ended, whether or not it succeeded.
     pub fn finish(&mut self, index: usize) {
         self.lanes[self.lane_of[index]].running -= 1;
         for follower in std::mem::take(&mut self.followers[index]) {

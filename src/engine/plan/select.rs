@@ -27,7 +27,7 @@ pub fn select(steps: Vec<Step>, selection: &Selection) -> Result<(Vec<Step>, Cov
     })
 }
 
-/// For each step, whether `targets` name it or something that waits for it.
+/// For each step, whether it is one of `targets` or a dependency of one.
 fn needed_for(steps: &[Step], targets: &[String]) -> Result<Vec<bool>> {
     let names = steps.iter().map(|step| step.name().as_str());
     let known: HashSet<&str> = names.chain([UnitId::VAULT_NAME]).collect();
@@ -56,7 +56,7 @@ fn needed_for(steps: &[Step], targets: &[String]) -> Result<Vec<bool>> {
     Ok(keep)
 }
 
-/// Drops the other steps, and renumbers what the kept ones wait for.
+/// Keeps the steps that `keep` marks, and renumbers their references to each other.
 fn retain(steps: Vec<Step>, keep: &[bool]) -> Vec<Step> {
     let kept: HashMap<usize, usize> = (0..steps.len())
         .filter(|index| keep[*index])

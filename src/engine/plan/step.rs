@@ -15,13 +15,14 @@ pub enum Task {
     RemoveWorkspace(Box<WorkspaceRemoval>),
 }
 
-/// It dereferences to [`NodeStep`], for everything that is the same in both kinds of unit.
+/// A task and its place in the order. A `Step` dereferences to [`NodeStep`], which has everything
+/// that is the same for Vault and for Workspaces.
 pub struct Step {
     pub task: Task,
     /// Indexes of the steps that have to succeed first.
     pub after: Vec<usize>,
-    /// For a removal: the removals of the mounts and namespaces around it. While one of those
-    /// waits, so does this one.
+    /// For a removal: the removals of the mounts and namespaces around it. If deleting a mount
+    /// waits for approval, so does deleting its contents.
     pub inside: Vec<usize>,
 }
 

@@ -11,8 +11,8 @@ use crate::base::error::{Error, Result};
 use crate::model::plan::Remark;
 use crate::workspace::{self, Parents, WorkspaceContext};
 
-/// Replaces each Workspace's step by its planned one. Without the plan key none can be planned,
-/// and the result names them.
+/// Replaces each Workspace's placeholder step by its planned one. Returns a remark for each
+/// Workspace that was not planned, which is all of them when the plan key is missing.
 pub async fn plan_all(
     context: &RunContext<'_>,
     steps: &mut [Step],
@@ -32,8 +32,8 @@ pub async fn plan_all(
     }
 
     let workspaces = context.for_workspaces();
-    let (mut schedule, mut running) =
-        (Schedule::new(steps, context.bounds()), FuturesUnordered::new());
+    let mut schedule = Schedule::new(steps, context.bounds());
+    let mut running = FuturesUnordered::new();
     // Whether the step, or anything that it depends on, has a change that is not applied yet.
     let mut is_changing = vec![false; steps.len()];
     let (mut planned, mut problems) = (Vec::new(), Vec::new());

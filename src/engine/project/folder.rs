@@ -25,7 +25,7 @@ use crate::vault_api::Connection;
 use crate::workspace;
 use crate::workspace::module::local::Folders;
 
-/// A store, and what it held a moment ago.
+/// A state store, and the snapshot that was just loaded from it.
 pub type Fetched = (Box<dyn Store>, Snapshot);
 
 pub struct Project {
@@ -38,9 +38,12 @@ pub struct Project {
     pub cancel: Cancel,
     /// The folder that the user named.
     pub home: PathBuf,
-    /// Where the manifests are read: `home`, or its counterpart in a merge with the target.
+    /// Where the manifests are read: `home`, or the same folder in a temporary merge of the pull
+    /// request with its target branch.
     pub root: PathBuf,
+    /// No module or comment template may lie outside this folder: the top of the repository.
     boundary: PathBuf,
+    /// The temporary merge that `root` points into, if there is one.
     merged: Option<TempDir>,
     remote: OnceCell<Result<Remote>>,
 }
@@ -58,7 +61,8 @@ impl Project {
         )?;
         let config = Config::load(&home)?;
         let repo = Repo::find(&home).await?;
-        // A project of its own here would have empty state, and make everything again.
+        // Refuse a subfolder of a project. As a project of its own it would start with empty
+        // state, and create every resource a second time.
         let mut above = home
             .ancestors()
             .take_while(|dir| repo.as_ref().is_none_or(|repo| dir.starts_with(&repo.top)));
@@ -114,10 +118,10 @@ impl Project {
         Folders { root: &self.root, boundary: &self.boundary, home: &self.home }
     }
 
-    /// The text of the user's own layout for the plan comment.
+    /// The text of the user's own template for the plan comment, if `comment.template` names one.
     pub fn comment_template(&self) -> Result<Option<String>> {
         let Some(name) = &self.config.comment.template else { return Ok(None) };
-        // Its text is published, so it must not be just any file of the runner's.
+        // The template's text is posted in a comment, so it must not be any file on the runner.
         let path = self.root.join(name).canonicalize().ok();
         let is_tracked = |path: &PathBuf| {
             path.strip_prefix(&self.boundary).is_ok_and(|inner| {
@@ -137,7 +141,7 @@ impl Project {
         self.repo.as_ref()?.head.as_ref()
     }
 
-    /// A sentence that says so, if HEAD lacks `applied`, the last applied commit.
+    /// The start of a warning if HEAD does not contain `applied`, the last applied commit.
     pub async fn behind(&self, applied: Option<&CommitId>) -> Result<Option<String>> {
         let Some(applied) = applied.filter(|applied| self.commit() != Some(applied)) else {
             return Ok(None);
@@ -220,7 +224,7 @@ impl Project {
         })
     }
 
-    /// The keys from the environment. Given none, the local store uses the key that it keeps itself.
+    /// The keys from the environment. If none is set, the local store uses its own key file.
     pub fn keys(&self) -> Result<Keys> {
         let keys = Keys::from_env(&self.env)?;
         if keys.plan.is_none() && self.config.state.store == StoreKind::Local {
@@ -248,7 +252,8 @@ impl Project {
         Error::check(problems).map(|()| loaded)
     }
 
-    /// What loads, and every problem in the manifests, local modules and comment layout, in the order of the files.
+    /// The manifests that load, and every problem in the manifests, the local modules and the
+    /// comment template, sorted by file.
     pub fn check(&self) -> (Loaded, Vec<Problem>) {
         let (loaded, mut problems) = Loaded::read(&self.root, &self.config);
         problems.extend(workspace::check_local_modules(&loaded.manifests, self.folders()));
@@ -258,7 +263,8 @@ impl Project {
         (loaded, problems)
     }
 
-    /// Reads the manifests while the store is fetching. Their problems are reported first.
+    /// Reads the manifests while the state is being fetched. If both fail, the manifests' problems
+    /// are the ones reported.
     pub async fn load(&self) -> Result<(Loaded, Fetched)> {
         let store = self.store().await;
         let fetch = async {

@@ -65,6 +65,7 @@ impl<'a> Links<'a> {
             );
         }
     }
+
     fn report(&mut self, place: &Place, message: String, next_step: impl Into<String>) {
         self.problems.push(Problem::at(place, message, next_step));
     }
@@ -92,7 +93,7 @@ impl<'a> Links<'a> {
         self.edges.push((from, &on.name, Edge::Declared));
     }
 
-    /// Reading a secret that the graph itself writes is a dependency.
+    /// A node that reads a secret depends on the Workspace or resource that writes that secret.
     fn read_secret(&mut self, from: &'a str, secret: &SecretRef, place: &'a Place) {
         if let Some(publisher) = self.manifests.publisher_of(&secret.name) {
             self.edges.push((from, &publisher.name, Edge::Declared));
@@ -104,7 +105,9 @@ impl<'a> Links<'a> {
     }
 
     fn resource(&mut self, resource: &'a Resource) {
-        resource.dependencies.iter().for_each(|dependency| self.depend(&resource.name, dependency));
+        for dependency in &resource.dependencies {
+            self.depend(&resource.name, dependency);
+        }
         for (template, place) in &resource.templates {
             let source = &template.source;
             if let Some(secret) = self.manifests.secret_of(template) {
@@ -135,11 +138,12 @@ impl<'a> Links<'a> {
 
     fn workspace(&mut self, workspace: &'a Workspace) {
         let (manifests, name) = (self.manifests, workspace.name.as_str());
-        workspace.spec.depends_on.iter().for_each(|dependency| self.depend(name, dependency));
-        workspace
-            .spec
-            .secrets()
-            .for_each(|secret| self.read_secret(name, secret, &workspace.place));
+        for dependency in &workspace.spec.depends_on {
+            self.depend(name, dependency);
+        }
+        for secret in workspace.spec.secrets() {
+            self.read_secret(name, secret, &workspace.place);
+        }
         for (variable, source) in &workspace.spec.vars_from {
             let Origin::Output { workspace: parent, .. } = &source.from else { continue };
             if !manifests.workspaces.contains_key(parent.as_str()) {
@@ -152,15 +156,21 @@ impl<'a> Links<'a> {
             }
             self.edges.push((name, parent, Edge::Declared));
         }
-        if let Module::Oci(oci) = &workspace.spec.module {
-            let keys = oci.pull_secret.iter().flat_map(|secret| {
-                ["username", "password"]
-                    .map(|key| SecretRef { name: secret.clone(), key: key.into() })
-            });
-            keys.for_each(|secret| self.read_secret(name, &secret, &workspace.module_place));
+        if let Module::Oci(oci) = &workspace.spec.module
+            && let Some(pull_secret) = &oci.pull_secret
+        {
+            for key in ["username", "password"] {
+                let secret = SecretRef { name: pull_secret.clone(), key: key.into() };
+                self.read_secret(name, &secret, &workspace.module_place);
+            }
         }
         self.providers(workspace);
+        self.check_rename(workspace);
+        self.check_outputs_secret(workspace);
+    }
 
+    fn check_rename(&mut self, workspace: &Workspace) {
+        let (manifests, name) = (self.manifests, workspace.name.as_str());
         if let Some(old) = &workspace.spec.renamed_from {
             let claims = |other: &&Workspace| {
                 other.name < workspace.name
@@ -170,9 +180,18 @@ impl<'a> Links<'a> {
                 || old.as_str() == UnitId::VAULT_NAME
                 || manifests.workspaces.values().any(|other| claims(&other))
             {
-                self.report(&workspace.place, format!("`{name}` is renamed from `{old}`, which is still declared or claimed by another"), "remove `renamedFrom`, or the other Workspace");
+                let message = format!(
+                    "`{name}` is renamed from `{old}`, which is still declared or claimed by another"
+                );
+                let next_step = "remove `renamedFrom`, or the other Workspace";
+                self.report(&workspace.place, message, next_step);
             }
         }
+    }
+
+    /// Only one Workspace or Vault resource may write each secret in the secret store.
+    fn check_outputs_secret(&mut self, workspace: &Workspace) {
+        let (manifests, name) = (self.manifests, workspace.name.as_str());
         let secret = workspace.outputs_secret();
         let other_writer = self
             .secret_writers
@@ -206,8 +225,9 @@ impl<'a> Links<'a> {
                 continue;
             };
             let spec = &provider.spec;
-            spec.secrets()
-                .for_each(|secret| self.read_secret(&workspace.name, secret, &provider.place));
+            for secret in spec.secrets() {
+                self.read_secret(&workspace.name, secret, &provider.place);
+            }
             let block = format!(
                 "the provider `{}{}`",
                 spec.r#type,
@@ -230,6 +250,7 @@ impl<'a> Links<'a> {
         }
     }
 
+    /// Two secrets whose names differ only in case or punctuation would share one variable.
     fn check_variables(&mut self) {
         let mut by_variable = HashMap::new();
         for (secret, place) in self.secrets.clone() {

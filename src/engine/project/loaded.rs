@@ -84,20 +84,16 @@ impl Loaded {
     }
 }
 
-/// Text that was probably meant as a template, and would be sent as it is. Masking would hide that.
+/// Warns about text that looks like a template but would be sent as written. In a masked field the
+/// diff would not reveal the mistake.
 fn near_templates(manifests: &Manifests) -> Vec<Problem> {
     let mut warnings = Vec::new();
     for resource in manifests.resources.values().filter(|resource| !resource.data.is_empty()) {
         let mut rest = Value::Object(resource.data.clone());
         template::substitute(&mut rest, &|_| Some(Value::Null));
-        let (text, mut sources) = (
-            rest.to_string(),
-            resource
-                .dependencies
-                .iter()
-                .map(|dependency| dependency.name.as_str())
-                .chain(["secret"]),
-        );
+        let text = rest.to_string();
+        let dependencies = resource.dependencies.iter().map(|dependency| dependency.name.as_str());
+        let mut sources = dependencies.chain(["secret"]);
         if let Some(source) = sources.find(|source| text.contains(&format!("<{source}:"))) {
             warnings.push(Problem::at(
                 &resource.place,
