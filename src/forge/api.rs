@@ -1,4 +1,5 @@
-//! What every forge's REST API needs: retries, rate limits, paging, and errors that name the fix.
+//! The REST client that all forges share. It handles retries, rate limits and paging, and turns a
+//! refused request into an error that says what to do.
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::base::json::as_text;
 use crate::base::retry::{Repeat, Try, retry, tries};
 
 const TRIES: usize = 4;
+/// If a forge asks for a longer wait than this before a retry, the request fails instead.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const MAX_PAGES: u32 = 200;
 const MAX_REPLY_BYTES: usize = 512 << 20;
@@ -25,6 +27,7 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Sends `request` and reads the whole reply. The error says why no complete reply came.
     pub async fn of(request: reqwest::RequestBuilder) -> Result<Self, String> {
         let response = request.send().await.map_err(http::describe)?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
@@ -35,30 +38,35 @@ impl Reply {
         self.headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
     }
 
-    /// How long the forge asks to wait, if this is a rate limit. The request was not carried out.
+    /// How long to wait before a retry, or `None` if this reply is not a rate limit. The forge has
+    /// not carried out a rate-limited request, so a retry is always safe.
     fn rate_limit(&self) -> Option<Duration> {
-        let reset = self
-            .header("x-ratelimit-reset")
-            .filter(|_| self.header("x-ratelimit-remaining") == Some("0"))
-            .and_then(|at| at.parse::<i64>().ok());
+        if !matches!(self.status, 403 | 429) {
+            return None;
+        }
+        let reset = if self.header("x-ratelimit-remaining") == Some("0") {
+            self.header("x-ratelimit-reset").and_then(|at| at.parse::<i64>().ok())
+        } else {
+            None
+        };
         let until_reset = reset.map(|at| {
             Duration::from_secs(
                 at.saturating_sub(jiff::Timestamp::now().as_second()).max(1).unsigned_abs(),
             )
         });
         let secondary = self.status == 429 || self.message().contains("secondary rate limit");
-        let wait = http::retry_after(&self.headers)
+        http::retry_after(&self.headers)
             .or(until_reset)
-            .or(secondary.then_some(Duration::from_secs(60)));
-        wait.filter(|_| matches!(self.status, 403 | 429))
+            .or(secondary.then_some(Duration::from_secs(60)))
     }
 
+    /// The forge's explanation of an error, cut to 300 characters. Empty if the body has none.
     fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        let said = ["message", "error_description", "error", "msg"]
+        let message = ["message", "error_description", "error", "msg"]
             .iter()
             .find_map(|field| body.get(field));
-        said.map(as_text).unwrap_or_default().chars().take(300).collect()
+        message.map(as_text).unwrap_or_default().chars().take(300).collect()
     }
 }
 
@@ -70,11 +78,12 @@ pub enum Body {
 
 #[async_trait(?Send)]
 pub trait Transport {
-    /// `path` starts with `/`, below the API's root. Redirects are returned, never followed.
+    /// Sends one request. `path` starts with `/` and is relative to the API's root. A redirect is
+    /// returned as the reply, never followed.
     async fn send(&self, method: Method, path: &str, body: &Body) -> Result<Reply, String>;
 }
 
-/// A transport that adds one header to each request.
+/// A transport over `reqwest`. It adds `header`, which carries the token, to each request.
 pub struct Plain {
     pub client: reqwest::Client,
     pub root: Url,
@@ -103,17 +112,19 @@ impl Transport for Plain {
 }
 
 pub struct Api {
+    /// The forge's name in error messages.
     pub forge: &'static str,
     pub transport: Box<dyn Transport>,
-    /// The query that asks for the largest page.
+    /// The query parameter that asks for the largest page, such as `per_page=100`.
     pub page_size: &'static str,
-    /// What to do about a refused token.
+    /// The next step to show when the forge refuses the token.
     pub token_advice: &'static str,
 }
 
 impl Api {
-    /// Any answer but a rate limit or a server's error. After a rate limit the request is sent again,
-    /// and after any other failure only if `repeat` allows it.
+    /// Sends a request and returns the reply, unless that is a rate limit or a server error (5xx).
+    /// A rate-limited request is retried. After a server error or a network failure, the request is
+    /// retried only if `repeat` allows it.
     pub async fn exchange(
         &self,
         method: Method,
@@ -128,7 +139,7 @@ impl Api {
             )
         };
         let send = async || {
-            let (error, asked) = match self.transport.send(method.clone(), path, body).await {
+            let (error, retry_after) = match self.transport.send(method.clone(), path, body).await {
                 Ok(reply) => match reply.rate_limit() {
                     Some(wait) => {
                         return again_after(
@@ -147,7 +158,7 @@ impl Api {
                 },
                 Err(why) => (unreachable(why), None),
             };
-            match (repeat, asked) {
+            match (repeat, retry_after) {
                 (Repeat::Never, _) => Err(error),
                 (Repeat::Safe, Some(wait)) => again_after(wait, error),
                 (Repeat::Safe, None) => Ok(Try::Again(error)),
@@ -156,6 +167,7 @@ impl Api {
         retry(tries(TRIES), send).await
     }
 
+    /// The error for a reply whose status the caller does not accept.
     pub fn refusal(&self, method: &Method, path: &str, reply: &Reply) -> Error {
         let message = format!(
             "{} refused {} with {}: {}",
@@ -165,7 +177,7 @@ impl Api {
             reply.message()
         );
         match reply.status {
-            // A repository that the token may not see is "not found".
+            // Forges answer 404 for a repository that the token may not see.
             401 | 403 | 404 => Error::new(message, self.token_advice).of_kind(ErrorKind::Forbidden),
             300..=399 => Error::new(
                 message,
@@ -204,12 +216,16 @@ impl Api {
         )
     }
 
-    /// `None` on 404.
+    /// Like [`Api::get`], but returns `None` on 404.
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         let reply = self.exchange(Method::GET, path, &Body::None, Repeat::Safe).await?;
-        (reply.status != 404).then(|| self.parse(&Method::GET, path, &reply)).transpose()
+        if reply.status == 404 {
+            return Ok(None);
+        }
+        self.parse(&Method::GET, path, &reply).map(Some)
     }
 
+    /// Sends a DELETE. A 404 counts as success.
     pub async fn delete(&self, path: &str) -> Result<()> {
         let reply = self.exchange(Method::DELETE, path, &Body::None, Repeat::Safe).await?;
         if matches!(reply.status, 200..300 | 404) {
@@ -233,8 +249,9 @@ impl Api {
         )
     }
 
-    /// Every page of a list, which is the reply or its `field`. Pages are asked for by number, so
-    /// the token never follows a link.
+    /// Fetches every page of a list. The list is the whole reply, or the reply's `field` if one is
+    /// given. Pages are requested by number, so the token is never sent to a URL from a `Link`
+    /// header.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -270,18 +287,18 @@ impl Api {
         ))
     }
 
-    /// A file, which the forge may serve by redirect. That one is followed without the token.
+    /// Downloads a file, or returns `None` on 404. If the forge redirects to the file, `client`
+    /// follows up to three redirects without the token.
     pub async fn download(&self, path: &str, client: &reqwest::Client) -> Result<Option<Vec<u8>>> {
         let mut reply = self.exchange(Method::GET, path, &Body::None, Repeat::Safe).await?;
         if reply.status == 404 {
             return Ok(None);
         }
         for _ in 0..3 {
-            let Some(location) =
-                reply.header("location").filter(|_| (300..400).contains(&reply.status))
-            else {
+            if !(300..400).contains(&reply.status) {
                 break;
-            };
+            }
+            let Some(location) = reply.header("location") else { break };
             let request = client
                 .get(http::parse_url(location, "the download's address")?)
                 .timeout(Duration::from_secs(600));
@@ -304,7 +321,7 @@ fn again_after(wait: Duration, error: Error) -> Result<Try<Reply>> {
     if wait <= LONGEST_WAIT { Ok(Try::AgainAfter(wait, error)) } else { Err(error) }
 }
 
-/// Without the query, which may be signed.
+/// Names a request in an error message. The query is left out, because it may contain a signature.
 fn describe(method: &Method, path: &str) -> String {
     format!("{method} {}", path.split('?').next().unwrap_or_default())
 }

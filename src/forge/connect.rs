@@ -1,4 +1,4 @@
-//! Picks the implementation for the forge that this job runs on.
+//! Creates the client, or the artifact service, for the forge that this job runs on.
 
 use super::contract::Forge;
 use super::gitea::Gitea;

@@ -1,4 +1,5 @@
-//! What Countersign asks of a forge, and the values that it gets back.
+//! The [`Forge`] trait, which lists the calls that Countersign makes to a forge, and the types that
+//! those calls take and return.
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -15,7 +16,8 @@ pub struct Comment {
     pub updated_at: Timestamp,
 }
 
-/// What comments stand on. GitLab numbers the two kinds apart.
+/// The pull request or issue that a comment belongs to. The number alone is not enough, because
+/// GitLab numbers merge requests and issues separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Pull(u64),
@@ -43,13 +45,15 @@ pub enum Stance {
     Dismissed,
 }
 
-/// A review that takes a side. Plain comments and drafts are left out.
+/// A review that approves, requests changes or was dismissed. Drafts and reviews that only comment
+/// are left out.
 #[derive(Clone, Debug)]
 pub struct Review {
     pub user: String,
     pub stance: Stance,
     pub time: Timestamp,
-    /// The forge vouches that the reviewer had write access. Used where the token may not ask.
+    /// Whether the forge marks the review as coming from a user with write access. Used when the
+    /// token is not allowed to look up that user's permissions.
     pub official: bool,
 }
 
@@ -61,6 +65,7 @@ pub enum CheckState {
 }
 
 pub struct CommitStatus<'a> {
+    /// The name of the status, such as `countersign/approval`.
     pub context: &'a str,
     pub state: CheckState,
     pub description: &'a str,
@@ -73,7 +78,10 @@ impl Topic {
     }
 
     pub fn pull(self) -> Option<u64> {
-        matches!(self, Self::Pull(_)).then(|| self.number())
+        match self {
+            Self::Pull(number) => Some(number),
+            Self::Issue(_) => None,
+        }
     }
 }
 
@@ -87,31 +95,34 @@ pub trait Forge {
     async fn pull_request(&self, number: u64) -> Result<PullRequest>;
     /// The pull request whose merge into `branch` ended in `commit`.
     async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>>;
-    /// Oldest first.
+    /// The comments on `topic`, oldest first.
     async fn comments(&self, topic: Topic) -> Result<Vec<Comment>>;
-    /// Sent once: after a doubtful failure the comment may exist.
+    /// Posts a comment. The request is not retried after a timeout or a server error, because the
+    /// comment may have been created all the same.
     async fn post(&self, topic: Topic, body: &str) -> Result<Comment>;
     async fn edit(&self, topic: Topic, comment: u64, body: &str) -> Result<Comment>;
 
-    /// One that is gone already is no error.
+    /// Deletes a comment. Succeeds if the comment is already deleted.
     async fn delete(&self, topic: Topic, comment: u64) -> Result<()>;
 
-    /// Pull requests are not among them.
+    /// The open issues, without pull requests. On GitLab, only those that the token's user opened.
     async fn open_issues(&self) -> Result<Vec<Issue>>;
 
-    /// Sent once, like a comment.
+    /// Opens an issue. Like [`Forge::post`], it is not retried after a timeout or a server error.
     async fn open_issue(&self, title: &str, body: &str) -> Result<()>;
 
     async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()>;
-    /// Oldest first.
+    /// The pull request's reviews, oldest first.
     async fn reviews(&self, pull: u64) -> Result<Vec<Review>>;
     async fn can_write(&self, user: &str) -> Result<bool>;
     async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()>;
-    /// Whether the run that [`Host::run`] named is over.
+    /// Whether a CI run has ended. `run` comes from [`Host::run`](super::Host::run).
     async fn has_ended(&self, run: &str) -> Result<bool>;
-    /// Who started this run by hand, by the forge's own word.
+    /// The user who started this run by hand, from a source that this user cannot overwrite.
     async fn starter(&self) -> Result<String>;
 
-    /// What the token lacks, as far as the forge tells without a write. A job that applies sets no status.
+    /// The permissions that the token lacks, as far as they can be checked without changing
+    /// anything. `applies` is true for an apply job, which needs no permission to set a commit
+    /// status.
     async fn missing_rights(&self, applies: bool) -> Result<Vec<Problem>>;
 }

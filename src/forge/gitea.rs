@@ -1,4 +1,4 @@
-//! Gitea and Forgejo.
+//! The [`Forge`] for Gitea and Forgejo.
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -32,7 +32,7 @@ impl Gitea {
 
 #[async_trait(?Send)]
 impl Forge for Gitea {
-    /// Gitea states no limit. Its pages get slow well before this.
+    /// Gitea documents no limit, but its pages get slow well before a comment has this size.
     fn comment_limit(&self) -> usize {
         250_000
     }
@@ -97,7 +97,7 @@ impl Forge for Gitea {
         }
         let review = |wire: Wire| {
             let stance = match wire.state.as_str() {
-                // A dismissed review keeps its state.
+                // Gitea leaves the `state` of a dismissed review unchanged.
                 "APPROVED" | "REQUEST_CHANGES" if wire.dismissed => Stance::Dismissed,
                 "APPROVED" => Stance::Approve,
                 "REQUEST_CHANGES" => Stance::RequestChanges,
@@ -118,12 +118,13 @@ impl Forge for Gitea {
             .into_iter()
             .filter_map(review)
             .collect();
-        // A new review dismisses its author's earlier ones, and a draft keeps the time when it was begun.
+        // Dismissed reviews sort first, because the time alone can mislead: a new review dismisses
+        // its author's earlier ones, but carries the time when its draft was begun.
         reviews.sort_by_key(|review| (review.stance != Stance::Dismissed, review.time));
         Ok(reviews)
     }
 
-    /// Forbidden unless the token's user administers the repository.
+    /// Fails as `Forbidden` unless the token's user is an administrator of the repository.
     async fn can_write(&self, user: &str) -> Result<bool> {
         self.0.can_write(user).await
     }

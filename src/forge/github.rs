@@ -1,4 +1,4 @@
-//! GitHub and GitHub Enterprise Server.
+//! The [`Forge`] for GitHub and GitHub Enterprise Server.
 
 use ::http::Method;
 use async_trait::async_trait;
@@ -20,11 +20,13 @@ const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`
 
 pub struct GitHub {
     pub(super) common: GitHubLike,
-    /// A client of its own, because Enterprise Server has GraphQL at `/api/graphql`, beside `/api/v3`.
+    /// GraphQL needs its own client, because Enterprise Server serves it at `/api/graphql`, outside
+    /// the REST root `/api/v3`.
     graphql: Octocrab,
 }
 
-/// Octocrab's own retries and models stay off: it would repeat a POST, and its models refuse real replies.
+/// Uses Octocrab only to send requests. Its retries would repeat a POST, and its models fail to
+/// parse some real replies.
 #[async_trait(?Send)]
 impl Transport for Octocrab {
     async fn send(&self, method: Method, path: &str, body: &Body) -> Result<Reply, String> {
@@ -42,7 +44,7 @@ impl Transport for Octocrab {
     }
 }
 
-/// Octocrab's own message ends in a backtrace, so only its causes are given.
+/// Describes an error by its causes alone, because Octocrab's own message ends in a backtrace.
 fn describe(error: &octocrab::Error) -> String {
     std::error::Error::source(error).map_or_else(|| "the request failed".into(), causes)
 }
@@ -77,9 +79,10 @@ impl GitHub {
         Ok(Self { common: GitHubLike::new(host, api)?, graphql })
     }
 
-    /// The login that GraphQL gives for the token. `None` if it refuses to say.
+    /// Asks GraphQL for the login that the token acts as. Returns `None` if GitHub refuses the
+    /// query.
     async fn viewer(&self) -> Result<Option<String>> {
-        let ask = async || {
+        let query_login = async || {
             let error =
                 match self.graphql.graphql::<Value>(&json!({"query": "{viewer{login}}"})).await {
                     Ok(data) => {
@@ -100,7 +103,7 @@ impl GitHub {
                 Try::Again(Error::new(why, "run the job again later"))
             })
         };
-        retry(tries(4), ask).await
+        retry(tries(4), query_login).await
     }
 }
 
@@ -110,7 +113,8 @@ impl Forge for GitHub {
         65_000
     }
 
-    /// `/user` is closed to the workflow's own token and to apps; GraphQL names those.
+    /// GitHub refuses `/user` for a workflow's own token and for an app's token. Their name comes
+    /// from GraphQL instead.
     async fn me(&self) -> Result<String> {
         let reply =
             self.common.api.exchange(Method::GET, "/user", &Body::None, Repeat::Safe).await?;
@@ -134,7 +138,8 @@ impl Forge for GitHub {
         let mut pulls: Vec<WirePull> =
             api.list(&format!("{repo}/commits/{}/pulls", http::encode(commit)), None).await?;
         if pulls.is_empty() {
-            // That index lags behind a merge; the list of closed pull requests does not.
+            // GitHub's list of a commit's pull requests lags behind a merge. The list of closed
+            // pull requests does not.
             let recent = format!(
                 "{repo}/pulls?state=closed&base={}&sort=updated&direction=desc&per_page=50",
                 http::encode(branch)
@@ -172,7 +177,7 @@ impl Forge for GitHub {
         self.common.edit_issue(number, body, close).await
     }
 
-    /// `commit_id` is not used: GitHub moves it to the new head after a rebase.
+    /// A review's `commit_id` is ignored, because GitHub changes it to the new head after a rebase.
     async fn reviews(&self, pull: u64) -> Result<Vec<Review>> {
         #[derive(Deserialize)]
         struct Wire {
@@ -202,7 +207,8 @@ impl Forge for GitHub {
             .into_iter()
             .filter_map(review)
             .collect();
-        // They come in the order in which they were begun, and a draft can be submitted much later.
+        // GitHub lists reviews in the order in which they were begun, but a draft can be submitted
+        // much later.
         reviews.sort_by_key(|review| review.time);
         Ok(reviews)
     }
@@ -219,8 +225,9 @@ impl Forge for GitHub {
         self.common.has_ended(run).await
     }
 
-    /// A workflow's token cannot list its rights. But GitHub checks them before it looks for what a
-    /// request names, so a write to something that cannot exist shows them.
+    /// A workflow's token cannot list its own permissions, so each is probed with a write to
+    /// something that cannot exist. GitHub checks the permission before it looks up the target, so
+    /// a 403 means that the permission is missing.
     async fn missing_rights(&self, applies: bool) -> Result<Vec<Problem>> {
         let GitHubLike { api, repo, .. } = &self.common;
         self.default_branch().await?;
@@ -237,12 +244,12 @@ impl Forge for GitHub {
             let is_refused =
                 api.exchange(Method::POST, &path, &Body::Json(body), Repeat::Safe).await?.status
                     == 403;
-            missing.extend(is_refused.then(|| {
-                Problem::new(
+            if is_refused {
+                missing.push(Problem::new(
                     format!("the token lacks `{permission}`"),
                     "add that to the job's `permissions`",
-                )
-            }));
+                ));
+            }
         }
         Ok(missing)
     }

@@ -1,4 +1,5 @@
-//! State as a GitHub Actions artifact: found through the REST API, stored by the v4 protocol.
+//! Stores the state as a GitHub Actions artifact. Downloads use the REST API, and uploads use
+//! version 4 of the artifact protocol.
 
 use std::cell::Cell;
 
@@ -20,8 +21,9 @@ use crate::model::ids::CommitId;
 use crate::state::store::ArtifactService;
 
 const SERVICE: &str = "/twirp/github.actions.results.api.v1.ArtifactService";
-/// An artifact cannot be changed, and a run cannot have two of one name. So saves alternate
-/// between two names, and the one that is deleted is never the latest.
+/// Suffixes of the artifact's name. An artifact cannot be changed, and a run cannot have two with
+/// the same name, so a save may have to delete one first. Saves alternate between two names, so
+/// that the deleted artifact is never the latest state.
 const SLOTS: [&str; 2] = ["a", "b"];
 /// Events whose runs use the default branch's own workflow and files.
 const TRUSTED_EVENTS: [&str; 4] = ["push", "schedule", "workflow_dispatch", "issue_comment"];
@@ -31,6 +33,7 @@ pub struct GitHubArtifacts {
     github: GitHub,
     host: Host,
     client: reqwest::Client,
+    /// The index in [`SLOTS`] of the latest state. The next upload uses the other slot.
     latest_slot: Cell<usize>,
 }
 
@@ -71,7 +74,9 @@ impl GitHubArtifacts {
         })
     }
 
-    /// Forks upload into the same list, and a fork's branch can have any name.
+    /// Whether `run` ran this repository's default branch, for one of the [`TRUSTED_EVENTS`]. The
+    /// branch's name alone proves nothing: artifacts from forks appear in the same list, and a
+    /// fork's branch can have any name.
     async fn is_trusted(&self, run: &Run, default_branch: &str) -> Result<bool> {
         if run.head_repository_id != run.repository_id || run.head_branch != default_branch {
             return Ok(false);
@@ -80,10 +85,11 @@ impl GitHubArtifacts {
         Ok(found.is_some_and(|found| TRUSTED_EVENTS.iter().any(|event| found["event"] == *event)))
     }
 
-    /// The service, and the ids that each of its calls carries.
+    /// Returns a client for the artifact service, and the ids of the run and the job, which every
+    /// call to the service must include.
     fn service(&self) -> Result<(Api, Value)> {
         let env = &self.host.env;
-        let outside = || {
+        let outside_action = || {
             Error::new(
                 "state in an artifact can be written only by the Countersign action",
                 "run this command through the action's `command` input, on the default branch",
@@ -92,14 +98,14 @@ impl GitHubArtifacts {
         let (token, url) = env
             .token("ACTIONS_RUNTIME_TOKEN")?
             .zip(env.get("ACTIONS_RESULTS_URL"))
-            .ok_or_else(outside)?;
+            .ok_or_else(outside_action)?;
         let claims = oidc::claims(token).unwrap_or_default();
         let scope = claims["scp"]
             .as_str()
             .unwrap_or_default()
             .split(' ')
             .find_map(|scope| scope.strip_prefix("Actions.Results:")?.split_once(':'));
-        let (run, job) = scope.ok_or_else(outside)?;
+        let (run, job) = scope.ok_or_else(outside_action)?;
         let origin = http::parse_url(url, "ACTIONS_RESULTS_URL")?.origin().ascii_serialization();
         let api = plain_api(
             &format!("{origin}{SERVICE}"),
@@ -109,7 +115,8 @@ impl GitHubArtifacts {
     }
 }
 
-/// In blocks and a list of them, which every implementation of the blob service takes.
+/// Uploads `zip` as blocks, followed by the list of those blocks. Every implementation of the blob
+/// service accepts this form.
 async fn upload_blob(signed_url: &str, zip: &[u8]) -> Result<()> {
     let (base, query) = signed_url.split_once('?').unwrap_or((signed_url, ""));
     let blob = plain_api(base, None)?;
@@ -184,11 +191,9 @@ impl ArtifactService for GitHubArtifacts {
         let body = |fields: Value| {
             let mut body = ids.clone();
             body["name"] = format!("{name}.{}", SLOTS[slot]).into();
-            fields
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(field, value)| body[field] = value.clone());
+            for (field, value) in fields.as_object().into_iter().flatten() {
+                body[field] = value.clone();
+            }
             body
         };
         let create = async || {
@@ -202,6 +207,7 @@ impl ArtifactService for GitHubArtifacts {
                 .await
         };
         let mut reply = create().await?;
+        // This run already has an artifact of that name, from an earlier save.
         if reply.status == 409 {
             service
                 .write::<Value>(Method::POST, "/DeleteArtifact", body(json!({})), Repeat::Safe)

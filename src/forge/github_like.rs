@@ -1,4 +1,4 @@
-//! The calls and shapes that GitHub and Gitea have in common.
+//! The REST calls and JSON types that GitHub and Gitea have in common.
 
 use ::http::Method;
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use crate::model::ids::CommitId;
 
 pub struct GitHubLike {
     pub api: Api,
-    /// `/repos/OWNER/NAME`.
+    /// The repository's path in the API: `/repos/OWNER/NAME`.
     pub repo: String,
     host: Host,
 }
@@ -25,7 +25,7 @@ pub struct User {
     login: String,
 }
 
-/// A deleted user has no name, and matches nobody.
+/// The user's name in lower case. A deleted user gets the empty name, which matches nobody.
 pub fn login(user: Option<User>) -> String {
     user.map(|user| user.login.to_lowercase()).unwrap_or_default()
 }
@@ -61,6 +61,8 @@ pub struct WirePull {
 }
 
 impl WirePull {
+    /// Whether this pull request was merged into `branch`, and `commit` is the result of that
+    /// merge.
     pub fn merged_as(&self, commit: &str, branch: &str) -> bool {
         self.merged_at.is_some()
             && self.base["ref"] == branch
@@ -196,11 +198,13 @@ impl GitHubLike {
             .map(drop)
     }
 
+    /// The workflow run with this id, or `None` if it is not found.
     pub async fn run(&self, id: &str) -> Result<Option<Value>> {
         self.api.find(&format!("{}/actions/runs/{}", self.repo, http::encode(id))).await
     }
 
-    /// A run that cannot be found proves nothing.
+    /// `run` is `RUN_ID/ATTEMPT`. The attempt has ended if the run is completed or a later attempt
+    /// has started. A run that cannot be found does not count as ended.
     pub async fn has_ended(&self, run: &str) -> Result<bool> {
         let Some((id, attempt)) = run.split_once('/') else { return Ok(false) };
         let was_rerun = |found: &Value| {
@@ -215,7 +219,8 @@ impl GitHubLike {
             .is_some_and(|found| found["status"] == "completed" || was_rerun(&found)))
     }
 
-    /// A workflow cannot overwrite the variables that start with `GITHUB_`.
+    /// `GITHUB_ACTOR` can be trusted: a workflow cannot overwrite variables that start with
+    /// `GITHUB_`.
     pub fn starter(&self) -> Result<String> {
         Ok(self.host.env.of_ci("GITHUB_ACTOR")?.to_lowercase())
     }

@@ -1,4 +1,4 @@
-//! GitLab, hosted or self-managed.
+//! The [`Forge`] for GitLab, hosted or self-managed.
 
 use ::http::Method;
 use async_trait::async_trait;
@@ -17,11 +17,12 @@ use crate::base::retry::Repeat;
 use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role Developer (Settings > Access tokens), and add it as the masked CI/CD variable GITLAB_TOKEN; the job token cannot write notes or read approvals";
+/// GitLab's `access_level` for the role Developer, which counts as write access.
 const DEVELOPER: u64 = 30;
 
 pub struct GitLab {
     pub(super) api: Api,
-    /// `/projects/ID`.
+    /// The project's path in the API: `/projects/ID`.
     pub(super) project: String,
     host: Host,
 }
@@ -37,6 +38,7 @@ impl User {
     }
 }
 
+/// GitLab's word for a comment. A `system` note is one that GitLab wrote to record an event.
 #[derive(Deserialize)]
 struct Note {
     id: u64,
@@ -76,12 +78,12 @@ impl From<MergeRequest> for PullRequest {
         Self {
             number: request.iid,
             author: request.author.name(),
-            merged_at: request.merged_at.filter(|_| request.state == "merged"),
+            merged_at: if request.state == "merged" { request.merged_at } else { None },
         }
     }
 }
 
-/// The API as `header` opens it.
+/// A client for GitLab's API that authenticates with `header`, a name and a token.
 pub(super) fn api_with(host: &Host, header: (&'static str, &str)) -> Result<Api> {
     let (root, client) = host.api()?;
     let transport = Box::new(Plain { client, root, header: Some((header.0, header.1.to_owned())) });
@@ -108,13 +110,13 @@ impl GitLab {
         })
     }
 
-    fn request(&self, pull: u64) -> String {
+    fn merge_request_path(&self, pull: u64) -> String {
         format!("{}/merge_requests/{pull}", self.project)
     }
 
     fn path_of(&self, topic: Topic) -> String {
         match topic {
-            Topic::Pull(number) => self.request(number),
+            Topic::Pull(number) => self.merge_request_path(number),
             Topic::Issue(number) => format!("{}/issues/{number}", self.project),
         }
     }
@@ -128,7 +130,7 @@ impl GitLab {
 
 #[async_trait(?Send)]
 impl Forge for GitLab {
-    /// GitLab takes a million characters. Its pages get slow well before that.
+    /// GitLab accepts a million characters, but its pages get slow well before that.
     fn comment_limit(&self) -> usize {
         250_000
     }
@@ -142,7 +144,7 @@ impl Forge for GitLab {
     }
 
     async fn pull_request(&self, number: u64) -> Result<PullRequest> {
-        Ok(self.api.get::<MergeRequest>(&self.request(number)).await?.into())
+        Ok(self.api.get::<MergeRequest>(&self.merge_request_path(number)).await?.into())
     }
 
     async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>> {
@@ -259,7 +261,7 @@ impl Forge for GitLab {
             .map(drop)
     }
 
-    /// The reply's `approved` is not used: it is true when no rule applies.
+    /// The reply's `approved` field is ignored, because it is true when no approval rule applies.
     async fn reviews(&self, pull: u64) -> Result<Vec<Review>> {
         #[derive(Deserialize)]
         struct Approvals {
@@ -273,16 +275,16 @@ impl Forge for GitLab {
         }
         let approvals = self
             .api
-            .get::<Approvals>(&format!("{}/approvals", self.request(pull)))
+            .get::<Approvals>(&format!("{}/approvals", self.merge_request_path(pull)))
             .await?
             .approved_by;
-        // Older servers give the time only in a system note.
+        // Older servers give the time of an approval only in a system note.
         let notes = if approvals.iter().any(|entry| entry.approved_at.is_none()) {
             self.notes(Topic::Pull(pull)).await?
         } else {
             Vec::new()
         };
-        let noted = |user: &User| {
+        let time_from_note = |user: &User| {
             notes
                 .iter()
                 .rfind(|note| {
@@ -301,11 +303,15 @@ impl Forge for GitLab {
         let mut reviews: Vec<Review> = approvals
             .iter()
             .map(|entry| {
-                review(entry, Stance::Approve, entry.approved_at.or_else(|| noted(&entry.user)))
+                review(
+                    entry,
+                    Stance::Approve,
+                    entry.approved_at.or_else(|| time_from_note(&entry.user)),
+                )
             })
             .collect();
         let reviewers: Vec<Entry> =
-            self.api.list(&format!("{}/reviewers", self.request(pull)), None).await?;
+            self.api.list(&format!("{}/reviewers", self.merge_request_path(pull)), None).await?;
         let objecting =
             reviewers.iter().filter(|entry| entry.state.as_deref() == Some("requested_changes"));
         reviews.extend(objecting.map(|entry| review(entry, Stance::RequestChanges, None)));
@@ -334,14 +340,14 @@ impl Forge for GitLab {
         };
         let description: String = status.description.chars().take(250).collect();
         let mut body = json!({"state": state, "name": status.context, "description": description, "target_url": self.host.run_url()});
-        // Without it, GitLab would open a second pipeline for the status.
+        // Without `pipeline_id`, GitLab would create a second pipeline for the status.
         if self.host.env.get("CI_COMMIT_SHA") == Some(commit) {
             body["pipeline_id"] =
                 json!(self.host.env.get("CI_PIPELINE_ID").and_then(|id| id.parse::<u64>().ok()));
         }
         let path = format!("{}/statuses/{}", self.project, http::encode(commit));
         let reply = self.api.exchange(Method::POST, &path, &Body::Json(body), Repeat::Safe).await?;
-        // "Cannot transition": it is pending already.
+        // GitLab answers 400 "Cannot transition" if the status is already pending.
         if reply.status == 400 && status.state == CheckState::Pending {
             return Ok(());
         }
@@ -357,7 +363,7 @@ impl Forge for GitLab {
     }
 
     async fn missing_rights(&self, _: bool) -> Result<Vec<Problem>> {
-        // Older servers cannot describe a token.
+        // Older servers lack this endpoint. The token's scope is then not checked.
         let token: Option<Value> = self.api.find("/personal_access_tokens/self").await?;
         let lacks_scope = token.is_some_and(|token| {
             token["scopes"].as_array().is_some_and(|scopes| !scopes.contains(&json!("api")))
@@ -371,7 +377,8 @@ impl Forge for GitLab {
             .collect())
     }
 
-    /// Not from GITLAB_USER_LOGIN, which whoever starts a pipeline can overwrite.
+    /// Asks the API for the job's user. GITLAB_USER_LOGIN cannot be trusted, because whoever starts
+    /// a pipeline can overwrite it.
     async fn starter(&self) -> Result<String> {
         #[derive(Deserialize)]
         struct Job {
@@ -382,7 +389,8 @@ impl Forge for GitLab {
         let job: Job = api_with(&self.host, ("JOB-TOKEN", self.host.env.of_ci("CI_JOB_TOKEN")?))?
             .get("/job")
             .await?;
-        // A retry keeps the first starter's variables, and is no approval by whoever clicks it.
+        // A retried job keeps the variables of whoever ran it first, including the plan id.
+        // Clicking "retry" must not count as another user's approval of that plan.
         let tries: Vec<Value> = self
             .api
             .list(

@@ -1,5 +1,6 @@
-//! State in GitLab's generic package registry. Job artifacts would not do: GitLab serves only
-//! those of the last successful pipeline, so state saved by a failed apply would be invisible.
+//! Stores the state in GitLab's generic package registry. Job artifacts would not work: GitLab
+//! serves only those of the last successful pipeline, so the state that a failed apply saved could
+//! not be read.
 
 use ::http::Method;
 use async_trait::async_trait;
@@ -27,7 +28,8 @@ impl GitLabPackages {
         Ok(Self { gitlab, client: host.api()?.1 })
     }
 
-    /// Files of one name pile up, and the newest is served.
+    /// The API path of the state file. Each upload adds another file of this name, and GitLab
+    /// serves the newest.
     fn path(&self, name: &str) -> String {
         format!("{}/packages/generic/{name}/current/state.zip", self.gitlab.project)
     }
@@ -42,7 +44,8 @@ impl ArtifactService for GitLabPackages {
     async fn download(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let found = self.gitlab.api.download(&self.path(name), &self.client).await?;
         if found.is_none() {
-            // A token that may not see the project gets 404 too, and that is not "no state".
+            // A token that may not see the project also gets 404. Fail in that case, instead of
+            // reporting that there is no state.
             self.gitlab.api.get::<Value>(&self.gitlab.project).await?;
         }
         Ok(found)

@@ -1,4 +1,5 @@
-//! Which forge this job runs on, from its variables.
+//! Detects from environment variables which forge this job runs on, and reads that forge's
+//! addresses, tokens and run ids from them.
 
 use reqwest::Url;
 
@@ -16,6 +17,7 @@ pub enum Flavor {
     Gitea,
 }
 
+/// The forge that this job runs on, with the job's environment variables.
 #[derive(Clone)]
 pub struct Host {
     pub flavor: Flavor,
@@ -23,7 +25,8 @@ pub struct Host {
 }
 
 impl Host {
-    /// Outside CI, the same variables let a laptop read state that is kept as an artifact.
+    /// Returns `None` if no forge's variables are set. Setting the same variables outside CI lets a
+    /// laptop read state that is stored as an artifact.
     pub fn detect(env: &Env) -> Option<Self> {
         let is_set = |name| env.get(name).is_some();
         let flavor = if is_set("GITLAB_CI") || is_set("CI_API_V4_URL") {
@@ -60,7 +63,8 @@ impl Host {
         }
     }
 
-    /// The API's root, and a client for it that trusts GitLab's private CA if the runner names one.
+    /// The API's root URL, and an HTTP client for it. The client also trusts GitLab's private CA if
+    /// the runner names one.
     pub(super) fn api(&self) -> Result<(Url, reqwest::Client)> {
         let (name, default) = match self.flavor {
             Flavor::GitHub => ("GITHUB_API_URL", Some("https://api.github.com")),
@@ -79,7 +83,8 @@ impl Host {
         Ok((url, http::build(builder)?))
     }
 
-    /// `COUNTERSIGN_STATE_TOKEN` lets state be written with a token that pull requests never see.
+    /// The token for the state store: `COUNTERSIGN_STATE_TOKEN`, or else the forge's token. The
+    /// separate variable lets state be written with a token that pull requests never see.
     pub(super) fn state_token(&self) -> Result<Option<&str>> {
         Ok(self.env.token("COUNTERSIGN_STATE_TOKEN")?.or(self.token()?))
     }
@@ -94,14 +99,15 @@ impl Host {
         }))
     }
 
-    /// GitLab runs a fork's pipeline in the fork, whose remote has neither the target nor the state.
+    /// The Git URL of the merge request's target project, if this GitLab pipeline runs in a fork.
+    /// The fork's own remote has neither the target branch nor the state.
     pub fn upstream(&self) -> Option<String> {
         let runs_in_fork =
             self.env.get("CI_MERGE_REQUEST_PROJECT_ID")? != self.env.get("CI_PROJECT_ID")?;
-        self.env
-            .get("CI_MERGE_REQUEST_PROJECT_URL")
-            .filter(|_| runs_in_fork)
-            .map(|url| format!("{url}.git"))
+        if !runs_in_fork {
+            return None;
+        }
+        self.env.get("CI_MERGE_REQUEST_PROJECT_URL").map(|url| format!("{url}.git"))
     }
 
     pub fn actor(&self) -> Option<&str> {
@@ -110,7 +116,8 @@ impl Host {
             .find_map(|name| self.env.get(name))
     }
 
-    /// What [`Forge::has_ended`] takes.
+    /// Identifies this run for [`Forge::has_ended`](super::Forge::has_ended): the job's id on
+    /// GitLab, and `RUN_ID/ATTEMPT` elsewhere.
     pub fn run(&self) -> Option<String> {
         match self.flavor {
             Flavor::GitLab => self.env.get("CI_JOB_ID").map(str::to_owned),
@@ -122,7 +129,8 @@ impl Host {
         }
     }
 
-    /// The same for a run and its reruns, where the forge has reruns.
+    /// [`Host::run`] without the attempt, so that on GitHub and Gitea a run and its reruns have the
+    /// same id. Empty outside CI.
     pub fn run_id(&self) -> String {
         self.run().unwrap_or_default().chars().take_while(char::is_ascii_alphanumeric).collect()
     }

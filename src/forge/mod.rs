@@ -1,4 +1,5 @@
-//! GitHub, GitLab and Gitea behind one trait. User names are lower case throughout.
+//! Clients for GitHub, GitLab and Gitea, behind the one trait [`Forge`]. Every user name that the
+//! trait returns is in lower case.
 
 mod api;
 pub mod connect;
