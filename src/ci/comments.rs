@@ -1,4 +1,5 @@
-//! Countersign's own comments on one pull request or issue, and what its reviews come to.
+//! Finds, posts and edits Countersign's own comments on a pull request or issue, and fetches
+//! reviews. Each such comment is identified by its marker: an HTML comment in its first line.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -12,13 +13,14 @@ use crate::base::retry::{Try, retry, tries};
 use crate::forge::{Comment, Forge, Issue, Topic};
 use crate::render::markdown;
 
-/// A forge, with the answers that a run asks for more than once.
+/// A forge client that caches, for one run, the token's user and who has write access.
 pub struct ForgeSession {
     pub client: Box<dyn Forge>,
     me: OnceCell<String>,
     writers: RefCell<HashMap<String, bool>>,
 }
 
+/// The comments on one pull request or issue.
 pub struct Thread<'a> {
     session: &'a ForgeSession,
     pub topic: Topic,
@@ -47,7 +49,8 @@ impl ForgeSession {
         Ok(Thread { session: self, topic, comments: self.client.comments(topic).await? })
     }
 
-    /// The oldest that is open, by marker and author.
+    /// The oldest open issue that has the project's drift marker and was opened by the token's
+    /// user.
     pub async fn drift_issue(&self, project: &str) -> Result<Option<Issue>> {
         let marker = markdown::marker("drift", project);
         let mut issues = self.client.open_issues().await?;
@@ -58,7 +61,8 @@ impl ForgeSession {
 }
 
 impl Thread<'_> {
-    /// By marker and author: anyone can post the marker.
+    /// Finds Countersign's comment with this marker. The author is checked too, because anyone can
+    /// post a marker.
     pub async fn find(&self, marker: &str) -> Result<Option<&Comment>> {
         let mut marked = self
             .comments
@@ -77,8 +81,9 @@ impl Thread<'_> {
         Ok(())
     }
 
-    /// As [`Thread::find`]. Jobs that post at the same moment make copies, and those are deleted.
-    pub async fn only(&mut self, marker: &str) -> Result<Option<&Comment>> {
+    /// Like [`Thread::find`], but also deletes duplicates of the comment. Jobs that post at the
+    /// same moment create them.
+    pub async fn find_and_deduplicate(&mut self, marker: &str) -> Result<Option<&Comment>> {
         if let Some(first) = self.find(marker).await?.cloned() {
             let is_copy = |comment: &mut Comment| {
                 comment.id != first.id
@@ -92,12 +97,13 @@ impl Thread<'_> {
         self.find(marker).await
     }
 
-    /// Posts `body`, or edits the comment that has its first line. Whether that took a write.
+    /// Posts `body`, or edits Countersign's comment with the same marker. Returns whether it wrote
+    /// to the forge, which it does not if the comment already has this text.
     pub async fn put(&mut self, body: &str) -> Result<bool> {
         let (forge, marker) = (&self.session.client, body.lines().next().unwrap_or_default());
         let mut is_retry = false;
         let write = async || {
-            // The last post may have arrived although its answer did not.
+            // The previous try may have created the comment although its reply was lost.
             if std::mem::replace(&mut is_retry, true) {
                 self.reload().await?;
             }
@@ -125,7 +131,8 @@ impl Thread<'_> {
         Ok(found.map(|comment| (markdown::request::read(&comment.body), comment.updated_at)))
     }
 
-    /// The pull request's reviews. `asked_at` is the last edit of its approval request.
+    /// Fetches each user's latest review, and which of those users have write access. `asked_at` is
+    /// the time of the approval request's last edit.
     pub async fn reviews(&self, author: &str, asked_at: jiff::Timestamp) -> Result<Reviews> {
         let latest = latest_by_user(self.session.client.reviews(self.topic.number()).await?);
         let mut writers = BTreeSet::new();

@@ -1,4 +1,5 @@
-//! Reads the CI event, and starts the work that it asks for.
+//! The entry points of this module: [`run`] does the work that the CI event asks for, and [`waves`]
+//! lists the units for a CI that starts one job for each.
 
 use super::event::Event;
 use super::job::{Invocation, JobResult, Work};
@@ -33,13 +34,14 @@ pub async fn run(invocation: &Invocation<'_>) -> JobResult {
 
 /// The units that have changes, for a CI that starts one job for each.
 pub struct Waves {
-    /// Each wave can be applied once those before it have been.
+    /// A wave is a group of units that can be applied once all earlier waves have been applied.
     pub in_order: Vec<Vec<UnitId>>,
-    /// The jobs will only plan, so none has to wait for another.
+    /// On a pull request the jobs only plan, so no job has to wait for another.
     pub is_for_pull_request: bool,
 }
 
-/// On a pull request, the waves are those of the merge with its target.
+/// Groups the units that have changes into waves, and writes them to the step output `matrix`. On a
+/// pull request, it plans the merge with the target branch.
 pub async fn waves(invocation: &Invocation<'_>) -> Result<Waves> {
     let event = match Host::detect(invocation.env) {
         Some(host) => Event::read(&host, invocation.env).await.ok(),
@@ -55,7 +57,8 @@ pub async fn waves(invocation: &Invocation<'_>) -> Result<Waves> {
     };
     let request = PlanRequest { depth: Depth::Skeleton, ..invocation.request.clone() };
     let planned = engine::dry_run(&project, &request, LiveCheck::Never).await?;
-    // A fork has no plan key, and its jobs could not plan a Workspace anyway.
+    // A unit that could not be planned is an error, except on a pull request from a fork or
+    // Dependabot: its jobs have no plan key, and could not plan a Workspace anyway.
     if let Some(unknown) = planned.judged.plan.not_planned.first()
         && !proposal.is_some_and(|proposal| proposal.is_restricted)
     {

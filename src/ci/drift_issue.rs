@@ -1,4 +1,5 @@
-//! The project's one drift issue. Only a scheduled run opens it; any run edits and closes it.
+//! Maintains the project's one drift issue, which lists drift and the held changes that belong to
+//! no pull request. Only a scheduled run opens the issue, but any run may edit or close it.
 
 use super::comments::ForgeSession;
 use crate::base::error::Result;
@@ -8,7 +9,8 @@ use crate::engine::commands::status;
 use crate::model::report::Report;
 use crate::render::markdown::{self, Destination};
 
-/// `report` is `None` if the apply failed before it had one. `refreshed` is what a scheduled run checked.
+/// Opens, edits or closes the drift issue to match the state. `report` is `None` if the apply
+/// failed before it had a report. `refreshed` is the drift check of a scheduled run.
 pub async fn keep_current(
     session: &ForgeSession,
     project: &Project,
@@ -28,7 +30,8 @@ pub async fn keep_current(
             .filter_map(|unit| unit.last_check.as_ref())
             .any(|check| check.needs_attention());
     let issue = match session.drift_issue(destination.project).await {
-        // A project that has no use for the issue need not grant the right to it.
+        // Ignore the error unless an issue has to be opened, so that a project without drift need
+        // not give its token access to issues.
         Err(_) if !(is_needed && may_open) => None,
         issue => issue?,
     };

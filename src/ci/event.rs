@@ -1,4 +1,5 @@
-//! What the CI is running for. Only the default branch ever applies.
+//! Reads the event that started this CI job, from the runner's variables and event file. Only an
+//! event on the default branch leads to an apply.
 
 use serde_json::Value;
 
@@ -13,23 +14,27 @@ pub enum Event {
     /// A pull request, a review of one, or its turn in a merge queue.
     Proposal(Proposal),
     DefaultBranch(Trigger),
-    /// Nothing to do, and why.
+    /// An event that needs no work. Contains the reason.
     Other(String),
 }
 
+/// The pull request that a job plans.
 pub struct Proposal {
     pub number: u64,
-    /// Known from the event, or else asked of the forge.
+    /// `None` if the event does not name the author. The forge is then asked.
     pub author: Option<String>,
-    /// The commit that gets the status.
+    /// The commit to set the status on.
     pub head: CommitId,
+    /// The branch that the pull request will be merged into.
     pub target: String,
     pub checkout: Checkout,
     pub position: Position,
-    /// From a fork or Dependabot: no secrets, and a token that cannot write.
+    /// Whether the pull request is from a fork or from Dependabot. Its job then has no secrets, and
+    /// its token cannot write.
     pub is_restricted: bool,
 }
 
+/// What the runner has checked out: the pull request merged with its target, or its head alone.
 pub enum Checkout {
     Merged,
     Head,
@@ -37,6 +42,7 @@ pub enum Checkout {
     Either,
 }
 
+/// An event on the default branch.
 pub struct Trigger {
     pub branch: String,
     pub started_by: StartedBy,
@@ -46,7 +52,7 @@ pub struct Trigger {
 pub enum StartedBy {
     Push,
     Schedule,
-    /// With the plan id that the person who started it approves.
+    /// Started by hand. Contains the plan id that the user approves, if they gave one.
     Hand(Option<PlanId>),
     Comment {
         topic: Topic,
@@ -56,18 +62,22 @@ pub enum StartedBy {
 
 impl Event {
     pub async fn read(host: &Host, env: &Env) -> Result<Self> {
-        if host.flavor == Flavor::GitLab { gitlab(env) } else { actions(host, env).await }
+        if host.flavor == Flavor::GitLab {
+            gitlab_event(env)
+        } else {
+            actions_event(host, env).await
+        }
     }
 }
 
-fn unknown(name: &str) -> Error {
+fn unsupported_event(name: &str) -> Error {
     Error::new(
         format!("Countersign does not run on the event `{name}`, so nothing was applied"),
         "use the triggers of the workflow that `countersign init` writes",
     )
 }
 
-fn elsewhere(reference: &str, default: &str) -> Event {
+fn not_default_branch(reference: &str, default: &str) -> Event {
     Event::Other(format!("{reference} is not the default branch, {default}"))
 }
 
@@ -112,8 +122,8 @@ impl<'a> Payload<'a> {
     }
 }
 
-/// The event of a GitHub or Gitea Actions job.
-async fn actions(host: &Host, env: &Env) -> Result<Event> {
+/// Reads the event of a GitHub Actions or Gitea Actions job.
+async fn actions_event(host: &Host, env: &Env) -> Result<Event> {
     let name = env.of_ci("GITHUB_EVENT_NAME")?;
     let payload = Payload::read(env.of_ci("GITHUB_EVENT_PATH")?)?;
     let json = &payload.json;
@@ -144,19 +154,19 @@ async fn actions(host: &Host, env: &Env) -> Result<Event> {
             let topic = if is_issue { Topic::Issue(number) } else { Topic::Pull(number) };
             StartedBy::Comment { topic, id: payload.number("/comment/id")? }
         }
-        _ => return Err(unknown(name)),
+        _ => return Err(unsupported_event(name)),
     };
     let branch = match payload.text("/repository/default_branch") {
         Ok(branch) => branch.to_owned(),
         Err(_) => host.forge()?.default_branch().await?,
     };
     let reference = env.get("GITHUB_REF").map_or_else(|| payload.text("/ref"), Ok)?;
-    // For a schedule, Gitea names the branch without the prefix.
+    // For a schedule, Gitea gives the branch without `refs/heads/`.
     let is_default = reference.strip_prefix("refs/heads/").unwrap_or(reference) == branch;
     Ok(if is_default {
         Event::DefaultBranch(Trigger { branch, started_by })
     } else {
-        elsewhere(reference, &branch)
+        not_default_branch(reference, &branch)
     })
 }
 
@@ -194,7 +204,7 @@ fn merge_group(payload: &Payload<'_>) -> Result<Event> {
     }))
 }
 
-fn gitlab(env: &Env) -> Result<Event> {
+fn gitlab_event(env: &Env) -> Result<Event> {
     if let Some(number) = env.get("CI_MERGE_REQUEST_IID") {
         return Ok(Event::Proposal(Proposal {
             number: number
@@ -217,20 +227,21 @@ fn gitlab(env: &Env) -> Result<Event> {
         }));
     }
     let started_by = match (env.of_ci("CI_PIPELINE_SOURCE")?, approved_id(env, None)) {
-        // Only the release job: a pipeline's variables reach its other jobs too.
+        // Only the manual release job takes the plan id as an approval. The check is needed because
+        // a pipeline's variables reach its other jobs too.
         ("push" | "web" | "api", Some(id)) if env.get("CI_JOB_MANUAL").is_some() => {
             StartedBy::Hand(Some(id))
         }
         ("push" | "parent_pipeline", _) => StartedBy::Push,
         ("web" | "api", _) => StartedBy::Hand(None),
         ("schedule", _) => StartedBy::Schedule,
-        (source, _) => return Err(unknown(source)),
+        (source, _) => return Err(unsupported_event(source)),
     };
     let branch = env.of_ci("CI_DEFAULT_BRANCH")?;
     Ok(match env.get("CI_COMMIT_BRANCH") {
         Some(current) if current == branch => {
             Event::DefaultBranch(Trigger { branch: branch.to_owned(), started_by })
         }
-        current => elsewhere(current.unwrap_or("a tag"), branch),
+        current => not_default_branch(current.unwrap_or("a tag"), branch),
     })
 }

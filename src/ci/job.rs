@@ -1,4 +1,5 @@
-//! What a CI job is given, and what it comes to.
+//! The input ([`Invocation`]) and the result ([`JobResult`]) of a CI job, and helpers that the plan
+//! job and the apply job share.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -15,7 +16,7 @@ use crate::model::plan::Plan;
 use crate::model::report::Report;
 use crate::render::markdown::Destination;
 
-/// GitHub's limit for a step's summary, with room to spare.
+/// GitHub's limit for a step's summary in bytes, with room to spare.
 const SUMMARY_LIMIT: usize = 1_000_000;
 
 pub struct Invocation<'a> {
@@ -26,14 +27,16 @@ pub struct Invocation<'a> {
     pub cancel: &'a Cancel,
 }
 
+/// What a job did.
 pub enum Work {
     Planned(Plan),
     Applied(Report),
-    /// The event asks for nothing, and this is why.
+    /// The event needs no work. Contains the reason.
     Skipped(String),
-    /// A command was not carried out, and this is why.
+    /// The approval command that started this run was not carried out.
     Refused {
         why: String,
+        /// Whether any change is still waiting for approval.
         still_held: bool,
     },
 }
@@ -49,11 +52,12 @@ impl Work {
 
 pub struct JobResult {
     pub work: Result<Work>,
-    /// What a scheduled run checked before its work.
+    /// The result of the drift check that a scheduled run makes before it applies.
     pub refreshed: Option<Refreshed>,
-    /// What went wrong in telling the forge. The work stands all the same.
+    /// Problems that do not fail the job, such as a result comment that could not be posted.
     pub warnings: Vec<Problem>,
-    /// The same, where the job should fail for it.
+    /// Problems that fail the job even if `work` succeeded, such as a plan that could not be
+    /// posted.
     pub errors: Vec<Problem>,
 }
 
@@ -68,13 +72,14 @@ impl Invocation<'_> {
         Project::open(self.dir, self.env, self.progress.clone(), self.cancel).await
     }
 
-    /// For the marker, also when the config has mistakes.
+    /// The project's name, for the marker that identifies Countersign's comments. It works even if
+    /// the config is invalid, so that the error can be posted.
     pub(super) fn project_name(&self) -> String {
         crate::input::config::Config::name_in(self.dir)
     }
 }
 
-/// A runner's disk is gone after the job, and the state with it.
+/// Fails if the project uses the local state store: a runner's disk is discarded after the job.
 pub fn refuse_local_store(project: &Project) -> Result<()> {
     if project.config.state.store != StoreKind::Local {
         return Ok(());
@@ -85,6 +90,7 @@ pub fn refuse_local_store(project: &Project) -> Result<()> {
     ))
 }
 
+/// The settings for rendering the job's summary. To render a comment, replace `limit`.
 pub fn destination<'a>(
     host: &Host,
     project: &'a str,

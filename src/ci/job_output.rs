@@ -1,4 +1,5 @@
-//! What a job leaves for its CI: the summary, step outputs, annotations and GitLab's plan report.
+//! Writes a job's output for the CI system: the summary, step outputs, annotations and GitLab's
+//! plan report.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use crate::model::ids::UnitId;
 use crate::model::report::Outcome;
 use crate::render::escape::visible_lines;
 
-/// GitHub shows no more than this many of each level for one step.
+/// GitHub shows at most this many annotations of each level for one step.
 const ANNOTATIONS: usize = 10;
 
 fn append(path: &Path, text: &str) -> Result<()> {
@@ -28,7 +29,7 @@ fn append(path: &Path, text: &str) -> Result<()> {
         .on_file(path)
 }
 
-/// Where the GitLab template picks up artifacts.
+/// The path at which GitLab's CI template expects the job artifact `name`.
 fn gitlab_file(env: &Env, name: &str) -> Option<PathBuf> {
     Some(Path::new(env.get("CI_PROJECT_DIR")?).join(name))
 }
@@ -43,7 +44,8 @@ pub fn write_summary(host: &Host, env: &Env, markdown: &str) -> Result<()> {
     }
 }
 
-/// Every value is a number, an id or a fixed word, so none can add a line.
+/// Writes the step outputs and, on GitLab, the plan report. The outputs need no escaping: each is a
+/// number, an id or a fixed word, so none can contain a line break.
 pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> {
     let (result, plan_id, changes, gated) = match work {
         Ok(Work::Planned(plan)) => {
@@ -85,12 +87,13 @@ pub fn write_matrix(env: &Env, waves: &[Vec<UnitId>]) -> Result<()> {
     })
 }
 
-/// Workflow commands that show each problem at its line. `dir` is the project's folder.
+/// Returns workflow commands that make GitHub or Gitea show each problem at its line. Empty on
+/// GitLab and outside CI. `dir` is the project's folder.
 pub fn annotations(level: &str, problems: &[Problem], dir: &Path, env: &Env) -> String {
     if Host::detect(env).is_none_or(|host| host.flavor == Flavor::GitLab) {
         return String::new();
     }
-    // Files are named from the repository's top.
+    // An annotation's file path is relative to the repository's root.
     let dir = dir.canonicalize().unwrap_or_default();
     let top = dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&dir);
     let data = |text: &str| {

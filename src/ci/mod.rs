@@ -1,4 +1,5 @@
-//! From a CI event to its work: plan and comment, or apply and report.
+//! `countersign ci`: reads the CI event, then plans and comments on a pull request, or applies and
+//! reports on the default branch.
 
 mod approvals;
 mod comments;

@@ -1,4 +1,5 @@
-//! On the default branch: apply what is approved, and report on the pull requests that it came from.
+//! The job on the default branch: applies what is approved, and posts the result on the pull
+//! requests that the changes came from.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +38,7 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
         Err(error) => Applied::of(Err(error.clone())),
     };
 
-    // The result is in the state and in the log by now, so a comment that fails is only a warning.
+    // The result is already in the state and in the log, so a failure to post it is only a warning.
     let destination = destination(host, &name, commit.as_ref(), run_url.as_deref());
     let result =
         ResultComment::new(&applied.work, host, invocation.request.selection.targets(), &name);
@@ -46,11 +47,12 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
         Err(error) => warnings.extend(error.problems.clone()),
         Ok(session) => {
             let destination = Destination { limit: session.client.comment_limit(), ..destination };
-            warnings
-                .extend(problems_of(post(session, trigger, &applied, &result, &destination).await));
+            warnings.extend(problems_of(
+                post_results(session, trigger, &applied, &result, &destination).await,
+            ));
             if let Ok(project) = &project {
                 let report = applied.work.as_ref().ok().and_then(Work::report);
-                let kept = drift_issue::keep_current(
+                let updated = drift_issue::keep_current(
                     session,
                     project,
                     report,
@@ -58,7 +60,7 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
                     &destination,
                 );
                 warnings.extend(problems_of(
-                    kept.await.map_err(|error| error.about("the drift issue")),
+                    updated.await.map_err(|error| error.about("the drift issue")),
                 ));
             }
         }
@@ -71,7 +73,7 @@ struct Applied {
     work: Result<Work>,
     /// What a scheduled run checked for drift.
     refreshed: Option<Refreshed>,
-    /// Why the command that started this run does not count, if it does not.
+    /// Why the approval command that started this run was refused, if it was.
     refusal: Option<String>,
     /// The pull requests and issues that were read for approvals.
     topics: BTreeSet<Topic>,
@@ -90,16 +92,16 @@ async fn apply(
     trigger: &Trigger,
 ) -> Applied {
     let mut reader = ApprovalReader::new(project, session, trigger);
-    let screened = async {
+    let checked = async {
         refuse_local_store(project)?;
         match trigger.started_by {
             StartedBy::Comment { .. } | StartedBy::Hand(Some(_)) => {
-                screen_command(invocation, project, &mut reader).await
+                check_commands_before_planning(invocation, project, &mut reader).await
             }
             _ => Ok((None, None)),
         }
     };
-    let refusal = match screened.await {
+    let refusal = match checked.await {
         Ok((None, refusal)) => refusal,
         Ok((Some(work), refusal)) => {
             return Applied { refusal, topics: reader.topics, ..Applied::of(Ok(work)) };
@@ -129,9 +131,10 @@ async fn apply(
     Applied { work, refreshed, refusal, topics: reader.topics }
 }
 
-/// Reads the commands of a run that one of them started, before anything is planned. Returns the
-/// job's whole work if there is nothing to apply, and why this run's command does not count, if it does not.
-async fn screen_command(
+/// Reads the approval commands before anything is planned, for a run that a command started.
+/// Returns two things: the job's final result if there is nothing to apply, and the reason why this
+/// run's command was refused, if it was.
+async fn check_commands_before_planning(
     invocation: &Invocation<'_>,
     project: &Project,
     reader: &mut ApprovalReader<'_>,
@@ -155,22 +158,23 @@ async fn screen_command(
     let mut approvals = Approvals::none(&record);
     let refusal = reader.read_commands(&record, Requirement::of(&in_force), &mut approvals).await?;
 
-    // The CI may have dropped a waiting run in favour of this one, which then has to apply that
-    // run's merge or command.
+    // The CI may have cancelled a queued run in favour of this one. This run must then apply that
+    // run's merge or command, even if its own command was refused.
     let has_backlog =
         record.applied_commit.as_ref() != project.commit() || !approvals.spent_commands.is_empty();
     let work = match &refusal {
         _ if has_backlog => None,
         Some(why) => Some(Work::Refused { why: why.clone(), still_held: !record.held.is_empty() }),
-        // This may be the rerun of a command whose apply failed.
+        // An unused grant may mean that this is the rerun of a command whose apply failed.
         None if !record.grants.is_empty() => None,
         None => Some(Work::Skipped("there is no new command".into())),
     };
     Ok((work, refusal))
 }
 
-/// Answers a refused command, and posts the result wherever it is news.
-async fn post(
+/// Replies to a refused command, and posts the result on each pull request or issue that it
+/// concerns.
+async fn post_results(
     session: &ForgeSession,
     trigger: &Trigger,
     applied: &Applied,
@@ -191,9 +195,9 @@ async fn post(
             session.thread(*topic).await?.put(&reply).await?;
         }
         (StartedBy::Comment { topic, .. }, None, _) if applied.work.is_err() => {
-            topics.extend([*topic])
+            topics.insert(*topic);
         }
-        // The run may have failed before it read the pull request that it is for.
+        // The run may have failed before it looked up the pull request that was merged.
         (StartedBy::Push, _, Some(commit)) if topics.is_empty() => {
             topics.extend(
                 session

@@ -1,4 +1,5 @@
-//! On a pull request: plan, keep the plan comment and the approval request current, and set the commit status.
+//! The job on a pull request: plans, updates the plan comment and the approval request, and sets
+//! the commit status.
 
 use std::collections::BTreeMap;
 
@@ -24,34 +25,36 @@ use crate::render::markdown::{self, Destination};
 
 /// What this job has planned.
 struct JobPlan<'a> {
-    /// Of the whole project, or of this job's targets.
+    /// The plan for this job's targets, or for the whole project if it has none.
     own: Result<JudgedPlan>,
     targets: &'a [String],
-    /// For a job with targets: a skeleton plan of the whole project, which tells what the other jobs will report.
+    /// Only for a job with targets: a skeleton plan (made without running `tofu`) of the whole
+    /// project. It shows which units the other jobs will report on.
     skeleton: Option<JudgedPlan>,
 }
 
 pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> JobResult {
     let (name, run_url) = (invocation.project_name(), host.run_url());
     let project = open(invocation, proposal).await;
-    let layout =
+    let template =
         project.as_ref().ok().and_then(|project| project.comment_template().ok().flatten());
     let mut planned = match &project {
         Ok(project) => project.vault.while_logged_in(plan(project, &invocation.request)).await,
         Err(error) => JobPlan { own: Err(error.clone()), targets: &[], skeleton: None },
     };
     let destination = Destination {
-        template: layout.as_deref(),
+        template: template.as_deref(),
         ..destination(host, &name, Some(&proposal.head), run_url.as_deref())
     };
-    // A layout that does not render fails the plan, and the built-in layout of a failure says so.
+    // A comment template that fails to render fails the plan. The second call renders that error,
+    // which does not use the project's template.
     let summary = body(&planned.own, None, &destination).or_else(|error| {
         planned.own = Err(error);
         body(&planned.own, None, &destination)
     });
     let summarised =
         summary.and_then(|summary| job_output::write_summary(host, invocation.env, &summary));
-    let posted = post(host, proposal, &planned, &destination).await;
+    let posted = post_comments_and_status(host, proposal, &planned, &destination).await;
 
     let mut result = JobResult::of(planned.own.map(|judged| Work::Planned(judged.plan)));
     result.warnings = problems_of(summarised);
@@ -60,14 +63,15 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) 
             result.warnings.push(Problem::new(
                 "this pull request's token cannot comment, as is usual for a fork",
                 "read the plan in the job's summary",
-            ))
+            ));
         }
         posted => result.errors = problems_of(posted),
     }
     result
 }
 
-/// A branch that is behind would show everyone else's additions as deletions, so it is merged first.
+/// Opens the project as merged with the pull request's target branch. Without the merge, a branch
+/// that is behind would show everyone else's additions as deletions.
 pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<Project> {
     let mut project = invocation.open().await?;
     let is_head = match proposal.checkout {
@@ -97,7 +101,8 @@ async fn plan<'r>(project: &Project, request: &'r PlanRequest) -> JobPlan<'r> {
     }
 }
 
-/// A failure takes the plan's place, so that an outdated plan never stays on the pull request.
+/// Renders the plan comment. If planning failed, the error replaces the plan, so that an outdated
+/// plan never stays on the pull request.
 fn body(
     planned: &Result<JudgedPlan>,
     previous: Option<&str>,
@@ -115,7 +120,7 @@ fn body(
 }
 
 /// Posts the plan, then the approval request, then the status.
-async fn post(
+async fn post_comments_and_status(
     host: &Host,
     proposal: &Proposal,
     planned: &JobPlan<'_>,
@@ -125,7 +130,8 @@ async fn post(
     let destination = &Destination { limit: session.client.comment_limit(), ..*destination };
     let mut thread = session.thread(Topic::Pull(proposal.number)).await?;
     let of_all_jobs = match (&planned.skeleton, proposal.position) {
-        // A queue's commit includes other pull requests, so its plan is not this one's to post.
+        // A merge queue's commit includes other pull requests, so its plan is not posted on this
+        // one.
         (None, Position::MergeQueue) => None,
         (Some(_), Position::MergeQueue) => {
             return Err(Error::new(
@@ -139,7 +145,8 @@ async fn post(
         }
         (Some(skeleton), Position::PullRequest) => {
             let own = shares::of_job(&skeleton.plan, &planned.own, planned.targets);
-            // The last job to report updates the request and the status. Until then both stay as they are.
+            // The last job to report updates the approval request and the status. The other jobs
+            // leave both alone.
             let Some(plan) =
                 post_share(&mut thread, &skeleton.plan, own, &proposal.head, destination).await?
             else {
@@ -156,14 +163,17 @@ async fn post(
         Some(judged) if judged.plan.failures.is_empty() => {
             let has_posted = proposal.position == Position::PullRequest
                 && update_request(&mut thread, judged, destination).await?;
-            // Two jobs may both take themselves for the last, and each post a request.
+            // Two jobs may each conclude that they are the last, and both post a request.
             if has_posted && of_all_jobs.is_some() {
                 thread.reload().await?;
-                thread.only(&markdown::marker("approval", destination.project)).await?;
+                thread
+                    .find_and_deduplicate(&markdown::marker("approval", destination.project))
+                    .await?;
             }
             approval_status(&session, &thread, proposal, judged).await?
         }
-        // The request stays as it is, so that a passing failure does not cost the approval.
+        // Leave the approval request unchanged, so that a temporary failure does not invalidate the
+        // approvals already given.
         _ => pull_status::Status {
             state: CheckState::Failure,
             description: "The plan failed".into(),
@@ -195,7 +205,8 @@ async fn post_plan(
         .find(&markdown::marker("plan", destination.project))
         .await?
         .map(|comment| comment.body.clone());
-    // One job's passing failure must not erase what the other jobs have reported.
+    // Keep the line with the other jobs' shares, so that one job's temporary failure does not erase
+    // what they have reported.
     let kept = match previous.as_deref().and_then(shared_comment::line_of) {
         Some(shares) if planned.is_err() => format!("\n{shares}\n"),
         _ => String::new(),
@@ -205,7 +216,8 @@ async fn post_plan(
     thread.put(&(body(planned, previous.as_deref(), &destination)? + &kept)).await.map(drop)
 }
 
-/// Adds this job's shares to the plan comment. Returns the whole plan once every job has reported, or one has failed.
+/// Adds this job's shares to the plan comment. Returns the whole plan once every job has reported
+/// or one has failed, and `None` until then.
 async fn post_share(
     thread: &mut Thread<'_>,
     skeleton: &Plan,
@@ -227,7 +239,7 @@ async fn post_share(
     Ok((is_complete || !plan.failures.is_empty()).then_some(plan))
 }
 
-/// Posts or edits the approval request if it is outdated. Returns whether that took a write.
+/// Posts or edits the approval request if it is outdated. Returns whether it wrote to the forge.
 async fn update_request(
     thread: &mut Thread<'_>,
     judged: &JudgedPlan,

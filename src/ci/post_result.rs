@@ -1,4 +1,4 @@
-//! The comment that says how an apply job ended.
+//! Renders and posts the comment that says how an apply job ended.
 
 use super::comments::Thread;
 use super::job::Work;
@@ -13,9 +13,10 @@ use crate::render::markdown::{self, Destination};
 
 pub struct ResultComment<'a> {
     work: &'a Result<Work>,
-    /// This job's targets, joined. Empty for a job that applies the whole project.
+    /// This job's targets, joined with spaces. Empty for a job that applies the whole project.
     targets: String,
-    /// It names the run, so a rerun edits its own comment and a later run posts a new one.
+    /// The comment's first line. It contains the run's id, so that a rerun edits the same comment
+    /// and a later run posts a new one.
     marker: String,
 }
 
@@ -34,7 +35,7 @@ impl<'a> ResultComment<'a> {
         }
     }
 
-    /// `None` for a job that applied nothing because it had nothing to do.
+    /// The comment's text, or `None` if the job was skipped or its command was refused.
     fn body(&self, destination: &Destination<'_>) -> Result<Option<String>> {
         match self.work {
             Ok(Work::Applied(report)) => {
@@ -55,8 +56,9 @@ impl<'a> ResultComment<'a> {
             .map_or(Ok(()), |summary| job_output::write_summary(host, env, &summary))
     }
 
-    /// Jobs with targets share one comment for their commit. A job that fails or holds something
-    /// posts its own, because what it holds has an id of its own.
+    /// Posts the result. Jobs with targets share one comment for their commit. A job that ends in
+    /// an error posts its own comment. So does a job with held changes, because those have their
+    /// own plan id.
     pub async fn post(&self, thread: &mut Thread<'_>, destination: &Destination<'_>) -> Result<()> {
         if let Ok(Work::Applied(report)) = self.work
             && report.held.is_empty()
@@ -90,7 +92,8 @@ impl<'a> ResultComment<'a> {
                         .await
                         .map(drop);
                 }
-                // This job follows the jobs with targets, and found nothing left to do.
+                // This job has no targets, ran after the jobs that have, and found nothing left to
+                // do.
                 (true, true) if thread.find(&marker).await?.is_some() => return Ok(()),
                 (true, _) => {}
             }

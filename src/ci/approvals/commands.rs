@@ -1,5 +1,5 @@
 //! Finds approval commands on the forge. Every run reads every thread where a held plan is posted,
-//! so that a command is not lost when its own run is skipped.
+//! so that a command is not lost when the CI skips the run that it started.
 
 use std::collections::BTreeSet;
 
@@ -24,27 +24,28 @@ pub struct CommandReader<'a> {
     pub started_by: &'a StartedBy,
 }
 
-/// What reading the commands came to, besides its effect on the approvals.
+/// The result of [`CommandReader::read`], apart from its changes to the approvals.
 #[derive(Default)]
 pub struct CommandsRead {
-    /// Why the command that started this run does not count, if it does not.
+    /// Why the command that started this run was refused, if it was.
     pub refusal: Option<String>,
     /// The threads that the commands concern. The run's result is posted there.
     pub topics: BTreeSet<Topic>,
 }
 
 /// A comment that mentions the command, or a run that was started by hand with a plan id.
-struct Found {
-    /// By which it is remembered as spent.
+struct FoundCommand {
+    /// Identifies the command in the list of spent commands, so that it is carried out only once.
     key: String,
     user: String,
+    /// The command, or the reason why it is not valid.
     command: Result<ApprovalCommand, String>,
     topic: Option<Topic>,
     started_this_run: bool,
 }
 
 impl CommandReader<'_> {
-    /// Carries out, in `approvals`, each command that is not among `spent`.
+    /// Carries out each command whose key is not in `spent`, by recording it in `approvals`.
     pub async fn read(
         &self,
         spent: &[String],
@@ -72,19 +73,21 @@ impl CommandReader<'_> {
         Ok(read)
     }
 
-    /// The inner error says why the command does not count. The outer one is the forge's.
+    /// The inner error says why the command is refused. The outer error is a failed request to the
+    /// forge.
     async fn carry_out<'f>(
         &self,
-        found: &'f Found,
+        found: &'f FoundCommand,
         requirement: Requirement<'_>,
         approvals: &mut Approvals,
     ) -> Result<Result<&'f ApprovalCommand, String>> {
-        let Found { key, user, topic, .. } = found;
+        let FoundCommand { key, user, topic, .. } = found;
         let command = match &found.command {
             Ok(command) => command,
             Err(why) => return Ok(Err(why.clone())),
         };
-        // A command that names nothing is refused anyway, so the forge is not asked about its sender.
+        // A command whose plan id matches no held change is refused anyway, so its sender's
+        // permissions are not looked up.
         let can_write = approvals.held.iter().any(|held| command.names(held))
             && match self.session.can_write(user).await {
                 Err(error) if error.kind == ErrorKind::Forbidden => {
@@ -98,15 +101,15 @@ impl CommandReader<'_> {
         Ok(command.carry_out(&sender, requirement, approvals).map(|()| command))
     }
 
-    async fn find_all(&self, held: &[Held]) -> Result<Vec<Found>> {
+    async fn find_all(&self, held: &[Held]) -> Result<Vec<FoundCommand>> {
         let mut found = Vec::new();
         for topic in self.topics(held).await? {
             found.extend(self.in_thread(&self.session.thread(topic).await?).await?);
         }
         if let StartedBy::Hand(Some(plan_id)) = self.started_by {
             let run = self.project.host.as_ref().map(Host::run_id).unwrap_or_default();
-            found.push(Found {
-                // A rerun has the same key: it is the same person's word, not a new one.
+            found.push(FoundCommand {
+                // A rerun has the same key, so it does not count as a new approval.
                 key: format!("run {run}"),
                 user: self.session.client.starter().await?,
                 command: Ok(ApprovalCommand { verb: Verb::Approve, plan_id: plan_id.clone() }),
@@ -117,7 +120,8 @@ impl CommandReader<'_> {
         Ok(found)
     }
 
-    /// The threads where `held` is posted, and the one whose comment started this run.
+    /// The threads where the `held` changes are posted, and the thread whose comment started this
+    /// run.
     async fn topics(&self, held: &[Held]) -> Result<BTreeSet<Topic>> {
         let mut topics: BTreeSet<Topic> =
             held.iter().filter_map(|held| held.pull_request).map(Topic::Pull).collect();
@@ -131,7 +135,7 @@ impl CommandReader<'_> {
         }
         if needs_issue {
             match self.session.drift_issue(&self.project.config.name).await {
-                // A token that cannot see issues has opened none.
+                // A token that may not list issues cannot have opened a drift issue.
                 Err(error) if error.kind == ErrorKind::Forbidden => {}
                 issue => topics.extend(issue?.map(|issue| Topic::Issue(issue.number))),
             }
@@ -139,9 +143,9 @@ impl CommandReader<'_> {
         Ok(topics)
     }
 
-    async fn in_thread(&self, thread: &Thread<'_>) -> Result<Vec<Found>> {
+    async fn in_thread(&self, thread: &Thread<'_>) -> Result<Vec<FoundCommand>> {
         let (topic, project) = (thread.topic, &self.project.config.name);
-        // Countersign's own comments mention the command too.
+        // Skip Countersign's own comments, which mention the command too.
         let others =
             thread.comments.iter().filter(|comment| !comment.body.starts_with(MARKER_START));
         let mentions: Vec<_> = others
@@ -160,14 +164,15 @@ impl CommandReader<'_> {
             let is_another_projects = command.as_ref().is_ok_and(|command| {
                 is_posted_by_others_only(&command.plan_id, project, &thread.comments, me)
             });
-            // A command that was refused stays refused, whatever has changed since. The refusal may be by
-            // any author, since the token's user may have changed: a forged one can only keep a change held.
+            // A refused command stays refused, whatever has changed since. The refusal's author is
+            // not checked, because the token's user may have changed. That is safe: a forged
+            // refusal can only keep a change held.
             let reply = markdown::reply_marker(comment.id, project);
             let is_refused = thread.comments.iter().any(|answer| answer.body.starts_with(&reply));
             if is_another_projects || is_refused {
                 continue;
             }
-            found.push(Found {
+            found.push(FoundCommand {
                 key: format!("comment {}/{}", topic.number(), comment.id),
                 user: comment.author.clone(),
                 command: check_comment(comment, counts_from).and(command),
@@ -179,7 +184,8 @@ impl CommandReader<'_> {
     }
 }
 
-/// Whether Countersign, which comments as `me`, has posted `id` for another project and not for `project`.
+/// Whether Countersign has posted the plan id `id` for another project and not for `project`. `me`
+/// is the user that Countersign comments as.
 fn is_posted_by_others_only(id: &PlanId, project: &str, comments: &[Comment], me: &str) -> bool {
     let (quoted, own_marker) = (format!("`{id}`"), format!(" project={project} "));
     let posts: Vec<&Comment> = comments

@@ -1,4 +1,5 @@
-//! Fetches reviews and commands from the forge. The `approval` module says what they come to.
+//! Fetches reviews and approval commands from the forge. The `approval` module decides what they
+//! approve.
 
 pub mod commands;
 pub mod reader;

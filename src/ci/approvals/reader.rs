@@ -1,4 +1,5 @@
-//! Reads approvals from the forge for the apply job. If the forge cannot be read, nothing is approved.
+//! Reads approvals from the forge for the apply job. If the forge cannot be read, nothing is
+//! approved.
 
 use std::collections::BTreeSet;
 
@@ -15,16 +16,17 @@ use crate::engine::{ApprovalSource, Project};
 use crate::forge::{PullRequest, Topic};
 use crate::state::format::record::ProjectRecord;
 
-/// How many commits back merged pull requests are looked for.
+/// How many commits of the default branch are searched for merged pull requests, at most.
 const LOOK_BACK: usize = 200;
-/// The look-back for state that has never been applied from CI.
+/// Replaces [`LOOK_BACK`] for state that has never been applied from CI.
 const FIRST_LOOK_BACK: usize = 20;
 
 pub struct ApprovalReader<'a> {
     project: &'a Project,
     session: &'a Result<ForgeSession>,
     trigger: &'a Trigger,
-    /// The pull requests and issues that were read. The run's result belongs there, even a failure.
+    /// The pull requests and issues that were read. The run's result is posted there, even if the
+    /// run fails.
     pub topics: BTreeSet<Topic>,
     /// Why the approvals could not be read, if they could not.
     pub failure: Option<String>,
@@ -57,8 +59,8 @@ impl<'a> ApprovalReader<'a> {
         Ok(approvals)
     }
 
-    /// Carries out the new commands in `approvals`. Returns why the command that started this run
-    /// does not count, if it does not.
+    /// Carries out the new commands, by recording them in `approvals`. Returns why the command that
+    /// started this run was refused, if it was.
     pub async fn read_commands(
         &mut self,
         record: &ProjectRecord,
@@ -85,13 +87,15 @@ impl<'a> ApprovalReader<'a> {
         Push { commit: self.project.commit().cloned(), by }
     }
 
+    /// Finds the pull requests that were merged since the last reviewed commit, and adds their
+    /// authors and the grants from their reviews to `approvals`.
     async fn read_merges(&mut self, judged: &JudgedPlan, approvals: &mut Approvals) -> Result<()> {
         let session = self.session()?;
         let Some(ancestry) = self.project.ancestry().await else { return Ok(()) };
         let (since, needs_grants) =
             (judged.record.reviewed_commit.as_ref(), merges::may_need_grants(&judged.plan));
         let limit = match since {
-            // Only the result comment needs a pull request then.
+            // No reviews are needed. Look up only the latest merge, to post the result there.
             _ if !needs_grants => 1,
             Some(_) => LOOK_BACK,
             None => FIRST_LOOK_BACK,
@@ -126,7 +130,8 @@ impl<'a> ApprovalReader<'a> {
     }
 }
 
-/// `None` if the pull request asked for no approval.
+/// Fetches a pull request's approval request and reviews. Returns `None` if it asked for no
+/// approval.
 async fn reviewed_request(
     session: &ForgeSession,
     pull: &PullRequest,

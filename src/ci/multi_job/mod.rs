@@ -1,4 +1,5 @@
-//! A plan or an apply that several jobs share, each with its own `--target`.
+//! Support for a plan or an apply that is split over several jobs, each with its own `--target`. A
+//! job's part of the result is called a share.
 
 pub mod shared_comment;
 pub mod shares;

@@ -1,7 +1,8 @@
-//! One comment that several jobs write. Each job's share is kept in the comment's last line.
+//! One comment that several jobs write. Each job's part of the result, its share, is stored in the
+//! comment's last line as compressed JSON in base64.
 //!
-//! A forge has no compare-and-swap for comments. So a job merges its share into what it finds,
-//! waits longer than another job's edit takes, and starts over if its share has been overwritten.
+//! A forge has no compare-and-swap for comments. A job therefore merges its share into those that
+//! it finds, waits longer than another job's edit takes, and retries if its share was overwritten.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -27,27 +28,29 @@ const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const MAX_UNPACKED: u64 = 32 << 20;
 
 pub trait Share: Clone + Serialize + DeserializeOwned {
-    /// Gives up detail to save room.
+    /// Drops detail, so that all shares fit in the comment.
     fn shrink(&mut self);
 }
 
 #[derive(Serialize, Deserialize)]
 struct Shares<T> {
-    /// Shares of another commit do not count.
+    /// The commit that the shares are for. A job ignores the shares of any other commit.
     commit: CommitId,
-    /// Each after a digest of what it was before it shrank.
+    /// By name: a digest of the share as it was before any [`Share::shrink`], and the share. A job
+    /// recognises its own share by the digest.
     items: BTreeMap<String, (String, T)>,
 }
 
 pub struct SharedComment<'a> {
     pub marker: &'a str,
     pub commit: &'a CommitId,
-    /// For the whole comment.
+    /// The most bytes that the whole comment may have, including the line with the shares.
     pub limit: usize,
 }
 
 impl SharedComment<'_> {
-    /// `body` gets all shares and the room that is left. Returns all shares as they stood last.
+    /// Adds this job's shares, `own`, to the comment, and returns all shares as last seen. `body`
+    /// renders the visible text from all shares and the number of bytes left for it.
     pub async fn add<T: Share>(
         &self,
         thread: &mut Thread<'_>,
@@ -61,15 +64,15 @@ impl SharedComment<'_> {
             })
             .collect();
         let mut shares = Shares { commit: self.commit.to_owned(), items: BTreeMap::new() };
-        let plain = |shares: &Shares<T>| {
+        let without_digests = |shares: &Shares<T>| {
             shares.items.iter().map(|(name, (_, share))| (name.clone(), share.clone())).collect()
         };
-        // The first two pauses are too short to set jobs apart that started together.
+        // Skip the first two pauses, which are too short to separate jobs that started together.
         for (attempt, pause) in retry::pauses().skip(2).take(TRIES).enumerate() {
             let start = Instant::now();
             thread.reload().await?;
             let found = thread
-                .only(self.marker)
+                .find_and_deduplicate(self.marker)
                 .await?
                 .and_then(|comment| decode::<T>(&comment.body))
                 .filter(|found| found.commit == *self.commit);
@@ -77,18 +80,22 @@ impl SharedComment<'_> {
             let has_own = own.iter().all(|(name, (digest, _))| {
                 found.get(name).is_some_and(|(found, _)| found == digest)
             });
-            // What was seen before and has gone since was overwritten too.
+            // If another job's share was there earlier and is missing now, it was overwritten too
+            // and has to be written back.
             let has_all = has_own && shares.items.keys().all(|name| found.contains_key(name));
             shares.items.extend(found);
             if has_all && attempt > 0 {
-                return Ok(plain(&shares));
+                return Ok(without_digests(&shares));
             }
             if !has_own {
                 shares.items.extend(own.clone());
             }
             let line = self.encode(&mut shares)?;
-            if !thread.put(&(body(&plain(&shares), self.limit - line.len())? + &line)).await? {
-                return Ok(plain(&shares));
+            if !thread
+                .put(&(body(&without_digests(&shares), self.limit - line.len())? + &line))
+                .await?
+            {
+                return Ok(without_digests(&shares));
             }
             tokio::time::sleep(SHORTEST_WAIT.max(start.elapsed() * 3) + pause).await;
         }
@@ -98,6 +105,8 @@ impl SharedComment<'_> {
         ))
     }
 
+    /// Returns the comment's last line. If that would take more than half of the comment's limit,
+    /// the shares are shrunk first.
     fn encode<T: Share>(&self, shares: &mut Shares<T>) -> Result<String> {
         for _ in 0..2 {
             let mut packed = DeflateEncoder::new(Vec::new(), Compression::best());
@@ -109,7 +118,9 @@ impl SharedComment<'_> {
             if line.len() <= self.limit / 2 {
                 return Ok(line);
             }
-            shares.items.values_mut().for_each(|(_, share)| share.shrink());
+            for (_, share) in shares.items.values_mut() {
+                share.shrink();
+            }
         }
         Err(Error::new(
             "the jobs' results are too large for one comment",
@@ -118,7 +129,7 @@ impl SharedComment<'_> {
     }
 }
 
-/// The line of `comment` that keeps the shares.
+/// The line of `comment` that stores the shares, if it has one.
 pub fn line_of(comment: &str) -> Option<&str> {
     comment.trim_end().lines().next_back().filter(|line| line.starts_with(START))
 }

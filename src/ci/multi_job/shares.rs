@@ -1,4 +1,8 @@
-//! A plan or an apply that is spread over jobs, each with targets of its own.
+//! Turns one job's plan or report into shares, and combines the shares of all jobs into one plan or
+//! report.
+//!
+//! Every job that plans also makes a skeleton plan: a plan of the whole project that runs no
+//! `tofu`. The skeleton says which units need a share.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,8 +19,9 @@ use crate::model::report::{Report, ResultLine};
 /// What one job found out about one unit.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PlanShare {
-    /// For Vault. Its changes are those of the skeleton plan, which every job makes for itself. But
-    /// only a full plan tells which outputs change, and so which of the skeleton's follow-ups are real.
+    /// The share of the Vault unit, whose changes every job already has in its skeleton plan. Only
+    /// a full plan shows which outputs change, so `follow_ups` lists the skeleton's follow-ups that
+    /// the full plan confirmed.
     AsInSkeleton {
         follow_ups: BTreeSet<NodeName>,
     },
@@ -31,7 +36,9 @@ impl Share for PlanShare {
             && change.resources.iter().any(|resource| !resource.diff.is_empty())
         {
             change.diff.clear();
-            change.resources.iter_mut().for_each(|resource| resource.diff.clear());
+            for resource in &mut change.resources {
+                resource.diff.clear();
+            }
             change
                 .notes
                 .push("its fields did not fit here; the summary of its job has them".into());
@@ -44,7 +51,8 @@ fn expected(skeleton: &Plan) -> BTreeSet<UnitId> {
     skeleton.changes.iter().filter_map(Change::unit).collect()
 }
 
-/// The shares of the units that this job has planned wholly, by unit. `own` is its plan for `targets`.
+/// This job's shares, by unit: one for each unit that it planned completely. `own` is the job's
+/// plan for `targets`.
 pub fn of_job(
     skeleton: &Plan,
     own: &Result<JudgedPlan>,
@@ -86,7 +94,8 @@ fn share_of_workspace(name: &NodeName, own: &Plan) -> Option<PlanShare> {
     Some(change.map_or(PlanShare::Unchanged, |change| PlanShare::Changed(Box::new(change.clone()))))
 }
 
-/// The plan of all jobs so far. A unit that no job has reported on is listed as not planned.
+/// Combines the shares so far into one plan. A unit that no job has reported on is listed as not
+/// planned.
 pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan {
     let mut plan = Plan { changes: Vec::new(), ..skeleton.clone() };
     for change in &skeleton.changes {
@@ -94,7 +103,7 @@ pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan
             Some(Some(PlanShare::AsInSkeleton { follow_ups }))
                 if change.is_follow_up() && !follow_ups.contains(&change.name) =>
             {
-                plan.unchanged += 1
+                plan.unchanged += 1;
             }
             None | Some(Some(PlanShare::AsInSkeleton { .. })) => plan.changes.push(change.clone()),
             Some(_) => {}
@@ -106,7 +115,7 @@ pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan
             Some(PlanShare::Unchanged) => plan.unchanged += 1,
             Some(PlanShare::Changed(change)) => plan.changes.push((**change).clone()),
             Some(PlanShare::Failed(message)) => {
-                plan.failures.push(Remark::new(unit.as_str(), message))
+                plan.failures.push(Remark::new(unit.as_str(), message));
             }
             None => plan
                 .not_planned
@@ -137,9 +146,11 @@ impl ApplyShare {
 
 impl Share for ApplyShare {
     fn shrink(&mut self) {
-        self.results
-            .iter_mut()
-            .for_each(|line| line.detail = line.detail.take().map(|_| "see its job's log".into()));
+        for line in &mut self.results {
+            if line.detail.is_some() {
+                line.detail = Some("see its job's log".into());
+            }
+        }
     }
 }
 
