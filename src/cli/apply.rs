@@ -1,4 +1,5 @@
-//! `countersign apply`: the question on the terminal, `--approve`, and the report.
+//! `countersign apply`: asks for confirmation on a terminal, handles `--approve`, and prints the
+//! report.
 
 use async_trait::async_trait;
 use serde_json::json;
@@ -12,7 +13,7 @@ use crate::engine::{self, ApplyOptions, ApprovalSource, OldCommit, Project};
 use crate::model::ids::PlanId;
 use crate::render::{self, text};
 
-/// The person at the keyboard, who holds the state key.
+/// The source of approvals outside CI: the person who runs the command and has the state key.
 struct Operator<'a> {
     context: &'a CliContext,
     project: &'a Project,
@@ -27,7 +28,7 @@ impl ApprovalSource for Operator<'_> {
         if let Some(id) = &self.args.approve {
             return Ok(operator::approve(&PlanId::typed(id), &self.project.actor(), judged));
         }
-        if console.can_ask()
+        if console.is_interactive()
             && !self.args.auto_approve
             && plan.changes.iter().any(|change| !change.is_gated())
         {
@@ -38,7 +39,7 @@ impl ApprovalSource for Operator<'_> {
                 "\nApply? [y/N] "
             };
             let agreed = tokio::select! {
-                agreed = console.ask(question) => agreed,
+                agreed = console.confirm(question) => agreed,
                 () = self.context.cancel.requested() => false,
             };
             if !agreed {

@@ -1,4 +1,5 @@
-//! The command line.
+//! The commands and their flags. The doc comments on commands, flags and values are the text of
+//! `--help`.
 
 use std::path::PathBuf;
 

@@ -12,11 +12,14 @@ pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
     let CliContext { dir, env, console, .. } = context;
     let mut finished = ci::run(&context.invocation(scope.request())).await;
     let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
-    refreshed.iter().for_each(|refreshed| console.text(&render::refresh::text(refreshed)));
+    if let Some(refreshed) = &refreshed {
+        console.text(&render::refresh::text(refreshed));
+    }
     let exit = match finished.work {
         Ok(Work::Planned(plan)) => {
             console.text(&text::plan(&plan));
             finished.warnings.extend(plan.warnings);
+            // Only the `Route` and `Field` findings of the live check become annotations.
             let mistakes =
                 plan.findings.iter().flatten().filter(|finding| finding.kind <= FindingKind::Field);
             let mistakes: Vec<Problem> = mistakes

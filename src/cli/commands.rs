@@ -1,4 +1,5 @@
-//! Each command: call the library, print its result, pick the exit code.
+//! Dispatches each command, and implements the short ones. A command calls the library, prints the
+//! result and picks the exit code.
 
 use serde_json::{Value, json};
 
@@ -16,7 +17,8 @@ use crate::render::markdown::{self, Destination};
 use crate::render::{self, text};
 use crate::state::{Keys, StateKey};
 
-/// GitHub's, the smallest of the forges'.
+/// The size limit for `plan --format markdown`: GitHub's limit for a comment, which is the smallest
+/// of any forge.
 const COMMENT_LIMIT: usize = 65_000;
 
 pub async fn dispatch(context: &CliContext, command: &Command) -> Result<Exit> {
@@ -97,9 +99,9 @@ async fn plan(context: &CliContext, args: &args::PlanArgs) -> Result<Exit> {
 async fn status(context: &CliContext, output: &args::FormatArg) -> Result<Exit> {
     let overview = engine::commands::status::overview(&context.project().await?).await?;
     if output.is_json() {
-        context.console.raw(&render::json(&render::json::overview(&overview)))
+        context.console.raw(&render::json(&render::json::overview(&overview)));
     } else {
-        context.console.text(&text::status(&overview))
+        context.console.text(&text::status(&overview));
     }
     Ok(Exit::Done)
 }
@@ -109,7 +111,9 @@ async fn outputs(context: &CliContext, args: &args::OutputArgs) -> Result<Exit> 
     let mut outputs = Opened::open(&project).await?.outputs(&args.workspace)?;
     let mut hidden: Vec<_> =
         outputs.values_mut().filter(|output| output.sensitive && !args.show_sensitive).collect();
-    hidden.iter_mut().for_each(|output| output.value = Value::Null);
+    for output in &mut hidden {
+        output.value = Value::Null;
+    }
     if !hidden.is_empty() {
         context.console.note(&format!(
             "{} hidden; --show-sensitive prints them.\n",
@@ -120,7 +124,7 @@ async fn outputs(context: &CliContext, args: &args::OutputArgs) -> Result<Exit> 
         OutputsFormat::Text => context.console.text(&text::outputs(&outputs, args.show_sensitive)),
         OutputsFormat::Json => context.console.raw(&render::plain_json(&json!(outputs))),
         OutputsFormat::Env => {
-            context.console.raw(&text::outputs_as_env(&outputs, &args.prefix, args.show_sensitive))
+            context.console.raw(&text::outputs_as_env(&outputs, &args.prefix, args.show_sensitive));
         }
     }
     Ok(Exit::Done)
@@ -150,17 +154,17 @@ async fn graph(context: &CliContext, format: GraphFormat) -> Result<Exit> {
 async fn doctor(context: &CliContext, output: &args::FormatArg) -> Exit {
     let checks = engine::commands::doctor::examine(context.project().await).await;
     let failed = checks.iter().filter(|check| check.result == Health::Failed);
-    let is_well = failed.clone().next().is_none();
+    let is_healthy = failed.clone().next().is_none();
     if output.is_json() {
-        let mut result = json!({"ok": is_well, "checks": checks});
-        if !is_well {
+        let mut result = json!({"ok": is_healthy, "checks": checks});
+        if !is_healthy {
             result["errors"] = json!(failed.flat_map(|check| &check.problems).collect::<Vec<_>>());
         }
         context.console.raw(&render::json(&result));
     } else {
         context.console.text(&text::diagnoses(&checks));
     }
-    if is_well { Exit::Done } else { Exit::Failed }
+    if is_healthy { Exit::Done } else { Exit::Failed }
 }
 
 fn schema(context: &CliContext, of: SchemaOf) -> Exit {
@@ -183,6 +187,7 @@ fn completions(context: &CliContext, shell: clap_complete::Shell) -> Exit {
     Exit::Done
 }
 
+/// Derives the plan key from the state key in the environment, or else from the local key file.
 fn plan_key(context: &CliContext) -> Result<String> {
     let given = Keys::from_env(&context.env)?;
     let keys = if given.state.is_some() { given } else { Keys::local(&context.dir)? };

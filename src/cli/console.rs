@@ -1,4 +1,5 @@
-//! Results to stdout, everything else to stderr. A closed pipe is not an error.
+//! Prints results to stdout, and progress, warnings and errors to stderr. Write errors, such as a
+//! closed pipe, are ignored.
 
 use std::cell::{Cell, RefCell};
 use std::io::{IsTerminal, Write};
@@ -11,28 +12,30 @@ use crate::base::progress::Progress;
 use crate::render::escape::{for_log, visible, visible_lines};
 use crate::render::text;
 
-/// How often a log that is not a terminal hears of a long run.
+/// How often progress is logged when stderr is not a terminal.
 const LOG_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Console {
     bar: RefCell<Option<ProgressBar>>,
-    /// Changes done, and in all.
+    /// How many changes are done, and how many there are in total.
     count: Cell<(usize, usize)>,
     last_logged: Cell<Option<Instant>>,
 }
 
 impl Console {
-    /// Text for people: coloured on a terminal unless `NO_COLOR` is set, and never a command to a CI runner.
+    /// Prints text for people to stdout, coloured on a terminal unless `NO_COLOR` is set. Anything
+    /// that a CI runner would take for a workflow command is escaped.
     pub fn text(&self, text: &str) {
         let _ = anstream::stdout().lock().write_all(for_log(text).as_bytes());
     }
 
-    /// Output for programs, byte for byte.
+    /// Prints output for programs to stdout, byte for byte.
     pub fn raw(&self, text: &str) {
         let _ = std::io::stdout().lock().write_all(text.as_bytes());
     }
 
+    /// Prints to stderr, escaped like [`Console::text`], without garbling the progress bar.
     pub fn note(&self, text: &str) {
         let write = || drop(anstream::stderr().lock().write_all(for_log(text).as_bytes()));
         match &*self.bar.borrow() {
@@ -49,11 +52,11 @@ impl Console {
         self.note(&text::warnings(problems));
     }
 
-    pub fn can_ask(&self) -> bool {
+    pub fn is_interactive(&self) -> bool {
         std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
     }
 
-    pub async fn ask(&self, question: &str) -> bool {
+    pub async fn confirm(&self, question: &str) -> bool {
         self.note(question);
         let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok()).await;
         answer
@@ -89,7 +92,7 @@ impl Progress for Console {
         }
     }
 
-    /// Each line is marked with its Workspace, so that parallel runs stay readable.
+    /// Prefixes each line with its Workspace, so that the output of parallel runs stays readable.
     fn log(&self, subject: &str, line: &str) {
         self.note(
             &visible_lines(line)

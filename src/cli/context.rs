@@ -1,4 +1,5 @@
-//! What every command gets from the process.
+//! What every command gets from the process: the project's folder, the environment variables, the
+//! console and the request to cancel.
 
 use std::rc::Rc;
 
@@ -9,7 +10,6 @@ use crate::base::progress::Cancel;
 use crate::ci::Invocation;
 use crate::engine::{PlanRequest, Project};
 
-/// What every command gets.
 pub struct CliContext {
     pub(super) dir: std::path::PathBuf,
     pub(super) env: Env,

@@ -1,4 +1,4 @@
-//! Exit codes.
+//! The exit codes, and which one a result gets.
 
 use crate::engine::commands::refresh::{CheckResult, Refreshed};
 use crate::model::report::{Report, Verdict};
@@ -13,7 +13,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// Of several, an error wins, then a lock, then a hold.
+    /// The more important of two codes. The order is `Failed`, `Locked`, `Held`, `Changes`, `Done`.
     pub(super) fn or(self, other: Self) -> Self {
         std::cmp::max_by_key(self, other, |exit| (*exit == Self::Failed, *exit as u8))
     }

@@ -1,4 +1,5 @@
-//! Flags, the terminal and exit codes. Nothing below this module prints.
+//! The command line: parses arguments, prints results and picks the exit code. No other module
+//! prints.
 
 pub mod apply;
 pub mod args;

@@ -1,4 +1,5 @@
-//! The life of the process: arguments, signals, the last error and the exit code.
+//! The process's entry point: parses the arguments, handles signals, prints the final error and
+//! returns the exit code.
 
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -19,7 +20,8 @@ pub fn run() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {
-            // Exit code 2 means "changes" here, so a usage error is 1.
+            // clap exits with 2 on a usage error, but here 2 means "there are changes". Use 1
+            // instead.
             let _ = error.print();
             return ExitCode::from(u8::from(error.use_stderr()));
         }
@@ -36,7 +38,7 @@ pub fn run() -> ExitCode {
         .context("cannot start", "check the system's limits");
     let result = runtime.and_then(|runtime| {
         let result = runtime.block_on(until_signalled(&context, &arguments.command));
-        // A question may still be waiting for its answer.
+        // Do not wait for blocking tasks: one may still be reading the answer to a prompt.
         runtime.shutdown_background();
         result
     });
@@ -52,16 +54,20 @@ pub fn run() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// A command that may write is asked to stop and save. CI sends two signals, so only a third ends
-/// it, or else the time that its last save may take.
+/// Runs the command until it ends or signals stop it.
+///
+/// The first signal asks `apply`, `ci` and `refresh` to stop and save the state. CI runners send
+/// two signals, so these commands are aborted only by a third, or when the time for the last save
+/// is over. Any other command is aborted by the first signal.
 async fn until_signalled(context: &CliContext, command: &Command) -> Result<Exit> {
-    let patience = if matches!(command, Command::Apply(_) | Command::Ci(_) | Command::Refresh(_)) {
-        3
-    } else {
-        1
-    };
+    let signals_to_abort =
+        if matches!(command, Command::Apply(_) | Command::Ci(_) | Command::Refresh(_)) {
+            3
+        } else {
+            1
+        };
     let signals = async {
-        for _ in 0..patience {
+        for _ in 0..signals_to_abort {
             signal().await;
             context.cancel.request();
         }
@@ -76,6 +82,7 @@ async fn until_signalled(context: &CliContext, command: &Command) -> Result<Exit
     }
 }
 
+/// Waits for Ctrl-C or, on Unix, SIGTERM.
 async fn signal() {
     #[cfg(unix)]
     if let Ok(mut terminate) =
@@ -87,6 +94,6 @@ async fn signal() {
         }
     }
     if tokio::signal::ctrl_c().await.is_err() {
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 }

@@ -1,4 +1,5 @@
-//! `refresh` and `import`: the commands that ask what is really there.
+//! `countersign refresh` and `countersign import`: the commands that read the live objects, to find
+//! drift or to print manifests for them.
 
 use super::args;
 use super::context::CliContext;

@@ -1,4 +1,4 @@
-//! The `state` commands.
+//! The `countersign state` subcommands: each calls the engine and prints what happened.
 
 use serde_json::{Map, Value, json};
 
@@ -141,7 +141,8 @@ async fn restore(project: &Project, write: Option<&str>, reason: Option<&str>) -
     Ok(format!("The state is again as at serial {}.{caution}", restored.serial))
 }
 
-/// Warns of each resource of the gitops plugin that needs a look, and returns the summary.
+/// Prints a warning for each resource of the gitops plugin that the user should check, and returns
+/// the summary of the import.
 fn imported(context: &CliContext, taken: &Taken) -> String {
     let remarks = [
         (

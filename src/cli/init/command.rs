@@ -1,4 +1,5 @@
-//! The order of the steps of `init`.
+//! Runs `init`: checks the flags, writes the config and the CI file, creates the state, and prints
+//! what is left for the user to do.
 
 use serde_yaml::Mapping;
 
@@ -52,6 +53,7 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
+/// Checks that `--action` has the form that the chosen forge needs.
 fn check_action(args: &InitArgs) -> Result<()> {
     let Some(action) = &args.action else { return Ok(()) };
     let is_url = action.contains("://");
@@ -82,6 +84,8 @@ fn new_config(args: &InitArgs) -> Result<String> {
     yaml(&config)
 }
 
+/// Guesses the default branch: the remote's HEAD, else the current branch if it has a usual name
+/// for one, else `main`.
 async fn default_branch(project: &Project) -> Result<String> {
     let Some(repo) = &project.repo else { return Ok("main".into()) };
     let remote = &project.config.state.remote;

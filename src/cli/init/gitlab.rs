@@ -1,4 +1,5 @@
-//! GitLab's copy of the template, and the include that names it.
+//! `init` for GitLab: copies the CI template into the repository, and includes it in
+//! `.gitlab-ci.yml`.
 
 use serde_yaml::{Mapping, Value};
 
@@ -19,7 +20,7 @@ impl Scaffold<'_> {
         let needs_merging = |line: &str| line.starts_with("include:") || line.starts_with("---");
         match pipeline {
             Some(text) if text.contains(&include) => {
-                self.context.console.text("Kept .gitlab-ci.yml\n")
+                self.context.console.text("Kept .gitlab-ci.yml\n");
             }
             Some(text) if text.lines().any(needs_merging) => self.context.console.text(&format!(
                 "Kept .gitlab-ci.yml. Add this to its includes, unless it is there:\n\n{}\n",
@@ -35,7 +36,8 @@ impl Scaffold<'_> {
         Ok(())
     }
 
-    /// What the names of the jobs and the environment start with, unless it is the template's default.
+    /// The CI template's `name` input, which starts the names of the jobs and the environment.
+    /// `None` if the input's default is right.
     fn own_name(&self) -> Option<String> {
         let name = &self.project.config.name;
         (name != "default").then(|| format!("countersign-{name}"))
@@ -67,9 +69,10 @@ impl Scaffold<'_> {
     }
 }
 
-/// GitLab refuses a job whose stage the pipeline does not declare.
+/// The pipeline's last stage, if it declares stages and the CI template's default, `deploy`, is not
+/// among them. GitLab refuses a job whose stage the pipeline does not declare.
 fn other_stage(pipeline: &str) -> Option<Value> {
     let pipeline: Value = serde_yaml::from_str(pipeline).ok()?;
     let stages = pipeline["stages"].as_sequence()?;
-    stages.last().filter(|_| !stages.contains(&"deploy".into())).cloned()
+    if stages.contains(&"deploy".into()) { None } else { stages.last().cloned() }
 }

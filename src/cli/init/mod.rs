@@ -1,4 +1,5 @@
-//! `countersign init`: the config, the CI file, the keys and the state. It overwrites nothing.
+//! `countersign init`: creates the config, the CI file, the keys and the state. It overwrites
+//! nothing.
 
 pub mod command;
 mod gitlab;

@@ -1,4 +1,4 @@
-//! What the parts of `init` share, and how they write a file without overwriting one.
+//! The data that the parts of `init` share, and helpers to write a file without overwriting one.
 
 use std::path::Path;
 
@@ -18,24 +18,26 @@ pub struct Scaffold<'a> {
     pub(super) context: &'a CliContext,
     pub(super) args: &'a InitArgs,
     pub(super) project: &'a Project,
+    /// The repository's default branch.
     pub(super) branch: String,
-    /// It had a config before this command.
+    /// Whether the project had a config before this command ran.
     pub(super) was_set_up: bool,
     pub(super) steps: Steps,
 }
 
 impl Scaffold<'_> {
-    /// Where CI files go.
+    /// The folder that CI files go in: the repository's root, or the project's folder outside Git.
     pub(super) fn top(&self) -> &Path {
         self.project.repo.as_ref().map_or(&self.project.home, |repo| &repo.top)
     }
 
-    /// The project's folder from there, unless it is the same.
+    /// The project's folder relative to the repository's root. `None` if it is the root.
     pub(super) fn directory(&self) -> Option<String> {
         files::normalize(self.project.path_in_repo()).filter(|path| !path.is_empty())
     }
 
-    /// Ends a list of secrets with Vault's token, unless the login needs none.
+    /// The text that adds VAULT_TOKEN to a list of secrets. Empty for a JWT login, which needs no
+    /// stored token.
     pub(super) fn and_vault_token(&self) -> &'static str {
         if self.project.config.vault.auth.method == AuthMethod::Jwt {
             ""
@@ -53,6 +55,7 @@ pub fn mapping<const N: usize>(entries: [(&str, serde_yaml::Value); N]) -> serde
     entries.into_iter().map(|(key, value)| (key.into(), value)).collect::<Mapping>().into()
 }
 
+/// Writes the file unless it exists, and prints whether it was written or kept.
 pub fn write(context: &CliContext, path: &Path, text: &str) -> Result<()> {
     let exists = path.exists();
     if !exists {

@@ -1,4 +1,5 @@
-//! The keys and the first state, or the step that creates them later.
+//! The part of `init` that creates the keys and the first state. If that is not possible yet, it
+//! adds a step that tells the user how to do it later.
 
 use super::scaffold::Scaffold;
 use crate::base::error::Result;
@@ -36,14 +37,16 @@ impl Scaffold<'_> {
             return Ok(());
         }
         let plan_key = project.home.join(files::PRIVATE_DIR).join("plan.key");
-        // It is written once there is state.
-        let trial = project.store_of(StoreKind::Local).await?.load().await?;
-        if plan_key.exists() && trial.files.is_empty() {
+        // `plan.key` is written only after the state is created. If the file exists and not even
+        // the local store has state, the state has gone missing and must not be created again.
+        let local_state = project.store_of(StoreKind::Local).await?.load().await?;
+        if plan_key.exists() && local_state.files.is_empty() {
             return Err(crate::state::missing(&*store, &project.config.name));
         }
         let given = Keys::from_env(&project.env)?;
         let is_given = given.state.is_some();
-        // Into files, because a terminal's output gets copied into logs and chats.
+        // New keys are written to files and not printed, because a terminal's output gets copied
+        // into logs and chats.
         let keys = if is_given { given } else { Keys::create_local(&project.home)? };
         let result = state::init(project, Some(keys.state_key()?)).await?;
         if !is_given && !plan_key.exists() {
@@ -64,7 +67,8 @@ impl Scaffold<'_> {
     }
 }
 
-/// A forge makes the first branch that it gets the default one. A folder does not.
+/// Whether the remote is on a forge and has no branch yet. A forge makes the first branch that is
+/// pushed its default branch. A remote that is a local folder does not.
 async fn is_empty_on_a_forge(project: &Project) -> Result<bool> {
     let Some(repo) = &project.repo else { return Ok(false) };
     let remote = &project.config.state.remote;

@@ -1,4 +1,4 @@
-//! What is left for the user to do.
+//! The numbered list of what the user still has to do, which `init` prints last.
 
 use std::fmt;
 
@@ -6,9 +6,10 @@ use crate::render::escape;
 
 #[derive(Default)]
 pub struct Steps {
-    /// For a first plan comment. A plan of Vault resources needs no key, no state and no Vault.
+    /// The steps needed for a first plan comment. A plan of Vault resources needs no key, no state
+    /// and no Vault.
     pub plan: Vec<String>,
-    /// For the first apply.
+    /// The steps needed for the first apply.
     pub apply: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The workflow for GitHub, Gitea and Forgejo.
+//! `init` for GitHub, Gitea and Forgejo: renders and writes the workflow file.
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -12,13 +12,14 @@ use crate::input::config::{AuthMethod, StoreKind};
 const WORKFLOW: &str = include_str!("../scaffold/workflow.yml.j2");
 const LOCAL_ACTION: &str = ".github/actions/countersign";
 
+/// The variables of `workflow.yml.j2`.
 #[derive(Serialize)]
 struct View {
     name: String,
     title: String,
-    /// Ends the names of the secrets that hold this project's keys.
+    /// The suffix of the names of the secrets that contain this project's keys.
     key_suffix: String,
-    /// Each of these is a YAML scalar already.
+    /// `branch`, `uses` and `directory` are already written as YAML scalars, quoted if needed.
     branch: String,
     uses: String,
     directory: Option<String>,
@@ -50,7 +51,7 @@ impl Scaffold<'_> {
     }
 
     fn add_workflow_steps(&mut self, view: &View) {
-        let (token, end) = (self.and_vault_token(), &view.key_suffix);
+        let (token, suffix) = (self.and_vault_token(), &view.key_suffix);
         let lacks_action = self.args.action.is_none() && !self.top().join(LOCAL_ACTION).exists();
         let steps = &mut self.steps;
         if lacks_action {
@@ -58,16 +59,17 @@ impl Scaffold<'_> {
         }
         if view.gitea {
             steps.plan.push("Add the secret COUNTERSIGN_GITEA_TOKEN: a bot user's token with the scopes write:repository, write:issue and read:user.".into());
-            steps.apply.push(format!("Add the variable VAULT_ADDR, and as secrets COUNTERSIGN_STATE_KEY{end}{token}. Whoever may push a branch can read them, so let others contribute from forks."));
+            steps.apply.push(format!("Add the variable VAULT_ADDR, and as secrets COUNTERSIGN_STATE_KEY{suffix}{token}. Whoever may push a branch can read them, so let others contribute from forks."));
         } else {
-            steps.apply.push(format!("Create the environment `{}`, limited to {}. Give it the variable VAULT_ADDR, and as secrets COUNTERSIGN_STATE_KEY{end}{token}.", view.name, self.branch));
+            steps.apply.push(format!("Create the environment `{}`, limited to {}. Give it the variable VAULT_ADDR, and as secrets COUNTERSIGN_STATE_KEY{suffix}{token}.", view.name, self.branch));
         }
         steps.apply.push(format!(
-            "Only for Workspaces: add the repository secret COUNTERSIGN_PLAN_KEY{end}."
+            "Only for Workspaces: add the repository secret COUNTERSIGN_PLAN_KEY{suffix}."
         ));
     }
 }
 
+/// Writes `text` as a YAML scalar that is safe to put in a workflow.
 fn scalar(text: &str) -> Result<String> {
     // A workflow evaluates `${{ }}` even inside quotes.
     if text.contains("${{") || text.contains('\n') {
