@@ -48,11 +48,12 @@ spec:
       type: string
       default: 1.11.5
 ---
-# Leaves a command that runs in COUNTERSIGN_BINARY. A job with a script of its own can start with this one.
+# Installs Countersign if the image lacks it, and sets COUNTERSIGN_BINARY to the command that runs
+# it. A job with its own script can run this script first.
 ".$[[ inputs.name ]]:install":
   script:
     - &install |
-      # A subshell, so that the job's own shell keeps its options, names and traps.
+      # The body is a subshell, so that the job's shell keeps its own options, variables and traps.
       install_countersign() (
         set -e +u
         version=0.1.0
@@ -60,7 +61,8 @@ spec:
         fail() { say "$@"; exit 1; }
         checksum() { { sha256sum || shasum -a 256; } <"$1" 2>/dev/null | cut -d ' ' -f 1; }
 
-        # Gets the release's file $1. The job token goes with the first request alone, never with a redirect.
+        # Downloads the release's file $1. The job token is sent only with the first request, never
+        # after a redirect.
         download() {
           why="the request for $1 failed"
           case $releases in https:*) protocols='=https' ;; *) protocols='=http,https' ;; esac
@@ -116,7 +118,8 @@ spec:
           save "$expected"
         }
 
-        # Git would take the token along to wherever it is redirected.
+        # Clones the source. Redirects are turned off when the job token is used, because Git would
+        # send the token to the new address too.
         fetch_source() (
           url=$repository
           if [ -n "$project" ]; then
@@ -158,7 +161,8 @@ spec:
 
         binary=$1 repository=${COUNTERSIGN_SOURCE%/} project='' cache=''
         case $repository in "$CI_SERVER_URL"/*) project=${repository#"$CI_SERVER_URL"/} && project=${project%.git} ;; esac
-        # A merge request's job can write the cache, so no other job reads it, nor any that has the state key.
+        # A merge request's job can write to the cache. Only merge request jobs use it, and only if
+        # they do not have the state key.
         if [ -n "$CI_MERGE_REQUEST_IID" ] && [ -z "$COUNTERSIGN_STATE_KEY" ]; then cache=$PWD/.countersign/binaries; fi
         work=$(mktemp -d)
         trap 'rm -rf "$work"' EXIT
@@ -176,11 +180,12 @@ spec:
         install_countersign "$COUNTERSIGN_BINARY"
       fi
 
-# Runs Countersign with the words of COUNTERSIGN_ARGS, by default `ci`. Extend it for a job of your own.
+# Runs Countersign with the arguments in COUNTERSIGN_ARGS, by default `ci`. Extend this job to
+# define your own.
 ".$[[ inputs.name ]]":
   stage: $[[ inputs.stage ]]
   image: $[[ inputs.image ]]
-  # Inputs reach the script as variables, never as its text.
+  # Inputs are passed as variables and never pasted into the script, so they cannot inject code.
   variables:
     COUNTERSIGN_DIRECTORY: $[[ inputs.directory ]]
     COUNTERSIGN_BINARY: $[[ inputs.binary ]]
@@ -192,7 +197,7 @@ spec:
   id_tokens:
     VAULT_ID_TOKEN:
       aud: $[[ inputs.vault-audience ]]
-  # A cache can contain any file of the checkout, and merge requests write caches: inherit none.
+  # Inherit no cache: a cache can replace any file of the checkout, and merge requests write caches.
   cache: []
   script:
     - *install
@@ -231,7 +236,7 @@ spec:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && ($CI_PIPELINE_SOURCE == "push" || $CI_PIPELINE_SOURCE == "web")
 
-# Run it with the variable COUNTERSIGN_APPROVE set to the id of a held plan.
+# To approve a held plan, run this job with the variable COUNTERSIGN_APPROVE set to the plan id.
 "$[[ inputs.name ]]:release":
   extends: ".$[[ inputs.name ]]:writes"
   rules:

@@ -1,5 +1,5 @@
-// Binaries kept in the runner's tool cache. A pull request's job can write there, so a job that
-// holds the state key has no cache.
+// Caches binaries in the runner's tool cache. A pull request's job can write there, so a job that
+// has the state key does not use the cache.
 
 import { randomUUID } from "node:crypto";
 import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
@@ -10,7 +10,7 @@ import { holdsStateKey } from "./inputs.mjs";
 import { annotate } from "./log.mjs";
 
 /**
- * @returns {string | undefined}
+ * @returns {string | undefined} The cache's folder, or undefined if this job must not use one.
  */
 function folder() {
   const tools = process.env["RUNNER_TOOL_CACHE"];
@@ -39,7 +39,7 @@ export function save(key, bytes) {
   if (!dir) {
     return;
   }
-  // Another job on this machine must never read half a file.
+  // Write under a temporary name and rename, so that another job never reads half a file.
   const partial = join(dir, randomUUID());
   try {
     mkdirSync(dir, { recursive: true });

@@ -1,15 +1,16 @@
-// One GET, with its redirects followed by hand so that a token stays with the server that it is for.
+// Downloads one file. Redirects are followed by hand, so that the token is sent only to the server
+// that it is for.
 
 import { URL } from "node:url";
 
-/** A reason why the release cannot be used. It holds no address: those may be signed. */
+/** Says why the release cannot be used. The message contains no URL, as a URL may be signed. */
 export class Unavailable extends Error {}
 
 const MAX_REDIRECTS = 5;
 const TIMEOUT_MS = 300_000;
 
 /**
- * @param {string} what Names it in messages.
+ * @param {string} what The file's name in error messages.
  * @param {URL} start
  * @param {{accept?: string, token?: string}} [options]
  * @returns {Promise<Uint8Array>}
@@ -41,7 +42,7 @@ export async function download(what, start, { accept = "*/*", token = "" } = {})
     if (error instanceof Unavailable) {
       throw error;
     }
-    // Node's own messages can quote a header or an address.
+    // Report only the error's code or name: Node's messages can quote a header or a URL.
     const { name, cause } = /** @type {{name: string, cause?: {code?: string}}} */ (error);
     throw new Unavailable(`the request for ${what} failed (${cause?.code ?? name})`);
   }

@@ -1,10 +1,10 @@
-// The step's inputs.
+// Reads the action's inputs, which the runner passes as INPUT_* variables.
 
 import process from "node:process";
 
 /**
  * @param {string} name
- * @returns {string} Empty if it is not set.
+ * @returns {string} The input's value, or an empty string if it is not set.
  */
 export function input(name) {
   return (process.env[`INPUT_${name.toUpperCase()}`] ?? "").trim();

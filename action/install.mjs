@@ -1,4 +1,5 @@
-// Gets the binary: the release of the action's own source if there is one, or else a build of it.
+// Gets the Countersign binary. It downloads the release that was built from the action's own source
+// if there is one, and otherwise builds that source.
 
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -40,7 +41,7 @@ export async function install() {
     annotate("notice", `${reason} Using a build of the action's source instead.`);
     bytes = await built(digest, scratch);
   }
-  // What runs is a private copy of the bytes that were checked, never the cache's file.
+  // Run a private copy of the checked bytes, never the cache's file, which other jobs can write.
   const path = join(scratch, EXECUTABLE);
   writeFileSync(path, bytes, { mode: 0o700 });
   return path;
@@ -48,7 +49,7 @@ export async function install() {
 
 /**
  * @param {string} tag
- * @param {string} digest Of the action's source.
+ * @param {string} digest The digest of the action's source.
  * @param {string} pinned The checksum that the workflow demands, if any.
  * @returns {Promise<Uint8Array>}
  */
@@ -78,11 +79,11 @@ async function released(tag, digest, pinned) {
 /**
  * @param {import("./release.mjs").Release} release
  * @param {string} name
- * @param {string} digest Of the action's source.
+ * @param {string} digest The digest of the action's source.
  * @returns {Promise<string>}
  */
 async function publishedChecksum(release, name, digest) {
-  // Commits after a release still carry its version number.
+  // The version number is not enough: commits after a release still carry its number.
   if (text(await release(SOURCE)) !== digest) {
     throw new Unavailable("it was built from other source than this action's");
   }
@@ -95,7 +96,7 @@ async function publishedChecksum(release, name, digest) {
 }
 
 /**
- * @param {string} digest Of the action's source.
+ * @param {string} digest The digest of the action's source.
  * @param {string} scratch
  * @returns {Promise<Uint8Array>}
  */

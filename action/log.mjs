@@ -1,8 +1,8 @@
-// What the action tells the runner.
+// Reports notices and errors to the runner, as annotations.
 
 import process from "node:process";
 
-/** Ends the step. Its message names the next step, and holds no secret. */
+/** An error that fails the step. Its message says what to do next, and contains no secret. */
 export class Failure extends Error {}
 
 /**

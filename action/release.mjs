@@ -1,4 +1,4 @@
-// Where a release is, and what its files are called.
+// Finds a release, on a mirror or in the action's own repository, and names its files.
 
 import { Buffer } from "node:buffer";
 import process from "node:process";
@@ -8,10 +8,10 @@ import { Unavailable, download } from "./download.mjs";
 import { input } from "./inputs.mjs";
 import { Failure } from "./log.mjs";
 
-/** @typedef {(name: string) => Promise<Uint8Array>} Release Gets one of its files. */
+/** @typedef {(name: string) => Promise<Uint8Array>} Release Downloads a release's file. */
 
 export const CHECKSUMS = "SHA256SUMS";
-/** Holds the digest of the source that the release was built from. */
+/** The file that contains the digest of the source that the release was built from. */
 export const SOURCE = "SOURCE";
 
 /** @type {Record<string, string>} */
@@ -57,7 +57,7 @@ function onMirror(mirror, tag) {
 }
 
 /**
- * Goes through the API, because a private repository's download links take no token.
+ * Downloads through the API, because a private repository's download links accept no token.
  * @param {string} tag
  * @returns {Promise<Release>}
  */
@@ -66,7 +66,8 @@ async function inOwnRepository(tag) {
   if (!repository || !api) {
     throw new Unavailable("a local copy of the action has no repository to ask, and `release-mirror` is not set");
   }
-  // Gitea and Forgejo take actions from any server. On this one, the same name may be a stranger's.
+  // Gitea and Forgejo can load an action from any server. On the job's own server, a repository of
+  // the same name may belong to a stranger.
   if (process.env["GITEA_ACTIONS"] || process.env["FORGEJO_ACTIONS"] || /\/api\/v1\/?$/.test(api)) {
     throw new Unavailable("this runner does not say which server the action came from, and `release-mirror` is not set");
   }

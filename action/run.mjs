@@ -6,7 +6,8 @@ import process from "node:process";
 import { Failure } from "./log.mjs";
 
 /**
- * Runs it to its end and passes the runner's signals on, so that it can save its state.
+ * Runs `program` until it exits. The runner's signals are forwarded to it, so that Countersign can
+ * save its state when the job is cancelled.
  * @param {string} program
  * @param {string[]} args
  * @param {{env: NodeJS.ProcessEnv, cwd?: string}} options

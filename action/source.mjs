@@ -1,4 +1,4 @@
-// The source that came with the action: its version, and a digest that tells it from any other.
+// Describes the source that came with the action: its version, and a digest that identifies it.
 
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, readdirSync, statSync } from "node:fs";
@@ -9,7 +9,7 @@ import { Failure } from "./log.mjs";
 
 export const ROOT = resolve(dirname(fileURLToPath(import.meta.url)), "..");
 
-/** All that goes into the binary. */
+/** Every file and folder that the binary is built from. */
 const COMPILED = ["Cargo.lock", "Cargo.toml", "gitlab-ci-template.yml", "src"];
 
 /**
@@ -37,7 +37,7 @@ export function describeSource() {
 }
 
 /**
- * @param {string} path From the root, with `/` on every system.
+ * @param {string} path Relative to ROOT, with `/` on every system.
  * @returns {string[]}
  */
 function filesAt(path) {
@@ -50,7 +50,8 @@ function filesAt(path) {
 }
 
 /**
- * Git may check a file out with Windows line ends, which does not make it other source.
+ * Reads a file with CRLF changed to LF, so that a checkout with Windows line endings has the same
+ * digest.
  * @param {string} path
  * @returns {string}
  */

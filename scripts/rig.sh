@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Shared by the demo and the benchmark: a scratch folder, throwaway Vaults, and repositories with state.
+# Helpers that other scripts source: a scratch folder, throwaway Vaults, and repositories with
+# state.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d)
@@ -13,8 +14,8 @@ stop_vault() {
 }
 trap 'stop_vault; rm -rf "$work"' EXIT
 
-# Builds Countersign with the cargo profile $1, installs the tools named after it, and forgets
-# whatever would point this shell at a real Vault, real state or a real forge.
+# Builds Countersign with the cargo profile $1, and installs the tools that the other arguments
+# name. Unsets every variable that could point this shell at a real Vault, state or forge.
 prepare() {
   local profile=$1 name
   shift
@@ -30,7 +31,7 @@ prepare() {
   printf '[user]\nname = demo\nemail = demo@localhost\n[init]\ndefaultBranch = main\n' >"$GIT_CONFIG_GLOBAL"
 }
 
-# An empty in-memory Vault on a free loopback port.
+# Starts an empty in-memory Vault on a free loopback port, after stopping the previous one.
 start_vault() {
   local _
   stop_vault
