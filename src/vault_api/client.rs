@@ -16,9 +16,10 @@ use crate::base::retry::{self, Repeat};
 use crate::base::{http, limits};
 use crate::model::address::{Address, LIST_QUERY};
 
+/// Added to a path, this asks for the path's OpenAPI description.
 pub const HELP_QUERY: &str = "?help=1";
 
-/// How long to keep trying while the server says "not now" and has done nothing.
+/// How long to retry a request that fails with `Failure::Busy`.
 const BUSY_FOR: Duration = Duration::from_secs(60);
 
 pub struct Client {
@@ -29,17 +30,19 @@ pub struct Client {
     pub(super) version: RefCell<String>,
     /// When a token from a login should be renewed.
     pub(super) renew_at: Cell<Option<Instant>>,
-    /// Routes that end in a name, by the path before that name.
+    /// A cache of the routes that end in a name. The key is the path before that name.
     pub(super) routes: RefCell<HashMap<Address, Rc<Route>>>,
 }
 
+/// Identifies the Vault cluster that a client is connected to.
 pub struct Cluster {
     pub id: String,
-    /// The client's own namespace, which all others are inside.
+    /// The client's own namespace. The namespace of every `Address` is relative to this one.
     pub namespace: String,
 }
 
 impl Client {
+    /// The server's version, as `sys/seal-status` reported it.
     pub fn version(&self) -> String {
         self.version.borrow().clone()
     }
@@ -61,7 +64,7 @@ impl Client {
         self.call(Method::DELETE, address, None, Repeat::Safe).await
     }
 
-    /// The reply's `data`; `None` if there is no such object.
+    /// Sends a GET and returns the reply's `data`, or `None` if there is no such object.
     pub async fn read(&self, address: &Address) -> Result<Option<Value>, ApiError> {
         match self.get(address).await {
             Ok(mut reply) => Ok(Some(reply.get_mut("data").map(Value::take).unwrap_or_default())),
@@ -70,7 +73,7 @@ impl Client {
         }
     }
 
-    /// The names below `address`. Those of folders end in `/`.
+    /// Lists the names below `address`. A folder's name ends in `/`.
     pub async fn list(&self, address: &Address) -> Result<Vec<String>, ApiError> {
         let listing = self
             .read(&address.with_path(address.path.clone() + LIST_QUERY))
@@ -96,7 +99,8 @@ impl Client {
         self.send(&HttpRequest { method, namespace, path: &address.path, body }, repeat).await
     }
 
-    /// Fails if the server is sealed or unreachable. Needs no token.
+    /// Asks the server for its cluster id and version, which needs no token. Fails if Vault is
+    /// sealed or unreachable.
     pub(super) async fn cluster(&self) -> Result<Cluster> {
         let request = HttpRequest {
             method: Method::GET,
@@ -119,13 +123,15 @@ impl Client {
         Ok(Cluster { id: id.to_owned(), namespace: self.settings.namespace.clone() })
     }
 
-    /// Community Vault ignores the namespace header, and would write to the root instead.
+    /// Fails if the server has no namespaces. Community Vault ignores the namespace header, and
+    /// would write to the root namespace instead.
     pub async fn require_namespaces(&self) -> Result<()> {
         let supported = match self.get(&Address::root(format!("sys/namespaces{LIST_QUERY}"))).await
         {
             Ok(_) => true,
             Err(error) if error.status() == Some(404) => error.messages.is_empty(),
-            // The token may not list them. A server that has namespaces refuses one that is made up.
+            // The token may not list namespaces, so try a made-up one. Only a server that has
+            // namespaces refuses that request.
             Err(error) if error.status() == Some(403) => {
                 let probe = Address {
                     namespace: format!("{}/", crate::base::digest::random_id()?),
@@ -148,6 +154,8 @@ impl Client {
         ))
     }
 
+    /// Sends a request, with retries. A request that may have been carried out is sent again only
+    /// if `repeat` is `Repeat::Safe`.
     pub(super) async fn send(
         &self,
         request: &HttpRequest<'_>,
@@ -166,7 +174,7 @@ impl Client {
                 },
             };
             let pause = error.retry_after.or(pauses.next()).unwrap_or_default();
-            let again = match error.failure {
+            let should_retry = match error.failure {
                 Failure::Busy => {
                     self.settings.max_retries > 0
                         && start.elapsed().saturating_add(pause) < BUSY_FOR
@@ -176,7 +184,7 @@ impl Client {
                 Failure::Refused(_) | Failure::Interrupted => false,
             };
             may_have_arrived |= error.may_have_arrived;
-            if !again {
+            if !should_retry {
                 return Err(ApiError { may_have_arrived, ..error });
             }
             if tokio::time::timeout(pause.min(BUSY_FOR), self.cancel.requested()).await.is_ok() {
@@ -190,7 +198,7 @@ impl Client {
         let failed =
             |failure, message| request.failed(&self.settings.address, failure, vec![message]);
         let mut url = request.url(&self.settings.url);
-        // A standby may point to the active node, once.
+        // Follow at most one redirect: a standby server may point to the active one.
         for redirected in [false, true] {
             let mut builder = self
                 .http
@@ -240,13 +248,12 @@ impl Client {
                 .map_err(|why| failed(Failure::Uncertain, why))?;
             let reply = serde_json::from_slice::<Value>(&bytes).ok();
             if (200..300).contains(&status) {
-                // A few endpoints answer with bare text, such as a PEM certificate.
-                let raw = || {
-                    (!bytes.is_empty()).then(
-                        || serde_json::json!({"data": {"body": String::from_utf8_lossy(&bytes)}}),
-                    )
-                };
-                return Ok(reply.filter(Value::is_object).or_else(raw).unwrap_or_default());
+                return Ok(match reply {
+                    Some(reply) if reply.is_object() => reply,
+                    _ if bytes.is_empty() => Value::Null,
+                    // A few endpoints answer with plain text, such as a PEM certificate.
+                    _ => serde_json::json!({"data": {"body": String::from_utf8_lossy(&bytes)}}),
+                });
             }
             let (failure, messages) = error::classify(status, reply.as_ref());
             return Err(ApiError {
@@ -266,7 +273,8 @@ pub struct HttpRequest<'a> {
 }
 
 impl HttpRequest<'_> {
-    /// Each segment is encoded, so a path cannot reach the host, the query or a header.
+    /// Builds the URL. Each segment is percent-encoded, so a path cannot change the host, the query
+    /// or a header.
     fn url(&self, base: &Url) -> Url {
         let query = [LIST_QUERY, HELP_QUERY].into_iter().find(|query| self.path.ends_with(query));
         let path = &self.path[..self.path.len() - query.map_or(0, str::len)];

@@ -1,4 +1,5 @@
-//! Failed requests. Vault tells some cases apart only in words; those are read here and nowhere else.
+//! Classifies failed requests, and turns them into errors for users. Vault distinguishes some
+//! failures only by the text of its message, and only this file matches on that text.
 
 use std::time::Duration;
 
@@ -9,15 +10,17 @@ use crate::base::redact::Redactor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// No connection, so nothing was sent.
+    /// No connection was made, so nothing was sent.
     Unreachable,
     Sealed,
-    /// Not carried out, and worth another try: a quota, a lagging replica, a KV upgrade.
+    /// The request was not carried out and can be retried. The cause is a rate limit, a lagging
+    /// replica or a KV upgrade.
     Busy,
-    /// Sent, with no telling whether it was carried out.
+    /// The request was sent, and it is unknown whether Vault carried it out.
     Uncertain,
+    /// Vault rejected the request with this HTTP status.
     Refused(u16),
-    /// Given up because the run has to end.
+    /// The request was abandoned because the run was cancelled.
     Interrupted,
 }
 
@@ -26,13 +29,14 @@ pub struct ApiError {
     pub(super) server: String,
     pub(super) request: String,
     pub failure: Failure,
-    /// This try or an earlier one may have been carried out.
+    /// Whether this attempt or an earlier one may have been carried out.
     pub may_have_arrived: bool,
-    /// The server's words. They may echo the request's values.
+    /// The server's error messages. They may echo secrets from the request.
     pub(super) messages: Vec<String>,
     pub(super) retry_after: Option<Duration>,
 }
 
+/// Returns the kind of failure that a reply stands for, and the reply's errors and warnings.
 pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<String>) {
     let texts = |field: &str| {
         reply
@@ -40,25 +44,26 @@ pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<Stri
             .into_iter()
             .flatten()
             .filter_map(Value::as_str)
-            .map(tidy)
+            .map(unwrap_multi_error)
             .collect::<Vec<_>>()
     };
     let messages = [texts("errors"), texts("warnings")].concat();
-    let says = |words: &str| messages.iter().any(|message| message.contains(words));
+    let mentions = |words: &str| messages.iter().any(|message| message.contains(words));
     let failure = match status {
-        503 if says("is sealed") => Failure::Sealed,
+        503 if mentions("is sealed") => Failure::Sealed,
         429 | 412 => Failure::Busy,
-        400 if says("non-versioned to versioned data")
-            || says("Waiting for the primary to upgrade") =>
+        400 if mentions("non-versioned to versioned data")
+            || mentions("Waiting for the primary to upgrade") =>
         {
             Failure::Busy
         }
-        // Vault answers some permanent mistakes with 500. A bare 500 is a proxy's, and
-        // "internal error" can come after the request was carried out.
+        // Vault answers some permanent mistakes with 500 and a message. Other 500s are uncertain:
+        // one without a message comes from a proxy, and "internal error" can come after the request
+        // was carried out.
         500 if !messages.is_empty()
             && messages != ["internal error"]
-            && !says("context deadline")
-            && !says("context canceled") =>
+            && !mentions("context deadline")
+            && !mentions("context canceled") =>
         {
             Failure::Refused(status)
         }
@@ -75,8 +80,9 @@ pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<Stri
     )
 }
 
-/// Drops the frame of Go's multi-error. The rest stays as it is, so that echoed secrets still match.
-fn tidy(message: &str) -> String {
+/// Removes the heading and bullets of Go's multi-error format. The rest is left unchanged, so that
+/// the redactor still recognises echoed secrets.
+fn unwrap_multi_error(message: &str) -> String {
     message
         .split_once(" occurred:\n\t* ")
         .map_or(message, |(_, list)| list)
@@ -93,60 +99,61 @@ impl ApiError {
         }
     }
 
-    /// The object is not there. Transit says so with a 400.
+    /// Whether the object does not exist. The transit engine reports that with a 400.
     pub fn is_absent(&self) -> bool {
-        self.status() == Some(404) || (self.status() == Some(400) && self.says("not found"))
+        self.status() == Some(404) || (self.status() == Some(400) && self.mentions("not found"))
     }
 
-    /// A GET found nothing there. For mounts and an SSH CA, Vault says so with a 400.
+    /// Whether a GET found no object. For mounts and an SSH CA, Vault reports that with a 400.
     pub(super) fn is_not_found(&self) -> bool {
         let words =
             ["No secret engine mount at", "No auth engine at", "haven't been configured yet"];
         self.status() == Some(404)
-            || (self.status() == Some(400) && words.iter().any(|words| self.says(words)))
+            || (self.status() == Some(400) && words.iter().any(|words| self.mentions(words)))
     }
 
-    /// The server refused this one path, and may well answer for others.
+    /// Whether the server refused only this path, so that requests for other paths may succeed.
     pub fn is_about_path(&self) -> bool {
-        self.status().is_some() && !self.says("invalid token")
+        self.status().is_some() && !self.mentions("invalid token")
     }
 
-    /// For a request without a body, on one line.
+    /// The error on one line. Nothing is redacted, so use this only for a request without a body.
     pub fn summary(self) -> String {
         Error::from(self).problems.into_iter().map(|problem| problem.message).collect()
     }
 
-    fn says(&self, words: &str) -> bool {
+    fn mentions(&self, words: &str) -> bool {
         self.messages.iter().any(|message| message.contains(words))
     }
 
-    /// The error for users, with the values that `redactor` knows taken out of the server's words.
+    /// Builds the error for users. The secrets that `redactor` knows are removed from the server's
+    /// messages.
     pub fn explain(&self, redactor: &Redactor) -> Error {
         let Self { server, request, .. } = self;
-        let said = redactor.clean(&self.messages.join("; "));
-        let said = if said.is_empty() {
-            said
+        let detail = redactor.clean(&self.messages.join("; "));
+        let detail = if detail.is_empty() {
+            detail
         } else {
-            format!(": {}", said.chars().take(2000).collect::<String>())
+            format!(": {}", detail.chars().take(2000).collect::<String>())
         };
         let (message, next_step) = match self.failure {
             Failure::Unreachable => (
-                format!("Vault at {server} is unreachable{said}"),
+                format!("Vault at {server} is unreachable{detail}"),
                 "check VAULT_ADDR (http or https), the network, and VAULT_CACERT for a private CA",
             ),
             Failure::Sealed => (format!("Vault at {server} is sealed"), "unseal it and run again"),
             Failure::Busy => (
-                format!("Vault stayed too busy for {request}{said}"),
+                format!("Vault stayed too busy for {request}{detail}"),
                 "run again later, or lower `vault.concurrency`",
             ),
             Failure::Uncertain => (
-                format!("Vault gave no clear answer to {request}{said}"),
+                format!("Vault gave no clear answer to {request}{detail}"),
                 "check the server and run again",
             ),
             Failure::Interrupted => {
                 (format!("the run was interrupted while it waited for {request}"), "run it again")
             }
-            Failure::Refused(403) if self.says("invalid token") => (
+            Failure::Refused(403) if self.mentions("invalid token") => (
                 format!("Vault refused {request} with 403: the token is invalid or expired"),
                 "log in again, or set VAULT_TOKEN",
             ),
@@ -155,11 +162,11 @@ impl ApiError {
                 "give the token's policy this path; auth methods, audit devices and remounts need `sudo` too",
             ),
             Failure::Refused(404) => (
-                format!("Vault has no route for {request} (404){said}"),
+                format!("Vault has no route for {request} (404){detail}"),
                 "check the path, and that its mount is declared; KV version 2 paths have `data/` after the mount",
             ),
             Failure::Refused(status) => (
-                format!("Vault refused {request} with {status}{said}"),
+                format!("Vault refused {request} with {status}{detail}"),
                 "correct the manifest as the server says",
             ),
         };
@@ -167,7 +174,7 @@ impl ApiError {
     }
 }
 
-/// For requests that carry no secret in their body.
+/// Redacts nothing, so use this only for requests that have no secret in their body.
 impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
         error.explain(&Redactor::default())

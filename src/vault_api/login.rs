@@ -1,4 +1,4 @@
-//! Getting a token, keeping it alive, and giving it up.
+//! Logs in to Vault, renews the token while a command runs, and revokes it at the end.
 
 use std::time::{Duration, Instant};
 
@@ -16,13 +16,15 @@ use crate::base::retry::Repeat;
 use crate::input::config::{AuthMethod, VaultConfig};
 use crate::model::address::Address;
 
-/// Connects on first use, so a run that needs no Vault needs no address.
+/// A connection to Vault that is opened on first use, so a run that does not use Vault needs no
+/// address.
 pub struct Connection {
     env: Env,
     config: VaultConfig,
     cancel: Cancel,
     opened: OnceCell<Result<(Client, Cluster)>>,
-    /// Calls of `while_logged_in` may nest. The outermost gives the token up.
+    /// How many calls of `while_logged_in` are running. Calls may nest, and only the outermost one
+    /// revokes the token.
     depth: std::cell::Cell<usize>,
 }
 
@@ -58,8 +60,9 @@ impl Connection {
         can_log_in && (is_set("ADDR") || is_set("AGENT_ADDR") || self.config.address.is_some())
     }
 
-    /// Runs `work`. A token that a login made is renewed meanwhile, however long `work` stays away
-    /// from Vault, and revoked at the end. A token that was handed in is left alone.
+    /// Runs `work`. A token that came from a login is renewed in the background, even while `work`
+    /// sends no requests, and is revoked at the end. A token that the user supplied is neither
+    /// renewed nor revoked.
     pub async fn while_logged_in<T>(&self, work: impl Future<Output = T>) -> T {
         let renew = async {
             loop {
@@ -71,14 +74,15 @@ impl Connection {
         };
         self.depth.update(|depth| depth + 1);
         let result = tokio::select! {
-        result = Box::pin(work) => result,
-        never = renew => never, };
+            result = Box::pin(work) => result,
+            never = renew => never,
+        };
         self.depth.update(|depth| depth - 1);
         if let Some(Ok((client, _))) = self.opened.get()
             && self.config.auth.method != AuthMethod::Token
             && self.depth.get() == 0
         {
-            // If this fails, the token still ends with its TTL.
+            // If revoking fails, the token still expires at the end of its TTL.
             let _ = client
                 .post(&Address::root("auth/token/revoke-self"), &json!({}), Repeat::Never)
                 .await;
@@ -116,7 +120,9 @@ impl Connection {
             ),
         };
         let mut redactor = Redactor::default();
-        ["jwt", "role_id", "secret_id"].iter().for_each(|field| redactor.add_json(&body[field]));
+        for field in ["jwt", "role_id", "secret_id"] {
+            redactor.add_json(&body[field]);
+        }
         let address = Address::root(format!(
             "auth/{}/login",
             self.config.auth.mount.as_deref().unwrap_or(mount)
@@ -143,7 +149,7 @@ impl Connection {
             .home()
             .and_then(|home| std::fs::read_to_string(home.join(".vault-token")).ok());
         let token = helper_file.map(|text| text.trim().to_owned());
-        // An agent adds its own token.
+        // Vault Agent adds its own token to requests, so an empty token is enough.
         let token = token.or_else(|| variable(&self.env, "AGENT_ADDR").map(|_| String::new()));
         token.ok_or_else(|| {
             Error::new(
@@ -153,7 +159,8 @@ impl Connection {
         })
     }
 
-    /// The variable lets the plan job and the apply job of one config use different roles.
+    /// The role to log in with. `VAULT_ROLE` overrides the config, so that the plan job and the
+    /// apply job can use different roles.
     fn role(&self) -> Option<&str> {
         variable(&self.env, "ROLE").map(|(_, role)| role).or(self.config.auth.role.as_deref())
     }
@@ -183,6 +190,8 @@ impl Connection {
 }
 
 impl Client {
+    /// Schedules a renewal for when half of the token's lease has passed, if the token is
+    /// renewable.
     fn schedule_renewal(&self, reply: &Value) {
         let lease = reply["auth"]["lease_duration"]
             .as_u64()
@@ -196,7 +205,7 @@ impl Client {
         if self.renew_at.get().is_none_or(|due| Instant::now() < due) {
             return;
         }
-        // If this one fails, the next try is not at once.
+        // Set the time of the retry first, so that a failed renewal is not repeated at once.
         self.renew_at.set(Some(Instant::now() + Duration::from_secs(5)));
         let request = HttpRequest {
             method: Method::POST,

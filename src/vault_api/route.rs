@@ -7,16 +7,17 @@ use serde_json::Value;
 
 #[derive(Default)]
 pub struct Route {
-    /// Below the mount, like `/roles/{name}`.
+    /// The route's pattern, relative to the mount, such as `/roles/{name}`.
     pub(super) template: String,
     pub can_get: bool,
     pub can_post: bool,
     pub can_delete: bool,
-    /// A first POST needs `create` here. Elsewhere it needs `update`.
+    /// If true, the POST that creates an object needs the `create` capability. If false, every POST
+    /// needs `update`.
     pub knows_create: bool,
-    /// It takes no token.
+    /// Whether the route works without a token.
     pub is_public: bool,
-    /// `None` where the body is free.
+    /// The fields that a POST accepts. `None` if the route does not restrict them.
     pub fields: Option<BTreeMap<String, FieldSchema>>,
 }
 
@@ -63,8 +64,8 @@ impl Route {
         })
     }
 
-    /// Whether a GET only reads. Credentials are made by paths that take a GET and perhaps a POST,
-    /// but that cannot be deleted and are not called settings.
+    /// Whether a GET has no side effects. A route that generates credentials accepts GET and
+    /// perhaps POST, but it accepts no DELETE and has no `config` segment.
     pub fn is_safe_to_read(&self) -> bool {
         let is_setting = self.template.split('/').any(|segment| segment == "config");
         self.can_get && self.can_post && (self.can_delete || is_setting)

@@ -1,4 +1,5 @@
-//! What a server says about a path: its methods and fields, and what the token may do there.
+//! Asks the server about a path: which methods and fields it accepts, and which capabilities the
+//! token has on it.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -13,11 +14,13 @@ use super::route::Route;
 use crate::base::retry::Repeat;
 use crate::model::address::Address;
 
-/// The server's time for one question grows faster than the number of paths in it.
+/// Paths in one `sys/capabilities-self` request. The server's response time grows faster than the
+/// number of paths.
 const PATHS_AT_ONCE: usize = 100;
 
 impl Client {
-    /// `None` if the server has no such route. The server runs no handler for this question.
+    /// Returns the server's description of `address`, or `None` if there is no such route. The
+    /// request has no side effects, because the server runs no handler for it.
     pub async fn route(&self, address: &Address) -> Result<Option<Rc<Route>>, ApiError> {
         let folder =
             address.with_path(address.path.rsplit_once('/').map_or("", |(folder, _)| folder));
@@ -26,13 +29,14 @@ impl Client {
         }
         let route = match self.get(&address.with_path(address.path.clone() + HELP_QUERY)).await {
             Err(error) if error.status() == Some(404) => return Ok(None),
-            // A server that sends no description has the route, and nothing is known about it.
+            // If the reply has no description, the route exists but nothing is known about it.
             reply => Rc::new(
                 Route::parse(&reply?)
                     .unwrap_or_else(|| Route { can_post: true, ..Route::default() }),
             ),
         };
-        // Under `sys/`, fixed routes lie beside patterns that would match them.
+        // Cache the route for the other names in this folder. Under `sys/` only `{name}` patterns
+        // are cached, because other patterns there would also match fixed routes.
         if route.template.ends_with("/{name}")
             || (route.template.ends_with('}') && !address.path.starts_with("sys/"))
         {

@@ -1,4 +1,5 @@
-//! Address, TLS and proxy, from the variables that Vault's own CLI reads.
+//! Reads the client's address, TLS and proxy settings from the environment variables that Vault's
+//! own CLI reads.
 
 use std::net::ToSocketAddrs;
 use std::path::Path;
@@ -12,11 +13,12 @@ use crate::base::{duration, http};
 use crate::input::config::VaultConfig;
 use crate::model::address;
 
+/// The prefixes of the environment variables, in order of precedence.
 pub const PREFIXES: [&str; 3] = ["BAO_", "STRONGHOLD_", "VAULT_"];
 
 pub struct ClientSettings {
     pub url: Url,
-    /// The address for messages.
+    /// The address as error messages show it.
     pub address: String,
     /// Empty, or ending in `/`.
     pub namespace: String,
@@ -60,7 +62,7 @@ fn read(name: &str, path: impl AsRef<Path>) -> Result<Vec<u8>> {
 }
 
 impl ClientSettings {
-    /// A variable wins over the config.
+    /// Reads the settings and builds the HTTP client. An environment variable overrides the config.
     pub fn read(env: &Env, config: &VaultConfig) -> Result<(Self, reqwest::Client)> {
         let configured =
             config.address.as_deref().map(|address| ("vault.address".to_owned(), address));
@@ -93,10 +95,11 @@ impl ClientSettings {
                     .context(&name, "check the address")?,
             );
         }
-        if let Some((name, server_name)) =
-            variable(env, "TLS_SERVER_NAME").filter(|_| url.scheme() == "https")
+        if url.scheme() == "https"
+            && let Some((name, server_name)) = variable(env, "TLS_SERVER_NAME")
         {
-            // The name in the URL is the one that TLS checks, so it goes there and is mapped back.
+            // TLS verifies the host name in the URL. Put the server name there, and make that name
+            // resolve to the addresses of the real host.
             let host = format!(
                 "{}:{}",
                 url.host_str().unwrap_or_default(),
@@ -160,7 +163,8 @@ fn with_tls(mut builder: ClientBuilder, env: &Env, url: &Url) -> Result<ClientBu
         }
         roots = http::certificates(&pem, &name)?;
     }
-    // As in Vault's CLI, a given CA replaces the system's. Loopback HTTP needs none at all.
+    // As in Vault's CLI, a given CA replaces the system's CAs. Plain HTTP to a loopback address
+    // needs no CAs at all.
     if !roots.is_empty()
         || (url.scheme() == "http" && url.host_str().is_some_and(http::is_loopback))
     {
