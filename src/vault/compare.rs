@@ -1,5 +1,6 @@
-//! Compares an object in Vault with its read-back, which is exact, or with its manifest, which
-//! takes knowing the many ways in which the server rewords a value.
+//! Compares an object in Vault with its read-back or with its manifest. Comparing with the
+//! read-back is exact. Comparing with the manifest has to allow for the ways in which the server
+//! normalises a value, such as `1h` to `3600`.
 
 use std::collections::BTreeSet;
 
@@ -18,22 +19,22 @@ use crate::input::manifest::template::Template;
 use crate::model::diff::Shown;
 use crate::model::drift::Difference;
 
-/// Where a database connection's read-back keeps the plugin's own fields.
+/// The field under which a database connection's read-back has the plugin's own fields.
 pub const PLUGIN_FIELDS: &str = "connection_details";
-/// A field's name in a request, and in the read-back.
+/// Fields that Vault returns under another name: (name in a request, name in the read-back).
 pub const RENAMED: [(&str, &str); 2] =
     [("root_rotation_statements", "root_credentials_rotate_statements"), ("policy", "rules")];
 
-/// A field that differs. It holds secrets until it is shown.
+/// A field that differs. Its values may be secrets, so display it only through `show`.
 #[derive(Clone)]
 pub struct Changed {
-    /// As a manifest would name it.
+    /// The path to the field, with the names that a manifest uses.
     pub path: Vec<String>,
     pub expected: Option<Value>,
     pub found: Option<Value>,
 }
 
-/// A read-back in the shape of a request.
+/// Converts a read-back to the shape of a request, without the fields that change by themselves.
 pub fn as_request(kind: Kind, live: &Value) -> Map<String, Value> {
     let mut fields = live.as_object().cloned().unwrap_or_default();
     fields.retain(|name, _| !kind.volatile.contains(&name.as_str()));
@@ -48,13 +49,14 @@ pub fn as_request(kind: Kind, live: &Value) -> Map<String, Value> {
             fields.insert(request.into(), value);
         }
     }
-    // A PKI role says 0 or 256 for this default, by whether it was created or updated last.
+    // A PKI role reports this default as 0 or as 256, depending on whether its last write was a
+    // creation or an update.
     if fields.get("key_type").is_some_and(|kind| kind == "rsa")
         && fields.get("signature_bits").is_some_and(|bits| bits == 0)
     {
         fields.insert("signature_bits".into(), 256.into());
     }
-    // Logins decide who is in an external group.
+    // The members of an external group are set by logins, not by a manifest.
     if fields.get("type").is_some_and(|kind| kind == "external") {
         fields.remove("member_entity_ids");
     }
@@ -66,7 +68,8 @@ pub fn as_request(kind: Kind, live: &Value) -> Map<String, Value> {
     fields
 }
 
-/// Sets or removes a field of a read-back, by the path that a request would give it.
+/// Sets a field of a read-back, or removes it if `value` is `None`. `path` names the field as a
+/// request would.
 pub fn set(read_back: &mut Value, path: &[String], value: Option<Value>) {
     let Some((last, above)) = path.split_last() else { return };
     let is_plugins = read_back[PLUGIN_FIELDS].get(&path[0]).is_some();
@@ -83,7 +86,8 @@ pub fn set(read_back: &mut Value, path: &[String], value: Option<Value>) {
     }
 }
 
-/// What changed since the apply: by the read-back where there is one, and otherwise by the manifest.
+/// Returns the fields that changed since the apply. Compares `now` with the read-back if there is
+/// one, and otherwise with the manifest. `server` is the server's current version.
 pub fn with_applied(
     entry: &Entry,
     replies: Option<&Replies>,
@@ -106,14 +110,10 @@ pub fn with_applied(
 
 /// Whether `other` sets some of `entry`'s fields from a path below it, as a mount's `tune` does.
 pub fn is_part_of(other: &Entry, entry: &Entry) -> bool {
-    let Some((above, _)) = other
-        .address
-        .path
-        .rsplit_once('/')
-        .filter(|_| other.address.namespace == entry.address.namespace)
-    else {
+    if other.address.namespace != entry.address.namespace {
         return false;
-    };
+    }
+    let Some((above, _)) = other.address.path.rsplit_once('/') else { return false };
     let is_auth_tune = above
         .strip_prefix("sys/mounts/auth/")
         .is_some_and(|name| entry.address.path.strip_prefix("sys/auth/") == Some(name));
@@ -122,7 +122,8 @@ pub fn is_part_of(other: &Entry, entry: &Entry) -> bool {
         && other.kind().write == Write::Post
 }
 
-/// Those fields are the other resource's to check.
+/// The fields of `entry` that another resource sets, such as a mount's `tune`. Their drift is
+/// reported on that other resource.
 fn set_by_others(entry: &Entry, index: &VaultIndex) -> BTreeSet<String> {
     let parts = index.resources.values().filter(|other| is_part_of(other, entry));
     parts
@@ -131,36 +132,49 @@ fn set_by_others(entry: &Entry, index: &VaultIndex) -> BTreeSet<String> {
         .collect()
 }
 
-/// What changed since `then`, the read-back after the apply.
+/// Returns the fields that differ between `then`, the read-back after the apply, and `now`.
 fn with_read_back(entry: &Entry, then: &Value, now: &Value, is_same_server: bool) -> Vec<Changed> {
     let mut changed = Vec::new();
     if then != now {
         let kind = entry.kind();
         let (mut then, mut now) = (as_request(kind, then), as_request(kind, now));
-        // Some fields show only once they are set. But a newer server has more fields, too.
+        // A new field usually counts as drift, because Vault returns some fields only once they are
+        // set. After a change of server version, ignore new fields that are not declared: a newer
+        // server returns more fields.
         now.retain(|name, _| {
             kind.secret
                 || is_same_server
                 || then.contains_key(name)
                 || entry.data.contains_key(name)
         });
-        // An old name such as `policies` only repeats the new one, and comes and goes with how it was written.
-        for old_name in then
-            .keys()
-            .filter_map(|name| name.strip_prefix("token_").filter(|_| !kind.secret))
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-        {
-            then.remove(&old_name);
-            now.remove(&old_name);
+        // Ignore old field names such as `policies`. They only repeat the `token_` field, and
+        // whether Vault returns them depends on which name was written.
+        if !kind.secret {
+            let old_names: Vec<String> = then
+                .keys()
+                .filter_map(|name| name.strip_prefix("token_"))
+                .map(str::to_owned)
+                .collect();
+            for old_name in old_names {
+                then.remove(&old_name);
+                now.remove(&old_name);
+            }
         }
-        walk(&mut Vec::new(), Some(&then.into()), Some(&now.into()), kind.secret, &mut changed);
+        collect_differences(
+            &mut Vec::new(),
+            Some(&then.into()),
+            Some(&now.into()),
+            kind.secret,
+            &mut changed,
+        );
         changed.retain(|field| kind.read == Read::Whole || entry.data.contains_key(&field.path[0]));
     }
     changed
 }
 
-fn walk(
+/// Collects the differences at and below `path`. Unless `exact` is set, all empty values count as
+/// equal, and so do lists that differ only in order.
+fn collect_differences(
     path: &mut Vec<String>,
     then: Option<&Value>,
     now: Option<&Value>,
@@ -170,7 +184,7 @@ fn walk(
     if let (Some(Value::Object(then)), Some(Value::Object(now))) = (then, now) {
         for name in then.keys().chain(now.keys()).collect::<BTreeSet<_>>() {
             path.push(name.clone());
-            walk(path, then.get(name), now.get(name), exact, changed);
+            collect_differences(path, then.get(name), now.get(name), exact, changed);
             path.pop();
         }
         return;
@@ -182,7 +196,8 @@ fn walk(
         }
         _ => false,
     };
-    // In a map of claims or extensions, a key means something even with an empty value.
+    // In a nested map, such as claims or extensions, adding or removing a key is a change even if
+    // its value is empty.
     let exact = exact || (path.len() > 1 && path[0] != "config" && then.is_some() != now.is_some());
     if then != now && (exact || !(then.into_iter().chain(now).all(is_empty) || is_reordered())) {
         changed.push(Changed { path: path.clone(), expected: then.cloned(), found: now.cloned() });
@@ -193,8 +208,8 @@ fn is_ordered(name: &str) -> bool {
     name.ends_with("_statements")
 }
 
-/// Declared fields that mean something else on the server. It needs no key, and so cannot judge
-/// templates, nor fields that a GET leaves out.
+/// Returns the declared fields that have a different value on the server. This needs no state key,
+/// and therefore cannot check templates. Fields that a GET leaves out are not checked either.
 pub fn with_manifest(entry: &Entry, live: &Value, mask: Mask<'_>) -> Vec<Changed> {
     let kind = entry.kind();
     let (mut declared, mut live) = (entry.data.clone(), as_request(kind, live));
@@ -217,9 +232,14 @@ fn compare_fields(
     mask: Mask<'_>,
     changed: &mut Vec<Changed>,
 ) {
-    // Beside the secret itself, a KV version 2 request has options that are never read back.
+    // In a secret, an added or missing key is a difference too. The top level of a KV version 2
+    // request is the exception, because it has options that Vault never returns.
     let is_whole = kind.secret && (kind.volatile.is_empty() || !prefix.is_empty());
-    for name in declared.keys().chain(live.keys().filter(|_| is_whole)).collect::<BTreeSet<_>>() {
+    let mut names: BTreeSet<&String> = declared.keys().collect();
+    if is_whole {
+        names.extend(live.keys());
+    }
+    for name in names {
         let (path, expected, found) =
             ([prefix, std::slice::from_ref(name)].concat(), declared.get(name), live.get(name));
         let agrees = match (expected, found) {
@@ -241,6 +261,7 @@ fn compare_fields(
     }
 }
 
+/// Whether `test` is true of any scalar in `value`.
 fn has(value: &Value, test: &dyn Fn(&Value) -> bool) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| has(item, test)),
@@ -253,7 +274,7 @@ pub fn is_templated(value: &Value) -> bool {
     has(value, &|value| Template::of(value).is_some())
 }
 
-/// Whether the server stores `declared` as `found`.
+/// Whether `found` is what the server returns after `declared` is written to the field `name`.
 pub fn means(name: &str, declared: &Value, found: &Value) -> bool {
     if declared == found || (is_empty(found) && (is_empty(declared) || declared == "system")) {
         return true;
@@ -288,7 +309,8 @@ pub fn means(name: &str, declared: &Value, found: &Value) -> bool {
         }
         items
     };
-    // SQL has commas too, so the whole text gets its chance.
+    // Vault splits some strings at commas, but SQL has commas too. Compare the text both whole and
+    // split.
     [false, true].into_iter().any(|split| items(declared, split) == items(found, split))
 }
 
@@ -297,7 +319,8 @@ impl Changed {
         self.path.join(".")
     }
 
-    /// The manifest's value for this field, or the template that fills the mapping around it.
+    /// The manifest's value for this field. If a template supplies a whole mapping that contains
+    /// the field, returns that template.
     pub fn declared_in<'e>(&self, entry: &'e Entry) -> Option<&'e Value> {
         let mut value = entry
             .data
@@ -315,7 +338,8 @@ impl Changed {
         self.declared_in(entry).is_some_and(is_templated)
     }
 
-    /// If one side is a secret, the other is its predecessor or its successor, and is hidden too.
+    /// Converts the difference for display. If either value is a secret, both are hidden, because
+    /// the other one is an older or a newer version of that secret.
     pub fn show(&self, entry: &Entry, mask: Mask<'_>) -> Difference {
         let declared = self.declared_in(entry);
         let is_secret = |value: &Value| {

@@ -36,6 +36,7 @@ pub fn lints(manifests: &Manifests) -> Vec<Problem> {
     warnings
 }
 
+/// Warns about a path that lacks the object's name, such as `identity/entity`.
 fn without_id(resource: &Resource, kind: Kind, hierarchy: &Hierarchy<'_>) -> Option<Problem> {
     let path = &resource.address.path;
     let (why, next_step) = if matches!(path.as_str(), "identity/entity" | "identity/group") {
@@ -44,13 +45,15 @@ fn without_id(resource: &Resource, kind: Kind, hierarchy: &Hierarchy<'_>) -> Opt
             format!("write `{path}/name/NAME`"),
         )
     } else {
-        // With a name added, it would be a kind of object that is known.
+        // Warn only if adding a name to the path would make it a known kind of object.
         let named = hierarchy.kind(&resource.address.join("name"));
-        (kind.read == Read::IfSafe
+        let lacks_name = kind.read == Read::IfSafe
             && named.read == Read::Whole
             && !named.secret
-            && !matches!(named.write, Write::ById { .. }))
-        .then_some(())?;
+            && !matches!(named.write, Write::ById { .. });
+        if !lacks_name {
+            return None;
+        }
         ("so Vault would refuse it, and it could not be deleted", format!("write `{path}/NAME`"))
     };
     Some(Problem::at(
@@ -60,6 +63,8 @@ fn without_id(resource: &Resource, kind: Kind, hierarchy: &Hierarchy<'_>) -> Opt
     ))
 }
 
+/// Warns about a KV version 2 secret that lacks `data/` in its path, or the inner `data` in its
+/// body.
 fn misses_kv_data(
     resource: &Resource,
     kind: Kind,
@@ -81,8 +86,9 @@ fn misses_kv_data(
                 "write `data: {data: {KEY: VALUE}}`",
             ));
         }
-        Some(engine) => (kind.read == Read::IfSafe).then_some(engine.path.as_str())?,
-        // The mount is not declared, so only the body and the name can tell.
+        Some(engine) if kind.read == Read::IfSafe => engine.path.as_str(),
+        Some(_) => return None,
+        // The mount is not declared, so guess its type from the body and from the mount's name.
         None => path.split('/').next().filter(|mount| {
             kind.is_secret()
                 && !path.contains("/data/")

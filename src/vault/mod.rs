@@ -1,4 +1,5 @@
-//! The Vault unit: what a change to a resource means, how to carry it out, and what is really there.
+//! The Vault unit: plans changes to Vault resources, applies them, and compares the state with what
+//! is on the server.
 
 pub mod access;
 pub mod apply;

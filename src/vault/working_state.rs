@@ -1,4 +1,5 @@
-//! The Vault unit while a command changes it: the index and the sealed replies, kept in step.
+//! The Vault unit's state while a command edits it. Keeps the index and the sealed replies
+//! consistent with each other.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,9 +21,10 @@ use crate::vault_api::Cluster;
 pub struct WorkingState {
     pub index: VaultIndex,
     sealed: SealedReplies,
-    /// Where each entry that this run moved is now, by its key in the plan.
+    /// The current key of each entry that this run renamed or retired, by its key in the plan.
     moved: HashMap<String, String>,
-    /// Intents of this run that nothing was sent for, each with the one that it took the place of.
+    /// The keys of this run's intents whose request has not been sent. Each maps to the entry's
+    /// earlier intent, which is restored if the new one is withdrawn.
     unsent: HashMap<String, Option<Intent>>,
 }
 
@@ -53,12 +55,13 @@ impl WorkingState {
         Ok(files.map(|(part, bytes)| ((UnitId::Vault, part), bytes)).collect())
     }
 
-    /// Secrets included.
+    /// Every stored reply as JSON, with secrets unmasked.
     pub fn all_replies(&self) -> serde_json::Value {
         serde_json::json!({"resources": self.sealed.resources})
     }
 
-    /// Binds new state to `cluster`, and refuses any other afterwards.
+    /// Records that the state belongs to `cluster`. Fails if the state has entries that were
+    /// applied to another cluster.
     pub fn bind(&mut self, cluster: &Cluster) -> Result<()> {
         self.index.require_cluster(cluster)?;
         self.rebind(cluster);
@@ -74,14 +77,15 @@ impl WorkingState {
         self.index.resources.get(key).is_some_and(|entry| !entry.address.namespace.is_empty())
     }
 
-    /// Drops an entry without a request.
+    /// Removes an entry from the state without sending a request.
     pub fn forget(&mut self, name: &str) -> Result<()> {
         self.require(name)?;
         self.remove(name);
         Ok(())
     }
 
-    /// Ends an unknown outcome: as having happened, or as never sent.
+    /// Resolves a request whose outcome is unknown, by recording it as carried out or as never
+    /// sent.
     pub fn settle(&mut self, name: &str, how: Settlement) -> Result<()> {
         let entry = self.require(name)?;
         let Some(intent) = entry.intent.take_if(|intent| intent.stage == Stage::Started) else {
@@ -125,7 +129,7 @@ impl WorkingState {
         self.sealed.resources.get(key)
     }
 
-    /// Whether another entry has adopted the object that Vault knows by this entry's id.
+    /// Whether another entry has the same Vault id as this one, and so manages the same object.
     pub(super) fn shares_id(&self, key: &str) -> bool {
         let id = self.replies(key).and_then(|replies| replies.id.as_ref());
         id.is_some()
@@ -140,8 +144,9 @@ impl WorkingState {
         self.sealed.resources.entry(key.to_owned()).or_default()
     }
 
-    /// Gives every entry the key that its step expects, all at once so that names can swap. An
-    /// entry that is replaced, or whose name another takes, is retired under a key of its own.
+    /// Gives every entry the key that its step expects. All keys change at once, so that two
+    /// resources can swap names. An entry that is replaced, or whose name another resource takes,
+    /// is retired under a new key.
     pub(super) fn rename(
         &mut self,
         writes: &[&VaultWrite],
@@ -194,6 +199,8 @@ impl WorkingState {
         }
     }
 
+    /// Records the intent to send `step`. The intent keeps the fields of an earlier repeatable
+    /// intent, because an interrupted run may have set them in Vault.
     pub(super) fn intend_write(&mut self, step: &VaultWrite, stage: Stage) {
         let is_new = !self.index.resources.contains_key(step.name.as_str());
         let entry =
@@ -214,14 +221,13 @@ impl WorkingState {
         self.unsent.entry(step.name.to_string()).or_insert(earlier);
     }
 
-    /// So that a manifest that comes back after an interrupted deletion is written again.
+    /// Records the intent to delete an object. If the run is interrupted and the manifest is then
+    /// restored, the intent makes the next run write the object again.
     pub(super) fn intend_removal(&mut self, step: &VaultRemoval) {
         let key = self.key_now(&step.key).to_owned();
-        if let Some(entry) = self
-            .index
-            .resources
-            .get_mut(&key)
-            .filter(|entry| entry.intent.is_none() && step.change.action == Action::Delete)
+        if step.change.action == Action::Delete
+            && let Some(entry) = self.index.resources.get_mut(&key)
+            && entry.intent.is_none()
         {
             entry.intent = Some(Intent {
                 creates: false,
@@ -234,11 +240,12 @@ impl WorkingState {
         }
     }
 
-    /// The request may have arrived, so its intent outlives this run.
+    /// Keeps the intent in the state after this run, because its request may have reached Vault.
     pub(super) fn keep_intent(&mut self, key: &str) {
         self.unsent.remove(key);
     }
 
+    /// Undoes an intent of this run whose request was not sent.
     pub(super) fn withdraw_intent(&mut self, key: &str) {
         let (Some(earlier), Some(entry)) =
             (self.unsent.remove(key), self.index.resources.get_mut(key))
@@ -252,15 +259,19 @@ impl WorkingState {
         }
     }
 
-    /// Whether there were any.
+    /// Withdraws every intent whose request was not sent. Returns whether there were any.
     pub(super) fn withdraw_unsent_intents(&mut self) -> bool {
         let keys: Vec<String> = self.unsent.keys().cloned().collect();
-        keys.iter().for_each(|key| self.withdraw_intent(key));
+        for key in &keys {
+            self.withdraw_intent(key);
+        }
         !keys.is_empty()
     }
 
-    /// A setting that is forgotten stays on the server, and so is no drift of the object that it is part of.
-    pub(super) fn hand_over(&mut self, key: &str) {
+    /// Copies the values of a setting that is being forgotten into the read-back of its parent, as
+    /// from a `tune` to its mount. The values stay on the server, and would otherwise be reported
+    /// as drift of the parent.
+    pub(super) fn copy_to_parent_read_back(&mut self, key: &str) {
         let Some((part, values)) = self
             .index
             .resources
@@ -286,18 +297,19 @@ impl WorkingState {
                 let is_config = entry.kind().write == Write::Mount
                     && mount::TUNABLE.contains(&field.as_str())
                     && field != "plugin_version";
-                let path: Vec<String> = is_config
-                    .then(|| "config".to_owned())
-                    .into_iter()
-                    .chain([field.clone()])
-                    .collect();
+                let path = if is_config {
+                    vec!["config".to_owned(), field.clone()]
+                } else {
+                    vec![field.clone()]
+                };
                 compare::set(read_back, &path, Some(values[&field].clone()));
             }
         }
     }
 
-    /// Marks the CAs and secret ids that went with a mount or a role.
-    pub(super) fn lose_contents_of(&mut self, name: &str) {
+    /// Marks the CAs and secret ids inside the mount or role `name` as lost, because they were
+    /// deleted with it.
+    pub(super) fn mark_contents_lost(&mut self, name: &str) {
         let Some(outer) = self.index.resources.get(name).map(|entry| &entry.address) else {
             return;
         };
@@ -314,6 +326,7 @@ impl WorkingState {
         }
     }
 
+    /// Stores `entry` as applied, in place of the earlier entry and its intent.
     pub(super) fn record(&mut self, name: &str, entry: Entry) {
         self.unsent.remove(name);
         self.index.resources.insert(name.to_owned(), entry);

@@ -1,4 +1,5 @@
-//! The declared policies and the roles, groups and entities that carry them.
+//! Computes the access diff of one change, from the declared policies and their carriers. A carrier
+//! is a role, group or entity that lists a policy.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
@@ -37,7 +38,7 @@ fn parse(entry: &Entry) -> Result<Policy, String> {
 
 type Parsed = OnceCell<Result<Policy, String>>;
 
-/// The policies that are declared, and who carries each.
+/// The declared policies, and the carriers of each.
 pub struct Declared<'a> {
     entries: HashMap<&'a str, &'a Entry>,
     policies: HashMap<PolicyId, (&'a Entry, Parsed)>,
@@ -64,12 +65,15 @@ impl<'a> Declared<'a> {
         declared
     }
 
+    /// The names of the policies that `entry` lists.
     fn carried_by(&self, entry: &Entry) -> BTreeSet<String> {
-        let values = POLICY_FIELDS
-            .iter()
-            .filter_map(|field| entry.data.get(*field))
-            .filter(|_| !entry.kind().is_secret());
+        let values: Vec<&Value> =
+            POLICY_FIELDS.iter().filter_map(|field| entry.data.get(*field)).collect();
+        if values.is_empty() || entry.kind().is_secret() {
+            return BTreeSet::new();
+        }
         let items = values
+            .into_iter()
             .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
         let names = items.filter(|item| !item.is_null() && !is_masked(item)).flat_map(|item| {
             match Template::of(item) {
@@ -99,7 +103,8 @@ impl<'a> Declared<'a> {
         }
     }
 
-    /// With each policy as it is declared now. A change to its text is shown on the policy itself.
+    /// The access diff of a carrier whose list of policies changed. Both sides use each policy's
+    /// text as it is declared now, because a change to the text is shown on the policy itself.
     fn of_carrier(
         &self,
         namespace: &str,
@@ -131,7 +136,7 @@ impl<'a> Declared<'a> {
                     .for_each(|(sum, _)| sum.add(policy)),
                 _ if sides == [true, true] || name == "root" => {}
                 Some(Err(_)) => {
-                    access.unknown.push(format!("the policy `{name}` cannot be parsed"))
+                    access.unknown.push(format!("the policy `{name}` cannot be parsed"));
                 }
                 None => access.unknown.push(format!("the policy `{name}` is not declared here")),
             }
@@ -139,6 +144,8 @@ impl<'a> Declared<'a> {
         Some(compared(&sums[0], &sums[1], access))
     }
 
+    /// The access diff of changing `old` to `new`, or `None` if the change does not concern
+    /// policies.
     pub fn access(&self, old: Option<&Entry>, new: Option<&Entry>) -> Option<Access> {
         let entry = new.or(old)?;
         match policy_id(entry) {

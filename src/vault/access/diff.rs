@@ -1,7 +1,7 @@
-//! Two policies to the paths on which they differ.
+//! Finds the paths on which two policies grant different access.
 //!
-//! One rule decides for a path before the change, and one after. So every difference shows on an
-//! example of one pattern, or of the overlap of two.
+//! For any path, one rule decides before the change and one rule decides after it. It is therefore
+//! enough to test example paths of each pattern, and of the overlap of each two patterns.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -9,10 +9,11 @@ use super::pattern::Pattern;
 use super::policy::{DENY, Policy, Rule};
 use crate::model::access::{Alarm, PathAccess};
 
-/// Comparisons of a path with a rule, beyond which a plan would feel slow.
+/// The limit on comparisons of a path with a rule. More would make a plan noticeably slow.
 const MAX_WORK: usize = 20_000_000;
 
-/// `None` if the policies are too large to compare.
+/// Returns the paths on which access differs, those with alarms first. `None` if the policies are
+/// too large to compare.
 pub fn between(old: &Policy, new: &Policy) -> Option<Vec<PathAccess>> {
     let all: BTreeSet<&Pattern> = old.0.keys().chain(new.0.keys()).collect();
     let depth = all.iter().map(|pattern| pattern.depth() + 1).max().unwrap_or(0);

@@ -1,11 +1,12 @@
-//! Reads HCL version 1, the language of Vault's policies. `hcl-rs` knows only version 2, and
-//! refuses what policies often have: quoted keys, commas, a brace on the next line.
+//! Parses HCL version 1, the language of Vault's policies. `hcl-rs` parses only version 2, and
+//! refuses syntax that is common in policies: quoted keys, commas, a brace on the next line.
 
 use serde_json::{Value, json};
 
 const MAX_DEPTH: usize = 32;
 
-/// In the shape of HCL's JSON form. A body is a list of objects with one key each, since keys repeat.
+/// Parses `text` into the shape of HCL's JSON form. Keys can repeat, so a body becomes a list of
+/// objects with one key each.
 pub fn parse(text: &str) -> Result<Value, String> {
     let mut parser = Parser { rest: text };
     parser.body(0).map_err(|expected| {
@@ -20,9 +21,11 @@ struct Parser<'a> {
     rest: &'a str,
 }
 
+/// The error names what the parser expected.
 type Parsed<T> = Result<T, &'static str>;
 
 impl Parser<'_> {
+    /// Skips white space and comments, and returns the next character without consuming it.
     fn peek(&mut self) -> Option<char> {
         loop {
             self.rest = self.rest.trim_start();
@@ -38,6 +41,7 @@ impl Parser<'_> {
         }
     }
 
+    /// Consumes `sign` if it comes next, and returns whether it did.
     fn take(&mut self, sign: char) -> bool {
         let is_next = self.peek() == Some(sign);
         if is_next {
@@ -99,7 +103,7 @@ impl Parser<'_> {
         self.word().map(Value::from)
     }
 
-    /// Quoted text, a name or a number.
+    /// Parses a quoted string, a name or a number.
     fn word(&mut self) -> Parsed<String> {
         if self.peek() == Some('"') {
             let mut texts = serde_json::Deserializer::from_str(self.rest).into_iter::<String>();

@@ -1,5 +1,5 @@
-//! Access diffs: what a change to a policy, or to who carries one, lets tokens do. They are made
-//! from masked manifests alone, and never stop a plan.
+//! Access diffs: how a change to a policy, or to the policies of a role, group or entity, alters
+//! what tokens may do. They are computed from masked manifests alone, and never fail a plan.
 
 pub mod declared;
 mod diff;

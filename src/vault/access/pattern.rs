@@ -1,15 +1,15 @@
-//! A path in a policy: `+` stands for one segment, and a final `*` for any rest.
+//! Path patterns in a policy: `+` matches one segment, and a final `*` matches the rest of a path.
 
 use std::cmp::Reverse;
 use std::fmt;
 
-/// Stands for a wildcard in example paths. No rule is likely to name it.
+/// Replaces a wildcard in an example path. No real rule is likely to contain this text.
 const ANY: &str = "~any";
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     segments: Vec<String>,
-    /// The last segment is only the start of what follows.
+    /// Whether the pattern ends in `*`, so that its last segment only has to match as a prefix.
     is_prefix: bool,
 }
 
@@ -44,11 +44,12 @@ impl Pattern {
             && self.segments.iter().zip(path).enumerate().all(fits)
     }
 
+    /// Whether the segment at `index` is the one that the final `*` follows.
     fn is_open_at(&self, index: usize) -> bool {
         self.is_prefix && index + 1 == self.depth()
     }
 
-    /// Vault's order among patterns that match one path. The greatest wins.
+    /// The key by which Vault ranks the patterns that match one path. The greatest wins.
     pub fn priority(&self) -> impl Ord + use<> {
         let text = self.segments.join("/");
         let first_wildcard = if self.segments.iter().any(|segment| segment == "+") {
@@ -65,7 +66,7 @@ impl Pattern {
         )
     }
 
-    /// The paths that both match.
+    /// A pattern for the paths that both patterns match, or `None` if there are none.
     pub fn intersect(&self, other: &Self) -> Option<Self> {
         let (short, long) = if (self.depth(), !self.is_prefix) <= (other.depth(), !other.is_prefix)
         {
@@ -82,7 +83,7 @@ impl Pattern {
                 a == "+" || a == b || (pattern.is_open_at(index) && b.starts_with(a))
             };
             if theirs == "+" && short.is_open_at(index) {
-                // One segment with a given start has no spelling, so it is named by an example.
+                // No pattern can express "one segment with this prefix", so use an example segment.
                 *theirs = if own.is_empty() { "+".into() } else { format!("{own}{ANY}") };
             } else if is_wider(short, own, theirs) {
             } else if is_wider(long, theirs, own) {
@@ -94,7 +95,8 @@ impl Pattern {
         Some(both)
     }
 
-    /// Paths in it that no other pattern is likely to single out: one for each length up to `depth`.
+    /// Example paths that match this pattern and that no more specific pattern is likely to match.
+    /// There is one for each possible length up to `depth`.
     pub fn examples(&self, depth: usize) -> impl Iterator<Item = Vec<String>> {
         let fill = |(index, segment): (usize, &String)| match segment.as_str() {
             "+" => ANY.to_owned(),

@@ -1,4 +1,4 @@
-//! An ACL policy as rules, and what a set of rules allows on a path.
+//! Parses an ACL policy into rules, and finds the rule that decides for a path.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,8 +16,10 @@ pub const DENY: &str = "deny";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Rule {
+    /// Indexes into `CAPABILITIES`.
     granted: BTreeSet<usize>,
-    /// Everything else in the rule, in a form that does not depend on the layout.
+    /// The rule's other settings, such as `allowed_parameters`, in a form that does not depend on
+    /// formatting or order.
     pub conditions: BTreeSet<String>,
 }
 
@@ -29,7 +31,8 @@ impl Rule {
         self.granted.iter().map(|index| CAPABILITIES[*index]).collect()
     }
 
-    /// Rules for one pattern add up, and `deny` beats them all.
+    /// Merges another rule for the same pattern. Capabilities add up, and `deny` overrides all
+    /// others.
     fn add(&mut self, other: &Self) {
         self.granted.extend(&other.granted);
         self.conditions.extend(other.conditions.iter().cloned());
@@ -50,7 +53,7 @@ impl Rule {
                     .map(|name| name.as_str().unwrap_or_default())
                     .collect(),
                 ("capabilities", Some(_)) => return Err("`capabilities` must be a list".into()),
-                // The form from before there were capabilities.
+                // Vault's older syntax, which has `policy` in place of `capabilities`.
                 ("policy", Some("read")) => vec!["read", "list"],
                 ("policy", Some("write")) => vec!["create", "read", "update", "delete", "list"],
                 ("policy", Some("sudo")) => {
@@ -76,7 +79,7 @@ impl Rule {
     }
 }
 
-/// The keys of an object, or of a list of objects.
+/// The keys and values of an object, or of a list of objects.
 fn entries(value: &Value) -> Vec<(&String, &Value)> {
     match value {
         Value::Object(fields) => fields.iter().collect(),
@@ -98,7 +101,7 @@ pub fn flatten(prefix: String, value: &Value, into: &mut BTreeSet<String>) {
 }
 
 impl Policy {
-    /// HCL or JSON, either of them perhaps in base64.
+    /// Parses a policy in HCL or JSON. Either may be encoded in base64.
     pub fn parse(text: &str) -> Result<Self, String> {
         let decoded = BASE64_STANDARD
             .decode(text.replace(['\r', '\n'], ""))
@@ -123,7 +126,7 @@ impl Policy {
         Ok(policy)
     }
 
-    /// What a token that has both policies may do.
+    /// Merges `other` into this policy, which then allows what a token with both policies may do.
     pub fn add(&mut self, other: &Self) {
         other
             .0
@@ -131,7 +134,7 @@ impl Policy {
             .for_each(|(pattern, rule)| self.0.entry(pattern.clone()).or_default().add(rule));
     }
 
-    /// One rule alone decides: the most specific that matches.
+    /// The rule that decides for `path`. Vault uses only the most specific rule that matches.
     pub fn rule_for(&self, path: &[String]) -> Option<(&Pattern, &Rule)> {
         self.0
             .iter()

@@ -1,4 +1,5 @@
-//! Carries out the Vault plan's steps, and keeps the ledger true at every point where a run can die.
+//! Carries out the steps of a Vault plan. Intents and results are saved in an order that leaves the
+//! state correct wherever the run crashes.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
@@ -34,8 +35,8 @@ use crate::vault::stored::replies::Replies;
 use crate::vault::working_state::WorkingState;
 use crate::vault_api::Client;
 
-/// Results that can be had again are saved this often.
-const BATCH: Duration = Duration::from_secs(5);
+/// How often the results of repeatable requests are saved. Other results are saved at once.
+const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Applier<'a> {
     manifests: &'a Manifests,
@@ -43,12 +44,14 @@ pub struct Applier<'a> {
     client: &'a Client,
     mask: Mask<'a>,
     working: RefCell<WorkingState>,
-    /// The ledger holds something that is not staged.
+    /// Whether `working` has edits that are not staged in the session yet.
     dirty: Cell<bool>,
-    /// Entries that were forgotten since the last save.
+    /// How many entries were forgotten since the last save.
     forgotten: Cell<usize>,
+    /// Lets only one save run at a time.
     saving: tokio::sync::Mutex<()>,
-    /// Requests in flight fail when an audit device goes, so those are changed alone.
+    /// Requests in flight fail when an audit device is disabled. A step for an audit device
+    /// therefore takes this lock exclusively, and all other steps share it.
     traffic: tokio::sync::RwLock<()>,
     last_save: Cell<Instant>,
     engines: Engines,
@@ -78,7 +81,8 @@ impl<'a> Applier<'a> {
         }
     }
 
-    async fn in_turn<T>(&self, entry: &Entry, work: impl Future<Output = T>) -> T {
+    /// Runs `work` under the `traffic` lock.
+    async fn with_traffic_lock<T>(&self, entry: &Entry, work: impl Future<Output = T>) -> T {
         let _turn = match entry.kind().write {
             Write::Audit => (Some(self.traffic.write().await), None),
             _ => (None, Some(self.traffic.read().await)),
@@ -100,17 +104,18 @@ impl<'a> Applier<'a> {
         edit(&mut self.working.borrow_mut())
     }
 
-    /// Whether a step that the plan lists no change for still has something to send or to record.
+    /// Whether the step has anything to send or to record. That can be so even if the plan lists no
+    /// change for it.
     pub async fn has_work(&self, step: &VaultWrite) -> bool {
         if step.change.is_some() || self.follows_repair(step) || !self.is_recorded(step) {
             return true;
         }
-        let Some(resource) =
-            self.manifests.resources.get(&step.name).filter(|_| step.follow_up.is_some())
-        else {
+        if step.follow_up.is_none() {
             return false;
-        };
-        // A template that does not resolve fails in the step itself.
+        }
+        let Some(resource) = self.manifests.resources.get(&step.name) else { return false };
+        // A template that does not resolve counts as work, so that the step runs and reports the
+        // error.
         !self.resolver().body(resource).await.is_ok_and(|body| self.is_sent(step, &body))
     }
 
@@ -122,8 +127,9 @@ impl<'a> Applier<'a> {
         self.working.borrow().replies(&step.name).is_some_and(|replies| replies.follows_repair)
     }
 
-    /// Whether Vault has this very body. An entry that was settled by hand, or that waits for
-    /// its `revision` to be raised, counts as having it.
+    /// Whether `body` is the body that was last sent to Vault. An entry that an operator settled,
+    /// or that is lost and waits for a higher `revision`, has no body to compare with. Such an
+    /// entry counts as sent unless the plan has a request for it.
     fn is_sent(&self, step: &VaultWrite, body: &Map<String, Value>) -> bool {
         let working = self.working.borrow();
         let replies = working.replies(&step.name).filter(|replies| !replies.lost);
@@ -132,8 +138,9 @@ impl<'a> Applier<'a> {
             .map_or(!step.sends(), |sent| *sent == digest::of_json(&json!(body)))
     }
 
-    /// Refuses a run that would stop halfway for want of a capability. A token that may not ask about
-    /// its own rights is given the benefit of the doubt.
+    /// Fails if the token lacks a capability that the steps need, so that the run does not stop
+    /// halfway. The check is skipped if the token may not look up its own capabilities, or if the
+    /// run may give it new ones.
     pub async fn check_rights(
         &self,
         writes: &[&VaultWrite],
@@ -150,11 +157,11 @@ impl<'a> Applier<'a> {
             .collect();
         needs.retain(|need| !optional.contains(&need.name));
         let lacking = async {
-            let holder = TokenRights::of(self.client)
+            let token = TokenRights::of(self.client)
                 .await
                 .ok()
-                .filter(|holder| !holder.may_gain_from(writes))?;
-            holder.lacking(self.client, &needs).await.ok()
+                .filter(|token| !token.may_gain_from(writes))?;
+            token.lacking(self.client, &needs).await.ok()
         };
         let problem = |need: &rights::Need| Problem {
             place: self.manifests.place_of(&need.name).cloned(),
@@ -167,7 +174,8 @@ impl<'a> Applier<'a> {
         Error::check(lacking.iter().flatten().map(problem).collect())
     }
 
-    /// Makes the renames and notes what the steps mean to write. Saved with the lock, before any request.
+    /// Renames entries and records an intent for each planned request. Returns the files, which the
+    /// caller saves together with the lock, before any request is sent.
     pub fn intend(
         &self,
         writes: &[&VaultWrite],
@@ -192,7 +200,9 @@ impl<'a> Applier<'a> {
         }) {
             working.replies_mut(&step.name).follows_repair = true;
         }
-        removals.iter().for_each(|step| working.intend_removal(step));
+        for step in removals {
+            working.intend_removal(step);
+        }
         working.files(key)
     }
 
@@ -219,7 +229,8 @@ impl<'a> Applier<'a> {
         let mut request = self.request(&entry, &replies, body, &step.cleared);
         request.is_new = applied_revision.is_none();
         replies.body = Some(digest::of_json(&json!(request.body)));
-        // A raised revision means "send all of it, and take the object as it is afterwards".
+        // After `revision` is raised, the whole body is sent, credentials included, and the object
+        // is accepted as it is afterwards. Both checks below are for an unchanged revision only.
         let mut drifted = Vec::new();
         if applied_revision == Some(entry.revision) {
             remember::omit_unchanged_credentials(&mut request, &mut replies).await;
@@ -252,13 +263,13 @@ impl<'a> Applier<'a> {
         }
         match request.repeat {
             Repeat::Never => self.save(session).await?,
-            Repeat::Safe => self.save_batch(session).await?,
+            Repeat::Safe => self.save_if_due(session).await?,
         }
         Ok(Done { notes: request.notes.take(), drift_stays: !leftovers.is_empty(), action: None })
     }
 
-    /// Hand edits of fields that this request leaves alone. They must not become part of the new
-    /// read-back, or no refresh would ever report them.
+    /// Returns the drift in fields that this request does not set. That drift must be kept out of
+    /// the new read-back, or no refresh would ever report it.
     async fn undeclared_drift(
         &self,
         step: &VaultWrite,
@@ -287,8 +298,9 @@ impl<'a> Applier<'a> {
         changed
     }
 
-    /// A request that cannot be repeated is saved as started before it is sent, so that a run that
-    /// dies leaves "outcome unknown" and not a second token.
+    /// Sends the request, and keeps or withdraws its intent if it fails. A request that is not safe
+    /// to repeat is saved as started first. After a crash, the next run then reports "outcome
+    /// unknown" instead of creating, say, a second token.
     async fn send_with_intent(
         &self,
         step: &VaultWrite,
@@ -302,7 +314,7 @@ impl<'a> Applier<'a> {
                 .await
                 .inspect_err(|_| self.edit(|working| working.withdraw_intent(name)))?;
         }
-        self.perform(step, request, session).await.map_err(|error| {
+        self.send_requests(step, request, session).await.map_err(|error| {
             if !request.wrote.get() {
                 self.edit(|working| working.withdraw_intent(name));
                 return error;
@@ -317,7 +329,8 @@ impl<'a> Applier<'a> {
         })
     }
 
-    /// Returns the fields among `drifted` that still differ from what was applied.
+    /// Records a successful write. Returns the names of the `drifted` fields that still differ from
+    /// what was applied.
     fn record_write(
         &self,
         step: &VaultWrite,
@@ -340,13 +353,14 @@ impl<'a> Applier<'a> {
             *working.replies_mut(&step.name) = replies;
             working.record(&step.name, recorded);
             if step.repair.as_ref().is_some_and(|repair| repair.deleted) {
-                working.lose_contents_of(&step.name);
+                working.mark_contents_lost(&step.name);
             }
         });
         leftovers
     }
 
-    async fn perform(
+    /// Sends the step's requests. If a mount moves, the new addresses are saved before it is tuned.
+    async fn send_requests(
         &self,
         step: &VaultWrite,
         request: &ResourceRequest<'_>,
@@ -386,8 +400,8 @@ impl<'a> Applier<'a> {
                 ..Done::by(Action::Forget)
             };
         } else if step.change.action == Action::Delete {
-            // Save forgotten entries first. This DELETE may destroy their objects, as a mount takes its CA
-            // along, and after a crash the state would still list them.
+            // Save forgotten entries first. This DELETE may destroy their objects, as deleting a
+            // mount destroys its CA, and after a crash the state would still list them.
             if self.forgotten.get() > 0 {
                 self.save(session).await?;
             }
@@ -402,7 +416,7 @@ impl<'a> Applier<'a> {
                 ..self.request(&entry, &replies, entry.data.clone(), &nothing)
             };
             let deleted = if request.kind.removal == kinds::Removal::Delete {
-                self.in_turn(&entry, write::delete(&request)).await
+                self.with_traffic_lock(&entry, write::delete(&request)).await
             } else {
                 Ok(false)
             };
@@ -417,13 +431,13 @@ impl<'a> Applier<'a> {
         }
         self.edit(|working| {
             if done.action == Some(Action::Forget) && entry.kind().read != Read::Whole {
-                working.hand_over(&key);
+                working.copy_to_parent_read_back(&key);
             }
             working.remove(&key);
         });
         self.forgotten
             .set(self.forgotten.get() + usize::from(step.change.action == Action::Forget));
-        self.save_batch(session).await?;
+        self.save_if_due(session).await?;
         Ok(done)
     }
 
@@ -457,15 +471,16 @@ impl<'a> Applier<'a> {
         }
     }
 
-    async fn save_batch(&self, session: &Session<'_>) -> Result<()> {
-        if self.last_save.get().elapsed() < BATCH {
+    /// Saves the state if `SAVE_INTERVAL` has passed since the last save.
+    async fn save_if_due(&self, session: &Session<'_>) -> Result<()> {
+        if self.last_save.get().elapsed() < SAVE_INTERVAL {
             return Ok(());
         }
         self.last_save.set(Instant::now());
         self.save(session).await
     }
 
-    /// Steps that wait here together are served by one write.
+    /// Saves the state now. Steps that wait for the lock together share one write.
     async fn save(&self, session: &Session<'_>) -> Result<()> {
         let _turn = self.saving.lock().await;
         self.stage(session)?;
@@ -477,12 +492,14 @@ impl<'a> Applier<'a> {
     fn stage(&self, session: &Session<'_>) -> Result<()> {
         if self.dirty.replace(false) {
             let files = self.working.borrow().files(session.key())?;
-            files.into_iter().for_each(|((unit, part), bytes)| session.stage(&unit, part, bytes));
+            for ((unit, part), bytes) in files {
+                session.stage(&unit, part, bytes);
+            }
         }
         Ok(())
     }
 
-    /// Stages the ledger as the run leaves it.
+    /// Withdraws the intents whose requests were never sent, and stages the final state.
     pub fn finish(&self, session: &Session<'_>) -> Result<()> {
         if self.working.borrow_mut().withdraw_unsent_intents() {
             self.dirty.set(true);
@@ -491,12 +508,12 @@ impl<'a> Applier<'a> {
     }
 }
 
-/// What a resource's step comes to once its templates are filled in.
+/// What a resource's step has to do, decided once its templates are resolved.
 pub enum WriteWork {
-    /// Vault has this body already. At most the state's entry changes.
+    /// Vault already has this body. At most the entry in the state changes.
     Record,
-    /// A repair has changed a value that this token, secret id or CA was made from. Nobody asked for a
-    /// new one, so it is only marked as lost.
+    /// A repair has changed a value that this token, secret id or CA was made from. Nobody asked
+    /// for a new one, so the resource is only marked as lost.
     MarkLost,
     Send(Map<String, Value>),
 }
@@ -534,12 +551,13 @@ impl StepRunner<VaultWrite> for Applier<'_> {
         match work {
             WriteWork::Record if self.is_recorded(step) => {}
             WriteWork::Record => {
-                self.edit(|working| working.record(&step.name, step.entry.clone()))
+                self.edit(|working| working.record(&step.name, step.entry.clone()));
             }
             WriteWork::MarkLost => self.edit(|working| working.replies_mut(&step.name).lost = true),
             WriteWork::Send(body) => {
                 let sent = if step.sends() { &step.change } else { &step.follow_up };
-                let done = self.in_turn(&step.entry, self.send(step, body, session)).await?;
+                let done =
+                    self.with_traffic_lock(&step.entry, self.send(step, body, session)).await?;
                 return Ok(Done { action: sent.as_ref().map(|change| change.action), ..done });
             }
         }
@@ -561,10 +579,11 @@ impl StepRunner<VaultRemoval> for Applier<'_> {
     }
 }
 
+/// Whether the entry's request is safe to send twice.
 fn repeat_of(entry: &Entry) -> Repeat {
     let kind: Kind = entry.kind();
     let once = match (entry.method, kind.write) {
-        // A GET too: one of `creds/` makes something.
+        // This includes a GET, because a GET of `creds/` generates credentials.
         (_, Write::Once) => true,
         (Method::Get, _) => false,
         (_, Write::ById { .. }) => object_of(entry.item(""), kind).is_none(),

@@ -1,4 +1,5 @@
-//! What is remembered of a write: its reply, its read-back, and which credentials it sent.
+//! Works out what the state keeps of a write: Vault's reply, the read-back, and digests of the
+//! credentials that were sent.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,8 @@ use crate::vault::paths::values::is_empty;
 use crate::vault::server::request::ResourceRequest;
 use crate::vault::stored::replies::Replies;
 
+/// Hashes each credential field of `body` together with the user name, so that a new user name
+/// counts as a new credential.
 pub fn credential_digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<String, String> {
     let user = ["username", "binddn"].map(|field| body.get(field));
     let digest = |field: &&str| {
@@ -19,7 +22,8 @@ pub fn credential_digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<Str
     kind.credentials.iter().filter_map(digest).collect()
 }
 
-/// Leaves out a credential that has not changed, because the server may have rotated it since.
+/// Removes unchanged credentials from the request, because the server may have rotated them since
+/// they were last sent.
 pub async fn omit_unchanged_credentials(request: &mut ResourceRequest<'_>, replies: &mut Replies) {
     let digests = credential_digests(request.kind, &request.body);
     let unchanged: Vec<&String> = digests
@@ -27,13 +31,15 @@ pub async fn omit_unchanged_credentials(request: &mut ResourceRequest<'_>, repli
         .filter(|(field, digest)| replies.credentials.get(*field) == Some(digest))
         .map(|(field, _)| field)
         .collect();
-    // An object that is gone has to be made whole again.
+    // If the object was deleted, the request creates it again and needs every credential.
     if !unchanged.is_empty() && !matches!(request.read(request.address).await, Ok(None)) {
         request.body.retain(|field, _| !unchanged.contains(&field));
     }
     replies.credentials = digests;
 }
 
+/// Merges Vault's `reply` into `replies` and takes a new read-back. Adds a note for each cleared
+/// field that still has a value on the server.
 pub async fn reply(
     request: &ResourceRequest<'_>,
     replies: &mut Replies,
@@ -55,13 +61,13 @@ pub async fn reply(
     replies.read_back = if method == Method::Post { request.read_back().await } else { None };
     let Some(live) = replies.read_back.as_ref().and_then(Value::as_object) else { return };
     replies.server = request.client.version();
-    // An object that was made anew has new values under the old names.
+    // An object that was created again has a new `id`, so take the id from the read-back.
     for (name, value) in
         replies.data.as_object_mut().into_iter().flatten().filter(|(name, _)| *name == "id")
     {
         *value = live.get(name).cloned().unwrap_or_else(|| value.clone());
     }
-    // A mount's read-back shows the TTLs that it inherits.
+    // Do not check mounts: after a TTL is cleared, the read-back shows the inherited TTL.
     let is_tuned = request.kind.write == Write::Mount || request.address.path.ends_with("/tune");
     let cleared = request.cleared.iter().filter(|(_, value)| !is_tuned && is_empty(value));
     for (field, _) in

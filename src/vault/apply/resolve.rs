@@ -1,4 +1,5 @@
-//! Fills a body's templates with replies, outputs and secrets, keeping their JSON types.
+//! Replaces the templates in a body with values from Vault's replies, Workspace outputs and
+//! secrets. Each value keeps its JSON type.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -70,18 +71,19 @@ impl Resolver<'_> {
         if let Some(value) = saved() {
             return Ok(value);
         }
-        // A GET that might have effects is sent only when a template asks for it.
+        // A source has no read-back if its GET might have side effects. That GET is sent only here,
+        // when a template needs a value from it.
         let unread = {
             let working = self.working.borrow();
-            let entry = working.index.resources.get(source).filter(|_| {
-                working.replies(source).is_none_or(|replies| replies.read_back.is_none())
-            });
-            entry
-                .filter(|entry| {
-                    entry.method == Method::Post
-                        && !matches!(entry.kind().write, Write::Once | Write::ById { .. })
-                })
-                .map(|entry| entry.address.clone())
+            if let Some(entry) = working.index.resources.get(source)
+                && working.replies(source).is_none_or(|replies| replies.read_back.is_none())
+                && entry.method == Method::Post
+                && !matches!(entry.kind().write, Write::Once | Write::ById { .. })
+            {
+                Some(entry.address.clone())
+            } else {
+                None
+            }
         };
         if let Some(address) = unread {
             match self.client.read(&address).await {

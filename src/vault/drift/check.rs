@@ -1,4 +1,4 @@
-//! Finds what has changed in Vault since it was applied. It only reads.
+//! Finds drift: what has changed in Vault since it was applied. Nothing is written to Vault.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -37,7 +37,9 @@ pub struct Found {
 #[derive(Default)]
 pub struct DriftFindings {
     pub found: BTreeMap<String, Found>,
+    /// The resources that could not be checked this time, each with the reason.
     pub unchecked: BTreeMap<String, String>,
+    /// The resources that can never be checked in full, each with the reason.
     unverifiable: BTreeMap<String, String>,
 }
 
@@ -61,88 +63,91 @@ impl From<DriftFindings> for DriftCheck {
 }
 
 impl DriftChecker<'_> {
-    /// A server that stops answering fails the whole inspection. One that refuses a path fails only that.
+    /// Checks the resources whose names `wanted` accepts. If the server refuses one path, only that
+    /// resource is reported as unchecked. If the server stops answering, the whole check fails.
     pub async fn check(&self, wanted: impl Fn(&str) -> bool) -> Result<DriftFindings> {
         let entries = self.working.index.resources.iter().filter(|(name, entry)| {
             entry.method == Method::Post && entry.retired.is_none() && wanted(name)
         });
-        let judge = async |(name, entry)| match self.judge(name, entry).await {
+        let compare_entry = async |(name, entry)| match self.compare_entry(name, entry).await {
             Err(error) if error.is_about_path() => Ok((
                 name,
                 entry,
                 Comparison { unchecked: Some(error.summary()), ..Comparison::default() },
             )),
-            verdict => verdict.map(|verdict| (name, entry, verdict)),
+            comparison => comparison.map(|comparison| (name, entry, comparison)),
         };
         let entries = entries.map(|(name, entry)| (name.as_str(), entry));
-        let verdicts: Vec<_> = stream::iter(entries)
-            .map(judge)
+        let comparisons: Vec<_> = stream::iter(entries)
+            .map(compare_entry)
             .buffer_unordered(self.concurrency)
             .try_collect()
             .await?;
 
-        let deleted: HashSet<&str> = verdicts
+        let deleted: HashSet<&str> = comparisons
             .iter()
-            .filter(|(.., verdict)| verdict.deleted)
+            .filter(|(.., comparison)| comparison.deleted)
             .map(|(name, ..)| *name)
             .collect();
         let hierarchy = (!deleted.is_empty()).then(|| self.working.index.hierarchy());
         let mut findings = DriftFindings::default();
-        for (name, entry, mut verdict) in verdicts {
-            // A secret id cannot be read, but it does not outlive its role.
+        for (name, entry, mut comparison) in comparisons {
+            // A secret id cannot be read, but it is known to be deleted if its role is.
             let mut around =
                 hierarchy.iter().flat_map(|hierarchy| hierarchy.surroundings(entry.item(name)));
-            verdict.deleted |=
+            comparison.deleted |=
                 entry.kind().write == Write::Once && around.any(|around| deleted.contains(around));
-            if verdict.deleted || !verdict.changed.is_empty() {
+            if comparison.deleted || !comparison.changed.is_empty() {
                 findings.found.insert(
                     name.to_owned(),
-                    self.found(name, entry, verdict.deleted, verdict.changed),
+                    self.found(name, entry, comparison.deleted, comparison.changed),
                 );
             }
-            findings.unchecked.extend(verdict.unchecked.map(|why| (name.to_owned(), why)));
-            findings.unverifiable.extend(
-                verdict.unverifiable.filter(|_| !verdict.deleted).map(|why| (name.to_owned(), why)),
-            );
+            findings.unchecked.extend(comparison.unchecked.map(|why| (name.to_owned(), why)));
+            if !comparison.deleted
+                && let Some(why) = comparison.unverifiable
+            {
+                findings.unverifiable.insert(name.to_owned(), why);
+            }
         }
         Ok(findings)
     }
 
-    async fn judge(&self, name: &str, entry: &Entry) -> Result<Comparison, ApiError> {
-        let (nothing, mut verdict) = (Replies::default(), Comparison::default());
+    async fn compare_entry(&self, name: &str, entry: &Entry) -> Result<Comparison, ApiError> {
+        let (nothing, mut comparison) = (Replies::default(), Comparison::default());
         let replies = self.working.replies(name).unwrap_or(&nothing);
         if entry.intent.is_some() {
-            verdict.unchecked = Some("its last apply did not finish".into());
+            comparison.unchecked = Some("its last apply did not finish".into());
         } else if replies.lost {
-            verdict.deleted = true;
-        } else if let Some((engine, issuer)) = entry
-            .engine
-            .as_ref()
-            .filter(|_| entry.kind().write == Write::Once)
-            .zip(replies.data["issuer_id"].as_str())
+            comparison.deleted = true;
+        } else if entry.kind().write == Write::Once
+            && let Some(engine) = &entry.engine
+            && let Some(issuer) = replies.data["issuer_id"].as_str()
         {
+            // The path that generated a CA cannot be read, so look for the CA among the issuers.
             let issuers = self
                 .client
                 .list(&entry.address.with_path(format!("{}/issuers", engine.path)))
                 .await?;
-            verdict.deleted = !issuers.iter().any(|id| id == issuer);
+            comparison.deleted = !issuers.iter().any(|id| id == issuer);
         } else {
             match read::read(self.client, &entry.address, entry.kind(), replies.id.as_deref())
                 .await?
             {
-                // With its mount gone there is no telling what it was, and it may be one that makes a credential.
+                // The mount may be gone, and with it the route's description. Without a read-back
+                // the path may be one that generates credentials, so it is not reported as deleted.
                 ReadResult::Missing
                     if entry.kind().read == Read::IfSafe && replies.read_back.is_none() =>
                 {
-                    verdict.unverifiable = Some("it was never read back".into())
+                    comparison.unverifiable = Some("it was never read back".into());
                 }
-                ReadResult::Missing => verdict.deleted = true,
+                ReadResult::Missing => comparison.deleted = true,
                 ReadResult::Unreadable => {
-                    verdict.unverifiable =
-                        Some(format!("this {} cannot be read back", entry.kind().what))
+                    comparison.unverifiable =
+                        Some(format!("this {} cannot be read back", entry.kind().what));
                 }
                 ReadResult::Found(now) => {
-                    verdict.changed = compare::with_applied(
+                    comparison.changed = compare::with_applied(
                         entry,
                         Some(replies),
                         &now,
@@ -150,11 +155,11 @@ impl DriftChecker<'_> {
                         Mask { salt: self.lineage },
                         &self.client.version(),
                     );
-                    verdict.unverifiable = never_returned(entry, &now);
+                    comparison.unverifiable = never_returned(entry, &now);
                 }
             }
         }
-        Ok(verdict)
+        Ok(comparison)
     }
 
     fn found(&self, name: &str, entry: &Entry, deleted: bool, changed: Vec<Changed>) -> Found {
@@ -187,6 +192,7 @@ impl DriftChecker<'_> {
     }
 }
 
+/// Names the declared fields that Vault does not return, and whose drift is therefore invisible.
 fn never_returned(entry: &Entry, live: &Value) -> Option<String> {
     if entry.kind().secret || entry.data.keys().all(|field| live.get(field).is_some()) {
         return None;

@@ -1,4 +1,4 @@
-//! Turns drift into a step of the plan, and checks afterwards that it is gone.
+//! Turns drift into a repair step, and checks after the write whether the drift is gone.
 
 use serde_json::{Map, Value, json};
 
@@ -12,11 +12,12 @@ use crate::vault::paths::values::{empty_value, twin};
 use crate::vault::plan::step::{Repair, Sending, VaultWrite};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
-/// These tell that an object was made anew. No request sets them.
+/// A change in one of these fields shows that the object was deleted and created again. No request
+/// sets them.
 const IDENTITY: [&str; 6] = ["id", "accessor", "uuid", "name", "client_id", "client_secret"];
 
-/// Makes `step` the repair of the drift that was `found`. A resource that has a change of its own
-/// is left to that change, held or not. `digest` makes the fingerprint.
+/// Turns `step` into the repair of the drift in `found`. A step that already has a change is left
+/// alone, whether or not that change is held. `digest` computes the fingerprint.
 pub fn plan_repair(
     step: &mut VaultWrite,
     found: &Found,
@@ -71,8 +72,8 @@ pub fn plan_repair(
     step.repair = Some(Repair { deleted: drift.deleted, changed: found.changed.clone() });
 }
 
-/// Where the server keeps what a request leaves out, the fields that the manifest does not name
-/// have to be sent as they were.
+/// Returns the drifted fields that a repair must send besides the manifest's, with their applied
+/// values. They are needed where the server keeps the fields that a request leaves out.
 fn restored(entry: &Entry, found: &Found) -> Map<String, Value> {
     let kind = entry.kind();
     let applied = compare::as_request(kind, &found.applied);
@@ -82,8 +83,10 @@ fn restored(entry: &Entry, found: &Found) -> Map<String, Value> {
             (field.name(), field.expected.as_ref())
         } else {
             let is_declared = entry.data.contains_key(top) || entry.data.contains_key(&twin(top));
-            (kind.omitted == Omitted::Stays && !is_declared && !IDENTITY.contains(&top.as_str()))
-                .then(|| (top.clone(), applied.get(top)))?
+            if kind.omitted != Omitted::Stays || is_declared || IDENTITY.contains(&top.as_str()) {
+                return None;
+            }
+            (top.clone(), applied.get(top))
         };
         let unset = || {
             if leaf == "listing_visibility" {
@@ -100,8 +103,9 @@ fn restored(entry: &Entry, found: &Found) -> Map<String, Value> {
     found.changed.iter().filter_map(restore).collect()
 }
 
-/// Those of `drifted` that `now`, a new read-back, still has. They are put back in it as they
-/// were applied, so that they stay drift.
+/// Returns the names of the `drifted` fields that still have their drifted value in `now`, a new
+/// read-back. Resets those fields in `now` to their applied values, so that later checks still
+/// report them as drift.
 pub fn keep_leftovers(entry: &Entry, drifted: &[Changed], now: &mut Value) -> Vec<String> {
     let live = Value::Object(if drifted.is_empty() {
         Map::new()
@@ -112,10 +116,12 @@ pub fn keep_leftovers(entry: &Entry, drifted: &[Changed], now: &mut Value) -> Ve
         field.path.iter().try_fold(&live, |value, name| value.get(name)) == field.found.as_ref()
             && !IDENTITY.contains(&field.name().as_str())
             && !field.is_templated_in(entry)
-            // Unset, it hides the mount too, and it cannot be unset again.
+            // `listing_visibility` cannot be unset again, and "hidden" means the same as unset.
             && field.found != Some(json!("hidden"))
     };
     let left: Vec<&Changed> = drifted.iter().filter(is_left).collect();
-    left.iter().for_each(|field| compare::set(now, &field.path, field.expected.clone()));
+    for field in &left {
+        compare::set(now, &field.path, field.expected.clone());
+    }
     left.into_iter().map(Changed::name).collect()
 }

@@ -1,4 +1,5 @@
-//! Turns a survey into manifests that refer to each other by name, not by id.
+//! Turns the objects that were listed in Vault into draft manifests, which refer to each other by
+//! name and not by id.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -15,7 +16,8 @@ use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::{Removal, Write};
 use crate::vault_api::Client;
 
-/// Fields that name another object: the field, and where that object lies. `.` is the own mount.
+/// Fields that name another object: (field, folder of that object). `.` stands for the mount of the
+/// object that has the field.
 const REFERENCES: [(&str, &str); 8] = [
     ("assignments", "identity/oidc/assignment"),
     ("scopes_supported", "identity/oidc/scope"),
@@ -28,18 +30,18 @@ const REFERENCES: [(&str, &str); 8] = [
 ];
 
 pub struct Draft {
-    /// Where the path will not do as one.
+    /// The resource's name, if its path cannot serve as the name.
     pub name: Option<String>,
     pub path: String,
     pub what: &'static str,
     pub dependencies: BTreeSet<String>,
     pub data: Map<String, Value>,
     pub blanks: Vec<Blank>,
-    /// What will not come out the same in another Vault.
+    /// Warnings about what would be different if the manifest were applied to another Vault.
     pub notes: Vec<String>,
 }
 
-/// A credential to fill in.
+/// A credential that the user has to fill in.
 pub struct Blank {
     pub field: String,
     pub secret: SecretRef,
@@ -47,7 +49,7 @@ pub struct Blank {
     pub is_optional: bool,
 }
 
-/// Settings that are all as the server made them get no manifest.
+/// Returns a draft manifest for each object. Settings that still have all their defaults get none.
 pub async fn drafts<'o>(
     client: &Client,
     objects: &'o [Object],
@@ -77,9 +79,10 @@ pub async fn drafts<'o>(
             ));
         }
     }
-    name(&mut drafts);
-    link(&mut drafts);
-    // Each mount with what lies in it, after the policies that those name.
+    assign_names(&mut drafts);
+    link_references(&mut drafts);
+    // Policies and other `sys/` objects come first, because the rest names them. Each mount follows
+    // with its contents, and identity objects come last.
     drafts.sort_by_cached_key(|(object, draft)| {
         let mount = covered_by(&object.address)
             .map(|covered| covered.path)
@@ -96,18 +99,25 @@ pub async fn drafts<'o>(
 }
 
 fn notes_on(object: &Object, data: &Map<String, Value>) -> Vec<String> {
-    let holds_keys = object.kind().write == Write::Mount
-        && ["pki", "ssh"].iter().any(|name| object.live["type"] == *name);
-    let keys = holds_keys.then(|| {
-        "Its CA keys cannot be read, so they are not imported: an empty Vault needs new ones."
-            .to_owned()
-    });
-    let issuer = object.is_in("identity/oidc/provider").then(|| "Its `issuer` is left out, since the server's own address reads back alike. Add it if you set one.".to_owned());
-    let client = object
-        .is_in("identity/oidc/client")
-        .then(|| "An empty Vault gives it a new client id and secret.".to_owned());
-    let literals = data.iter().filter(|(_, value)| is_templated(value)).map(|(field, _)| format!("FILL IN: `{field}` contains text that reads as a template. Put that text in a secret, and write `<secret:NAME.KEY>` for it."));
-    keys.into_iter().chain(issuer).chain(client).chain(literals).collect()
+    let mut notes = Vec::new();
+    if object.kind().write == Write::Mount
+        && ["pki", "ssh"].iter().any(|name| object.live["type"] == *name)
+    {
+        notes.push(
+            "Its CA keys cannot be read, so they are not imported: an empty Vault needs new ones."
+                .to_owned(),
+        );
+    }
+    if object.is_in("identity/oidc/provider") {
+        notes.push("Its `issuer` is left out, since the server's own address reads back alike. Add it if you set one.".to_owned());
+    }
+    if object.is_in("identity/oidc/client") {
+        notes.push("An empty Vault gives it a new client id and secret.".to_owned());
+    }
+    for (field, _) in data.iter().filter(|(_, value)| is_templated(value)) {
+        notes.push(format!("FILL IN: `{field}` contains text that reads as a template. Put that text in a secret, and write `<secret:NAME.KEY>` for it."));
+    }
+    notes
 }
 
 impl Draft {
@@ -116,7 +126,8 @@ impl Draft {
     }
 }
 
-fn name(drafts: &mut [(&Object, Draft)]) {
+/// Gives each draft a unique name, and replaces its credentials with `<secret:...>` templates.
+fn assign_names(drafts: &mut [(&Object, Draft)]) {
     let (mut names, mut secrets) = (HashSet::new(), HashSet::new());
     let unique = |taken: &mut HashSet<String>, base: String| {
         let numbered = (2..).map(|number| format!("{base}-{number}"));
@@ -137,7 +148,7 @@ fn name(drafts: &mut [(&Object, Draft)]) {
             ),
             _ => draft.path.clone(),
         };
-        // A template cannot name a source that has one of these.
+        // Replace the characters that a template does not allow in the name of its source.
         let name =
             unique(&mut names, base.replace(|c: char| ":<>".contains(c) || c.is_control(), "-"));
         draft.name = Some(name).filter(|name| *name != draft.path);
@@ -157,7 +168,8 @@ fn name(drafts: &mut [(&Object, Draft)]) {
     }
 }
 
-fn link(drafts: &mut [(&Object, Draft)]) {
+/// Adds the dependencies between drafts, and replaces the ids of other objects with templates.
+fn link_references(drafts: &mut [(&Object, Draft)]) {
     let (mut by_path, mut by_id) = (HashMap::new(), HashMap::new());
     for (object, draft) in drafts.iter() {
         by_path.insert(
@@ -181,7 +193,8 @@ fn link(drafts: &mut [(&Object, Draft)]) {
                 .iter()
                 .find(|(name, _)| name == field)
                 .map(|(_, folder)| folder.replacen('.', mount, 1));
-            // A client needs its key, so the key cannot wait for the client.
+            // An OIDC client depends on its key. The key's client ids therefore stay literal, or
+            // the two would depend on each other.
             let is_id =
                 (field.ends_with("_id") || field.ends_with("_ids") || field == "mount_accessor")
                     && !object.is_in("identity/oidc/key");
@@ -197,11 +210,11 @@ fn link(drafts: &mut [(&Object, Draft)]) {
                         .and_then(|folder| by_path.get(&format!("{folder}/{text}")))
                         .cloned(),
                 );
-                // A quota's path, which has to exist.
-                dependencies.extend(
-                    by_path.get(text.trim_end_matches('/')).filter(|_| field == "path").cloned(),
-                );
-                if let Some(template) = by_id.get(&text).filter(|_| is_id) {
+                // A quota's `path` has to exist before the quota is created.
+                if field == "path" {
+                    dependencies.extend(by_path.get(text.trim_end_matches('/')).cloned());
+                }
+                if is_id && let Some(template) = by_id.get(&text) {
                     dependencies.insert(template.source.clone());
                     *item = template.to_string().into();
                 } else {

@@ -1,5 +1,6 @@
-//! Takes in the state of `vault-plugin-gitops`, the format's first implementation. It holds each
-//! resource's reply and a digest of its body, but no body and no method, so those come from the manifests.
+//! Imports a state file of `vault-plugin-gitops`, the first implementation of the manifest format.
+//! That file has each resource's reply and a digest of its body. It has no body and no method, so
+//! those come from the manifests.
 
 use std::collections::BTreeMap;
 
@@ -35,22 +36,23 @@ struct Record {
     response_data: Value,
 }
 
-/// What became of each name in the file.
+/// What the import did with each resource in the file.
 #[derive(Default)]
 pub struct Taken {
     pub imported: usize,
-    /// The manifest differs from what was applied, so the next apply sends it.
+    /// Resources whose manifest differs from what was applied. The next apply sends them.
     pub pending: Vec<String>,
-    /// The same, but sending it would make a new token or key. It counts as applied.
+    /// Resources whose manifest differs from what was applied, but where sending it would create a
+    /// new token or key. They are recorded as applied.
     pub kept: Vec<String>,
-    /// No manifest has this name. It is left alone, in Vault and out of the state.
+    /// Names that no manifest has. Their objects stay in Vault, and are not added to the state.
     pub undeclared: Vec<String>,
-    /// The state has it already.
+    /// Resources that the state already has.
     pub known: Vec<String>,
 }
 
 pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> Result<Taken> {
-    // Not serde's message, which can quote a reply.
+    // Leave out serde's message, because it can quote a reply, which may contain secrets.
     let file: File = serde_json::from_str(text).map_err(|error| {
         Error::new(
             format!(
@@ -128,6 +130,7 @@ fn resolved(resource: &Resource, find: &impl Fn(&Template) -> Option<Value>) -> 
 
 /// SHA-256 of the body and revision as Go's JSON encoder writes them.
 fn plugin_digest(body: &Map<String, Value>, revision: u64) -> String {
+    // Go writes the float 1.0 as `1`.
     fn whole_floats(value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(whole_floats),
@@ -137,7 +140,7 @@ fn plugin_digest(body: &Map<String, Value>, revision: u64) -> String {
                     .to_string()
                     .strip_suffix(".0")
                     .and_then(|whole| whole.parse().ok())
-                    .unwrap_or(number.clone())
+                    .unwrap_or(number.clone());
             }
             _ => {}
         }

@@ -1,4 +1,5 @@
-//! Lists what lives in Vault, by the table of path kinds. It reads no KV value and no key.
+//! Lists the objects in Vault, using the table of path kinds. Never reads a KV value or key
+//! material.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -17,7 +18,7 @@ use crate::vault::paths::{lockout, mount};
 use crate::vault::working_state::WorkingState;
 use crate::vault_api::{ApiError, Client};
 
-/// Vault makes these by itself.
+/// Objects that Vault creates by itself.
 const BUILT_IN: [&str; 5] = [
     "sys/policies/acl/root",
     "sys/policies/acl/default-ceiling",
@@ -25,10 +26,10 @@ const BUILT_IN: [&str; 5] = [
     "identity/oidc/provider/default",
     "identity/oidc/assignment/allow_all",
 ];
-const HOLDS_ONLY_SECRETS: [&str; 3] = ["kv", "generic", "cubbyhole"];
+const KV_TYPES: [&str; 3] = ["kv", "generic", "cubbyhole"];
 
 pub struct Object {
-    /// Where a manifest would write it.
+    /// The address that a manifest for the object would have.
     pub address: Address,
     pub engine: Option<Engine>,
     pub live: Value,
@@ -37,9 +38,9 @@ pub struct Object {
 #[derive(Default)]
 pub struct Listing {
     pub objects: Vec<Object>,
-    /// What the token may not list or read, and the server's word on it.
+    /// The paths that the token may not list or read, each with the server's error.
     pub unchecked: BTreeMap<String, String>,
-    /// Mounts of types whose contents are not known here.
+    /// Mounts whose contents cannot be listed, because the table has no paths for their type.
     pub foreign: Vec<Engine>,
 }
 
@@ -58,13 +59,15 @@ impl Object {
         is_within(&self.address.path, folder)
     }
 
+    /// Whether the object is inside `scope`, contains `scope`, or is a mount whose contents are
+    /// inside `scope`.
     pub fn lies_in(&self, scope: &str) -> bool {
         is_within(&self.address.path, scope)
             || is_within(scope, &self.address.path)
             || covered_by(&self.address).is_some_and(|covered| is_within(&covered.path, scope))
     }
 
-    /// Whether a login made it, and nobody has given it a meaning since.
+    /// Whether this is an entity that a login created, and that nobody has configured since.
     fn is_from_login(&self) -> bool {
         let is_bare =
             ["policies", "metadata", "disabled"].iter().all(|field| is_empty(&self.live[field]));
@@ -79,7 +82,7 @@ fn is_within(path: &str, folder: &str) -> bool {
 
 pub struct ObjectLister<'a> {
     pub client: &'a Client,
-    /// Objects, folders or mounts. An empty one is everything.
+    /// The paths of the objects, folders or mounts to list. An empty path means everything.
     pub scope: Vec<String>,
     pub concurrency: usize,
 }
@@ -89,12 +92,14 @@ impl ObjectLister<'_> {
         self.scope.iter().any(|scope| is_within(path, scope))
     }
 
+    /// Whether `folder` is in the scope, or contains something that is.
     fn touches(&self, folder: &str) -> bool {
         self.wants(folder) || self.scope.iter().any(|scope| is_within(scope, folder))
     }
 
     pub async fn list(mut self) -> Result<Listing> {
-        // A mount comes with its contents, by whichever of its two paths it is named.
+        // A mount in the scope includes its contents, whether it is named as `sys/mounts/NAME` or
+        // as `NAME`.
         let contents: Vec<String> = self
             .scope
             .iter()
@@ -110,7 +115,7 @@ impl ObjectLister<'_> {
                         && table == if is_within(scope, "auth") { "sys/auth" } else { "sys/mounts" }
                 });
             let found = if is_relevant {
-                listing.allow(table, self.client.read(&Address::root(table)).await)?
+                listing.skip_if_refused(table, self.client.read(&Address::root(table)).await)?
             } else {
                 None
             };
@@ -133,9 +138,12 @@ impl ObjectLister<'_> {
                 {
                     listing.objects.push(object);
                 }
-                engines.extend(
-                    engine.filter(|engine| self.touches(&engine.path) && is_wanted).map(Some),
-                );
+                if is_wanted
+                    && let Some(engine) = engine
+                    && self.touches(&engine.path)
+                {
+                    engines.push(Some(engine));
+                }
             }
         }
 
@@ -143,7 +151,7 @@ impl ObjectLister<'_> {
         for engine in engines {
             let patterns: Vec<&str> = kinds::importable(engine.as_ref()).collect();
             listing.foreign.extend(engine.clone().filter(|engine| {
-                patterns.is_empty() && !HOLDS_ONLY_SECRETS.contains(&engine.r#type.as_str())
+                patterns.is_empty() && !KV_TYPES.contains(&engine.r#type.as_str())
             }));
             for pattern in patterns {
                 let found = self
@@ -164,14 +172,14 @@ impl ObjectLister<'_> {
         };
         let mut replies = stream::iter(places).map(read).buffered(self.concurrency);
         while let Some((reply, source, address, engine)) = replies.next().await {
-            let live = listing.allow(&source.path, reply)?;
+            let live = listing.skip_if_refused(&source.path, reply)?;
             listing.objects.extend(live.map(|live| Object { address, engine, live }));
         }
         listing.drop_logins();
         Ok(listing)
     }
 
-    /// Each object that `pattern` stands for: where it is written, and where it is read.
+    /// Lists the objects that match `pattern`, as (address to write, address to read).
     async fn places(
         &self,
         pattern: String,
@@ -184,20 +192,18 @@ impl ObjectLister<'_> {
             None
         };
         if by_id.is_none() && !pattern.ends_with('*') {
-            return Ok(self
-                .wants(&address.path)
-                .then(|| (address.clone(), address))
-                .into_iter()
-                .collect());
+            let is_wanted = self.wants(&address.path);
+            return Ok(if is_wanted { vec![(address.clone(), address)] } else { Vec::new() });
+        }
+        if !self.touches(&address.path) {
+            return Ok(Vec::new());
         }
         let mut places = Vec::new();
-        let mut folders: Vec<Address> = self
-            .touches(&address.path)
-            .then(|| by_id.clone().unwrap_or(address.clone()))
-            .into_iter()
-            .collect();
+        let mut folders = vec![by_id.clone().unwrap_or(address.clone())];
         while let Some(folder) = folders.pop() {
-            for name in listing.allow(&format!("{folder}/"), self.client.list(&folder).await)? {
+            for name in
+                listing.skip_if_refused(&format!("{folder}/"), self.client.list(&folder).await)?
+            {
                 let source = folder.join(name.trim_end_matches('/'));
                 if name.ends_with('/') {
                     folders.push(source);
@@ -214,8 +220,9 @@ impl ObjectLister<'_> {
 }
 
 impl Listing {
-    /// A refusal is noted, and gives nothing. An outage stops the survey.
-    fn allow<T: Default>(&mut self, path: &str, reply: Result<T, ApiError>) -> Result<T> {
+    /// If the server refused `path`, records it as unchecked and returns an empty result. Any other
+    /// error, such as an outage, stops the listing.
+    fn skip_if_refused<T: Default>(&mut self, path: &str, reply: Result<T, ApiError>) -> Result<T> {
         match reply {
             Err(error) if error.is_about_path() => {
                 self.unchecked.insert(path.to_owned(), error.summary());
@@ -225,6 +232,8 @@ impl Listing {
         }
     }
 
+    /// Removes the entities that logins created, and their aliases. An entity that is a member of
+    /// an internal group stays.
     fn drop_logins(&mut self) {
         let internal = self.objects.iter().filter(|object| object.live["type"] == "internal");
         let members: HashSet<&Value> = internal
@@ -243,14 +252,16 @@ impl Listing {
     }
 }
 
-/// Whether a manifest declares the object. One that is reached through an id is found by that.
+/// Returns a test for whether a manifest declares an object. A `Write::ById` object is also
+/// recognised by its id.
 pub fn declared_in<'a>(
     manifests: &'a Manifests,
     working: &'a WorkingState,
 ) -> impl Fn(&Object) -> bool + 'a {
     let hierarchy = hierarchy::Hierarchy::of(manifests);
     let object_of = |address: &Address, data: &Map<String, Value>, kind| {
-        // Whether LDAP folds the case of names is a setting of each mount.
+        // Compare paths under `auth/` in lower case, because each LDAP mount has its own setting
+        // for whether names are case-sensitive.
         let object =
             hierarchy::object_of(Item { name: "", address, method: Method::Post, data }, kind)?;
         Some(if address.path.starts_with("auth/") { object.to_lowercase() } else { object })

@@ -1,4 +1,5 @@
-//! A read-back as the body that a person would have written: no defaults, nothing read-only.
+//! Reduces an object from Vault to the body that a person would have written, without default
+//! values and read-only fields.
 
 use serde_json::{Map, Value, json};
 
@@ -9,7 +10,7 @@ use crate::vault::paths::mount;
 use crate::vault::paths::values::{KEY_SETTINGS, is_empty, twin};
 use crate::vault_api::{FieldSchema, Route};
 
-/// The real default, where the server's description gives another or none.
+/// A field's real default, for the fields where the server's description gives a wrong one or none.
 fn real_default(field: &str, live: &Map<String, Value>) -> Option<Value> {
     let is = |other: &str, text: &str| live.get(other).is_some_and(|value| value == text);
     Some(match field {
@@ -36,15 +37,16 @@ fn real_default(field: &str, live: &Map<String, Value>) -> Option<Value> {
     })
 }
 
-/// `route` is the server's description of the object's path.
+/// Returns the body for the manifest of `object`. `route` is the server's description of its path.
 pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
     let kind = object.kind();
     let mut live = compare::as_request(kind, &object.live);
-    // Vault adds the provider's path to what was written, or to its own address.
+    // Leave out an OIDC provider's `issuer`. Vault returns it with the provider's path appended,
+    // and uses its own address if none was written.
     live.retain(|field, _| field != "issuer" || !object.is_in("identity/oidc/provider"));
-    // The server's own headers come first, and it would add them again.
-    if let Some(Value::Array(headers)) =
-        live.get_mut("allowed_headers").filter(|_| object.is_in("sys/config/cors"))
+    // Leave out the CORS headers that Vault puts first in the list, because it would add them again.
+    if object.is_in("sys/config/cors")
+        && let Some(Value::Array(headers)) = live.get_mut("allowed_headers")
     {
         headers.drain(
             ..headers.iter().position(|name| name == "X-Vault-Token").map_or(0, |last| last + 1),
@@ -80,7 +82,8 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
             ]
             .iter()
             .any(|twin| live.get(twin) == Some(value));
-        // A key's type cannot be changed later, so it is worth seeing.
+        // A transit key's `type` is kept even if it is the default, because it cannot be changed
+        // later.
         if !(is_in_path
             || is_mirror
             || value.is_null()
@@ -126,8 +129,8 @@ fn as_duration(value: &Value) -> Value {
     format!("{}{unit}", seconds / length).into()
 }
 
-/// The credentials that the object has, each with whether leaving it
-/// out of a request keeps it.
+/// The object's credential fields. Each comes with whether the object keeps that credential when a
+/// request leaves the field out.
 pub fn credentials(object: &Object, body: &Map<String, Value>) -> Vec<(String, bool)> {
     let has = |field: &str| body.get(field).is_some_and(|value| !is_empty(value));
     let kept = |field: &str| object.kind().credentials.contains(&field);
@@ -144,7 +147,7 @@ pub fn credentials(object: &Object, body: &Map<String, Value>) -> Vec<(String, b
         ),
     ];
     let withheld = candidates.into_iter().filter(|(_, is_there)| *is_there).map(|(field, _)| field);
-    // Some plugins do give a key back, and it must not be printed.
+    // Some plugins do return a credential, and it must not be printed in the manifest.
     let returned = body
         .iter()
         .filter(|(field, value)| {

@@ -1,4 +1,5 @@
-//! `countersign import` and `state import`: takes over what exists already.
+//! `countersign import` and `state import`: bring objects that already exist in Vault under
+//! Countersign's management.
 
 pub mod drafts;
 pub mod gitops;

@@ -1,4 +1,5 @@
-//! Checks a body against the server's own description of its route. Values stay out of the messages.
+//! Checks a body against the server's description of its route. The messages never contain the
+//! body's values.
 
 use serde_json::{Map, Value};
 
@@ -10,7 +11,7 @@ use crate::vault::paths::mount;
 use crate::vault::paths::values::KEY_SETTINGS;
 use crate::vault_api::{FieldSchema, Route};
 
-/// Each field that is misspelt or mistyped, and what is wrong with it.
+/// Returns (field, message) for each field that is unknown or has a value of the wrong type.
 pub fn mistakes(kind: Kind, data: &Map<String, Value>, route: &Route) -> Vec<(String, String)> {
     let Some(known) = &route.fields else { return Vec::new() };
     let extra: &[&str] = if kind.write == Write::TransitKey { &KEY_SETTINGS } else { &[] };
@@ -29,7 +30,8 @@ pub fn mistakes(kind: Kind, data: &Map<String, Value>, route: &Route) -> Vec<(St
         let message = match known.get(field) {
             Some(schema) => expectation(field, value, schema)
                 .map(|expected| format!("`{field}` must be {expected}")),
-            // A plugin adds fields of its own, so only a near miss is one.
+            // A plugin accepts fields that the route does not list, so report an unknown field only
+            // if it looks like a misspelling of a known one.
             None if kind.has_plugin_fields => {
                 Some(suggest(field, names().chain(["connection_url", "username", "password"]), ""))
                     .filter(|near| !near.is_empty() && !near.contains(&format!("`{field}`")))
@@ -42,24 +44,23 @@ pub fn mistakes(kind: Kind, data: &Map<String, Value>, route: &Route) -> Vec<(St
         };
         mistakes.extend(message.map(|message| (field.clone(), message)));
     }
-    // The server describes a mount's `config` only as a map.
-    let config =
-        data.get("config").and_then(Value::as_object).filter(|_| kind.write == Write::Mount);
-    let settings = mount::TUNABLE.into_iter().chain(["force_no_cache", "plugin_name"]);
-    for field in config
-        .into_iter()
-        .flat_map(Map::keys)
-        .filter(|field| settings.clone().all(|known| known != *field))
+    // The server does not list the fields of a mount's `config`, so use the known ones.
+    if kind.write == Write::Mount
+        && let Some(config) = data.get("config").and_then(Value::as_object)
     {
-        mistakes.push((
-            "config".into(),
-            unknown(&format!("config.{field}"), suggest(field, settings.clone(), "remove it")),
-        ));
+        let settings = mount::TUNABLE.into_iter().chain(["force_no_cache", "plugin_name"]);
+        for field in config.keys().filter(|field| settings.clone().all(|known| known != *field)) {
+            mistakes.push((
+                "config".into(),
+                unknown(&format!("config.{field}"), suggest(field, settings.clone(), "remove it")),
+            ));
+        }
     }
     mistakes
 }
 
-/// What the value should have been. Vault converts freely between text, numbers, flags and lists.
+/// Describes what `value` should have been, or returns `None` if it fits. The check is lenient,
+/// because Vault converts freely between strings, numbers, booleans and lists.
 fn expectation(field: &str, value: &Value, schema: &FieldSchema) -> Option<String> {
     let text = as_text(value);
     if value.is_null() || text.is_empty() || Template::of(value).is_some() {

@@ -1,4 +1,6 @@
-//! What the server says about a plan's changes. It takes a token that can read, and no key.
+//! Checks a plan's changes against the server for wrong paths and fields, drift, unmanaged objects
+//! that would be overwritten, and missing capabilities. Needs a token that can read, but no state
+//! key.
 
 use std::collections::BTreeSet;
 
@@ -24,24 +26,25 @@ use crate::vault::stored::index::{Entry, VaultIndex};
 use crate::vault::working_state::WorkingState;
 use crate::vault_api::{ApiError, Client};
 
-/// How many paths a finding about all resources names.
-const NAMED: usize = 5;
+/// How many missing capabilities are listed when one finding summarises them all.
+const MAX_LISTED: usize = 5;
 
 pub struct LiveChecker<'a> {
     pub client: &'a Client,
     pub manifests: &'a Manifests,
     pub index: &'a VaultIndex,
-    /// Where the state key is set. Its read-backs show drift in fields that are not declared too.
+    /// Present if the state key is set. Its read-backs also reveal drift in undeclared fields.
     pub working: Option<&'a WorkingState>,
     pub lineage: &'a str,
     pub concurrency: usize,
 }
 
-/// What a plan's writes have in common.
+/// Data that the checks of all writes share.
 struct Shared<'a> {
     hierarchy: Hierarchy<'a>,
     engines: Engines,
-    /// Mounts and namespaces that are not at their path yet.
+    /// The resources that this plan creates or moves. Paths inside such a mount or namespace cannot
+    /// be checked yet.
     arriving: BTreeSet<&'a str>,
 }
 
@@ -86,6 +89,8 @@ impl LiveChecker<'_> {
         }
     }
 
+    /// Turns the server's refusal of one path into a "could not check" finding. Any other error
+    /// fails the whole check.
     fn or_unchecked(
         &self,
         name: &str,
@@ -138,6 +143,8 @@ impl LiveChecker<'_> {
         Ok(findings)
     }
 
+    /// Checks that the path accepts a POST, and that the body's fields fit the route. `awaited`
+    /// names a mount or namespace around the path that does not exist yet.
     async fn of_body(
         &self,
         resource: &Resource,
@@ -147,11 +154,25 @@ impl LiveChecker<'_> {
         let (name, address) = (&resource.name, &entry.address);
         Ok(match (self.client.route(address).await?, awaited) {
             (Some(route), _) if route.can_post => {
-                let finding = |(field, message): (String, String)| Finding { place: Some(resource.place_of(&field)), ..self.finding(name, FindingKind::Field, message) };
-                fields::mistakes(entry.kind(), &resource.data, &route).into_iter().map(finding).collect()
+                let finding = |(field, message): (String, String)| Finding {
+                    place: Some(resource.place_of(&field)),
+                    ..self.finding(name, FindingKind::Field, message)
+                };
+                fields::mistakes(entry.kind(), &resource.data, &route)
+                    .into_iter()
+                    .map(finding)
+                    .collect()
             }
-            (_, Some(mount)) => vec![self.finding(mount, FindingKind::Unchecked, "could not check what lies in it, because it is not there yet")],
-            _ => vec![self.finding(name, FindingKind::Route, format!("Vault has no route that takes a POST to `{address}`; check the path, and that its mount exists or is declared"))],
+            (_, Some(mount)) => {
+                let message = "could not check what lies in it, because it is not there yet";
+                vec![self.finding(mount, FindingKind::Unchecked, message)]
+            }
+            _ => {
+                let message = format!(
+                    "Vault has no route that takes a POST to `{address}`; check the path, and that its mount exists or is declared"
+                );
+                vec![self.finding(name, FindingKind::Route, message)]
+            }
         })
     }
 
@@ -192,19 +213,14 @@ impl LiveChecker<'_> {
             ),
         };
         let fields: Vec<_> = changed.iter().map(|field| field.show(entry, mask)).collect();
-        Ok((!fields.is_empty())
-            .then(|| Finding {
-                fields,
-                ..self.finding(
-                    name,
-                    FindingKind::Drift,
-                    "it was changed in Vault since it was applied",
-                )
-            })
-            .into_iter()
-            .collect())
+        if fields.is_empty() {
+            return Ok(Vec::new());
+        }
+        let message = "it was changed in Vault since it was applied";
+        Ok(vec![Finding { fields, ..self.finding(name, FindingKind::Drift, message) }])
     }
 
+    /// Reports whether creating `resource` would overwrite or take over an unmanaged object.
     async fn overwrite(
         &self,
         resource: &Resource,
@@ -218,25 +234,24 @@ impl LiveChecker<'_> {
                     && other.is_confirmed()
             })
         };
-        let Some(live) = read::read(self.client, &entry.address, kind, None)
-            .await?
-            .found()
-            .filter(|_| !is_managed())
-        else {
-            return Ok(Vec::new());
+        let live = match read::read(self.client, &entry.address, kind, None).await? {
+            ReadResult::Found(live) if !is_managed() => live,
+            _ => return Ok(Vec::new()),
         };
         let masked = std::mem::replace(&mut entry.data, resource.data.clone());
         let mut changed = compare::with_manifest(&entry, &live, mask);
         entry.data = masked;
-        // Settings are always there. Only a value that someone gave them can be lost.
+        // A settings path always exists, so writing it overwrites something only where a field
+        // already has a value.
         let is_setting = matches!(kind.removal, Removal::Forget(_))
             && kind.write == Write::Post
             && !kind.is_built_in();
         changed.retain(|field| !(is_setting && field.found.as_ref().is_none_or(is_empty)));
         let fields: Vec<_> = changed.iter().map(|field| field.show(&entry, mask)).collect();
-        let is_judged = !resource.data.values().any(|value: &Value| compare::is_templated(value))
-            || !kind.secret;
-        Ok(match fields.is_empty() && is_judged {
+        let is_fully_compared =
+            !resource.data.values().any(|value: &Value| compare::is_templated(value))
+                || !kind.secret;
+        Ok(match fields.is_empty() && is_fully_compared {
             true if is_setting => Vec::new(),
             true => vec![self.finding(
                 &resource.name,
@@ -257,6 +272,8 @@ impl LiveChecker<'_> {
         })
     }
 
+    /// Reports each capability that the token lacks. If it lacks every write capability, as a
+    /// read-only token does, there is one finding for all of them.
     async fn capabilities(
         &self,
         writes: &[&VaultWrite],
@@ -281,9 +298,11 @@ impl LiveChecker<'_> {
                 })
                 .collect());
         }
-        let mut named: Vec<String> = lacking.iter().take(NAMED).map(ToString::to_string).collect();
-        named
-            .extend((lacking.len() > NAMED).then(|| format!("and {} more", lacking.len() - NAMED)));
+        let mut named: Vec<String> =
+            lacking.iter().take(MAX_LISTED).map(ToString::to_string).collect();
+        if lacking.len() > MAX_LISTED {
+            named.push(format!("and {} more", lacking.len() - MAX_LISTED));
+        }
         let message = format!(
             "the token lacks every capability that the writes need: {}. For a read-only token that is right; the apply checks its own before it writes",
             named.join(", ")

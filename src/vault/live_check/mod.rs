@@ -1,4 +1,4 @@
-//! `plan --live`: asks the server what it would make of a plan's changes.
+//! `plan --live`: checks a plan's changes against the server, without writing anything.
 
 pub mod fields;
 pub mod findings;

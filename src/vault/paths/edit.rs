@@ -1,5 +1,5 @@
-//! What an edit of `data` can do to an object that exists: what the server would refuse or
-//! ignore, and what becomes of each field that was removed.
+//! Works out what an edit of `data` does to an existing object: which changes the server would
+//! refuse or ignore, and what happens to each removed field.
 
 use std::collections::BTreeMap;
 
@@ -15,9 +15,10 @@ pub const STAYS: &str = "stays on the server; set it to the value that you want"
 
 #[derive(Default)]
 pub struct Edit {
-    /// Sent with the body, to clear removed fields. For a mount, in the flat form that tune takes.
+    /// Empty values to send with the body, which clear the removed fields. For a mount, the keys
+    /// are dotted names, as `mount::flatten` gives them.
     pub cleared: Map<String, Value>,
-    /// What happens to each removed field, by its dotted name.
+    /// A note on what happens to each removed field, by its dotted name.
     pub fates: BTreeMap<String, &'static str>,
     /// Fields that the server would not change.
     pub refused: Vec<String>,
@@ -25,7 +26,7 @@ pub struct Edit {
 
 impl Edit {
     pub fn between(kind: Kind, old: &Map<String, Value>, new: &Map<String, Value>) -> Self {
-        // A null leaves some fields as they are, so it is handled like a removal.
+        // Vault leaves some fields unchanged when it is sent a null, so treat a null as a removal.
         let set = |data: &Map<String, Value>| {
             data.clone().into_iter().filter(|(_, value)| !value.is_null()).collect::<Map<_, _>>()
         };

@@ -1,4 +1,5 @@
-//! What lies in what: namespaces, mounts and parent paths, and which object a resource writes.
+//! Works out which namespace, mount and parent path contain a resource, and which object the
+//! resource writes.
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use crate::input::manifest::Manifests;
 use crate::model::address::{Address, LIST_QUERY};
 use crate::model::settings::Method;
 
-/// What the layout needs of a declared resource or a state entry.
+/// The fields that `Hierarchy` needs from a declared resource or an index entry.
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     pub name: &'a str,
@@ -22,9 +23,10 @@ pub struct Item<'a> {
 
 #[derive(Default)]
 pub struct Hierarchy<'a> {
-    /// Namespaces and mounts, by the full path that they cover.
+    /// The name of each namespace and mount, and a mount's engine. The key is the full path that
+    /// its contents are under.
     containers: HashMap<String, (&'a str, Option<Engine>)>,
-    /// The other writers of one object each, by full path.
+    /// The name of each resource that can be another's parent, by its full path.
     objects: HashMap<String, &'a str>,
 }
 
@@ -44,7 +46,7 @@ impl<'a> Hierarchy<'a> {
         }
         for item in writers {
             let kind = hierarchy.kind(item.address);
-            // One secret's path may continue another's without lying in it.
+            // A secret is never a parent: `a/b` and `a/b/c` are independent secrets.
             if !matches!(kind.write, Write::Once | Write::ById { .. }) && !kind.secret {
                 hierarchy.objects.insert(item.address.to_string(), item.name);
             }
@@ -56,7 +58,7 @@ impl<'a> Hierarchy<'a> {
         Self::new(items(manifests))
     }
 
-    /// The mount that `address` lies in, if it is declared or built in.
+    /// The mount that contains `address`, if that mount is declared or built in.
     pub fn engine(&self, address: &Address) -> Option<Engine> {
         if kinds::is_built_in(&address.path) {
             return None;
@@ -75,14 +77,15 @@ impl<'a> Hierarchy<'a> {
         Kind::of(address, self.engine(address).as_ref())
     }
 
-    /// The namespaces and the mount around `address`, innermost first.
+    /// The names of the mount and the namespaces that contain `address`, innermost first.
     pub fn containers_of(&self, address: &Address) -> Vec<&'a str> {
         ancestors(&address.to_string())
             .filter_map(|prefix| Some(self.containers.get(prefix)?.0))
             .collect()
     }
 
-    /// What `item` lies in: its containers, the nearest parent path and, for a read, the path's writer.
+    /// The names of the resources that contain `item`: its mount, its namespaces and its nearest
+    /// parent path. For a GET, the resource that writes the same path counts as the parent.
     pub fn surroundings(&self, item: Item<'_>) -> Vec<&'a str> {
         let full = item.address.to_string();
         let full = full.trim_end_matches(LIST_QUERY);
@@ -112,7 +115,8 @@ fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(slash, _)| &path[..slash])
 }
 
-/// The path under which a namespace's or a mount's contents lie.
+/// The path that a namespace's or a mount's contents are under, such as `auth/ci` for
+/// `sys/auth/ci`. `None` for any other address.
 pub fn covered_by(address: &Address) -> Option<Address> {
     let (table, name) = address.path.strip_prefix("sys/")?.split_once('/')?;
     match Kind::of(address, None).write {
@@ -122,7 +126,8 @@ pub fn covered_by(address: &Address) -> Option<Address> {
     }
 }
 
-/// Equal for two resources that write one object. `None` for a read, and where each write makes a new one.
+/// A key that is equal for two resources if they write the same object. `None` for a GET, and for a
+/// path where each write creates a new object.
 pub fn object_of(item: Item<'_>, kind: Kind) -> Option<String> {
     let Address { namespace, path } = item.address;
     match kind.write {
@@ -156,7 +161,8 @@ pub fn object_of(item: Item<'_>, kind: Kind) -> Option<String> {
     }
 }
 
-/// `(resource, what it lies in)`: orderings that a forgotten dependency must not turn into a race.
+/// Returns (resource, resource that contains it) pairs. The graph orders these like dependencies,
+/// so that a missing `dependencies` entry does not cause a race.
 pub fn implied_edges(manifests: &Manifests) -> Vec<(&str, &str)> {
     let hierarchy = Hierarchy::of(manifests);
     items(manifests)
@@ -166,6 +172,7 @@ pub fn implied_edges(manifests: &Manifests) -> Vec<(&str, &str)> {
         .collect()
 }
 
+/// Reports resources that write the same object.
 pub fn check_writers(manifests: &Manifests) -> Vec<Problem> {
     let hierarchy = Hierarchy::of(manifests);
     let mut writers = HashMap::new();
@@ -186,7 +193,8 @@ pub fn check_writers(manifests: &Manifests) -> Vec<Problem> {
     problems
 }
 
-/// Reading or tuning an auth method needs `sudo` at `sys/auth/`, but not by this way.
+/// A mount's address under `sys/mounts/`. Reading or tuning an auth method needs `sudo` under
+/// `sys/auth/`, but not under `sys/mounts/auth/`.
 pub fn without_sudo(address: &Address) -> Address {
     covered_by(address).map_or_else(
         || address.clone(),

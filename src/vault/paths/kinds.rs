@@ -1,44 +1,48 @@
-//! The table of path kinds: everything known about where "POST the body, DELETE the path" fails
-//! or destroys data. To teach Countersign a path, add a row. The first row that matches wins.
+//! The table of path kinds. By default a resource is written with a POST and removed with a DELETE,
+//! and the table lists the paths where that would fail or destroy data.
+//!
+//! To support another path, add a row to `KINDS`. The first row that matches wins.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::address::Address;
 
-/// The mount that a path lies in.
+/// The mount (secrets engine or auth method) that contains a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Engine {
-    /// Without a final slash. An auth method's starts with `auth/`.
+    /// The mount's path, without a final slash. An auth method's path starts with `auth/`.
     pub path: String,
-    /// Vault's name for it, except that KV version 2 is `kv-v2`.
+    /// Vault's name for the type, except that KV version 2 is `kv-v2`.
     pub r#type: String,
 }
 
+/// How an object is created and updated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Write {
     Post,
-    /// Enable, or tune what is there.
+    /// Enable the mount, or tune it if it exists.
     Mount,
-    /// Cannot be edited: disable, then enable.
+    /// An audit device cannot be edited, so it is disabled and then enabled again.
     Audit,
     Namespace,
-    /// A second POST changes nothing; settings go to `/config`.
+    /// A second POST to a transit key changes nothing, so its settings go to `/config`.
     TransitKey,
-    /// Vault picks an id, and later requests go to the path, `under`, and that id.
+    /// Vault chooses an id and returns it in `id_field`. Later requests go to `{path}/{under}{id}`.
     ById {
         under: &'static str,
         id_field: &'static str,
     },
-    /// Cannot be edited, and each creation makes a new key: delete, then create.
+    /// The object cannot be edited, so it is deleted and created again, which generates a new key.
     Recreate,
-    /// Each request makes or does something new.
+    /// Each request creates or does something new, so a request is not safe to repeat.
     Once,
 }
 
+/// What happens to an object when its manifest is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     Delete,
-    /// No request. The text says what lives on.
+    /// The entry is dropped without a request. The text tells the user what stays in Vault.
     Forget(&'static str),
 }
 
@@ -53,34 +57,40 @@ pub enum Omitted {
 /// How the object is read back, and which of its fields count as drift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Read {
+    /// Every field counts.
     Whole,
-    /// Only the fields in the manifest: the others belong to someone else.
+    /// Only the fields in the manifest count, because something else manages the others.
     Declared,
-    /// The same, from the path above.
+    /// Like `Declared`, but the object is read from the parent path.
     FromParent,
-    /// The same, if the server's description of the path shows that a GET has no effects.
+    /// Like `Declared`, but the object is read only if the server's description of the path shows
+    /// that a GET has no side effects.
     IfSafe,
     Never,
 }
 
+/// The mounts that a row applies to.
 #[derive(Clone, Copy, Debug)]
 enum Under {
+    /// No mount: the paths under `sys/` and `identity/`.
     Root,
-    /// Mounts of these types; empty for any.
+    /// Auth methods of these types, or of any type if the list is empty.
     Auth(&'static [&'static str]),
+    /// Secrets engines of these types, or of any type if the list is empty.
     Secrets(&'static [&'static str]),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct PathKind {
+    /// What plans and messages call the object.
     pub what: &'static str,
     under: Under,
-    /// Below the mount. `*` is one segment, `**` one or more.
+    /// Paths relative to the mount. `*` matches one segment, and `**` one or more.
     patterns: &'static [&'static str],
     pub write: Write,
     pub removal: Removal,
     pub omitted: Omitted,
-    /// Deleting or replacing it loses data or keys.
+    /// Deleting or replacing the object loses data or keys.
     pub precious: bool,
     /// The request itself destroys data or keys.
     pub erases: bool,
@@ -91,20 +101,22 @@ pub struct PathKind {
     pub read: Read,
     /// Fields of the read-back that change without anyone editing the object.
     pub volatile: &'static [&'static str],
-    /// `import` and `refresh --unmanaged` look for it.
+    /// `import` and `refresh --unmanaged` look for objects of this kind.
     pub is_imported: bool,
-    /// It takes fields that the server's description does not list.
+    /// The path accepts fields that the server's description does not list.
     pub has_plugin_fields: bool,
-    /// Two of them may clash although their paths differ, so the new cannot exist before the old goes.
+    /// Two objects may conflict although their paths differ, so the old one has to be deleted
+    /// before the new one can be created.
     pub is_exclusive: bool,
     /// Fields that cannot change, each with the server's default.
     pub immutable: &'static [(&'static str, &'static str)],
     /// Fields that the server keeps when they are left out, and may have rotated.
     pub credentials: &'static [&'static str],
-    /// Fields that tell one object from another where the path does not.
+    /// Fields that identify an object whose path does not.
     pub natural_key: &'static [&'static str],
 }
 
+/// A row for an ordinary object, which can be written, read and deleted.
 const fn object(what: &'static str, under: Under, patterns: &'static [&'static str]) -> PathKind {
     PathKind {
         what,
@@ -128,6 +140,7 @@ const fn object(what: &'static str, under: Under, patterns: &'static [&'static s
     }
 }
 
+/// A row for settings, which always exist and cannot be deleted.
 const fn setting(what: &'static str, under: Under, patterns: &'static [&'static str]) -> PathKind {
     PathKind {
         removal: Removal::Forget("Vault cannot delete it, so it stays as it is"),
@@ -135,6 +148,7 @@ const fn setting(what: &'static str, under: Under, patterns: &'static [&'static 
     }
 }
 
+/// A row for a request that does something new each time, and cannot be read back or deleted.
 const fn action(what: &'static str, under: Under, patterns: &'static [&'static str]) -> PathKind {
     let removal = Removal::Forget("what it made stays valid");
     PathKind {
@@ -147,6 +161,7 @@ const fn action(what: &'static str, under: Under, patterns: &'static [&'static s
     }
 }
 
+/// A catch-all row for paths about which nothing is known.
 const fn unknown(what: &'static str, under: Under) -> PathKind {
     PathKind {
         omitted: Omitted::Unknown,
@@ -286,7 +301,7 @@ static KINDS: &[PathKind] = &[
     action("operation", Auth(&[]), &["login", "login/**", "**/rotate-root", "**/destroy", "revoke", "revoke-accessor", "tidy", "tidy/**"]),
     unknown("resource", Auth(&[])),
 
-    // Secrets engines. KV comes first: a secret's path may look like anything.
+    // Secrets engines. KV comes first, because a secret's path may match any other pattern.
     object("KV secret", KV2, &["data/**"]).secret().precious().resets().volatile(&["metadata"]).never_imported(),
     object("KV metadata", KV2, &["metadata/**"]).kept("deleting it would erase every version of the secret")
         .volatile(&["versions", "current_version", "oldest_version"]).never_imported(),
@@ -323,14 +338,34 @@ static KINDS: &[PathKind] = &[
     object("TOTP key", Secrets(&["totp"]), &["keys/*"]).written(Write::Recreate).precious().resets().never_imported(),
 
     action("operation", Secrets(&[]), &["creds/*", "sts/*", "issue/*", "sign/*", "reset/*", "rotate-root", "rotate-root/*", "rotate-role/*", "**/rotate-root", "**/rotate", "**/generate", "**/generate/*"]),
-    // Nothing is known of a plugin's keys, so deleting one is taken to lose it.
+    // Nothing is known about a plugin's keys, so assume that deleting one loses it.
     PathKind { patterns: &["keys/*", "key/*"], ..unknown("key", Secrets(&[])).precious() },
 ];
 
 static OTHER: PathKind = unknown("resource", Secrets(&[]));
 
+/// The part of Vault's API that a path is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Area {
+    Root,
+    Auth,
+    Secrets,
+}
+
+impl Area {
+    fn of(path: &str) -> Self {
+        if is_built_in(path) {
+            Self::Root
+        } else if path.starts_with("auth/") {
+            Self::Auth
+        } else {
+            Self::Secrets
+        }
+    }
+}
+
 impl PathKind {
-    fn applies(&self, is_root: bool, is_auth: bool, engine: Option<&Engine>) -> bool {
+    fn applies(&self, area: Area, engine: Option<&Engine>) -> bool {
         let of_type = |types: &[&str]| {
             types.is_empty()
                 || engine.map_or(self.patterns != ["**"], |engine| {
@@ -338,9 +373,9 @@ impl PathKind {
                 })
         };
         match self.under {
-            Root => is_root,
-            Auth(types) => is_auth && of_type(types),
-            Secrets(types) => !is_root && !is_auth && of_type(types),
+            Root => area == Area::Root,
+            Auth(types) => area == Area::Auth && of_type(types),
+            Secrets(types) => area == Area::Secrets && of_type(types),
         }
     }
 
@@ -349,22 +384,26 @@ impl PathKind {
     }
 }
 
-/// The patterns of what can be found in a mount, or outside all mounts, without knowing a name.
+/// The patterns of the objects that `import` can list in the mount `engine`, or outside all mounts
+/// for `None`. A pattern with a wildcard before its end cannot be listed, and is left out.
 pub fn importable(engine: Option<&Engine>) -> impl Iterator<Item = &'static str> {
-    let is_auth = engine.is_some_and(|engine| engine.path.starts_with("auth/"));
-    let rows = KINDS
-        .iter()
-        .filter(move |row| row.is_imported && row.applies(engine.is_none(), is_auth, engine));
+    let area = match engine {
+        None => Area::Root,
+        Some(engine) if engine.path.starts_with("auth/") => Area::Auth,
+        Some(_) => Area::Secrets,
+    };
+    let rows = KINDS.iter().filter(move |row| row.is_imported && row.applies(area, engine));
     let rows = rows.filter(|row| !matches!(row.write, Write::Mount | Write::Audit));
     rows.flat_map(|row| row.patterns.iter().copied())
         .filter(|pattern| !pattern.trim_end_matches('*').contains('*'))
 }
 
-/// A path's row, and whether its mount is known.
+/// A path's row in `KINDS`, and whether the path's mount is known.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
     row: &'static PathKind,
-    /// The mount is not declared and has not been seen, so the row is a guess and it may be KV.
+    /// The mount is neither declared nor known from the server. The row is then a guess, and the
+    /// path may be a KV secret.
     guessed: bool,
 }
 
@@ -377,24 +416,23 @@ impl std::ops::Deref for Kind {
 }
 
 impl Kind {
-    /// Without `engine`, the mount is taken to be the first segment, of whichever type has such a path.
+    /// Finds the row for `address`. Without `engine`, the path's first segment is assumed to be the
+    /// mount, and the rows of all mount types are tried.
     pub fn of(address: &Address, engine: Option<&Engine>) -> Self {
         let path = address.path.as_str();
-        let (is_root, is_auth) = (is_built_in(path), path.starts_with("auth/"));
-        let below = match engine {
-            _ if is_root => path,
-            Some(engine) => path.get(engine.path.len() + 1..).unwrap_or_default(),
-            None => path
-                .splitn(if is_auth { 3 } else { 2 }, '/')
-                .nth(if is_auth { 2 } else { 1 })
-                .unwrap_or_default(),
+        let area = Area::of(path);
+        let below = match (area, engine) {
+            (Area::Root, _) => path,
+            (_, Some(engine)) => path.get(engine.path.len() + 1..).unwrap_or_default(),
+            (Area::Auth, None) => path.splitn(3, '/').nth(2).unwrap_or_default(),
+            (Area::Secrets, None) => path.split_once('/').map_or("", |(_, below)| below),
         };
 
         let found = KINDS.iter().find(|row| {
-            row.applies(is_root, is_auth, engine)
+            row.applies(area, engine)
                 && row.patterns.iter().any(|pattern| matches(pattern.as_bytes(), below.as_bytes()))
         });
-        Self { row: found.unwrap_or(&OTHER), guessed: engine.is_none() && !is_root && !is_auth }
+        Self { row: found.unwrap_or(&OTHER), guessed: engine.is_none() && area == Area::Secrets }
     }
 
     pub fn is_secret(self) -> bool {
@@ -405,7 +443,7 @@ impl Kind {
         self.precious || (self.guessed && self.removal == Removal::Delete)
     }
 
-    /// Whether an edit can only be made by making the thing anew.
+    /// Whether an edit creates a new object in place of a precious one, instead of updating it.
     pub fn is_replaced_by_edits(self) -> bool {
         self.precious && matches!(self.write, Write::Audit | Write::Recreate | Write::Once)
     }
@@ -416,7 +454,8 @@ pub fn is_built_in(path: &str) -> bool {
     path.starts_with("sys/") || path.starts_with("identity/")
 }
 
-/// Byte by byte, because most rows differ from a path at its start and this runs for each of them.
+/// Whether `path` matches `pattern`. This runs for every row, and most rows differ from a path in
+/// the first bytes, so it compares byte by byte.
 fn matches(pattern: &[u8], path: &[u8]) -> bool {
     let mut segment_ends =
         (0..=path.len()).filter(|at| path.get(*at).is_none_or(|byte| *byte == b'/'));

@@ -1,5 +1,5 @@
-//! An auth method's `user_lockout_config`. Only tune takes it, and Vault gives its fields back
-//! under other names.
+//! Handles an auth method's `user_lockout_config`. Only a tune request accepts it, and Vault
+//! returns its fields under other names.
 
 use serde_json::{Map, Value};
 
@@ -10,23 +10,26 @@ pub const FIELD: &str = "user_lockout_config";
 const SETTINGS: [&str; 4] =
     ["lockout_threshold", "lockout_duration", "lockout_counter_reset_duration", "lockout_disable"];
 
-/// Gives the read-back of a mount, or of its `tune`, the shape of a request.
+/// Converts the lockout fields in the read-back of a mount, or of its `tune`, to the shape of a
+/// request.
 pub fn reshape(read_back: &mut Value) {
-    let holder = if read_back["config"].is_object() { &mut read_back["config"] } else { read_back };
-    let Some(holder) = holder.as_object_mut() else { return };
-    if let Some(Value::Object(nested)) = holder.remove(FIELD) {
-        holder.extend(nested);
+    let fields = if read_back["config"].is_object() { &mut read_back["config"] } else { read_back };
+    let Some(fields) = fields.as_object_mut() else { return };
+    if let Some(Value::Object(nested)) = fields.remove(FIELD) {
+        fields.extend(nested);
     }
     let settings: Map<String, Value> = SETTINGS
         .into_iter()
-        .filter_map(|name| Some((name.to_owned(), holder.remove(&format!("user_{name}"))?)))
+        .filter_map(|name| Some((name.to_owned(), fields.remove(&format!("user_{name}"))?)))
         .filter(|(_, value)| !is_empty(value))
         .collect();
-    holder.extend((!settings.is_empty()).then(|| (FIELD.into(), settings.into())));
+    if !settings.is_empty() {
+        fields.insert(FIELD.into(), settings.into());
+    }
 }
 
-/// Gathers a tune body's lockout fields into one mapping. Where the whole mapping is given,
-/// what it leaves out goes back to the server's default.
+/// Collects a tune body's lockout fields into one mapping. If the body has the whole mapping, the
+/// fields that it leaves out are reset to the server's defaults.
 pub fn gather(body: &mut Map<String, Value>) {
     let mut settings = Map::new();
     let whole = body.remove(FIELD);
@@ -47,10 +50,12 @@ pub fn gather(body: &mut Map<String, Value>) {
             )
         }));
     }
-    body.extend((!settings.is_empty()).then(|| (FIELD.into(), settings.into())));
+    if !settings.is_empty() {
+        body.insert(FIELD.into(), settings.into());
+    }
 }
 
-/// The lockout fields of a mount or a `tune` that Vault does not have.
+/// The lockout fields in the body of a mount or a `tune` that Vault does not know.
 pub fn unknown(data: &Map<String, Value>) -> impl Iterator<Item = &String> {
     let settings = data.get(FIELD).or_else(|| data.get("config")?.get(FIELD));
     let names = settings.and_then(Value::as_object).into_iter().flat_map(Map::keys);

@@ -1,4 +1,5 @@
-//! Decides which values may be read in the index and in diffs. The rest become salted digests.
+//! Decides which values are secrets, and masks them. In the index and in diffs, a masked value is
+//! replaced by a salted digest.
 
 use serde_json::{Map, Value};
 
@@ -8,7 +9,7 @@ use crate::input::manifest::template::Template;
 
 const PREFIX: &str = "masked:";
 
-/// A field whose name ends in one of these holds a secret.
+/// A field is secret if its name ends in one of these.
 const SECRET_ENDINGS: [&str; 20] = [
     "pass",
     "passwd",
@@ -32,10 +33,10 @@ const SECRET_ENDINGS: [&str; 20] = [
     "account_json",
 ];
 
-/// So does one with one of these anywhere in its name...
+/// A field is secret if its name contains one of these.
 const SECRET_WORDS: [&str; 3] = ["password", "secret", "private"];
 
-/// ...unless it ends in one of these.
+/// A name that ends in one of these overrides `SECRET_ENDINGS` and `SECRET_WORDS`.
 const HARMLESS_ENDINGS: [&str; 14] = [
     "_ttl",
     "_uses",
@@ -53,38 +54,54 @@ const HARMLESS_ENDINGS: [&str; 14] = [
     "_accessor",
 ];
 
-/// Lower-case text that gives a secret away, whatever its field is called.
+/// A value is secret if its lower-case form contains one of these, whatever its field is called.
 const SECRET_SIGNS: [&str; 7] =
     ["private key-----", "private_key\"", "hvs.", "hvb.", "age-secret-key-", "ghp_", "glpat-"];
 
 #[derive(Clone, Copy)]
 pub struct Mask<'a> {
-    /// The state's lineage.
+    /// The state's lineage, which is a random id.
     pub salt: &'a str,
 }
 
+/// Which values of a field are masked. Templates never are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Secrecy {
+    /// Only strings whose content looks like a secret.
+    ByContent,
+    /// Strings, numbers and everything in a nested mapping, because the field's name is a secret's.
+    ByName,
+    /// Every value.
+    All,
+}
+
 impl Mask<'_> {
-    /// `all` masks every value, as for a KV secret. Templates stay: they name a value, not hold one.
+    /// Masks the secrets in `data`, or every value if `all` is set, as for a KV secret. Templates
+    /// are never masked, because they only name a value.
     pub fn apply(self, data: &Map<String, Value>, all: bool) -> Map<String, Value> {
         let mask = |(name, value): (&String, &Value)| {
-            (name.clone(), self.value(value, all, is_secret_field(name, value)))
+            let secrecy = if all {
+                Secrecy::All
+            } else if is_secret_field(name, value) {
+                Secrecy::ByName
+            } else {
+                Secrecy::ByContent
+            };
+            (name.clone(), self.value(value, secrecy))
         };
         data.iter().map(mask).collect()
     }
 
-    fn value(self, value: &Value, all: bool, secret_field: bool) -> Value {
+    fn value(self, value: &Value, secrecy: Secrecy) -> Value {
+        let is_secret = secrecy != Secrecy::ByContent;
         match value {
-            Value::Object(fields) => Value::Object(self.apply(fields, all || secret_field)),
-            Value::Array(items) => {
-                items.iter().map(|item| self.value(item, all, secret_field)).collect()
-            }
+            Value::Object(fields) => Value::Object(self.apply(fields, is_secret)),
+            Value::Array(items) => items.iter().map(|item| self.value(item, secrecy)).collect(),
             _ if Template::of(value).is_some() => value.clone(),
-            Value::String(text)
-                if secret_field || text.starts_with(PREFIX) || looks_secret(text) =>
-            {
+            Value::String(text) if is_secret || text.starts_with(PREFIX) || looks_secret(text) => {
                 self.digest(value)
             }
-            _ if all || (secret_field && value.is_number()) => self.digest(value),
+            _ if secrecy == Secrecy::All || (is_secret && value.is_number()) => self.digest(value),
             _ => value.clone(),
         }
     }
@@ -93,7 +110,8 @@ impl Mask<'_> {
         format!("{PREFIX}{}", digest::sha256(format!("{}\n{value}", self.salt))).into()
     }
 
-    /// Equality that holds when a value is masked on one side only, as after its mount is declared.
+    /// Whether two values are equal, even if only one of them is masked. That happens, for example,
+    /// after a resource's mount is declared.
     pub fn same(self, a: &Value, b: &Value) -> bool {
         match (a, b) {
             (Value::Object(a), Value::Object(b)) => self.same_fields(a, b),
@@ -108,7 +126,8 @@ impl Mask<'_> {
         }
     }
 
-    /// `old` with each masked field replaced by its value, where that is a flag or is in `new`.
+    /// Unmasks the fields of `old` whose value can be guessed: a boolean, or the value that the
+    /// field has in `new`.
     pub fn reveal(
         self,
         mut old: Map<String, Value>,
@@ -134,7 +153,8 @@ pub fn is_masked(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.starts_with(PREFIX))
 }
 
-/// Teaches `redactor` the parts of `sent` that are masked, or are templates, in `masked`.
+/// Adds to `redactor` each value in `sent` whose counterpart in `masked` is masked or is a
+/// template.
 pub fn collect_secrets(masked: &Value, sent: &Value, redactor: &mut Redactor) {
     match (masked, sent) {
         (Value::Object(masked), Value::Object(sent)) => {
@@ -159,7 +179,7 @@ pub fn collect_secrets(masked: &Value, sent: &Value, redactor: &mut Redactor) {
     }
 }
 
-/// The dotted name of the first field at or below `name` whose value is a password, written out.
+/// The dotted name of the first field at or below `name` that has a literal password as its value.
 pub fn literal_password(name: &str, value: &Value) -> Option<String> {
     let lower = name.to_lowercase();
     let is_named_so = is_secret_field(name, value)
@@ -204,7 +224,8 @@ fn looks_secret(text: &str) -> bool {
     SECRET_SIGNS.iter().any(|sign| lower.contains(sign)) || !inline_passwords(text).is_empty()
 }
 
-/// The literal passwords in a URL, a connection string or an SQL statement. `{{password}}` is Vault's own placeholder.
+/// The literal passwords in a URL, a connection string or an SQL statement. Vault's own
+/// placeholders, such as `{{password}}`, do not count.
 fn inline_passwords(text: &str) -> Vec<&str> {
     let lower = text.to_ascii_lowercase();
     let mut found = Vec::new();

@@ -1,4 +1,5 @@
-//! Secrets engines and auth methods: what tune can change, and enabling, adopting and moving them.
+//! Rules for mounts (secrets engines and auth methods): their types, which fields tuning can
+//! change, and the body of a tune request.
 
 use serde_json::{Map, Value};
 
@@ -23,7 +24,7 @@ pub const TUNABLE: [&str; 14] = [
     "delegated_auth_accessors",
 ];
 const TUNABLE_AT_TOP: [&str; 2] = ["description", "plugin_version"];
-/// Set when the mount is made, and false unless given.
+/// Flags that can be set only when the mount is enabled. Each is false by default.
 pub const FIXED_FLAGS: [&str; 4] =
     ["local", "seal_wrap", "external_entropy_access", "config.force_no_cache"];
 
@@ -47,15 +48,15 @@ pub fn can_become(old: &str, new: &str) -> bool {
     old == new || (old, new) == ("kv", "kv-v2")
 }
 
-/// Fields by dotted name, one level into `config` and `options`.
+/// Replaces `config` and `options` by their fields, under dotted names such as `config.token_type`.
 pub fn flatten(data: &Map<String, Value>) -> Map<String, Value> {
     let mut flat = Map::new();
     for (name, value) in data {
-        match value.as_object().filter(|_| name == "config" || name == "options") {
-            Some(inner) => flat.extend(
+        match value.as_object() {
+            Some(inner) if name == "config" || name == "options" => flat.extend(
                 inner.iter().map(|(field, value)| (format!("{name}.{field}"), value.clone())),
             ),
-            None => {
+            _ => {
                 flat.insert(name.clone(), value.clone());
             }
         }
@@ -71,7 +72,7 @@ pub fn is_tunable(field: &str) -> bool {
             .is_some_and(|inner| TUNABLE.contains(&inner) || inner.starts_with(lockout::FIELD))
 }
 
-/// Top-level fields that belong under `config`. Vault takes them without a word and drops them.
+/// Top-level fields that belong under `config`. Vault ignores them without a warning.
 pub fn misplaced(data: &Map<String, Value>) -> impl Iterator<Item = &String> {
     data.keys().filter(|field| TUNABLE.contains(&field.as_str()) && !is_tunable(field))
 }
@@ -80,7 +81,8 @@ fn is_set(flat: &Map<String, Value>, flag: &str) -> bool {
     flat.get(flag).is_some_and(|value| as_text(value) == "true")
 }
 
-/// What differs and cannot be tuned, between two manifests or between a live mount and a manifest.
+/// The fields that differ and cannot be tuned, between two manifests or between a live mount and a
+/// manifest. `flags` selects which of `FIXED_FLAGS` are compared.
 pub fn fixed_differences(
     old: &Map<String, Value>,
     new: &Map<String, Value>,
@@ -90,11 +92,16 @@ pub fn fixed_differences(
     let changed = FIXED_FLAGS
         .into_iter()
         .filter(|flag| flags(flag) && is_set(&flat_old, flag) != is_set(&flat_new, flag));
-    let retyped = !can_become(&engine_type(old), &engine_type(new));
-    retyped.then_some("type").into_iter().chain(changed).map(str::to_owned).collect()
+    let mut differences = Vec::new();
+    if !can_become(&engine_type(old), &engine_type(new)) {
+        differences.push("type".to_owned());
+    }
+    differences.extend(changed.map(str::to_owned));
+    differences
 }
 
-/// Tune ignores a nested `config`, so its fields go to the top.
+/// Builds the body of a tune request. Tune ignores a nested `config`, so its fields move to the top
+/// level.
 pub fn tune_body(
     data: &Map<String, Value>,
     cleared: &Map<String, Value>,

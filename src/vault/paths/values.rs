@@ -13,13 +13,14 @@ pub fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// `token_policies` for `policies`, and back. Clearing one would undo setting the other.
+/// Returns a field's other name: `token_policies` for `policies`, and the reverse. Both names set
+/// the same value, so clearing one would undo setting the other.
 pub fn twin(field: &str) -> String {
     field.strip_prefix("token_").map_or_else(|| format!("token_{field}"), str::to_owned)
 }
 
-/// The value that puts a field back to its default, where that is safe to tell. A flag's default
-/// may be `true`, and most text cannot be empty.
+/// The value that resets a field to its default, or `None` if no such value is known to be safe. A
+/// boolean's default may be `true`, and most strings cannot be empty.
 pub fn empty_value(field: &str, old: &Value) -> Option<Value> {
     let ends = |endings: &[&str]| endings.iter().any(|ending| field.ends_with(ending));
     match old {
@@ -53,7 +54,8 @@ pub fn empty_value(field: &str, old: &Value) -> Option<Value> {
     }
 }
 
-/// The settings of a transit key that its `/config` takes; creation knows only the first three.
+/// The settings that a transit key's `/config` accepts. The request that creates a key accepts only
+/// the first three.
 pub const KEY_SETTINGS: [&str; 6] = [
     "exportable",
     "allow_plaintext_backup",

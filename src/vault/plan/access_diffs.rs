@@ -6,7 +6,7 @@ use crate::model::change::Action;
 use crate::vault::access::declared::Declared;
 use crate::vault::stored::index::VaultIndex;
 
-/// Gives each change that concerns access its diff.
+/// Sets `access` on each change to a policy, or to the policies of a role, group or entity.
 pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
     if plan.removals.is_empty() && !plan.writes.values().any(|step| step.sends()) {
         return;
@@ -15,14 +15,16 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
         Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)));
     let applied = |key: &String| index.resources.get(key).filter(|entry| entry.is_confirmed());
     let of_writes = plan.writes.values().map(|step| {
-        step.sends()
-            .then(|| declared.access(step.continues.as_ref().and_then(applied), Some(&step.entry)))
-            .flatten()
+        if !step.sends() {
+            return None;
+        }
+        declared.access(step.continues.as_ref().and_then(applied), Some(&step.entry))
     });
     let of_removals = plan.removals.iter().map(|step| {
-        (step.change.action == Action::Delete)
-            .then(|| declared.access(applied(&step.key), None))
-            .flatten()
+        if step.change.action != Action::Delete {
+            return None;
+        }
+        declared.access(applied(&step.key), None)
     });
     let diffs: Vec<Option<Access>> = of_writes.chain(of_removals).collect();
     let changes = plan
@@ -30,8 +32,9 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
         .values_mut()
         .map(|step| step.change.as_mut())
         .chain(plan.removals.iter_mut().map(|step| Some(&mut step.change)));
-    changes
-        .zip(diffs)
-        .filter_map(|(change, access)| Some((change?, access)))
-        .for_each(|(change, access)| change.access = access);
+    for (change, access) in changes.zip(diffs) {
+        if let Some(change) = change {
+            change.access = access;
+        }
+    }
 }

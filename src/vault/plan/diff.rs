@@ -1,4 +1,4 @@
-//! Two masked bodies to the fields that differ.
+//! Lists the fields that differ between two masked bodies, in the form that a plan shows.
 
 use std::collections::BTreeSet;
 
@@ -15,11 +15,11 @@ pub fn fields(
     mask: Mask<'_>,
 ) -> Vec<Field> {
     let mut found = Vec::new();
-    walk("", before, after, mask, &mut found);
+    collect_differences("", before, after, mask, &mut found);
     found
 }
 
-fn walk(
+fn collect_differences(
     prefix: &str,
     before: &Map<String, Value>,
     after: &Map<String, Value>,
@@ -38,10 +38,11 @@ fn walk(
             new.map_or(Some(&empty), Value::as_object),
         ) {
             (Some(old), Some(new)) if !(old.is_empty() && new.is_empty()) => {
-                walk(&format!("{name}."), old, new, mask, found)
+                collect_differences(&format!("{name}."), old, new, mask, found);
             }
             _ => {
-                // What is masked now was just as secret before it was recognised, and the other way round.
+                // If either value is masked, hide both. The other value is just as secret, even if
+                // masking did not recognise it.
                 let hide = old.into_iter().chain(new).any(is_masked);
                 found.push(Field::new(
                     name,

@@ -1,4 +1,5 @@
-//! Finds which state entry each declared resource continues.
+//! Pairs each declared resource with the index entry that records its last apply, even if the
+//! resource was renamed or moved since.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -10,16 +11,16 @@ use crate::vault::paths::mask::Mask;
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 pub struct Pairing {
-    /// The key of the entry that each declared name continues. An entry that nothing continues is removed.
+    /// Maps each declared name to the key of its entry. An entry that is in no pair gets removed.
     pub pairs: BTreeMap<String, String>,
-    /// The index's entries as they will be after the plan's renames and mount moves, under their old keys.
+    /// The index's entries under their old keys, updated for the plan's renames and mount moves.
     pub stored: BTreeMap<String, Entry>,
     /// The old and the new address of each mount that moves.
     pub moves: Vec<(Address, Address)>,
 }
 
-/// Mounts are paired first, so that what lies in a mount that moves is compared at its new path,
-/// and what names a renamed mount in a template is compared with the new name.
+/// Pairs mounts first, then all other resources. That way a resource inside a moved mount is
+/// compared at its new path, and a template that names a renamed mount is compared by the new name.
 pub fn pair_all(
     declared: &BTreeMap<&str, Entry>,
     index: &VaultIndex,
@@ -59,7 +60,8 @@ pub fn pair_all(
         }
     }
 
-    // Renames are followed in a copy here. Following them twice in `stored` would undo a swap of names.
+    // Apply the mounts' renames to a copy. `stored` gets all renames below, and applying them twice
+    // would undo a swap of names.
     let mut comparable = Cow::Borrowed(&stored);
     let mount_renames = renames_in(&pairs);
     if !mount_renames.is_empty() {
@@ -77,7 +79,8 @@ pub fn pair_all(
     Pairing { pairs, stored, moves }
 }
 
-/// Tries one way of recognising a resource after another, from the surest to the least sure.
+/// Pairs resources with entries by a series of rules, from the most certain to the least certain.
+/// Each rule sees only what the earlier rules left unpaired.
 fn pair(
     declared: &BTreeMap<&str, &Entry>,
     stored: &BTreeMap<&str, &Entry>,
@@ -87,20 +90,22 @@ fn pair(
         Unpaired { declared: declared.clone(), stored: stored.clone(), pairs: BTreeMap::new() };
     let request = |entry: &Entry| format!("{:?} {}", entry.method, entry.address);
 
-    // The usual case.
-    left.take(|key, entry| Some((key.to_owned(), request(entry))), |_, _, _| true);
-    // The same object under another name is a rename, however much else changed.
-    left.take(|key, entry| object_of(entry.item(key), entry.kind()), |_, _, _| true);
-    // So is the same request, where each one makes a thing of its own.
-    left.take(
+    // The same name, method and address: the usual case.
+    left.pair_by(|key, entry| Some((key.to_owned(), request(entry))), |_, _, _| true);
+    // The same object under another name: a rename, however much else changed.
+    left.pair_by(|key, entry| object_of(entry.item(key), entry.kind()), |_, _, _| true);
+    // The same request, revision and data under another name: a rename of a resource such as a
+    // token, where each request creates a new object.
+    left.pair_by(
         |_, entry| Some((request(entry), entry.revision)),
         |new, old, _| mask.same_fields(&new.data, &old.data),
     );
     // The same name at another path: a move.
-    left.take(|key, entry| Some(entry.name(key).to_owned()), |_, _, _| true);
-    // A new name and new data at a shared path, when nothing else could be meant. Two objects that
-    // are told apart by their fields are not one.
-    left.take(
+    left.pair_by(|key, entry| Some(entry.name(key).to_owned()), |_, _, _| true);
+    // A new name and new data at a path that resources can share, if only one entry is left there.
+    // This excludes objects that their fields identify, such as aliases: different fields mean a
+    // different object.
+    left.pair_by(
         |key, entry| object_of(entry.item(key), entry.kind()).is_none().then(|| request(entry)),
         |_, _, candidates| candidates == 1,
     );
@@ -114,23 +119,27 @@ struct Unpaired<'a> {
 }
 
 impl Unpaired<'_> {
-    /// Pairs those that have the same `sign` and that `accept` takes, given how many entries have that sign.
-    fn take<S: std::hash::Hash + Eq>(
+    /// Pairs each resource with the first entry that has the same `identity` and that `accept`
+    /// allows. `accept` gets the resource, the entry, and the number of unpaired entries with that
+    /// identity.
+    fn pair_by<S: std::hash::Hash + Eq>(
         &mut self,
-        sign: impl Fn(&str, &Entry) -> Option<S>,
+        identity: impl Fn(&str, &Entry) -> Option<S>,
         accept: impl Fn(&Entry, &Entry, usize) -> bool,
     ) {
         if self.stored.is_empty() || self.declared.is_empty() {
             return;
         }
-        let mut by_sign: HashMap<S, Vec<(&str, &Entry)>> = HashMap::new();
+        let mut by_identity: HashMap<S, Vec<(&str, &Entry)>> = HashMap::new();
         for (key, entry) in &self.stored {
-            if let Some(sign) = sign(key, entry) {
-                by_sign.entry(sign).or_default().push((key, entry));
+            if let Some(identity) = identity(key, entry) {
+                by_identity.entry(identity).or_default().push((key, entry));
             }
         }
         self.declared.retain(|name, new| {
-            let Some(candidates) = sign(name, new).and_then(|sign| by_sign.get_mut(&sign)) else {
+            let Some(candidates) =
+                identity(name, new).and_then(|identity| by_identity.get_mut(&identity))
+            else {
                 return true;
             };
             let Some(found) =

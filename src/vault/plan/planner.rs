@@ -1,4 +1,5 @@
-//! The Vault plan: a function of the manifests and the readable index. It needs no token and no key.
+//! Computes the Vault plan from the manifests and the index. Planning needs no Vault token and no
+//! state key.
 
 use std::collections::BTreeMap;
 
@@ -25,15 +26,16 @@ use crate::vault::stored::index::{Entry, VaultIndex};
 pub struct Planner<'a> {
     pub project: &'a str,
     pub manifests: &'a Manifests,
-    /// Empty while there is no state.
+    /// The state's random id, which salts masked values. Empty while there is no state.
     pub lineage: &'a str,
-    /// The run's token comes from a login, and is revoked at the end.
+    /// Whether the run's token comes from a login, and so is revoked when the run ends.
     pub logs_in: bool,
 }
 
-/// What a removal must not take with it.
+/// What is still declared or stored. Planning a removal checks this, so that it does not delete an
+/// object that is still wanted.
 struct Surviving<'a> {
-    /// Each declared address, after the same in lower case.
+    /// Each declared address, as (its text in lower case, the address).
     paths: std::collections::BTreeSet<(String, &'a Address)>,
     index: &'a VaultIndex,
 }
@@ -73,7 +75,7 @@ impl Planner<'_> {
                 Some((key, old))
                     if old.is_same_object(&step.entry) || old.is_remounted_as(&step.entry) =>
                 {
-                    problems.extend(self.update(&mut step, resource, key, &old))
+                    problems.extend(self.update(&mut step, resource, key, &old));
                 }
                 Some((key, old)) => {
                     let removal = self.removal(key, &old, &surviving);
@@ -97,6 +99,7 @@ impl Planner<'_> {
         Ok(plan)
     }
 
+    /// The entry that the index will have once `resource` is applied.
     pub fn entry_for(&self, resource: &Resource, hierarchy: &Hierarchy<'_>) -> Entry {
         let mut entry = Entry {
             address: resource.address.clone(),
@@ -116,7 +119,8 @@ impl Planner<'_> {
         entry
     }
 
-    /// The fingerprint takes the declared body as written, so that it does not depend on the salt.
+    /// Builds a change with its diff and fingerprint. `body` is the declared body, or `None` for a
+    /// removal. The fingerprint hashes that body unmasked, so that it does not depend on the salt.
     fn change(
         &self,
         name: &str,
@@ -162,6 +166,7 @@ impl Planner<'_> {
         step.sending = Sending::Always;
     }
 
+    /// Notes about parts of the manifest that will not work as its author expects.
     fn cautions(&self, entry: &Entry, resource: &Resource) -> Vec<String> {
         let mut notes = Vec::new();
         if entry.is_mount() {
@@ -185,7 +190,8 @@ impl Planner<'_> {
         notes
     }
 
-    /// Plans a resource that continues the entry `old`, stored under `key`. Returns the edits that Vault would refuse.
+    /// Plans a resource that is paired with the entry `old`, stored under `key`. Returns a problem
+    /// for each edit that Vault would refuse.
     fn update(
         &self,
         step: &mut VaultWrite,
@@ -252,7 +258,7 @@ impl Planner<'_> {
         edit.refused.iter().map(refuse).collect()
     }
 
-    /// `None` if the resource is as it was applied.
+    /// The change to a resource that was applied before, or `None` if it is unchanged.
     fn change_of_existing(
         &self,
         step: &VaultWrite,
@@ -307,6 +313,7 @@ impl Planner<'_> {
         Some(change)
     }
 
+    /// The change that the step becomes if the value of one of its templates has changed.
     fn follow_up(&self, step: &VaultWrite, resource: &Resource) -> Change {
         let destructive = step.entry.kind().is_replaced_by_edits() || step.entry.erases();
         let action = if destructive { Action::Replace } else { Action::Update };
@@ -325,7 +332,8 @@ impl Planner<'_> {
         Change { certainty: Certainty::FollowUp, loss: Loss::data_if(destructive), ..change }
     }
 
-    /// The path changed under one name: create the new, then delete the old.
+    /// Plans a resource that kept its name but now writes another object, as after a change of
+    /// path. The new object is created first. Returns the removal of the old one.
     fn replace(
         &self,
         step: &mut VaultWrite,
@@ -362,6 +370,8 @@ impl Planner<'_> {
         }
     }
 
+    /// Plans the removal of the entry `old`. Its object is either deleted, or forgotten and left in
+    /// Vault.
     fn removal(&self, key: String, old: &Entry, surviving: &Surviving<'_>) -> VaultRemoval {
         let kind = old.kind();
         let (folded, lowest) = (old.address.to_string().to_lowercase(), Address::default());
@@ -370,7 +380,7 @@ impl Planner<'_> {
             .range((folded.clone(), &lowest)..)
             .take_while(|(path, _)| *path == folded)
             .map(|(_, address)| *address);
-        let lives_on = match kind.removal {
+        let why_kept = match kind.removal {
             _ if old.method == Method::Get => Some("it was only read"),
             _ if old.orphan => Some("its `deletion_policy` is orphan"),
             Removal::Forget(why) => Some(why),
@@ -378,28 +388,30 @@ impl Planner<'_> {
             Removal::Delete if alike.clone().any(|address| *address == old.address) => {
                 Some("its path is still declared")
             }
-            // Many engines fold case, and there is no asking which.
+            // Many engines ignore letter case in names, and Vault does not say which ones do.
             Removal::Delete if !kind.secret && alike.next().is_some() => {
                 Some("a declared path differs only in letter case, and may be the same object")
             }
             Removal::Delete => None,
         };
-        let action = if lives_on.is_some() { Action::Forget } else { Action::Delete };
+        let action = if why_kept.is_some() { Action::Forget } else { Action::Delete };
         let mut change = self.change(old.name(&key), action, old, Some(old), None);
-        change.loss = Loss::data_if(lives_on.is_none() && kind.is_precious());
-        if let Some(why) = lives_on {
+        change.loss = Loss::data_if(why_kept.is_none() && kind.is_precious());
+        if let Some(why) = why_kept {
             change.diff.clear();
             change.notes.push(why.to_owned());
         }
-        change.notes.extend(old.is_outcome_unknown().then(|| {
-            "outcome unknown: look in Vault for what an earlier run may have made".into()
-        }));
+        if old.is_outcome_unknown() {
+            change.notes.push(
+                "outcome unknown: look in Vault for what an earlier run may have made".into(),
+            );
+        }
         let successor = old
             .retired
             .as_ref()
             .map(|retired| retired.name.clone())
             .filter(|name| self.manifests.resources.contains_key(name.as_str()));
-        // Approving a move approves this deletion only once the new object exists.
+        // The approval of a replacement covers this deletion only once the new object exists.
         if successor
             .as_ref()
             .and_then(|name| surviving.index.resources.get(name))
@@ -430,7 +442,7 @@ fn outcome_unknown(name: &NodeName) -> Error {
     )
 }
 
-/// What changed outside `data`.
+/// The changes to a manifest's fields other than `data`.
 fn envelope_diff(old: &Entry, new: &Entry) -> impl Iterator<Item = Field> {
     let policy = |entry: &Entry| if entry.orphan { "orphan" } else { "delete" };
     [

@@ -1,4 +1,5 @@
-//! Plans that are refused: each would lose something that is still declared, or could never apply.
+//! Finds reasons to refuse a plan: it would lose something that is still declared, or it could
+//! never be applied.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,8 @@ use crate::vault::paths::kinds::{Write, is_mount_address};
 use crate::vault::paths::mask::Mask;
 use crate::vault::stored::index::{Entry, VaultIndex};
 
-/// A mount that moves while another takes its old path: its contents could belong to either.
+/// Refuses to move a mount while another mount takes its old path, because the resources at that
+/// path could belong to either mount.
 pub fn displaced_mounts(
     manifests: &Manifests,
     declared: &BTreeMap<&str, Entry>,
@@ -21,16 +23,19 @@ pub fn displaced_mounts(
     pairs: &BTreeMap<String, String>,
 ) -> Vec<Problem> {
     let displaced = |(taker, key): (&String, &String)| {
-        let place = manifests.place_of(key).filter(|_| !pairs.contains_key(key))?;
+        let place = manifests.place_of(key)?;
+        if pairs.contains_key(key) || !stored.get(key)?.is_remounted_as(declared.get(key.as_str())?)
+        {
+            return None;
+        }
         let message = format!("`{key}` moves to another path, and `{taker}` takes its old one");
-        stored.get(key)?.is_remounted_as(declared.get(key.as_str())?).then(|| {
-            Problem::at(place, message, "move it in one change, and add the other in the next")
-        })
+        Some(Problem::at(place, message, "move it in one change, and add the other in the next"))
     };
     pairs.iter().filter_map(displaced).collect()
 }
 
-/// A mount whose move was cut short may be at either path, so only that same move is safe.
+/// Refuses a plan that does not finish an interrupted move of a mount. The mount may be at either
+/// path, so only repeating the same move is safe.
 pub fn unfinished_moves(
     stored: &BTreeMap<String, Entry>,
     moves: &[(Address, Address)],
@@ -48,7 +53,8 @@ pub fn unfinished_moves(
     stored.iter().filter_map(unfinished).collect()
 }
 
-/// Removals and moves that would take something declared with them, or that Vault would refuse.
+/// Refuses deletions and moves that would destroy or strand a declared or orphaned resource, or
+/// that Vault would refuse.
 pub fn removals(
     manifests: &Manifests,
     plan: &VaultPlan,
@@ -62,9 +68,9 @@ pub fn removals(
         .filter_map(|step| Some((step.change.name.as_str(), index.resources.get(&step.key)?)))
         .collect();
     let prefix = |address: &Address| covered_by(address).map(|covered| format!("{covered}/"));
-    let going: Vec<(String, &str)> =
+    let deleted_prefixes: Vec<(String, &str)> =
         deleted.iter().filter_map(|(name, entry)| Some((prefix(&entry.address)?, *name))).collect();
-    let moving: Vec<String> = moves.iter().filter_map(|(from, _)| prefix(from)).collect();
+    let moved_prefixes: Vec<String> = moves.iter().filter_map(|(from, _)| prefix(from)).collect();
     let mut problems = Vec::new();
     for resource in manifests.resources.values().filter(|resource| resource.method == Method::Post)
     {
@@ -73,7 +79,7 @@ pub fn removals(
                 &resource.place,
                 format!("`{}` {message}", resource.name),
                 next_step,
-            ))
+            ));
         };
         let (full, covers) = (resource.address.to_string(), prefix(&resource.address));
         let overlaps = |other: &str| {
@@ -82,19 +88,22 @@ pub fn removals(
                     || (other.starts_with(own) && is_mount_address(&resource.address))
             })
         };
-        if let Some((_, name)) = going.iter().find(|(prefix, _)| full.starts_with(prefix)) {
+        if let Some((_, name)) =
+            deleted_prefixes.iter().find(|(prefix, _)| full.starts_with(prefix))
+        {
             report(
                 format!("lies in `{name}`, which this change deletes"),
                 format!(
                     "remove it too; or, to stop managing `{name}` and keep it, run `countersign state forget {name}`"
                 ),
             );
-        } else if let Some((_, name)) = going.iter().find(|(prefix, _)| overlaps(prefix)) {
+        } else if let Some((_, name)) = deleted_prefixes.iter().find(|(prefix, _)| overlaps(prefix))
+        {
             report(
                 format!("overlaps `{name}`, which this change deletes"),
                 "delete that in one change, and add this in the next".into(),
             );
-        } else if let Some(old) = moving.iter().find(|prefix| {
+        } else if let Some(old) = moved_prefixes.iter().find(|prefix| {
             full.starts_with(*prefix) && hierarchy.engine(&resource.address).is_none()
         }) {
             report(
@@ -107,15 +116,17 @@ pub fn removals(
         Some((&step.change.name, index.resources.get(&step.key).filter(|entry| entry.orphan)?))
     });
     for (orphan, entry) in orphans {
-        if let Some((_, name)) =
-            going.iter().find(|(prefix, _)| entry.address.to_string().starts_with(prefix))
+        if let Some((_, name)) = deleted_prefixes
+            .iter()
+            .find(|(prefix, _)| entry.address.to_string().starts_with(prefix))
         {
             problems.push(Problem::new(format!("`{orphan}` has `deletion_policy: orphan`, and would be lost with `{name}`, which this change deletes"), format!("give `{name}` that policy too, and apply it before removing both")));
         }
     }
     for (name, entry) in deleted {
-        let goes_with_mount =
-            going.iter().any(|(prefix, _)| entry.address.to_string().starts_with(prefix));
+        let goes_with_mount = deleted_prefixes
+            .iter()
+            .any(|(prefix, _)| entry.address.to_string().starts_with(prefix));
         if entry.kind().write == Write::TransitKey
             && entry
                 .data

@@ -14,29 +14,37 @@ use crate::vault::stored::index::Entry;
 
 #[derive(Default)]
 pub struct VaultPlan {
-    /// One for each declared resource, changed or not.
+    /// One step for each declared resource, whether or not it has changed.
     pub writes: BTreeMap<NodeName, VaultWrite>,
     pub removals: Vec<VaultRemoval>,
 }
 
+/// The step for one declared resource.
 #[derive(Default)]
 pub struct VaultWrite {
     pub name: NodeName,
     pub change: Option<Change>,
-    /// The change that this becomes if only a template's value turns out different.
+    /// The change that this step becomes if only the value of a template has changed.
     pub follow_up: Option<Change>,
-    /// Why nothing may be sent, as when an earlier request's outcome is unknown.
+    /// Why the step must fail without sending anything. One reason is that the outcome of an
+    /// earlier request is unknown.
     pub unsettled: Option<Error>,
-    /// The key of the entry that this continues.
+    /// The index key of the entry that records this resource's last apply. It differs from `name`
+    /// after a rename.
     pub continues: Option<String>,
-    /// The key of the entry that held this name, and is deleted once this exists.
+    /// The index key of the entry that this resource replaces. That entry is removed once the new
+    /// object exists.
     pub replaces: Option<String>,
+    /// The entry to record once the step has succeeded.
     pub entry: Entry,
+    /// The old address, if the step moves a mount.
     pub moved_from: Option<Address>,
+    /// Extra fields to send: empty values for fields that were removed from the manifest or, in a
+    /// repair, the applied values of drifted fields.
     pub cleared: Map<String, Value>,
     pub sending: Sending,
     pub repair: Option<Repair>,
-    /// It takes a value from something that is being repaired.
+    /// Whether the resource takes a value from a node that is being repaired.
     pub follows_repair: bool,
 }
 
@@ -44,17 +52,19 @@ pub struct VaultWrite {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Sending {
     /// The manifest's data is unchanged, so only a template's new value can cause a request. Any
-    /// change that the plan lists, such as a rename, is to the state alone.
+    /// change that the plan lists, such as a rename, affects only the state.
     #[default]
     AsFollowUp,
-    /// The data was edited. It is sent unless the body comes out as the one that was sent last.
+    /// The manifest's data was edited. The request is sent unless the resolved body equals the one
+    /// that was last sent.
     IfBodyDiffers,
-    /// It is new, moved, repaired, left unfinished, or has a raised revision.
+    /// The resource is new, moved or repaired, its `revision` was raised, or its last apply did not
+    /// finish.
     Always,
 }
 
 impl VaultWrite {
-    /// Whether the plan has a request for this resource. A follow-up may come all the same.
+    /// Whether the plan has a request for this resource. If not, a follow-up may still send one.
     pub fn sends(&self) -> bool {
         self.change.is_some() && self.sending != Sending::AsFollowUp
     }
@@ -86,7 +96,8 @@ impl NodeStep for VaultWrite {
     }
 
     fn ends_drift(&self, done: &Done) -> bool {
-        // A change to the state alone, such as a rename, has an action too.
+        // An action does not prove that a request was sent: a rename has an action too, but changes
+        // only the state.
         let was_sent = done.action.is_some() && (self.sends() || self.change.is_none());
         was_sent && !done.drift_stays
     }
@@ -114,16 +125,19 @@ impl NodeStep for VaultRemoval {
     }
 }
 
+/// The step that deletes or forgets one entry.
 pub struct VaultRemoval {
+    /// The entry's key in the index when the plan was made.
     pub key: String,
-    /// For a replacement's second half, a deletion that the plan does not list.
+    /// The deletion or forgetting. The plan does not list it if it is part of a replacement.
     pub change: Change,
-    /// The resource that takes its place, and has to be written first.
+    /// The resource that replaces this one, and has to be written first.
     pub successor: Option<String>,
     pub is_listed: bool,
     pub ignore_failures: bool,
 }
 
+/// The drift that a step repairs: either the object was deleted, or some fields were changed.
 pub struct Repair {
     pub deleted: bool,
     pub changed: Vec<Changed>,

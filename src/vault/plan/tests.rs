@@ -1,4 +1,4 @@
-//! The planner and the pairing of manifests with entries, without a server.
+//! Tests the planner and the pairing of resources with entries, without a server.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -183,7 +183,8 @@ fn shuffling_the_names_sends_nothing() {
             text.replace(&format!("{{name: {old},"), &format!("{{name:  {new},"))
         };
         let after = NAMES.into_iter().zip(shuffled).fold(before.clone(), rename);
-        // Tokens share one path, so a token that takes another token's name counts as an edit of that one.
+        // Tokens share one path, so a token that takes another token's name counts as an edit of
+        // that other token.
         let sent = changes(&before, &after)
             .unwrap()
             .into_iter()

@@ -14,7 +14,8 @@ use crate::vault::paths::mount::{engine_type, fixed_differences, flatten, tune_b
 
 const REMOUNT_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// By exact key in the table: a GET or tune of a missing mount would reach the mount above it.
+/// Looks a mount up by its exact path in the mount table. A GET or tune of a missing mount would
+/// reach the mount above it instead.
 async fn find(
     request: &ResourceRequest<'_>,
     address: &Address,
@@ -25,7 +26,7 @@ async fn find(
     Ok(table.get(format!("{name}/")).and_then(Value::as_object).cloned())
 }
 
-/// Enables the mount, or tunes the one that is there.
+/// Enables the mount, or tunes it if it already exists.
 pub async fn ensure(request: &ResourceRequest<'_>) -> Result<Value> {
     let address = request.address;
     let mut live = if request.is_new { None } else { find(request, address).await? };
@@ -48,7 +49,8 @@ pub async fn ensure(request: &ResourceRequest<'_>) -> Result<Value> {
         fixed_differences(&live, &request.body, |flag| declared.contains_key(flag));
     if request.is_new && differences.is_empty() && engine_type(&live) != engine_type(&request.body)
     {
-        // The upgrade to KV version 2 cannot be undone, and the plan showed only a creation.
+        // Refuse to upgrade an adopted mount to KV version 2. The upgrade cannot be undone, and the
+        // plan showed only a creation.
         differences.push("type".into());
     }
     if !differences.is_empty() {
@@ -76,7 +78,8 @@ async fn tune(request: &ResourceRequest<'_>, live: &Map<String, Value>) -> Resul
 /// Moves the mount at `from` to the request's address, with its contents.
 pub async fn remount(request: &ResourceRequest<'_>, from: &Address) -> Result<()> {
     if find(request, from).await?.is_none() {
-        // An interrupted run has moved it, or it is gone and will be enabled anew.
+        // Either an interrupted run already moved the mount, or the mount was deleted and `ensure`
+        // will enable it again.
         return Ok(());
     }
     let path = |address| covered_by(address).map(|mount| mount.path);

@@ -1,4 +1,5 @@
-//! Reads an object as it is now, and never through a GET that has effects.
+//! Reads an object's current value from Vault. Never sends a GET that has side effects, such as
+//! generating credentials.
 
 use serde_json::Value;
 
@@ -11,10 +12,11 @@ use crate::vault_api::{ApiError, Client};
 pub enum ReadResult {
     Found(Value),
     Missing,
+    /// The object cannot be read safely, or its id is not known. It may or may not exist.
     Unreadable,
 }
 
-/// `id` is the one that Vault chose, for kinds that are reached through one.
+/// Reads the object at `address`. For a `Write::ById` kind, `id` is the id that Vault chose.
 pub async fn read(
     client: &Client,
     address: &Address,
@@ -40,7 +42,7 @@ pub async fn read(
             client.read(&address.join(&format!("{under}{id}"))).await?
         }
         (_, Write::Mount, _) => client.read(&without_sudo(address)).await?,
-        // A single device cannot be read, only the table.
+        // Vault cannot read a single audit device, only the table of all devices.
         (_, Write::Audit, _) => {
             let name = format!("{}/", address.path.trim_start_matches("sys/audit/"));
             client
@@ -62,12 +64,14 @@ impl ReadResult {
     }
 }
 
-/// Mounts that are not declared, as the server described them, each with its namespace.
+/// A cache of the mounts that no manifest declares, as the server described them. Each is stored
+/// with its namespace.
 #[derive(Default)]
 pub struct Engines(std::cell::RefCell<Vec<(String, Engine)>>);
 
 impl Engines {
-    /// Asks which mount a path lies in. Any token with a rule under that mount may ask.
+    /// Asks the server which mount contains `address`. Vault answers any token that has a policy
+    /// rule under that mount.
     pub async fn discover(&self, client: &Client, address: &Address) -> Option<Engine> {
         if kinds::is_built_in(&address.path) {
             return None;
@@ -93,9 +97,10 @@ impl Engines {
             address.namespace.clone(),
             Engine { path, r#type: mount::engine_type(found.as_object()?) },
         );
-        covers(&&known).then(|| {
-            self.0.borrow_mut().push(known.clone());
-            known.1
-        })
+        if !covers(&&known) {
+            return None;
+        }
+        self.0.borrow_mut().push(known.clone());
+        Some(known.1)
     }
 }

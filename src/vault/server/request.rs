@@ -1,4 +1,5 @@
-//! The requests that write or delete one resource, by its path kind.
+//! `ResourceRequest` sends the HTTP requests for one resource. It collects Vault's warnings,
+//! redacts secrets, and tracks whether anything was written.
 
 use std::cell::{Cell, RefCell};
 
@@ -16,16 +17,17 @@ pub struct ResourceRequest<'a> {
     pub client: &'a Client,
     pub address: &'a Address,
     pub kind: Kind,
-    /// With templates resolved.
+    /// The manifest's `data`, with its templates resolved.
     pub body: Map<String, Value>,
+    /// Empty values that clear the fields which were removed from the manifest.
     pub cleared: &'a Map<String, Value>,
-    /// State has no record of the object.
+    /// Whether the state has no record of a successful write to the object.
     pub is_new: bool,
     pub repeat: Repeat,
     /// The id that Vault chose, once known.
     pub id: RefCell<Option<String>>,
     pub redactor: Redactor,
-    /// Something was, or may have been, written.
+    /// Whether any request succeeded, or may have reached Vault.
     pub wrote: Cell<bool>,
     pub notes: RefCell<Vec<String>>,
 }
@@ -76,7 +78,8 @@ impl ResourceRequest<'_> {
         self.try_post(address, body).await.map_err(|error| self.explain(&error))
     }
 
-    /// Where the object itself is read, updated and deleted.
+    /// The address at which the object is read, updated and deleted. For a `Write::ById` kind, it
+    /// includes the id once that is known.
     pub fn object_address(&self) -> Address {
         match (self.kind.write, &*self.id.borrow()) {
             (Write::ById { under, .. }, Some(id)) => self.address.join(&format!("{under}{id}")),
@@ -90,7 +93,8 @@ impl ResourceRequest<'_> {
             .map_err(|error| self.explain(&error))
     }
 
-    /// The object's `data`. A token that may write but not read gets none, and no error.
+    /// Reads the object's `data`. Any failure gives `None`, because a token may be allowed to write
+    /// an object but not to read it.
     pub async fn read_back(&self) -> Option<Value> {
         let id = self.id.borrow().clone();
         read::read(self.client, self.address, self.kind, id.as_deref()).await.ok()?.found()

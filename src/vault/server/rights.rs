@@ -1,4 +1,4 @@
-//! The capabilities that a plan's requests need, and which of them the token lacks.
+//! Works out which capabilities a plan's requests need, and which of those the token lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -14,9 +14,10 @@ use crate::vault::plan::step::{VaultRemoval, VaultWrite};
 use crate::vault::stored::index::{Entry, VaultIndex};
 use crate::vault_api::{ApiError, Client};
 
-/// For a first POST. Which of the two it takes is for the server to say.
+/// The capability for a resource's first POST. Only the server knows which of the two is needed.
 const CREATE_OR_UPDATE: &str = "create or update";
 
+/// One capability on one path, which the step for the resource `name` needs.
 #[derive(Clone)]
 pub struct Need {
     pub name: NodeName,
@@ -35,6 +36,7 @@ impl Need {
         !["read", "list"].contains(&self.capability)
     }
 
+    /// The need for `capability` on `address`, and for `sudo` too if the path requires it.
     fn on(
         name: &NodeName,
         address: Address,
@@ -51,7 +53,8 @@ impl Need {
     }
 }
 
-/// Only what is certain to be sent: a need that is left out shows when its request is refused.
+/// Lists the needs of the requests that are certain to be sent. If any other request lacks a
+/// capability, that shows only when Vault refuses it.
 pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIndex) -> Vec<Need> {
     let mut needs = Vec::new();
     for step in writes.iter().filter(|step| step.sends()) {
@@ -72,15 +75,11 @@ pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIn
         needs.extend(Need::on(&step.name, address, capability));
     }
     for step in removals.iter().filter(|step| step.change.action == Action::Delete) {
-        let entry = index
-            .resources
-            .get(&step.key)
-            .filter(|entry| !matches!(entry.kind().write, Write::ById { .. }));
-        needs.extend(
-            entry
-                .into_iter()
-                .flat_map(|entry| Need::on(&step.change.name, entry.address.clone(), "delete")),
-        );
+        if let Some(entry) = index.resources.get(&step.key)
+            && !matches!(entry.kind().write, Write::ById { .. })
+        {
+            needs.extend(Need::on(&step.change.name, entry.address.clone(), "delete"));
+        }
     }
     needs
 }
@@ -114,9 +113,13 @@ impl TokenRights {
         writes.iter().any(|step| step.sends() && concerns(&step.entry))
     }
 
+    /// Returns the `needs` that the token does not meet. A need that cannot be checked is left out.
     pub async fn lacking(&self, client: &Client, needs: &[Need]) -> Result<Vec<Need>, ApiError> {
+        if self.policies.contains("root") {
+            return Ok(Vec::new());
+        }
         let mut by_namespace: BTreeMap<&str, Vec<&Need>> = BTreeMap::new();
-        for need in needs.iter().filter(|_| !self.policies.contains("root")) {
+        for need in needs {
             by_namespace.entry(&need.address.namespace).or_default().push(need);
         }
         let mut lacking = Vec::new();
@@ -156,7 +159,8 @@ impl TokenRights {
     }
 }
 
-/// `None` if the server does not say.
+/// Whether the first POST to `address` needs `create` or `update`. `None` if that cannot be found
+/// out from the server.
 async fn first_post_needs(client: &Client, address: &Address) -> Option<&'static str> {
     let route = client
         .route(address)
@@ -166,6 +170,8 @@ async fn first_post_needs(client: &Client, address: &Address) -> Option<&'static
     if !route.knows_create {
         return Some("update");
     }
-    route.is_safe_to_read().then_some(())?;
+    if !route.is_safe_to_read() {
+        return None;
+    }
     client.read(address).await.ok().map(|found| if found.is_some() { "update" } else { "create" })
 }

@@ -13,11 +13,12 @@ use crate::vault::paths::kinds::Write;
 use crate::vault::paths::lockout;
 use crate::vault::paths::values::KEY_SETTINGS;
 
+/// A new transit key is rotated up to its minimum version only if that version is at most this.
 const MAX_ROTATIONS: u64 = 1000;
 
 const NAMESPACE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Returns Vault's reply.
+/// Creates or updates the object, and returns Vault's reply.
 pub async fn write(request: &ResourceRequest<'_>) -> Result<Value> {
     match request.kind.write {
         Write::Post | Write::Once => {
@@ -37,11 +38,13 @@ pub async fn write(request: &ResourceRequest<'_>) -> Result<Value> {
     }
 }
 
+/// The body, plus the empty values that clear the fields removed from the manifest.
 fn full_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     request.body.clone().into_iter().chain(request.cleared.clone()).collect()
 }
 
-/// Vault refuses some fields after the creation, even with the value that they have.
+/// The full body without the immutable fields that already have the wanted value. Vault refuses
+/// such a field after the object is created, even if its value is unchanged.
 async fn changeable_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     let mut body = full_body(request);
     if request.address.path.starts_with("sys/") && request.address.path.ends_with("/tune") {
@@ -49,18 +52,19 @@ async fn changeable_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     }
     for (field, _) in request.kind.immutable {
         let Some(wanted) = body.get(*field).map(as_text) else { continue };
-        let has_it = match request.client.read(request.address).await {
+        let is_unchanged = match request.client.read(request.address).await {
             Ok(live) => live.is_some_and(|live| as_text(&live[field]) == wanted),
             Err(_) => !request.is_new,
         };
-        if has_it {
+        if is_unchanged {
             body.remove(*field);
         }
     }
     body
 }
 
-/// Whether it is gone. If not, Vault cannot delete it, and it lives on.
+/// Deletes the object. Returns `true` if it is gone, and `false` if Vault does not support deleting
+/// it.
 pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
     match request.kind.write {
         Write::TransitKey => match request
@@ -70,7 +74,8 @@ pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
             )
             .await
         {
-            // A key that is gone answers 400 here; the DELETE tells that from other refusals.
+            // Vault answers 400 here if the key is already gone. Go on to the DELETE, whose reply
+            // distinguishes a missing key from other refusals.
             Err(error) if !matches!(error.status(), Some(400 | 403 | 404)) => {
                 return Err(request.explain(&error));
             }
@@ -96,7 +101,8 @@ pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
     }
 }
 
-/// Servers queue the deletion, and refuse to delete the parent meanwhile.
+/// Waits until the namespace is gone. The server deletes a namespace in the background, and refuses
+/// to delete its parent until that has finished.
 async fn await_namespace_deletion(request: &ResourceRequest<'_>) -> Result<bool> {
     let poll = async || {
         Ok(match request.read(request.address).await? {
@@ -115,17 +121,18 @@ async fn write_namespace(request: &ResourceRequest<'_>) -> Result<Value> {
         Err(error) if matches!(error.status(), Some(400 | 409)) => error,
         other => return other.map_err(|error| request.explain(&error)),
     };
-    // It exists, on a server that takes changes only as a patch.
+    // If the namespace exists, this server accepts changes to it only as a PATCH.
     let live = request.read(request.address).await?.ok_or_else(|| request.explain(&refusal))?;
     let wanted =
         request.body.get("custom_metadata").and_then(Value::as_object).cloned().unwrap_or_default();
-    let dropped = live["custom_metadata"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|_| !request.is_new)
-        .map(|(key, _)| (key.clone(), Value::Null));
-    let patch: Map<String, Value> = dropped.chain(wanted).collect();
+    let mut patch = Map::new();
+    // A null removes a key. A namespace that is being adopted keeps its undeclared keys.
+    if !request.is_new
+        && let Some(existing) = live["custom_metadata"].as_object()
+    {
+        patch.extend(existing.keys().map(|key| (key.clone(), Value::Null)));
+    }
+    patch.extend(wanted);
     if patch.is_empty() {
         return Ok(json!({"data": live}));
     }
@@ -140,21 +147,22 @@ async fn write_transit_key(request: &ResourceRequest<'_>) -> Result<Value> {
     creation.retain(|field, _| !KEY_SETTINGS[3..].contains(&field.as_str()));
     let version = |field: &&str| as_text(request.body.get(*field)?).parse::<u64>().ok();
     let needed = KEY_SETTINGS[4..].iter().filter_map(version).max().unwrap_or(1);
-    // Only a key that is made here gets the versions that its settings name. Rotating one
-    // that exists could leave its ciphertext below the minimum.
+    // A new key is rotated until it has the minimum version that its settings name. An existing key
+    // is never rotated, because that could leave its ciphertext below the minimum version.
     let rotates = (2..=MAX_ROTATIONS).contains(&needed)
         && matches!(request.client.read(request.address).await, Ok(None));
     let noted = request.notes.borrow().len();
     let reply = request.post(request.address, &creation).await?;
     if !request.is_new {
-        // Vault's warning that the key exists is no news.
+        // Drop Vault's warning that the key already exists, which is expected in an update.
         request.notes.borrow_mut().truncate(noted);
     }
     for (field, _) in request.kind.immutable {
         if let (Some(wanted), Some(found)) = (request.body.get(*field), reply["data"].get(*field))
             && as_text(wanted) != as_text(found)
         {
-            // That POST changed nothing, and the key is not ours to delete later.
+            // The POST changed nothing. Do not record the key, or a later run could delete a key
+            // that Countersign did not create.
             request.wrote.set(false);
             return Err(Error::new(
                 format!("the key {} exists with another `{field}`", request.address),
@@ -162,8 +170,10 @@ async fn write_transit_key(request: &ResourceRequest<'_>) -> Result<Value> {
             ));
         }
     }
-    for _ in (1..needed).take_while(|_| rotates) {
-        request.post(&request.address.join("rotate"), &Map::new()).await?;
+    if rotates {
+        for _ in 1..needed {
+            request.post(&request.address.join("rotate"), &Map::new()).await?;
+        }
     }
     let mut settings = full_body(request);
     settings.retain(|field, _| KEY_SETTINGS.contains(&field.as_str()));
@@ -191,11 +201,10 @@ async fn write_by_id(request: &ResourceRequest<'_>, id_field: &str) -> Result<Va
 /// The id of the entity, group or alias that the body names, if it exists.
 async fn look_up_id(request: &ResourceRequest<'_>) -> Result<Option<String>> {
     let text = |field| {
-        request
-            .body
-            .get(field)
-            .and_then(Value::as_str)
-            .filter(|_| request.kind.natural_key.contains(&field))
+        if !request.kind.natural_key.contains(&field) {
+            return None;
+        }
+        request.body.get(field).and_then(Value::as_str)
     };
     let id_of = |found: &Value| found["id"].as_str().map(str::to_owned);
     let Some(name) = text("name") else { return Ok(None) };
@@ -211,7 +220,8 @@ async fn look_up_id(request: &ResourceRequest<'_>) -> Result<Option<String>> {
         .await
     {
         Ok(reply) => reply["data"].clone(),
-        // Without the right to look, the write itself shows whether the object exists.
+        // The token may not be allowed to look up ids. The write itself then shows whether the
+        // object exists.
         Err(error) if matches!(error.status(), Some(400 | 403 | 404)) => return Ok(None),
         Err(error) => return Err(request.explain(&error)),
     };
@@ -220,6 +230,8 @@ async fn look_up_id(request: &ResourceRequest<'_>) -> Result<Option<String>> {
     Ok(aliases.find(|alias| alias["mount_accessor"] == accessor).and_then(id_of))
 }
 
+/// Returns `true` if the audit device already exists as declared, and `false` if it is not found.
+/// Fails if it exists with another type or other options.
 async fn adopts_audit_device(request: &ResourceRequest<'_>) -> Result<bool> {
     let Some(live) = read::read(request.client, request.address, request.kind, None).await?.found()
     else {

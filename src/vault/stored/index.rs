@@ -1,4 +1,5 @@
-//! The readable part of the Vault unit, as it is stored.
+//! The index: the unencrypted part of the Vault unit's state. It has one entry for each applied
+//! resource, with secret values masked.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ use crate::vault_api::Cluster;
 #[serde(default)]
 pub struct VaultIndex {
     pub cluster: Option<Binding>,
-    /// By name, except that a retired entry has a key of its own.
+    /// The key is the resource's name. A retired entry has a key such as `NAME (retired 1)`.
     pub resources: BTreeMap<String, Entry>,
 }
 
@@ -49,9 +50,9 @@ pub struct Entry {
     pub ignore_failures: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub orphan: bool,
-    /// Masked, with templates unresolved.
+    /// The manifest's `data`, with secrets masked and templates unresolved.
     pub data: Map<String, Value>,
-    /// Fields that the server gives back in a form which cannot be compared with the manifest's.
+    /// Fields that the server returns in a form that cannot be compared with the manifest's value.
     #[serde(skip_serializing_if = "is_default")]
     pub reworded: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -60,16 +61,18 @@ pub struct Entry {
     pub retired: Option<Retired>,
 }
 
-/// A request that a run meant to send, and whose result is not recorded.
+/// A request that a run meant to send, saved before it is sent. Recording the request's result
+/// removes the intent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
-    /// The entry exists only as this intent: no write to it is known to have succeeded.
+    /// Whether the entry exists only for this intent: no write to the object is known to have
+    /// succeeded.
     pub creates: bool,
     pub stage: Stage,
     pub revision: u64,
-    /// Masked.
+    /// The body to send, with secrets masked.
     pub data: Map<String, Value>,
-    /// Where the mount was being moved.
+    /// The new address, if the request moves a mount.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moves_to: Option<Address>,
 }
@@ -77,24 +80,27 @@ pub struct Intent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// It may have been sent, and can be sent again.
+    /// The request may have been sent, and is safe to send again.
     Repeatable,
-    /// It cannot be repeated, and was not sent.
+    /// The request is not safe to repeat, and has not been sent.
     Waiting,
-    /// It cannot be repeated, and may have been sent: its outcome is unknown.
+    /// The request is not safe to repeat, and may have been sent. Its outcome is unknown.
     Started,
 }
 
-/// The entry gave up its name, and waits to be deleted.
+/// Marks an entry that was replaced, or whose name another resource took. The entry stays in the
+/// index until it is removed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Retired {
     pub name: String,
-    /// Of the replacement that retired it, so that its approval covers the deletion in a later run.
+    /// The fingerprint of the replacement that retired the entry. With it, the replacement's
+    /// approval also covers the deletion in a later run.
     pub fingerprint: Option<Fingerprint>,
 }
 
 impl VaultIndex {
-    /// Intents that were never sent are left out: they changed nothing.
+    /// Reads the index. Intents that were never sent changed nothing, so they are dropped, along
+    /// with entries that exist only for such an intent.
     pub fn read(contents: &Contents) -> Result<Self> {
         let mut index: Self = contents.json(&UnitId::Vault, Part::Index)?.unwrap_or_default();
         index.resources.retain(|_, entry| {
@@ -106,7 +112,7 @@ impl VaultIndex {
         Ok(index)
     }
 
-    /// State that has entries belongs to the cluster that they were applied to.
+    /// Fails if the index has entries that were applied to another cluster or namespace.
     pub fn require_cluster(&self, cluster: &Cluster) -> Result<()> {
         let describe = |id: &str, namespace: &str| {
             if namespace.is_empty() {
@@ -115,7 +121,8 @@ impl VaultIndex {
                 format!("{id}, namespace {namespace}")
             }
         };
-        if let Some(bound) = self.cluster.as_ref().filter(|_| !self.resources.is_empty())
+        if let Some(bound) = &self.cluster
+            && !self.resources.is_empty()
             && (bound.id != cluster.id || bound.namespace != cluster.namespace)
         {
             return Err(Error::new(
@@ -144,12 +151,12 @@ impl Entry {
         Kind::of(&self.address, self.engine.as_ref())
     }
 
-    /// The name that users know it by.
+    /// The name that users see. It differs from `key` only for a retired entry.
     pub fn name<'a>(&'a self, key: &'a str) -> &'a str {
         self.retired.as_ref().map_or(key, |retired| &retired.name)
     }
 
-    /// Whether its own request destroys data.
+    /// Whether sending the entry's request destroys data, as a KV `destroy` does.
     pub fn erases(&self) -> bool {
         self.method == Method::Post && self.kind().erases
     }
@@ -158,11 +165,13 @@ impl Entry {
         self.intent.as_ref().is_some_and(|intent| intent.stage == Stage::Started)
     }
 
+    /// Whether a write to the object is known to have succeeded.
     pub fn is_confirmed(&self) -> bool {
         self.intent.as_ref().is_none_or(|intent| !intent.creates)
     }
 
-    /// Follows a mount that moves; `from` and `to` are its own addresses under `sys/`.
+    /// Updates the entry's address if it is inside, or tunes, a mount that moves. `from` and `to`
+    /// are the mount's own addresses under `sys/`.
     pub fn follow_mount(&mut self, from: &Address, to: &Address) {
         let (Some(old), Some(new)) = (hierarchy::covered_by(from), hierarchy::covered_by(to))
         else {
@@ -180,7 +189,7 @@ impl Entry {
         }
     }
 
-    /// Follows other nodes' new names in dependencies and templates.
+    /// Replaces the old names of renamed nodes in the entry's dependencies and templates.
     pub fn follow_renames(&mut self, renames: &BTreeMap<String, String>) {
         for name in &mut self.dependencies {
             if let Some(new) = renames.get(name) {

@@ -1,5 +1,7 @@
-//! The sealed part of the Vault unit. Git cannot store ciphertext as a difference, so a large one
-//! stays as it is, and only what has changed since is sealed anew.
+//! Vault's replies: the sealed part of the Vault unit's state.
+//!
+//! Git cannot store ciphertext as a delta. A large `Part::Sealed` file is therefore left unchanged,
+//! and the entries that have changed since it was written go into `Part::Recent`.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +13,7 @@ use crate::base::json::{is_default, lookup};
 use crate::model::ids::UnitId;
 use crate::state::{Bytes, Contents, Keys, Part, StateKey};
 
-/// With fewer entries, one file is as cheap as two.
+/// Below this number of entries, rewriting the whole file is as cheap as keeping a second one.
 const LARGE: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -21,8 +23,10 @@ struct File<T> {
 
 pub struct SealedReplies {
     pub resources: BTreeMap<String, Replies>,
+    /// The entries and the ciphertext of `Part::Sealed`, as they were read.
     whole: (BTreeMap<String, Replies>, Option<Bytes>),
-    /// `None` for an entry that is gone.
+    /// The entries and the ciphertext of `Part::Recent`, as they were read. An entry of `None` has
+    /// been removed since `Part::Sealed` was written.
     recent: (BTreeMap<String, Option<Replies>>, Option<Bytes>),
 }
 
@@ -51,7 +55,7 @@ impl SealedReplies {
         })
     }
 
-    /// A file whose contents are unchanged keeps its bytes.
+    /// Returns the two files to store. A file whose contents are unchanged keeps its ciphertext.
     pub fn files(&self, key: &StateKey) -> Result<[(Part, Option<Bytes>); 2]> {
         let (whole, stored) = &self.whole;
         let names = self.resources.keys().chain(whole.keys());
@@ -66,8 +70,9 @@ impl SealedReplies {
             .map(|(name, replies)| (name, replies.as_ref())));
         let (whole, recent) = if is_as_stored && stored.is_some() {
             (stored.clone(), self.recent.1.clone())
-        // Starting over at this size writes the fewest bytes over many small applies.
         } else if whole.len() >= LARGE && changed.len().pow(2) <= 2 * whole.len() {
+            // Write only the changed entries, until there are more than sqrt(2 * entries) of them.
+            // That limit writes the fewest bytes in total over many small applies.
             (
                 stored.clone(),
                 Some(Part::Recent.seal_json(&UnitId::Vault, key, &File { resources: changed })?),
@@ -94,21 +99,23 @@ pub struct Replies {
     pub data: Value,
     #[serde(skip_serializing_if = "is_default")]
     pub auth: Value,
-    /// A GET's `data`, taken right after the write.
+    /// The `data` of a GET that was sent right after the write.
     #[serde(skip_serializing_if = "is_default")]
     pub read_back: Option<Value>,
-    /// The id that Vault chose, for kinds that are reached through one.
+    /// The id that Vault chose, for a `Write::ById` kind.
     #[serde(skip_serializing_if = "is_default")]
     pub id: Option<String>,
     /// SHA-256 of the body with its templates resolved.
     pub body: Option<String>,
-    /// SHA-256 of each credential as last sent, with the user that it belongs to.
+    /// For each credential field, the SHA-256 of its last sent value together with its user name.
     #[serde(skip_serializing_if = "is_default")]
     pub credentials: BTreeMap<String, String>,
-    /// What it made went with, or rests on, something that a repair has made anew.
+    /// Whether the token, secret id or CA that this request made is lost: it was deleted with, or
+    /// was made from, an object that a repair has since created again.
     #[serde(skip_serializing_if = "is_default")]
     pub lost: bool,
-    /// A repair may have changed a value in its body. If so it is lost, and not sent again.
+    /// Whether a repair may have changed a template's value in the body. If the value did change,
+    /// the resource is marked as `lost` and is not sent again.
     #[serde(skip_serializing_if = "is_default")]
     pub follows_repair: bool,
     /// The version of the server that gave `read_back`.
@@ -117,6 +124,7 @@ pub struct Replies {
 }
 
 impl Replies {
+    /// Looks up a template's key in `data`, then in `auth`, then in the read-back.
     pub fn find(&self, key: &str) -> Option<&Value> {
         [&self.data, &self.auth]
             .into_iter()
