@@ -1,4 +1,4 @@
-//! Hashes, keyed hashes and random ids, all as lower-case hex.
+//! SHA-256 hashes, HMACs and random ids. Those that are returned as text are lower-case hex.
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::Value;
@@ -10,7 +10,8 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-/// Object keys are sorted when a `Value` is written, so equal values have equal digests.
+/// The SHA-256 of a JSON value. Object keys are written in sorted order, so equal values have equal
+/// digests.
 pub fn of_json(value: &Value) -> String {
     sha256(value.to_string())
 }
@@ -34,7 +35,7 @@ pub fn random_id() -> Result<String> {
     Ok(hex::encode(random::<16>()?))
 }
 
-/// The start of a digest or a commit id, for people to read.
+/// The first 12 characters of a digest or a commit id, for display.
 pub fn short(id: &str) -> &str {
     id.get(..12).unwrap_or(id)
 }

@@ -1,10 +1,13 @@
-//! Durations as Vault and Kubernetes write them: `90`, `1h30m`, `1.5h`, `30d`.
+//! Parses durations as Vault and Kubernetes write them: `90` (seconds), `1h30m`, `1.5h`, `30d`.
 
 use std::time::Duration;
 
 pub fn parse(text: &str) -> Option<Duration> {
     let text = text.trim();
-    if let Some(seconds) = text.parse().ok().filter(|_| !text.starts_with('+')) {
+    // Rust's integer parser accepts a leading `+`, which is not allowed here.
+    if !text.starts_with('+')
+        && let Ok(seconds) = text.parse()
+    {
         return Some(Duration::from_secs(seconds));
     }
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';

@@ -20,7 +20,7 @@ impl Env {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// A variable that the CI system itself sets.
+    /// Reads a variable that the CI system sets. If it is missing, the error says to run inside CI.
     pub fn of_ci(&self, name: &str) -> Result<&str> {
         self.get(name).ok_or_else(|| {
             Error::new(
@@ -30,7 +30,8 @@ impl Env {
         })
     }
 
-    /// A credential that goes into an HTTP header, without the white space that pasting adds.
+    /// Reads a token for an HTTP header. White space around it, as from pasting, is trimmed. Any
+    /// other character that is not visible ASCII is an error.
     pub fn token(&self, name: &str) -> Result<Option<&str>> {
         match self.get(name).map(str::trim).filter(|token| !token.is_empty()) {
             Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => Err(Error::new(
@@ -49,7 +50,7 @@ impl Env {
         self.get("HOME").or_else(|| self.get("USERPROFILE")).map(PathBuf::from)
     }
 
-    /// Where downloads are kept between runs. Nothing secret goes there.
+    /// The folder that caches downloads between runs. Nothing secret is stored there.
     pub fn cache_dir(&self) -> Option<PathBuf> {
         self.get("COUNTERSIGN_CACHE_DIR").map(PathBuf::from).or_else(|| {
             let base = self.get("XDG_CACHE_HOME").map(PathBuf::from);

@@ -1,4 +1,5 @@
-//! Errors as data: each problem has a place, a message and a next step.
+//! The one error type. An error is a list of problems, each with a message, a next step for the
+//! user and, where known, a position in a file.
 
 use std::fmt;
 use std::rc::Rc;
@@ -13,7 +14,7 @@ pub struct Place {
     pub file: Rc<str>,
     pub line: u32,
     pub column: u32,
-    /// For a value that was copied to this place, as by a YAML alias: where its text is written.
+    /// Where the value was originally written, if it was copied here, as by a YAML alias.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expanded_from: Option<Rc<Place>>,
 }
@@ -69,15 +70,15 @@ impl fmt::Display for Problem {
     }
 }
 
-/// What a caller may do about an error, beyond showing it.
+/// Lets a caller handle some errors specially, such as by planning again or with another exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     Failed,
-    /// Another run holds a lock that this command needs.
+    /// Another run owns a lock that this command needs.
     Locked,
     /// Another run changed the state after it was read; planning again resolves it.
     Outdated,
-    /// The forge's token lacks the right to do this.
+    /// The forge token lacks a permission that the request needs.
     Forbidden,
     /// The state fails verification.
     Tampered,
@@ -95,7 +96,8 @@ impl Error {
         Problem::new(message, next_step).into()
     }
 
-    /// `Ok` when there is no problem; otherwise all of them, in the order of the files.
+    /// Returns `Ok` if `problems` is empty. Otherwise returns them as one error, sorted by file and
+    /// position, without duplicates.
     pub fn check(mut problems: Vec<Problem>) -> Result<()> {
         if problems.is_empty() {
             return Ok(());
@@ -109,7 +111,7 @@ impl Error {
         Self { kind, ..self }
     }
 
-    /// Gives `place` to the problems that have none.
+    /// Sets `place` on each problem that has no place yet.
     pub fn at(mut self, place: &Place) -> Self {
         for problem in &mut self.problems {
             problem.place.get_or_insert_with(|| place.clone());
@@ -125,7 +127,7 @@ impl Error {
         self
     }
 
-    /// The problems for the middle of a sentence, each with its next step after a semicolon.
+    /// Formats each problem as "message; next step", for use inside another message.
     pub fn inline(&self) -> String {
         let inline = |problem: &Problem| {
             let what = Problem { next_step: String::new(), ..problem.clone() };
@@ -137,7 +139,7 @@ impl Error {
         self.problems.iter().map(inline).collect::<Vec<_>>().join("\n")
     }
 
-    /// Starts each message with what it concerns.
+    /// Prefixes each message with "`subject`: ".
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         for problem in &mut self.problems {
             problem.message = format!("{subject}: {}", problem.message);
@@ -159,16 +161,17 @@ impl fmt::Display for Error {
     }
 }
 
-/// The problems of a failure, or none. For callers that report everything that is wrong at once.
+/// The problems in `result`; empty if it is `Ok`. For callers that collect every problem and report
+/// them together.
 pub fn problems_of<T>(result: Result<T>) -> Vec<Problem> {
     result.err().map(|error| error.problems).unwrap_or_default()
 }
 
-/// Turns a lower-level error into ours, keeping its whole chain of causes.
+/// Converts another library's error into an [`Error`], keeping its whole chain of causes.
 pub trait Context<T> {
     fn context(self, what: impl fmt::Display, next_step: &str) -> Result<T>;
 
-    /// For a local file that could not be read or written.
+    /// Adds the context for a local file that could not be read or written.
     fn on_file(self, path: &std::path::Path) -> Result<T>
     where
         Self: Sized,
@@ -198,20 +201,21 @@ pub fn causes(error: &dyn std::error::Error) -> String {
     text
 }
 
-/// "did you mean `x`?" for the known name nearest to `name`, or else `otherwise`.
+/// Returns "did you mean `x`?" if a name in `known` is close to `name`, and `otherwise` if none is.
 pub fn suggest<'a>(
     name: &str,
     known: impl IntoIterator<Item = &'a str>,
     otherwise: &str,
 ) -> String {
     let name = name.to_lowercase();
-    let reach = (name.chars().count() / 3).clamp(2, 4).min(name.chars().count().saturating_sub(1));
+    let max_distance =
+        (name.chars().count() / 3).clamp(2, 4).min(name.chars().count().saturating_sub(1));
     let distance = |other: &str| strsim::damerau_levenshtein(&name, &other.to_lowercase());
     known
         .into_iter()
-        .filter(|other| other.len().abs_diff(name.len()) <= reach * 2)
+        .filter(|other| other.len().abs_diff(name.len()) <= max_distance * 2)
         .map(|other| (distance(other), other))
-        .filter(|(distance, _)| *distance <= reach)
+        .filter(|(distance, _)| *distance <= max_distance)
         .min()
         .map_or_else(|| otherwise.to_owned(), |(_, near)| format!("did you mean `{near}`?"))
 }

@@ -1,4 +1,5 @@
-//! Local files: the project's private folder, and writes that survive a crash.
+//! Helpers for local files: the project's private folder, reading users' text, atomic writes, and
+//! walking a folder.
 
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
@@ -18,7 +19,8 @@ pub fn private_dir(project: &Path) -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// One that exists keeps its mode.
+/// Creates `dir` and its parents, accessible only to their owner. A folder that exists already
+/// keeps its permissions.
 pub fn create_private_dir(dir: &Path) -> Result<()> {
     let mut builder = std::fs::DirBuilder::new();
     #[cfg(unix)]
@@ -26,12 +28,12 @@ pub fn create_private_dir(dir: &Path) -> Result<()> {
     builder.recursive(true).create(dir).on_file(dir)
 }
 
-/// Reads a file that a user has saved, in UTF-8, or in UTF-16 with the byte order mark that editors
-/// write. `name` is what an error calls the file.
+/// Reads a user's text file, which must be UTF-8, or UTF-16 with a byte order mark. Error messages
+/// call the file `name`.
 pub fn read_text(path: &Path, name: &str) -> Result<String> {
     let bytes = std::fs::read(path).on_file(path)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    // UTF-16 without its mark reads as UTF-8 with a zero beside each letter.
+    // UTF-16 without a byte order mark decodes as UTF-8 with a NUL beside each ASCII letter.
     let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
     else {
         return Ok(text.into_owned());
@@ -45,13 +47,14 @@ pub fn read_text(path: &Path, name: &str) -> Result<String> {
     .into())
 }
 
-/// Writes a file and the folders above it.
+/// Writes a file, creating its parent folders if needed.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     create_parent(path)?;
     std::fs::write(path, bytes).on_file(path)
 }
 
-/// Creates a file that only its owner can read, whole or not at all. An existing one stays.
+/// Atomically creates a file that only its owner can read. If the file exists already, it is left
+/// unchanged, and that is not an error.
 pub fn create_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(create_parent(path)?).on_file(path)?;
     file.write_all(bytes).and_then(|()| file.as_file().sync_all()).on_file(path)?;
@@ -78,7 +81,8 @@ pub fn temp_dir() -> Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("countersign-").tempdir().on_file(&std::env::temp_dir())
 }
 
-/// `path` with `/` and without `.` or `..`. `None` if it is absolute or leaves its starting folder.
+/// Rewrites a relative path with `/` separators and without `.` or `..`. Returns `None` if the path
+/// is absolute or leads out of its starting folder.
 pub fn normalize(path: &Path) -> Option<String> {
     let mut parts = Vec::new();
     for component in path.components() {
@@ -94,8 +98,8 @@ pub fn normalize(path: &Path) -> Option<String> {
     Some(parts.join("/"))
 }
 
-/// Walks `dir` in name order, less what the repository's own ignore files name. A machine's
-/// personal ignore rules do not count, so that plans agree across machines.
+/// Walks `dir` in name order, skipping what `.gitignore` files in it exclude. The machine's
+/// personal ignore rules are not applied, so that every machine makes the same plan.
 pub fn walker(dir: &Path) -> ignore::WalkBuilder {
     let mut walker = ignore::WalkBuilder::new(dir);
     walker.git_global(false).git_exclude(false).parents(false).ignore(false).require_git(false);

@@ -1,4 +1,4 @@
-//! What every HTTP client here shares: one TLS provider, bounded waits, bounded replies.
+//! The setup that all HTTP clients share: the TLS provider, timeouts and a limit on reply size.
 
 use std::time::Duration;
 
@@ -8,14 +8,16 @@ use super::error::{Context, Error, Result, causes};
 
 pub const USER_AGENT: &str = concat!("countersign/", env!("CARGO_PKG_VERSION"));
 
-// `ring` builds with nothing but a C compiler, which matters where the action builds from source.
+// Selects `ring` for TLS. `ring` needs only a C compiler, which matters when the GitHub action
+// builds Countersign from source.
 #[allow(deprecated)]
 pub fn install_tls_provider() {
     // Fails only when a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// A client for the server at `url`. It follows no redirect, so a token goes only where it is sent.
+/// A client builder for the server at `url`. The client follows no redirects, so a token cannot be
+/// forwarded to another host. It uses no proxy for a loopback address.
 pub fn client_for(url: &Url) -> ClientBuilder {
     install_tls_provider();
     let builder = reqwest::Client::builder()
@@ -38,7 +40,8 @@ pub fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())
 }
 
-/// `text` as a URL. `setting` names where it came from; the text itself may hold a password.
+/// Parses an HTTP or HTTPS URL. The error names `setting`, where the text came from, and does not
+/// quote `text`, which may contain a password.
 pub fn parse_url(text: &str, setting: &str) -> Result<Url> {
     Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(
         || {
@@ -59,18 +62,19 @@ pub fn certificates(pem: &[u8], setting: &str) -> Result<Vec<Certificate>> {
     })
 }
 
-/// Text for one segment of a URL's path or one value of its query.
+/// Percent-encodes `text` for use as one path segment or one query value of a URL.
 pub fn encode(text: &str) -> String {
     const RESERVED: &percent_encoding::AsciiSet =
         &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     percent_encoding::utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// Why a request failed, without its URL, which may be signed.
+/// Describes why a request failed. The URL is left out, because a signed URL is a credential.
 pub fn describe(error: reqwest::Error) -> String {
     causes(&error.without_url())
 }
 
+/// Reads the whole body, and fails as soon as it exceeds `limit` bytes.
 pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
@@ -82,6 +86,7 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
     Ok(body)
 }
 
+/// The `Retry-After` header, if it is a number of seconds. The date form is not supported.
 pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
     headers.get("retry-after")?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// A value as a secret holds it: text as it is, anything else as JSON.
+/// A value as text, the way a secret stores it: a string without quotes, anything else as JSON.
 pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
@@ -11,7 +11,8 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Follows a dotted key through objects and arrays. A field may itself hold dots (`tls.crt`).
+/// Follows a dotted key through objects and arrays. A field name may itself contain dots, as
+/// `tls.crt` does.
 pub fn lookup<'v>(value: &'v Value, key: &str) -> Option<&'v Value> {
     let child = |name: &str| match value {
         Value::Array(items) => items.get(name.parse::<usize>().ok()?),

@@ -1,15 +1,21 @@
-//! How large input may be. Each is far above real use, and low enough that reaching it is quick.
-//! `docs/guarantees.md` lists them.
+//! Size limits on input, as listed in `docs/guarantees.md`. Each is far above real use, but low
+//! enough that oversized input is refused quickly.
 
+/// The size of one YAML file.
 pub const FILE_BYTES: u64 = 16 << 20;
+/// How deeply YAML may be nested.
 pub const NESTING: usize = 64;
 /// Keys, values, lists and mappings in one file, with aliases expanded.
 pub const VALUES_IN_FILE: usize = 400_000;
-/// The same in all manifests together, and the bytes of their text.
+/// Keys, values, lists and mappings in all manifests together, with aliases expanded.
 pub const VALUES: usize = 1_000_000;
+/// The text in all manifests together, with aliases expanded.
 pub const TEXT_BYTES: usize = 32 << 20;
+/// YAML documents in one project.
 pub const DOCUMENTS: usize = 50_000;
+/// The length of a Vault path.
 pub const PATH_BYTES: usize = 2048;
 pub const VAULT_REPLY_BYTES: usize = 32 << 20;
+/// The size of an OpenTofu module, unpacked.
 pub const MODULE_BYTES: u64 = 128 << 20;
 pub const MODULE_FILES: usize = 20_000;

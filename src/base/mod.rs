@@ -1,4 +1,4 @@
-//! Plumbing that knows nothing about Vault, OpenTofu or CI.
+//! General helpers that the other layers build on, such as errors, files, HTTP and retries.
 
 pub mod digest;
 pub mod duration;

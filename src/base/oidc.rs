@@ -1,4 +1,4 @@
-//! The CI's own identity token, for logins that need no stored secret.
+//! Gets the CI job's OIDC identity token, for logins that need no stored secret.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -8,7 +8,9 @@ use super::env::Env;
 use super::error::{Error, Result};
 use super::http;
 
-/// GitHub issues a token on request. GitLab puts those that the job declares into variables.
+/// Returns an identity token for `audience`. GitHub issues one on request. GitLab puts the tokens
+/// that the job declares into environment variables, so those whose names end in `ID_TOKEN` are
+/// searched.
 pub async fn token(env: &Env, audience: &str) -> Result<String> {
     if let (Some(url), Some(bearer)) =
         (env.get("ACTIONS_ID_TOKEN_REQUEST_URL"), env.token("ACTIONS_ID_TOKEN_REQUEST_TOKEN")?)
@@ -45,7 +47,7 @@ pub async fn token(env: &Env, audience: &str) -> Result<String> {
     })
 }
 
-/// A JWT's payload, unverified.
+/// Decodes a JWT's payload without verifying its signature.
 pub fn claims(token: &str) -> Option<Value> {
     serde_json::from_slice(
         &BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('=')).ok()?,

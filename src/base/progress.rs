@@ -1,27 +1,29 @@
-//! How a run tells its caller what it is doing, and how the caller tells it to stop.
+//! Progress reporting and cancellation: how a run reports to its caller, and how the caller stops
+//! it.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// How long work that is under way may go on after a signal. GitHub sends its next signal after
-/// 7.5 seconds, and the rest of that time is for saving.
+/// The grace period: how long work in progress may continue after a signal. GitHub sends its next
+/// signal after 7.5 seconds, and the rest of that time is needed to save the state.
 const GRACE: Duration = Duration::from_secs(4);
-/// How long after a signal the last save is given up.
+/// The timeout for the final save of the state, counted from the signal.
 pub const LAST_SAVE: Duration = Duration::from_secs(20);
 
 pub trait Progress {
     /// `total` changes are about to be applied.
     fn begin(&self, total: usize);
-    /// One of them ended.
+    /// The change to `name` has ended.
     fn advance(&self, name: &str);
-    /// One line for the log. Secrets are already out of it.
+    /// Logs one line. The caller has already redacted secrets from it.
     fn log(&self, subject: &str, line: &str);
     fn end(&self);
 }
 
-/// Set once, when the run should start nothing new and save what it has.
+/// A cancellation flag that remembers when it was first set. Once it is set, the run should start
+/// no new work and save what it has done.
 #[derive(Clone, Default)]
 pub struct Cancel(watch::Sender<Option<Instant>>);
 
@@ -35,23 +37,23 @@ impl Cancel {
     }
 
     pub async fn requested(&self) {
-        // `self` keeps the channel open, so this ends only on a request.
+        // `self` keeps the channel open, so the wait ends only when cancellation is requested.
         let _ = self.0.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Ends `delay` after the first request.
+    /// Waits until `delay` has passed since cancellation was first requested.
     pub async fn after(&self, delay: Duration) {
         self.requested().await;
         let since = self.0.borrow().unwrap_or_else(Instant::now);
         tokio::time::sleep_until(since + delay).await;
     }
 
-    /// Whether the time for work that was under way is over.
+    /// Whether cancellation was requested and the grace period has run out.
     pub fn is_overdue(&self) -> bool {
         self.0.borrow().is_some_and(|since| since.elapsed() >= GRACE)
     }
 
-    /// `None` if that time ran out first. `work` is then dropped where it stood.
+    /// Runs `work`. If the grace period runs out first, drops `work` unfinished and returns `None`.
     pub async fn within_grace<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         if self.is_overdue() {
             return None;

@@ -1,4 +1,4 @@
-//! Takes known secret values out of text that another program wrote.
+//! Redacts known secret values from text that another program wrote.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -8,23 +8,27 @@ use serde_json::Value;
 
 pub const HIDDEN: &str = "(sensitive)";
 
-/// Shorter values match only as whole words, or "1" would blank half of every message.
+/// A secret shorter than this matches only as a whole word. Otherwise a secret such as "1" would
+/// blank half of every message.
 const SUBSTRING_LENGTH: usize = 5;
 
-const PIECE: usize = 8;
+/// Two base64 groups of four characters, which encode six bytes.
+const BASE64_PIECE_LENGTH: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Redactor {
-    /// In lower case, because servers echo some values that way.
+    /// The strings to search for. They are in lower case, because servers echo some values that
+    /// way.
     needles: BTreeSet<String>,
-    /// Each two groups of the secrets' base64, which tools wrap into lines.
+    /// Every pair of adjacent groups in the secrets' base64. These find base64 that a tool has
+    /// wrapped into lines, where no needle would match.
     pieces: HashSet<Vec<u8>>,
 }
 
 impl Redactor {
-    /// Hides `secret` as it is, line by line, quoted, and in base64.
+    /// Adds a secret to redact: as it is, line by line, JSON-escaped, and in base64.
     pub fn add(&mut self, secret: &str) {
-        // A module may take a secret apart.
+        // An OpenTofu module may decode a JSON secret and print its parts, so redact those too.
         if let Some(parts) = serde_json::from_str::<Value>(secret)
             .ok()
             .filter(|parts| parts.is_object() || parts.is_array())
@@ -36,7 +40,9 @@ impl Redactor {
         if secret.len() >= SUBSTRING_LENGTH {
             forms.push(BASE64_STANDARD_NO_PAD.encode(secret));
         }
-        // Inside longer base64 it starts at any of three offsets, and only its whole groups look the same.
+        // Base64 encodes three bytes at a time, so a secret inside longer base64 can have any of
+        // three alignments. For each, only the groups that lie wholly inside the secret are
+        // predictable.
         let groups = (0..3)
             .filter_map(|skip| secret.as_bytes().get(skip..))
             .map(|rest| &rest[..rest.len() / 3 * 3]);
@@ -44,7 +50,9 @@ impl Redactor {
             .filter(|groups| groups.len() >= 6)
             .map(|groups| BASE64_STANDARD_NO_PAD.encode(groups))
         {
-            self.pieces.extend(encoded.as_bytes().windows(PIECE).step_by(4).map(<[u8]>::to_vec));
+            self.pieces.extend(
+                encoded.as_bytes().windows(BASE64_PIECE_LENGTH).step_by(4).map(<[u8]>::to_vec),
+            );
             forms.push(encoded);
         }
         forms.extend(
@@ -54,7 +62,7 @@ impl Redactor {
         self.needles.extend(forms.map(|form| form.to_ascii_lowercase()));
     }
 
-    /// Hides every string and number inside `value`.
+    /// Adds every string and number inside `value` as a secret.
     pub fn add_json(&mut self, value: &Value) {
         match value {
             Value::String(text) => self.add(text),
@@ -65,6 +73,7 @@ impl Redactor {
         }
     }
 
+    /// Whether `text` contains a secret.
     pub fn finds(&self, text: &str) -> bool {
         !self.spans(text).is_empty()
     }
@@ -81,6 +90,7 @@ impl Redactor {
         }
     }
 
+    /// Returns `text` with each secret replaced by [`HIDDEN`].
     pub fn clean(&self, text: &str) -> String {
         let mut clean = String::with_capacity(text.len());
         let mut done = 0;
@@ -94,19 +104,22 @@ impl Redactor {
         clean + &text[done..]
     }
 
-    /// Runs of base64 that start or end with twelve bytes of a secret, or are a short last line of one.
+    /// Finds a secret's base64 after it was wrapped into lines. Returns the byte range of each run
+    /// of base64 characters that starts or ends with twelve bytes of a secret, or is short (a last
+    /// line) and starts with six.
     fn wrapped_spans(&self, text: &str) -> Vec<(usize, usize)> {
         let (mut spans, mut start) = (Vec::new(), 0);
         for run in
             text.as_bytes().split(|byte| !(byte.is_ascii_alphanumeric() || b"+/".contains(byte)))
         {
-            let has = |at: usize| {
-                run.get(at..at + PIECE).is_some_and(|piece| self.pieces.contains(piece))
+            let has_piece = |at: usize| {
+                run.get(at..at + BASE64_PIECE_LENGTH)
+                    .is_some_and(|piece| self.pieces.contains(piece))
             };
-            if (run.len() < 20 && has(0))
+            if (run.len() < 20 && has_piece(0))
                 || [0, run.len().saturating_sub(16)]
                     .into_iter()
-                    .any(|at| has(at) && has(at + 4) && has(at + 8))
+                    .any(|at| has_piece(at) && has_piece(at + 4) && has_piece(at + 8))
             {
                 spans.push((start, start + run.len()));
             }
@@ -115,6 +128,7 @@ impl Redactor {
         spans
     }
 
+    /// The byte ranges of the secrets in `text`, sorted. Ranges may overlap.
     fn spans(&self, text: &str) -> Vec<(usize, usize)> {
         let mut spans = if self.pieces.is_empty() { Vec::new() } else { self.wrapped_spans(text) };
         let text = text.to_ascii_lowercase();
@@ -140,7 +154,9 @@ mod tests {
 
     fn cleaned(secrets: &[&str], text: &str) -> String {
         let mut redactor = Redactor::default();
-        secrets.iter().for_each(|secret| redactor.add(secret));
+        for secret in secrets {
+            redactor.add(secret);
+        }
         redactor.clean(text)
     }
 

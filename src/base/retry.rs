@@ -1,4 +1,5 @@
-//! Trying again after a pause. `backon` computes the pauses, and this is the one loop around them.
+//! Retries with exponential backoff. `backon` computes the pauses, and [`retry`] is the loop that
+//! uses them.
 
 use std::time::{Duration, Instant};
 
@@ -6,23 +7,23 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::error::{Error, Result};
 
-/// What one try came to.
+/// The result of one attempt.
 pub enum Try<T> {
     Done(T),
-    /// Try again after the next pause. If no try is left, this is the error.
+    /// Retry after the next pause. If no attempt is left, fail with this error.
     Again(Error),
-    /// The same, after the pause that the server has asked for.
+    /// Like `Again`, but pause for as long as the server asked.
     AgainAfter(Duration, Error),
 }
 
-/// Pauses without end, doubling from 100 ms to 5 s. Jitter takes up to half off each, so that runs
-/// which collided do not collide again.
+/// An endless series of pauses, doubling from 100 ms to 5 s. Jitter takes up to half off each, so
+/// that runs which collided do not collide again.
 pub fn pauses() -> impl Iterator<Item = Duration> {
     pauses_up_to(Duration::from_secs(5))
 }
 
 pub fn pauses_up_to(longest: Duration) -> impl Iterator<Item = Duration> {
-    // `backon` adds its jitter, up to as much again, on top of these.
+    // The delays are halved here, because the jitter that `backon` adds can double them.
     let pauses = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))
         .with_max_delay(longest / 2);
@@ -34,13 +35,14 @@ pub fn tries(count: usize) -> impl Iterator<Item = Duration> {
     pauses().take(count.saturating_sub(1))
 }
 
-/// Pauses until `timeout` has passed, counted from now. For waiting on a server's background work.
+/// A series of pauses that ends once `timeout` has passed, counted from now. For polling a server's
+/// background work.
 pub fn for_up_to(timeout: Duration) -> impl Iterator<Item = Duration> {
     let start = Instant::now();
     pauses().take_while(move |_| start.elapsed() < timeout)
 }
 
-/// Calls `attempt` until it is done, fails for good, or `pauses` run out.
+/// Calls `attempt` until it returns `Done` or `Err`, or `pauses` run out. An `Err` is not retried.
 pub async fn retry<T>(
     mut pauses: impl Iterator<Item = Duration>,
     mut attempt: impl AsyncFnMut() -> Result<Try<T>>,
@@ -55,7 +57,7 @@ pub async fn retry<T>(
     }
 }
 
-/// Whether a request may be sent again when it is not known to have failed.
+/// Whether a request may be retried when it is unknown if the first attempt took effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     Safe,
