@@ -1,34 +1,38 @@
-//! Who may do what, before and after a change to an ACL policy or to something that carries one.
+//! How a change affects access in Vault. The change is to a policy, or to a role, group or entity
+//! that has policies attached.
 
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Access {
-    /// The most alarming first. Empty if access stays as it is.
+    /// The paths where access changes, the most alarming first. Empty if access stays the same.
     pub paths: Vec<PathAccess>,
-    /// For a policy: the declared roles, groups and entities that carry it.
+    /// For a policy: the declared roles, groups and entities that it is attached to.
     pub carriers: Vec<String>,
     pub policies_gained: Vec<String>,
     pub policies_lost: Vec<String>,
-    /// Why `paths` may not be the whole story.
+    /// Reasons why `paths` may be incomplete, such as a policy that cannot be parsed.
     pub unknown: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PathAccess {
-    /// A pattern. It stands for the paths in it that no more specific rule covers.
+    /// A path pattern. It stands for the matching paths that no more specific rule covers.
     pub path: String,
-    /// One such path.
+    /// One concrete path that `path` stands for.
     pub example: String,
+    /// The capabilities before the change.
     pub before: Vec<&'static str>,
     pub after: Vec<&'static str>,
     pub gains: Vec<&'static str>,
     pub loses: Vec<&'static str>,
-    /// Allowed, denied or required parameters, wrapping or a control group differ.
+    /// Whether the rule's conditions differ: allowed, denied or required parameters, response
+    /// wrapping, or a control group.
     pub conditions_changed: bool,
     pub alarms: Vec<Alarm>,
 }
 
+/// A widening of access that a reviewer should look at. The most serious comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Alarm {

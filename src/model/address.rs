@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The only query that a manifest's path may carry.
+/// The only query string that a manifest's path may have.
 pub const LIST_QUERY: &str = "?list=true";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -12,7 +12,7 @@ pub struct Address {
     /// Empty for the client's own namespace; otherwise it ends in `/`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
-    /// No slash at either end.
+    /// The path, without a slash at either end.
     pub path: String,
 }
 
@@ -30,7 +30,8 @@ impl Address {
         self.with_path(format!("{}/{tail}", self.path))
     }
 
-    /// Servers refuse a slash in a namespace's name, so `sys/namespaces/a/b` is `b` inside `a`.
+    /// Rewrites `sys/namespaces/a/b` as `sys/namespaces/b` in the namespace `a/`, because servers
+    /// refuse a slash in a namespace's name. Other addresses are returned unchanged.
     pub fn through_parent_namespace(self) -> Self {
         let name =
             self.path.strip_prefix("sys/namespaces/").filter(|name| !name.starts_with("api-lock/"));
@@ -50,7 +51,8 @@ impl fmt::Display for Address {
     }
 }
 
-/// `text` without the slashes around it, or why it cannot be a path.
+/// Trims slashes and white space from both ends of `text`, and checks that it is a valid path. The
+/// error is a phrase to put after the name of the field.
 pub fn clean_path(text: &str) -> Result<String, &'static str> {
     let path = text.trim_matches(|c: char| c == '/' || c.is_whitespace());
     if path.is_empty() {
@@ -75,7 +77,7 @@ pub fn clean_path(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// A namespace in the form that [`Address`] keeps.
+/// Like [`clean_path`], but a namespace that is not empty ends in `/`, as in [`Address`].
 pub fn clean_namespace(text: &str) -> Result<String, &'static str> {
     clean_path(text).map(|path| if path.is_empty() { path } else { path + "/" })
 }

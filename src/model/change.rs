@@ -1,4 +1,4 @@
-//! What a plan shows for one node.
+//! A change: what a plan shows for one node.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -44,7 +44,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// The verb, and the same in the past tense.
+    /// The verb and its past participle, such as "create" and "created".
     pub fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Create => ("create", "created"),
@@ -71,7 +71,7 @@ pub enum Cause {
     /// A manifest or the config was edited.
     #[default]
     Manifest,
-    /// Something was changed by hand, and this change, a repair, puts it back.
+    /// The change is a repair: it undoes something that was changed outside Countersign.
     Drift,
 }
 
@@ -91,9 +91,9 @@ pub enum Certainty {
 pub enum Loss {
     #[default]
     Nothing,
-    /// Data, keys or infrastructure. Users know such a change as destructive.
+    /// Data, keys or infrastructure. Users see such a change marked as "destructive".
     Data,
-    /// Infrastructure that the Workspace imported, without `allowDestroyImported`.
+    /// Infrastructure of a Workspace that has `imports` and does not set `allowDestroyImported`.
     ImportedResources,
 }
 
@@ -106,17 +106,19 @@ impl Loss {
 /// Whether a change needs approval, and whether an earlier run held it already.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Gating {
+    /// The change needs no approval.
     #[default]
     Free,
-    /// It runs only with approval.
+    /// The change needs approval.
     Gated,
-    /// It is gated, and has been held since an earlier run.
+    /// The change needs approval, and has been held since an earlier run.
     StillHeld,
-    /// An earlier run held it, and the settings have stopped gating it since.
+    /// An earlier run held the change, but the approval settings no longer gate it.
     NoLongerGated,
 }
 
-/// `render::json` gives the public JSON form. The derived form passes between the jobs of one commit.
+/// What a plan shows for one node. The derived serialization only passes changes between the CI
+/// jobs of one commit; `render::json` writes the public JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Change {
     pub name: NodeName,
@@ -127,7 +129,7 @@ pub struct Change {
     /// The Vault path with its namespace, or the module's source.
     pub target: String,
     pub previous_name: Option<NodeName>,
-    /// A provisional change has none, and neither has a follow-up unless it is destructive.
+    /// `None` for a provisional change, and for a follow-up that is not destructive.
     pub fingerprint: Option<Fingerprint>,
     pub cause: Cause,
     pub certainty: Certainty,
@@ -146,7 +148,7 @@ impl Change {
         self.kind.node(&self.name)
     }
 
-    /// `None` for a change of the settings.
+    /// `None` for a change to the approval settings.
     pub fn unit(&self) -> Option<UnitId> {
         self.node().unit()
     }
@@ -155,7 +157,8 @@ impl Change {
         self.cause == Cause::Drift
     }
 
-    /// Only a run that may read Vault and the sealed state can plan this change. `plan` cannot.
+    /// Whether planning this change needs access to Vault and to the sealed state. The `plan`
+    /// command cannot plan such a change.
     pub fn needs_vault_to_plan(&self) -> bool {
         self.kind == ChangeKind::Vault && self.is_repair()
     }
@@ -176,11 +179,13 @@ impl Change {
         matches!(self.gating, Gating::Gated | Gating::StillHeld)
     }
 
+    /// Whether an earlier run held this change.
     pub fn is_carried_over(&self) -> bool {
         matches!(self.gating, Gating::StillHeld | Gating::NoLongerGated)
     }
 
-    /// A short digest of each field and resource as shown, to name what differs between two plans.
+    /// A short digest of each field and resource as shown, by name. Comparing these tells which
+    /// parts of the change differ between two plans.
     pub fn parts(&self) -> BTreeMap<String, String> {
         let short = |value: Value| digest::of_json(&value)[..8].to_owned();
         let fields = self.diff.iter().map(|field| (field.name.clone(), short(json!(field))));
@@ -193,7 +198,7 @@ impl Change {
             .collect()
     }
 
-    /// What this adds, changes and destroys, counted as OpenTofu does.
+    /// How many objects the change adds, changes and destroys, counted as OpenTofu does.
     pub fn counts(&self) -> Counts {
         let of = |add, change, destroy| Counts { add, change, destroy };
         if self.kind != ChangeKind::Workspace {

@@ -1,4 +1,5 @@
-//! The parts of a diff that plans and drift share. Drift is stored, so these are part of the state format.
+//! The diff types that plans and drift share. Drift is stored, so these types are part of the state
+//! format.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -68,7 +69,7 @@ impl Field {
         Self { name: name.into(), before, after, note: None }
     }
 
-    /// A plain value that changed; `None` if it did not. Null stands for absent.
+    /// The diff of a value that is not secret, or `None` if it did not change. Null means absent.
     pub fn changed(
         name: impl Into<String>,
         before: impl Into<Value>,
@@ -80,7 +81,7 @@ impl Field {
     }
 }
 
-/// A value as a reader may see it. A hidden value is not in here, so no view can leak it.
+/// A value as it may be displayed. `Sensitive` does not contain the secret, so no view can leak it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shown {

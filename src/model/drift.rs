@@ -1,5 +1,5 @@
-//! What a refresh found. The last result of each unit is kept in its status, so these types are
-//! part of the state format. Like a plan, they hold no secret.
+//! What a refresh found. Each unit's last result is stored in its status, so these types are part
+//! of the state format. Like a plan, they contain no secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +12,15 @@ use super::ids::NodeName;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DriftCheck {
-    /// Absent until a refresh has succeeded.
+    /// When the unit was last checked. `None` until a refresh has succeeded.
     pub time: Option<Timestamp>,
     pub drift: Vec<Drift>,
     /// What could not be checked this time, and why.
     pub unchecked: BTreeMap<String, String>,
     /// What can never be checked, and why.
     pub unverifiable: BTreeMap<String, String>,
-    /// Why the latest refresh failed. The rest is then the result of an earlier one.
+    /// Why the latest refresh failed. If this is set, the other fields come from an earlier
+    /// refresh.
     pub failure: Option<String>,
 }
 
@@ -33,16 +34,19 @@ pub struct Drift {
     pub fields: Vec<Difference>,
     /// For a Workspace: what a repair would do.
     pub resources: Vec<ResourceChange>,
-    /// Set where no repair will touch it.
+    /// What the user should do. Set only if no repair will undo this drift.
     pub next_step: Option<String>,
 }
 
+/// One field whose value in Vault is not the expected one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
     pub name: String,
-    /// For a field that the manifest leaves out, the value that it had after the apply.
+    /// The expected value: the manifest's or, if the manifest leaves the field out, the
+    /// read-back's.
     pub declared: Option<Shown>,
     pub found: Option<Shown>,
+    /// Whether the manifest leaves this field out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub undeclared: bool,
 }
@@ -59,22 +63,23 @@ impl Drift {
 }
 
 impl DriftCheck {
-    /// Whether there is anything to tell people about.
+    /// Whether there is drift, or something that could not be checked this time.
     pub fn needs_attention(&self) -> bool {
         !(self.drift.is_empty() && self.unchecked.is_empty())
     }
 
-    /// Drift in something that could not be looked at again still stands.
+    /// Keeps the drift that `earlier` found in nodes that could not be checked this time.
     pub fn after(mut self, earlier: Option<&Self>) -> Self {
-        let standing = earlier.iter().flat_map(|earlier| &earlier.drift);
+        let earlier_drift = earlier.iter().flat_map(|earlier| &earlier.drift);
         self.drift.extend(
-            standing.filter(|drift| self.unchecked.contains_key(drift.name.as_str())).cloned(),
+            earlier_drift.filter(|drift| self.unchecked.contains_key(drift.name.as_str())).cloned(),
         );
         self.drift.sort_by(|a, b| a.name.cmp(&b.name));
         self
     }
 
-    /// These were applied, or have left the state.
+    /// Drops the drift and the unchecked entries of `names`, which were applied or removed from the
+    /// state.
     pub fn settle(&mut self, names: &BTreeSet<&str>) {
         self.drift.retain(|drift| !names.contains(drift.name.as_str()));
         self.unchecked.retain(|name, _| !names.contains(name.as_str()));

@@ -1,4 +1,5 @@
-//! The dependency graph over names. Nothing here recurses, so depth is no limit.
+//! The dependency graph of nodes, by name. Nothing here is recursive, so a long chain of
+//! dependencies cannot overflow the stack.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
@@ -8,13 +9,13 @@ use petgraph::visit::EdgeRef;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edge {
-    /// A manifest says so.
+    /// A manifest declares the dependency.
     Declared,
-    /// The node lies in a namespace, mount or parent path that another node makes.
+    /// The node is inside a namespace, mount or parent path that another node creates.
     Implied,
 }
 
-/// Edges point from a node to what it waits for.
+/// Each edge points from a node to a node that it depends on, its parent.
 #[derive(Default)]
 pub struct Graph {
     inner: DiGraph<String, Edge>,
@@ -22,7 +23,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Edges with an unknown end are dropped, and so is an implied edge that declared ones contradict.
+    /// Builds the graph. Drops each edge that names an unknown node, and each implied edge that
+    /// would close a cycle.
     pub fn new<'a>(
         names: impl IntoIterator<Item = &'a str>,
         edges: impl IntoIterator<Item = (&'a str, &'a str, Edge)>,
@@ -35,6 +37,7 @@ impl Graph {
                 .or_insert_with(|| graph.inner.add_node(name.to_owned()));
         }
         let mut edges: Vec<_> = edges.into_iter().collect();
+        // Declared edges go first, so that they win when the same edge is also implied.
         edges.sort_by_key(|(_, _, edge)| *edge == Edge::Implied);
         let mut seen = HashSet::new();
         for (from, to, edge) in edges {
@@ -48,22 +51,25 @@ impl Graph {
         graph
     }
 
+    /// Removes every implied edge that is part of a cycle, then adds back those that close none.
     fn drop_contradicted_edges(&mut self) {
         let mut component = vec![0_usize; self.inner.node_count()];
         for (number, members) in kosaraju_scc(&self.inner).iter().enumerate() {
-            members.iter().for_each(|member| component[member.index()] = number);
+            for member in members {
+                component[member.index()] = number;
+            }
         }
-        let mut suspects: BTreeSet<(NodeIndex, NodeIndex)> = BTreeSet::new();
+        let mut removed: BTreeSet<(NodeIndex, NodeIndex)> = BTreeSet::new();
         self.inner.retain_edges(|graph, edge| match (*graph).edge_endpoints(edge) {
             Some((from, to))
                 if graph[edge] == Edge::Implied
                     && component[from.index()] == component[to.index()] =>
             {
-                !suspects.insert((from, to))
+                !removed.insert((from, to))
             }
             _ => true,
         });
-        for (from, to) in suspects {
+        for (from, to) in removed {
             if !has_path_connecting(&self.inner, to, from, None) {
                 self.inner.add_edge(from, to, Edge::Implied);
             }
@@ -74,7 +80,7 @@ impl Graph {
         self.inner.node_weights().map(String::as_str)
     }
 
-    /// `(node, what it waits for, why)`, sorted.
+    /// All edges as `(node, parent, kind of edge)`, sorted.
     pub fn edges(&self) -> Vec<(&str, &str, Edge)> {
         let name = |node: NodeIndex| self.inner[node].as_str();
         let mut edges: Vec<_> = self
@@ -86,6 +92,7 @@ impl Graph {
         edges
     }
 
+    /// The nodes that `name` directly depends on, sorted.
     pub fn parents(&self, name: &str) -> Vec<&str> {
         let Some(node) = self.nodes.get(name) else { return Vec::new() };
         let mut parents: Vec<_> =
@@ -94,13 +101,13 @@ impl Graph {
         parents
     }
 
-    /// Every node after all that it waits for. Empty if there is a cycle.
+    /// All nodes, each after the nodes that it depends on. Empty if there is a cycle.
     pub fn order(&self) -> Vec<&str> {
         let order = toposort(&self.inner, None).unwrap_or_default();
         order.into_iter().rev().map(|node| self.inner[node].as_str()).collect()
     }
 
-    /// The nodes that `is_start` picks, and all that wait for one of them.
+    /// The nodes that `is_start` selects, and all that depend on them, directly or not.
     pub fn with_dependants(&self, is_start: impl Fn(&str) -> bool) -> HashSet<&str> {
         let mut found = HashSet::new();
         for name in self.order() {
@@ -111,15 +118,17 @@ impl Graph {
         found
     }
 
-    /// One whole cycle for each knot in the graph. Each node waits for the next, the last for the first.
+    /// One cycle from each strongly connected component that has any. In a cycle, each node depends
+    /// on the next, and the last on the first.
     pub fn cycles(&self) -> Vec<Vec<&str>> {
-        let knots = kosaraju_scc(&self.inner);
+        let components = kosaraju_scc(&self.inner);
         let mut cycles: Vec<_> =
-            knots.iter().filter_map(|members| self.cycle_in(members)).collect();
+            components.iter().filter_map(|members| self.cycle_in(members)).collect();
         cycles.sort();
         cycles
     }
 
+    /// The shortest cycle through the member whose name sorts first, found by breadth-first search.
     fn cycle_in(&self, members: &[NodeIndex]) -> Option<Vec<&str>> {
         let start = *members.iter().min_by_key(|member| &self.inner[**member])?;
         let members: HashSet<_> = members.iter().collect();

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-/// Defines a type that wraps text, reads as `&str`, and is stored as a plain string.
+/// Defines a newtype around `String` that dereferences to `&str` and is stored as a plain string.
 macro_rules! text_id {
 ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -47,7 +47,7 @@ text_id! {
 }
 
 text_id! {
-    /// A hash of what one change does. An approval is given to fingerprints.
+    /// A hash of one change's meaning. An approval applies to fingerprints.
     Fingerprint
 }
 
@@ -88,7 +88,7 @@ impl PlanId {
         Self(cut_to_id(digest))
     }
 
-    /// An id as a person typed or pasted it. It may name no plan.
+    /// Normalises an id that a person typed or pasted. The result may not be any plan's id.
     pub fn typed(text: &str) -> Self {
         Self(text.trim().to_lowercase())
     }
@@ -106,7 +106,7 @@ impl UnitId {
     /// The Vault unit's name in `--target`, in JSON and in the state. No Workspace may have it.
     pub const VAULT_NAME: &str = "vault";
 
-    /// The unit that users and the state call `name`.
+    /// Parses a unit name, as users write it and the state stores it.
     pub fn named(name: &str) -> Self {
         if name == Self::VAULT_NAME { Self::Vault } else { Self::Workspace(NodeName::new(name)) }
     }
@@ -131,7 +131,7 @@ impl UnitId {
     }
 }
 
-/// Units are listed by name, `vault` among the others.
+/// Units sort by name. `vault` gets no special position.
 impl Ord for UnitId {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.as_str().cmp(other.as_str())
@@ -162,8 +162,8 @@ impl fmt::Display for UnitId {
     }
 }
 
-/// What a change is to. A name alone does not tell: once a manifest is removed, its name is free
-/// for a node of the other kind, while the state still has the old one.
+/// Identifies the target of a change. A name alone is ambiguous: once a manifest is removed, a node
+/// of the other kind can take its name while the state still has the old node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum NodeId {
     Resource(NodeName),
@@ -173,7 +173,8 @@ pub enum NodeId {
 }
 
 impl NodeId {
-    /// From the two fields that a stored grant or held change has.
+    /// Builds the id from the `unit` and `name` fields of a stored grant or held change. Without a
+    /// unit, the id is that of the approval settings.
     pub fn of(unit: Option<&UnitId>, name: &NodeName) -> Self {
         unit.map_or(Self::Settings, |unit| unit.node(name))
     }

@@ -1,4 +1,4 @@
-//! A plan is a value. The terminal text, the comment and the JSON are views of it.
+//! A plan as plain data. The terminal text, the comment and the JSON are all rendered from it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,24 +18,25 @@ pub struct Plan {
     pub changes: Vec<Change>,
     #[serde(skip)]
     pub coverage: Coverage,
-    /// Workspaces that could not be looked at, and why.
+    /// Workspaces that this run could not plan, and why.
     pub not_planned: Vec<Remark>,
     /// Nodes that cannot be applied. Each stops only the nodes that depend on it.
     pub failures: Vec<Remark>,
     /// What a reader must know before trusting the plan.
     pub notices: Vec<String>,
     pub warnings: Vec<Problem>,
-    /// What the server says about the changes. Absent unless it was asked; never part of the id.
+    /// What checking the changes against Vault found. `None` if that check was not run. Findings
+    /// never affect the plan id.
     pub findings: Option<Vec<Finding>>,
     pub unchanged: usize,
 }
 
-/// How much of the project a plan has looked at. A run says nothing about the rest.
+/// Which part of the project a plan covers. A run draws no conclusions about nodes outside it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Coverage {
     #[default]
     Whole,
-    /// These nodes, changed or not: what `--target` named, and what that depends on.
+    /// The nodes that `--target` named and their dependencies, whether they change or not.
     Targets(BTreeSet<NodeName>),
     /// Only drifted nodes and their dependants. Edits of manifests and settings are left out.
     Repairs,
@@ -51,9 +52,10 @@ impl Coverage {
     }
 }
 
+/// One result of checking a plan against the live Vault server.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// The resource, or `vault` for all of them.
+    /// The name of the resource, or `vault` if the finding is about all resources.
     pub name: String,
     pub kind: FindingKind,
     pub message: String,
@@ -62,25 +64,32 @@ pub struct Finding {
     pub place: Option<Place>,
 }
 
-/// The most urgent first.
+/// The kinds of finding, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FindingKind {
+    /// Vault has no route that takes a POST to the path.
     Route,
+    /// A field of `data` does not fit the route.
     Field,
+    /// A create would overwrite an object that exists and is not managed.
     Overwrite,
+    /// The object was changed or deleted in Vault since it was applied.
     Drift,
+    /// The token lacks a capability that the apply needs.
     Capability,
+    /// The change could not be checked.
     Unchecked,
     /// A create takes over an object that has the declared values already.
     Exists,
 }
 
+/// A message about one node or unit, such as why it could not be planned.
 #[derive(Clone, Debug, Serialize)]
 pub struct Remark {
     pub name: String,
     pub message: String,
-    /// Those behind the message, with their places.
+    /// The problems that `message` was made from, with their places in the files.
     #[serde(skip)]
     pub problems: Vec<Problem>,
 }
@@ -96,10 +105,10 @@ impl Remark {
 }
 
 impl Plan {
-    /// The changes that the plan's id stands for.
+    /// The changes that the plan id covers.
     ///
-    /// `plan` cannot see a repair in Vault, and `apply` can. Where the manifests have changes too,
-    /// such repairs stay out of the id, so that both commands arrive at the same one.
+    /// `apply` can see repairs in Vault, but `plan` cannot. If the plan has any change that is not
+    /// a repair, Vault repairs are left out of the id, so that both commands compute the same id.
     pub fn identified(&self) -> impl Iterator<Item = &Change> {
         let has_edits = self.changes.iter().any(|change| !change.is_repair());
         self.changes.iter().filter(move |change| !(has_edits && change.needs_vault_to_plan()))
@@ -123,7 +132,7 @@ impl Plan {
     }
 }
 
-/// The hash of the changes' fingerprints, in any order.
+/// The hash of the changes' fingerprints. The order of the changes does not matter.
 pub fn hash_of<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     let mut fingerprints: Vec<&str> =
         changes.into_iter().filter_map(|change| change.fingerprint.as_deref()).collect();

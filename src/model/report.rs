@@ -1,4 +1,4 @@
-//! What an apply did.
+//! The report of an apply: how each change ended, and what is held for approval.
 
 use std::collections::BTreeSet;
 
@@ -12,13 +12,13 @@ pub struct Report {
     pub project: String,
     pub plan_id: PlanId,
     pub results: Vec<ResultLine>,
-    /// The changes that wait for approval, as they were planned last.
+    /// The held changes, as they were last planned.
     #[serde(skip)]
     pub held: Vec<Change>,
-    /// The plan id that releases `held`.
+    /// The plan id to approve in order to release `held`.
     pub release_id: Option<PlanId>,
     pub approvers: Vec<String>,
-    /// The pull requests whose held changes are new, or are held no longer.
+    /// The pull requests that have a newly held change, or a change that is no longer held.
     #[serde(skip)]
     pub concerns: BTreeSet<u64>,
     /// The units that another run has locked, whether or not this plan changes them.
@@ -37,7 +37,7 @@ pub struct Report {
 pub struct ResultLine {
     pub name: NodeName,
     pub kind: ChangeKind,
-    /// What was planned or, once applied, what really happened.
+    /// The planned action or, if the change was applied, the action that really happened.
     pub action: Action,
     pub outcome: Outcome,
     pub detail: Option<String>,
@@ -48,9 +48,9 @@ pub struct ResultLine {
 pub enum Outcome {
     Applied,
     Failed,
-    /// Failed, under `ignore_failures`.
+    /// Failed, but the resource sets `ignore_failures`.
     Ignored,
-    /// Waits for approval, its own or that of a change it depends on.
+    /// The change, or one that it depends on, is waiting for approval.
     Held,
     Locked,
     /// Not tried, because something else failed.
@@ -58,7 +58,7 @@ pub enum Outcome {
     Interrupted,
 }
 
-/// A run's result in one word. Later ones win over earlier ones.
+/// A run's result in one word. If several apply, the variant that is listed last wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -85,7 +85,7 @@ impl Report {
     pub fn verdict(&self) -> Verdict {
         let verdicts = self.results.iter().map(|line| match line.outcome {
             Outcome::Applied | Outcome::Ignored => Verdict::Applied,
-            // The line of whatever caused the skip gives the verdict.
+            // The result that caused the skip decides the verdict.
             Outcome::Skipped => Verdict::Unchanged,
             Outcome::Held => Verdict::Held,
             Outcome::Locked => Verdict::Locked,

@@ -11,7 +11,7 @@ use super::settings::SecretRef;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Module {
-    /// A folder, from the project's root.
+    /// A folder, relative to the project's root.
     Local(String),
     Oci(OciModule),
 }
@@ -20,9 +20,9 @@ pub enum Module {
 pub struct OciModule {
     pub registry: String,
     pub repository: String,
-    /// Empty for the package's top.
+    /// The module's folder inside the package. Empty for the package's root.
     pub subdirectory: String,
-    /// A tag, or a digest (the only kind with a colon).
+    /// A tag or a digest. Only a digest contains a colon.
     pub version: String,
     pub pull_secret: Option<String>,
 }
@@ -50,6 +50,7 @@ impl fmt::Display for Module {
     }
 }
 
+/// Where a variable in `varsFrom` gets its value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
