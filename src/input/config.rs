@@ -1,4 +1,4 @@
-//! `countersign.yaml`.
+//! Reads and checks the project's config file, `countersign.yaml`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,23 +20,23 @@ const DEFAULT_NAME: &str = "default";
 mapping! {
     #[derive(Clone, Debug)]
     pub struct Config {
-        /// Tells projects in one repository apart.
+        /// The project's name, which distinguishes it from other projects in the repository.
         name: String = plain_name().or(DEFAULT_NAME.into()),
-        /// Where manifests are looked for.
+        /// The folders and files to search for manifests.
         paths: Vec<String> = List(Text).or(vec![".".into()]),
-        /// Patterns as in .gitignore.
+        /// Files and folders to skip, as .gitignore patterns.
         exclude: Vec<String> = List(Text).or_default(),
         /// Where the state is kept.
         state: StateConfig = section().or_empty(),
-        /// What is gated, and who approves.
+        /// Which changes need approval, and who may approve them.
         approval: ApprovalConfig = section().or_empty(),
-        /// Where secrets are read.
+        /// Where secrets are read from.
         secrets: Option<KvLocation> = section().then(kv_location).optional(),
-        /// The server, and the Vault unit.
+        /// How to reach Vault, and settings for all Vault resources.
         vault: VaultConfig = section().or_empty(),
-        /// OpenTofu.
+        /// How to run OpenTofu.
         tofu: TofuConfig = section().or_empty(),
-        /// The plan comment.
+        /// Settings for the plan comment on a pull request.
         comment: CommentConfig = section().or_empty(),
     }
 }
@@ -44,11 +44,11 @@ mapping! {
 mapping! {
     #[derive(Clone, Debug)]
     pub struct StateConfig {
-        /// CI refuses `local`.
+        /// The kind of state store. The default, `local`, is refused in CI.
         store: StoreKind = Choice(&StoreKind::BY_NAME).or(StoreKind::Local),
-        /// `countersign-state` by default.
+        /// The branch that the `git` store uses; `countersign-state` by default.
         branch: String = Text.then(git_name).or("countersign-state".into()),
-        /// `origin` by default.
+        /// The Git remote to use; `origin` by default.
         remote: String = Text.then(git_name).or("origin".into()),
     }
 }
@@ -58,22 +58,22 @@ mapping! {
     pub struct ApprovalConfig {
         /// Which Vault changes need approval.
         vault: VaultGate = Choice(&VAULT_GATES).or(VaultGate::Destructive),
-        /// Whether removing a Workspace that has resources needs it.
+        /// Whether removing a Workspace that has resources needs approval.
         removal: ApprovalMode = APPROVAL_MODE.or(ApprovalMode::Manual),
-        /// How many approvals.
+        /// How many approvals a gated change needs.
         required: u64 = bounded().then(|count, _| Some(count as u64)).or(1),
-        /// User names. Empty means anyone with write access.
+        /// The user names of those who may approve. Empty means anyone with write access.
         approvers: Vec<String> = List(Text).then(approvers).or_default(),
     }
 }
 
 mapping! {
     struct SecretsConfig {
-        /// Variables, or a KV version 2 engine.
+        /// `env` reads secrets from environment variables, and `vault` from a KV version 2 engine.
         store: SecretStore = Choice(&SECRET_STORES).or(SecretStore::Env),
-        /// That engine's path.
+        /// The KV engine's mount path, for `store: vault`.
         _mount as "mount": Option<Node> = Unchecked(Text).optional(),
-        /// A folder in it.
+        /// The folder in the KV engine that contains the secrets, for `store: vault`.
         _prefix as "prefix": Option<Node> = Unchecked(Text).optional(),
     }
 }
@@ -81,15 +81,15 @@ mapping! {
 mapping! {
     #[derive(Clone, Debug)]
     pub struct VaultConfig {
-        /// `VAULT_ADDR` wins over it.
+        /// The Vault server's URL. `VAULT_ADDR` overrides it.
         address: Option<String> = string().optional(),
-        /// `VAULT_NAMESPACE` wins over it.
+        /// The Vault namespace. `VAULT_NAMESPACE` overrides it.
         namespace: Option<String> = Text.optional(),
-        /// How to log in.
+        /// How to log in to Vault.
         auth: Auth = AUTH.or_default(),
         /// How often to look for drift.
         refresh: Option<RefreshSetting> = shapes::refresh().optional(),
-        /// Requests at once.
+        /// How many requests to send to Vault at the same time.
         concurrency: usize = bounded().or(16),
     }
 }
@@ -97,13 +97,13 @@ mapping! {
 mapping! {
     #[derive(Clone, Debug, Default)]
     pub struct Auth {
-        /// How to log in.
+        /// The auth method.
         method: AuthMethod = AUTH_METHOD.required(),
-        /// The auth method's path.
+        /// The auth method's mount path.
         mount: Option<String> = vault_path().optional(),
-        /// The JWT role.
+        /// The role to log in as, for `jwt`.
         role: Option<String> = Text.optional(),
-        /// The audience to ask the CI for.
+        /// The audience of the identity token to get from the CI, for `jwt`.
         audience: Option<String> = Text.optional(),
     }
 }
@@ -111,9 +111,9 @@ mapping! {
 mapping! {
     #[derive(Clone, Debug)]
     pub struct TofuConfig {
-        /// The command.
+        /// The name or path of the OpenTofu executable.
         binary: String = Text.or("tofu".into()),
-        /// Workspaces at once.
+        /// How many Workspaces to run at the same time.
         concurrency: usize = bounded().or(4),
     }
 }
@@ -121,7 +121,7 @@ mapping! {
 mapping! {
     #[derive(Clone, Debug)]
     pub struct CommentConfig {
-        /// A MiniJinja file that lays out the plan comment.
+        /// A MiniJinja file to use as the comment template for the plan.
         template: Option<String> = Text.optional(),
     }
 }
@@ -186,7 +186,7 @@ const AUTH_METHODS: Choice<AuthMethod> = Choice(&[
     ("approle", AuthMethod::AppRole),
 ]);
 
-/// `""` is the default method.
+/// Reads an auth method. `""` means the default one.
 const AUTH_METHOD: Custom<AuthMethod> = Custom {
     read: |slot| {
         if slot.node.text() == Some("") {
@@ -198,7 +198,7 @@ const AUTH_METHOD: Custom<AuthMethod> = Custom {
     schema: || AUTH_METHODS.schema(),
 };
 
-/// `auth: jwt`, or a mapping with the method and its details.
+/// Reads `auth` in either form: a method alone, as in `auth: jwt`, or a mapping with details.
 const AUTH: Custom<Auth> = Custom {
     read: |slot| match slot.node.text() {
         Some(_) => Some(Auth { method: AUTH_METHOD.read(slot)?, ..Auth::default() }),
@@ -208,7 +208,8 @@ const AUTH: Custom<Auth> = Custom {
 };
 
 impl Config {
-    /// The config in the folder `root`. Without a file, every setting has its default.
+    /// Loads the config from the folder `root`. Without a config file, every setting has its
+    /// default.
     pub fn load(root: &Path) -> Result<Self> {
         let documents = match FILE_NAMES.map(|name| root.join(name).exists()) {
             [false, false] => Vec::new(),
@@ -263,7 +264,7 @@ impl Config {
     }
 }
 
-/// The documents that are not empty.
+/// Parses the config file, and returns its YAML documents that are not empty.
 fn read_documents(root: &Path, name: &str) -> Result<Vec<Node>> {
     let yaml::File { mut documents, broken } =
         yaml::read_file(&root.join(name), name, &mut ParseBudget::default());
@@ -272,6 +273,7 @@ fn read_documents(root: &Path, name: &str) -> Result<Vec<Node>> {
     Ok(documents)
 }
 
+/// A whole number from 1 to 256.
 fn bounded() -> impl Shape<Value = usize> {
     let check = |count: u64, slot: Slot<'_>| match usize::try_from(count) {
         Ok(count @ 1..=256) => Some(count),
@@ -283,7 +285,8 @@ fn bounded() -> impl Shape<Value = usize> {
     Count.then(check).with_schema(|| json!({"type": "integer", "minimum": 1, "maximum": 256}))
 }
 
-/// Lower case and sorted, so that neither spelling nor order is a change of the settings.
+/// Normalises the names (no `@`, lower case, sorted), so that a different spelling or order does
+/// not count as a change to the approval settings.
 fn approvers(names: Vec<String>, slot: Slot<'_>) -> Option<Vec<String>> {
     if names.iter().any(|name| name.contains('/')) {
         return slot.reject("`approvers` takes user names, not teams", "list the team's members");
@@ -293,7 +296,8 @@ fn approvers(names: Vec<String>, slot: Slot<'_>) -> Option<Vec<String>> {
     Some(names.into_iter().collect())
 }
 
-/// A branch or remote name that Git cannot take for an option, a pattern or a refspec.
+/// Accepts only a branch or remote name that Git cannot mistake for an option, a pattern or a
+/// refspec.
 fn git_name(name: String, slot: Slot<'_>) -> Option<String> {
     let is_valid = |part: &str| {
         part.starts_with(|c: char| c.is_alphanumeric() || c == '_')
@@ -309,7 +313,7 @@ fn git_name(name: String, slot: Slot<'_>) -> Option<String> {
     )
 }
 
-/// `None` for the environment, where `mount` and `prefix` are not read at all.
+/// Returns `None` for `store: env`, in which case `mount` and `prefix` are not read or checked.
 fn kv_location(secrets: SecretsConfig, slot: Slot<'_>) -> Option<KvLocation> {
     if secrets.store == SecretStore::Env {
         return None;

@@ -1,7 +1,7 @@
-//! What users write: `countersign.yaml` and the manifests, read from YAML into checked values.
+//! Reads what users write, `countersign.yaml` and the manifests, from YAML into checked values.
 //!
-//! Each field is declared once, in a `mapping!`, which gives its reader, the list of known fields
-//! and its JSON Schema. Nothing here is serialized: the state has types of its own.
+//! Each field is declared once, in a `mapping!`, which generates its reader, the list of known
+//! fields and its JSON Schema. Nothing here is serialized: the state has types of its own.
 
 pub mod config;
 pub mod manifest;

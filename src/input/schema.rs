@@ -1,4 +1,4 @@
-//! JSON Schemas for editors, made from the declarations that the loader reads by.
+//! JSON Schemas for editors, generated from the same `mapping!` declarations that the loader uses.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,8 @@ pub fn config() -> Value {
     document("countersign.yaml", section::<Config>().schema())
 }
 
-/// The schema is chosen by `kind`, so that an editor reports the one mistake and not three mismatches.
+/// The schema of a manifest. It branches on `kind`, so that an editor reports the actual mistake
+/// and not a mismatch with each of the three kinds of manifest.
 pub fn manifests() -> Value {
     let mut resource = section::<ResourceFields>().schema();
     resource["if"] =
@@ -30,6 +31,7 @@ pub fn manifests() -> Value {
     document("Countersign manifest", schema)
 }
 
+/// The schema of a Kubernetes-style manifest of `kind`, with `spec` as the schema of its `spec`.
 fn enveloped(kind: DocumentKind, mut spec: Value) -> Value {
     let mut envelope = section::<Envelope>().schema();
     let fields = &mut envelope["properties"];

@@ -1,4 +1,5 @@
-//! The kinds of value that several manifests, or a manifest and the config, have in common.
+//! Shapes (readers for one kind of YAML value) that several manifests, or a manifest and the
+//! config, have in common.
 
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use crate::base::error::Place;
 use crate::model::address::clean_path;
 use crate::model::settings::{ApprovalMode, RefreshMode, RefreshSetting, SecretRef};
 
-/// The rule for names that become folders and comment markers: projects, Workspaces and Providers.
+/// The naming rule for projects, Workspaces and Providers, as error messages state it. It is strict
+/// because such names are used in folder names and comment markers.
 pub const NAME_RULE: &str = "use up to 63 lower-case letters, digits, `-`, `_` and `.`, starting and ending with a letter or digit";
 
 pub const APPROVAL_MODE: Choice<ApprovalMode> =
@@ -38,7 +40,7 @@ pub fn plain_name() -> impl Shape<Value = String> {
     )
 }
 
-/// Text that editors should not offer a number for.
+/// Like `Text`, but the JSON Schema allows only a string, not a number.
 pub fn string() -> impl Shape<Value = String> {
     Text.with_schema(|| json!({"type": "string"}))
 }
@@ -49,7 +51,7 @@ pub const NON_EMPTY: Custom<String> = Custom {
     schema: || Text.schema(),
 };
 
-/// A name in OpenTofu's language.
+/// An identifier in OpenTofu's language, HCL.
 pub fn identifier() -> impl Shape<Value = String> {
     Text.then(|name, slot| match hcl::Identifier::new(name.as_str()) {
         Ok(_) => Some(name),
@@ -80,9 +82,9 @@ pub fn secret_name() -> impl Shape<Value = String> {
 
 mapping! {
     struct SecretRefFields {
-        /// The secret.
+        /// The secret's name.
         name: String = secret_name().required(),
-        /// One of its keys.
+        /// The key to read from the secret.
         key: String = Text.required(),
     }
 }
@@ -93,7 +95,7 @@ pub fn secret_ref() -> impl Shape<Value = SecretRef> {
 
 mapping! {
     struct RefreshFields {
-        /// At least `1m`; like `30m`, `1h` or `7d`.
+        /// The time between drift checks, such as `30m`, `1h` or `7d`. At least `1m`.
         interval: Duration = Text.then(interval).required(),
         /// `plan` only reports drift, and `apply` repairs it too.
         mode: RefreshMode =
@@ -117,7 +119,7 @@ pub fn refresh() -> impl Shape<Value = RefreshSetting> {
     })
 }
 
-/// A name that a manifest refers to, and where it does.
+/// A name that a manifest refers to, with the position of the reference for error messages.
 #[derive(Clone, Debug)]
 pub struct Mention {
     pub name: String,

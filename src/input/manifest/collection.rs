@@ -17,7 +17,8 @@ pub struct Manifests {
     pub workspaces: BTreeMap<NodeName, Workspace>,
     pub providers: BTreeMap<String, Provider>,
     pub warnings: Vec<Problem>,
-    /// Names of documents that failed to load. Naming one as a dependency is no second mistake.
+    /// The names of manifests that failed to load. A dependency on one of these is not reported as
+    /// a second error.
     pub broken: Vec<String>,
 }
 
@@ -43,21 +44,26 @@ impl Manifests {
         self.resources.get(name).map(|resource| &resource.place).or_else(workspace)
     }
 
-    /// The Workspace whose outputs are the secret `name`.
+    /// The Workspace that publishes its outputs under the name `secret`.
     pub fn publisher_of(&self, secret: &str) -> Option<&Workspace> {
         self.workspaces.values().find(|workspace| workspace.outputs_secret() == secret)
     }
 }
 
 impl Manifests {
-    /// Whether `template` reads the secret store. A node really named `secret` keeps the plain meaning.
+    /// Whether `template` reads the secret store. If a node is named `secret`, then `<secret:…>`
+    /// refers to that node instead.
     pub fn reads_secret(&self, template: &Template) -> bool {
         template.source == "secret" && self.place_of("secret").is_none()
     }
 
-    /// The secret that `template` reads, if it reads one and names it well.
+    /// The secret that `template` reads. `None` if it reads no secret, or is not a valid
+    /// `<secret:name.key>`.
     pub fn secret_of(&self, template: &Template) -> Option<SecretRef> {
-        let (name, key) = template.key.split_once('.').filter(|_| self.reads_secret(template))?;
+        if !self.reads_secret(template) {
+            return None;
+        }
+        let (name, key) = template.key.split_once('.')?;
         (is_secret_name(name) && !key.is_empty())
             .then(|| SecretRef { name: name.to_owned(), key: key.to_owned() })
     }

@@ -8,14 +8,15 @@ use crate::base::error::{Place, Problem};
 use crate::base::files;
 use crate::input::config::{self, Config};
 
-/// Paths relative to `root`, in a stable order.
+/// Returns the YAML files' paths, relative to `root` and in a stable order, and the problems found
+/// while looking for them.
 pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
     let mut problems = Vec::new();
     let wanted = wanted_paths(root, config, &mut problems);
     let exclude = exclusions(root, config, &mut problems);
     let base = root.to_owned();
     let mut walker = files::walker(root);
-    // The walk starts at the root whatever `paths` says, so that the root's ignore files count.
+    // Start at the root whatever `paths` says, so that the root's `.gitignore` applies.
     walker.hidden(false).filter_entry(move |entry| {
         let path = entry.path();
         let relative = path.strip_prefix(&base).unwrap_or(path);
@@ -94,7 +95,7 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
 }
 
 fn is_empty_submodule(path: &Path) -> bool {
-    let lists_it = |top: &Path| {
+    let lists_as_submodule = |top: &Path| {
         let modules = std::fs::read_to_string(top.join(".gitmodules")).unwrap_or_default();
         modules
             .lines()
@@ -102,7 +103,7 @@ fn is_empty_submodule(path: &Path) -> bool {
             .any(|(key, value)| key.trim() == "path" && top.join(value.trim()) == path)
     };
     std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
-        && path.ancestors().any(lists_it)
+        && path.ancestors().any(lists_as_submodule)
 }
 
 fn is_yaml(path: &Path) -> bool {
@@ -110,7 +111,8 @@ fn is_yaml(path: &Path) -> bool {
         .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
 }
 
-/// A skipped manifest would read as a deletion, so a link that may hide one is a problem.
+/// Refuses a symbolic link that is broken or leads out of the project, if it may lead to YAML. A
+/// manifest that was silently skipped would be planned as a deletion.
 fn check_link(root: &Path, path: &Path, name: &str) -> Result<(), Problem> {
     let inside = path.canonicalize().is_ok_and(|target| target.starts_with(root));
     let may_hide_manifests = if path.is_dir() {
@@ -129,12 +131,13 @@ fn check_link(root: &Path, path: &Path, name: &str) -> Result<(), Problem> {
     ))
 }
 
+/// The config's `paths`, relative to `root` and with symbolic links resolved.
 fn wanted_paths(root: &Path, config: &Config, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
     let place = Place::start_of(config::FILE_NAMES[0]);
     let mut wanted = Vec::new();
     for path in &config.paths {
         let mut report = |why: &str, next_step: &str| {
-            problems.push(Problem::at(&place, format!("`{path}` in `paths` {why}"), next_step))
+            problems.push(Problem::at(&place, format!("`{path}` in `paths` {why}"), next_step));
         };
         match files::normalize(Path::new(path)) {
             None => report("is outside the project", "use a path below the config's folder"),
@@ -146,7 +149,7 @@ fn wanted_paths(root: &Path, config: &Config, problems: &mut Vec<Problem>) -> Ve
                 Ok(real) => match real.strip_prefix(root) {
                     Ok(relative) => wanted.push(relative.to_owned()),
                     Err(_) => {
-                        report("links out of the project", "use a path below the config's folder")
+                        report("links out of the project", "use a path below the config's folder");
                     }
                 },
             },

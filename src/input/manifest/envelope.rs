@@ -1,4 +1,5 @@
-//! The outer fields of a Kubernetes-style manifest: a Workspace or a Provider.
+//! The envelope of a Kubernetes-style manifest (a Workspace or a Provider): its outer fields
+//! `apiVersion`, `kind`, `metadata` and `spec`.
 
 use serde_json::json;
 
@@ -34,21 +35,21 @@ impl DocumentKind {
 
 mapping! {
     pub struct Envelope {
-        /// The format's version.
+        /// The version of the manifest format.
         _api_version as "apiVersion": Option<()> =
             Text.then(api_version).with_schema(|| json!({"enum": [API_VERSION]})).expected(),
-        /// What this declares.
+        /// What the manifest declares: a Workspace or a Provider.
         kind: DocumentKind = Text.then(kind_named).with_schema(|| json!({})).required(),
-        /// Its name.
+        /// Contains the name of the Workspace or Provider.
         metadata: Metadata = section().required(),
-        /// Its settings.
+        /// The settings of the Workspace or Provider.
         spec: Node = Unchecked(Json).required(),
     }
 }
 
 mapping! {
     pub struct Metadata {
-        /// Its name.
+        /// The name of the Workspace or Provider.
         name: String = plain_name().required(),
         /// Not used.
         _labels as "labels": Option<Node> = Unchecked(Object).optional(),

@@ -1,8 +1,9 @@
-//! The stage between parsing and reading: turns YAML documents into the manifests that they stand for.
+//! The stage between parsing and reading: turns YAML documents into the manifests that they stand
+//! for. An empty document, or one that belongs to another tool, yields no manifest.
 //!
-//! It sees the documents of all files at once, and it works on YAML nodes, so what it gives is read
-//! exactly like what a user wrote. A node that it copies elsewhere names its origin in
-//! `Place::expanded_from`. An empty document, or another tool's, stands for no manifest.
+//! This stage sees the documents of all files at once. It works on YAML values, so its output is
+//! read exactly like what a user wrote. A value that is copied to another place must record its
+//! origin in `Place::expanded_from`.
 
 use super::envelope::{DocumentKind, GROUP};
 use crate::base::error::Problem;
@@ -11,7 +12,7 @@ use crate::input::yaml::{Node, Yaml};
 /// A manifest whose fields have not been read yet.
 pub enum Unread {
     Resource(Node),
-    /// It has `apiVersion`, `kind`, `metadata` and `spec`.
+    /// A Kubernetes-style manifest, with `apiVersion`, `kind`, `metadata` and `spec`.
     Enveloped(Node),
 }
 
@@ -46,17 +47,19 @@ pub fn expand(documents: Vec<Node>) -> Expanded {
     expanded
 }
 
-/// Either the group or the kind is enough, so that a typing mistake in the other is reported. A
-/// manifest that was skipped would read as a deletion.
+/// Whether the document is a Workspace or a Provider. A matching API group or a matching `kind` is
+/// enough, so that a typo in the other is reported. Skipping the manifest instead would plan its
+/// deletion.
 fn is_enveloped(node: &Node) -> bool {
     let text = |field| node.get(field).and_then(Node::text);
     text("apiVersion").is_some_and(|version| version.starts_with(GROUP))
         || text("kind").and_then(DocumentKind::named).is_some()
 }
 
-/// The fields by which a document is taken for a Vault resource. This list stays as it is when a
-/// resource gains a field: another tool's file that was skipped must not become an error.
-const RESOURCE_SIGNS: [&str; 9] = [
+/// A document without `kind` that has any of these fields is treated as a Vault resource. Do not
+/// extend this list when resources gain a field: another tool's file that is skipped now would
+/// become an error.
+const IDENTIFYING_FIELDS: [&str; 9] = [
     "path",
     "data",
     "namespace",
@@ -70,7 +73,7 @@ const RESOURCE_SIGNS: [&str; 9] = [
 
 fn is_resource(node: &Node) -> bool {
     node.get("kind").is_none()
-        && (RESOURCE_SIGNS.iter().any(|field| node.get(field).is_some())
+        && (IDENTIFYING_FIELDS.iter().any(|field| node.get(field).is_some())
             || ["path", "data"].iter().all(|field| node.has_in_any_case(field)))
 }
 

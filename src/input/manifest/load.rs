@@ -20,7 +20,7 @@ use crate::input::config::Config;
 use crate::input::yaml::{self, Node, ParseBudget, Reader, Shape, section};
 use crate::model::ids::{NodeName, UnitId};
 
-/// Everything that loads, and a problem for everything that does not.
+/// Returns the manifests that load, and the problems of those that do not.
 pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     let (files, mut problems) = discover::files(root, config);
     if let Some(too_many) = check_document_count(root, &files) {
@@ -42,7 +42,8 @@ pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     (manifests, problems)
 }
 
-/// Counted without parsing, so that a project far past the limit is refused at once.
+/// Checks the limit on documents without parsing them, so that a project far over the limit is
+/// refused quickly.
 fn check_document_count(root: &Path, files: &[String]) -> Option<Problem> {
     let mut count = 0;
     let file = files.iter().find(|file| {
@@ -59,7 +60,8 @@ fn check_document_count(root: &Path, files: &[String]) -> Option<Problem> {
     ))
 }
 
-/// `broken_names` gets whatever looks like a name in a document that does not parse.
+/// Parses every file. For a document that does not parse, adds the values of its `name:` and
+/// `path:` lines to `broken_names`.
 fn parse_all(
     root: &Path,
     files: &[String],
@@ -86,7 +88,7 @@ fn parse_all(
 
 fn add_resource(manifests: &mut Manifests, node: &Node, reader: &Reader) {
     match Resource::read(reader.document(node, "a Vault resource")) {
-        Some(resource) if is_free(manifests, &resource.name, node, reader) => {
+        Some(resource) if check_name_is_unused(manifests, &resource.name, node, reader) => {
             manifests.resources.insert(resource.name.clone(), resource);
         }
         Some(_) => {}
@@ -130,7 +132,7 @@ fn add_enveloped(manifests: &mut Manifests, node: &Node, reader: &Reader) {
             NodeName::new(&name),
             place,
         ) {
-            Some(workspace) if is_free(manifests, &name, node, reader) => {
+            Some(workspace) if check_name_is_unused(manifests, &name, node, reader) => {
                 manifests.workspaces.insert(workspace.name.clone(), workspace);
             }
             _ => manifests.broken.push(name),
@@ -138,8 +140,8 @@ fn add_enveloped(manifests: &mut Manifests, node: &Node, reader: &Reader) {
     }
 }
 
-/// Reports a name that another resource or Workspace has already.
-fn is_free(manifests: &Manifests, name: &str, node: &Node, reader: &Reader) -> bool {
+/// Whether `name` is unused. If another resource or Workspace has it, reports a problem too.
+fn check_name_is_unused(manifests: &Manifests, name: &str, node: &Node, reader: &Reader) -> bool {
     let Some(first) = manifests.place_of(name) else { return true };
     reader.report(
         node.get("name").unwrap_or(node),

@@ -1,4 +1,5 @@
-//! Manifests as plain data, each with its place in a file. `load` has the stages that make them.
+//! Manifests as plain data, each with its position in a file. `load` describes the stages that read
+//! them.
 
 mod collection;
 mod discover;

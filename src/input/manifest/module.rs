@@ -9,20 +9,20 @@ use crate::model::sources::{Module, OciModule};
 
 mapping! {
     struct ModuleFields {
-        /// `oci://host/name`, or `./folder` from the project's root.
+        /// Where the module is: `oci://host/name`, or `./folder` relative to the project's root.
         source: String = string().required(),
-        /// The version to follow; `latest` by default.
+        /// The OCI tag to follow; `latest` by default.
         tag: Option<String> = Text.optional(),
-        /// A fixed version, in the place of `tag`.
+        /// An OCI digest that pins the version. Use it instead of `tag`.
         digest: Option<String> = string().optional(),
-        /// The registry's login.
+        /// The secret with the credentials for the registry.
         pull_secret as "pullSecretRef": Option<PullSecret> = section().optional(),
     }
 }
 
 mapping! {
     struct PullSecret {
-        /// A secret with the keys `username` and `password`.
+        /// The name of a secret with the keys `username` and `password`.
         name: String = secret_name().required(),
     }
 }
@@ -50,7 +50,7 @@ fn local(source: String, slot: Slot<'_>) -> Option<String> {
     }
 }
 
-/// `reference` is `HOST/REPOSITORY`, or that with `//SUBDIRECTORY`.
+/// Parses `reference`, which is `HOST/REPOSITORY` or `HOST/REPOSITORY//SUBDIRECTORY`.
 fn oci(reference: &str, fields: &ModuleFields, slot: Slot<'_>) -> Option<OciModule> {
     let version = version(fields, slot);
     let (package, subdirectory) = reference.split_once("//").unwrap_or((reference, ""));

@@ -20,15 +20,15 @@ mapping! {
     pub struct ProviderSpec {
         /// The provider's local name in the module.
         r#type as "type": String = identifier().required(),
-        /// Its alias.
+        /// The provider's alias.
         alias: Option<String> = identifier().optional(),
-        /// Arguments for its `provider` block.
+        /// Arguments for the `provider` block.
         config: Map<String, Value> = Object.or_default(),
-        /// Arguments from secrets.
+        /// Arguments for the `provider` block whose values come from secrets.
         config_from as "configFrom": BTreeMap<String, SecretRef> = config_from_secrets().or_default(),
-        /// Environment variables from secrets.
+        /// Environment variables whose values come from secrets.
         env_from as "envFrom": BTreeMap<String, SecretRef> = env_from_secrets().or_default(),
-        /// The CI's identity token, in a file.
+        /// Gives the provider the CI job's OIDC identity token, in a file.
         oidc: Option<Oidc> = section().optional(),
     }
 }
@@ -38,14 +38,14 @@ mapping! {
     pub struct Oidc {
         /// The token's audience.
         audience: String = Text.required(),
-        /// The variable that gets the file's path.
+        /// The environment variable that is set to the token file's path.
         token_file_env as "tokenFileEnv": String = Text.then(variable_name).required(),
     }
 }
 
 mapping! {
     struct ConfigSource {
-        /// The argument; dots lead into nested blocks.
+        /// The argument's name. Use dots for an argument in a nested block.
         field: Mention = Text.then(|name, slot| Some(Mention::at(name, slot))).required(),
         /// A value from the secret store.
         secret as "secretRef": SecretRef = secret_ref().required(),
@@ -54,7 +54,7 @@ mapping! {
 
 mapping! {
     struct EnvSource {
-        /// The variable.
+        /// The environment variable's name.
         variable as "envName": Mention =
             Text.then(variable_name).then(|name, slot| Some(Mention::at(name, slot))).required(),
         /// A value from the secret store.
@@ -107,7 +107,8 @@ fn by_name(
     sources
 }
 
-/// Variables that would take `tofu` out of Countersign's hands, by how their names start.
+/// Prefixes of the environment variables that a Provider may not set, because they would override
+/// how Countersign runs `tofu`.
 const RESERVED_VARIABLES: [&str; 6] =
     ["TF_HTTP_", "TF_CLI_ARGS", "TF_WORKSPACE", "TF_DATA_DIR", "TF_ENCRYPTION", "TF_VAR_"];
 

@@ -1,4 +1,4 @@
-//! A Vault resource: one API call.
+//! The manifest of a Vault resource, which describes one API call.
 
 use std::ops::Deref;
 
@@ -19,21 +19,23 @@ mapping! {
     pub struct ResourceFields {
         /// The API path after /v1/.
         path: String = string().required(),
-        /// The request's body; required unless `method` is GET. A value that is exactly `<name:key>`
-        /// is a template.
+        /// The request's body; required unless `method` is GET. A value that is exactly
+        /// `<name:key>` is a template.
         data: Map<String, Value> = Object.or_default(),
-        /// Vault's namespace.
+        /// The Vault namespace to send the request to.
         namespace: String = Text.or_default(),
-        /// Unique among resources and Workspaces. By default, the namespace and the path.
+        /// The resource's name, unique among resources and Workspaces. By default, the namespace
+        /// and the path.
         given_name as "name": Option<String> = Text.then(read_name).optional(),
-        /// Raise it to send the request again.
+        /// Increase this number to send the request again.
         revision: u64 = Count.or(0),
-        /// Resources or Workspaces that come first.
+        /// The resources or Workspaces to apply before this one.
         dependencies: Vec<Mention> =
             List(Text.then(|name, slot| Some(Mention::at(name, slot)))).or_default(),
-        /// A failure is shown, and the rest goes on.
+        /// If true, a failure of this resource is reported but does not fail the run.
         ignore_failures: bool = Flag.or(false),
-        /// GET reads the path at apply, for templates.
+        /// POST by default. GET reads the path during an apply, so that templates can use the
+        /// reply.
         method: Method = Choice(&[("POST", Method::Post), ("GET", Method::Get)])
             .with_schema(|| json!({"enum": ["POST", "GET", "post", "get"]}))
             .or_default(),
@@ -45,8 +47,8 @@ mapping! {
 const DELETION_POLICIES: [(&str, DeletionPolicy); 2] =
     [("delete", DeletionPolicy::Destroy), ("orphan", DeletionPolicy::Orphan)];
 
-/// The fields as written, which it dereferences to, and what follows from them. `data` has its
-/// templates unresolved, and is empty for a GET, which sends no body.
+/// A checked Vault resource. It dereferences to the fields as they were written. In `data`,
+/// templates are not resolved yet, and for a GET, which sends no body, `data` is empty.
 #[derive(Clone, Debug)]
 pub struct Resource {
     pub name: NodeName,
@@ -55,7 +57,7 @@ pub struct Resource {
     pub templates: Vec<(Template, Place)>,
     pub place: Place,
     fields: ResourceFields,
-    /// Of each key of `data`.
+    /// Where each key of `data` is written.
     places: Vec<(String, Place)>,
 }
 
@@ -85,7 +87,8 @@ impl Resource {
         if !slot.node.has_in_any_case("path") && !slot.node.has_in_any_case("data") {
             return slot.reject("this document has a field of a Vault resource, but no `path` and no `data`", "add them; if the file is for another tool, list it under `exclude` in countersign.yaml");
         }
-        // An empty field counts as absent everywhere else. Here the default would delete.
+        // Elsewhere an empty field gets its default. Here that is refused, because the default
+        // deletes the object when its manifest is removed.
         if slot.node.get("deletion_policy").is_some_and(Node::is_null) {
             slot.field("deletion_policy")
                 .report("`deletion_policy` is empty", "use one of delete, orphan");
@@ -165,7 +168,9 @@ fn read_path(fields: &ResourceFields, slot: Slot<'_>) -> Option<String> {
 fn find_templates(node: &Node, found: &mut Vec<(Template, Place)>) {
     match &node.value {
         Yaml::Text(text) => {
-            found.extend(Template::parse(text).map(|template| (template, node.place.clone())))
+            if let Some(template) = Template::parse(text) {
+                found.push((template, node.place.clone()));
+            }
         }
         Yaml::List(items) => {
             for item in items {

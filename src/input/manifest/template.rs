@@ -1,4 +1,5 @@
-//! `<name:key>`: a value taken from another resource, a Workspace or a secret.
+//! Templates: `<name:key>` references in a manifest, which take a value from another resource, a
+//! Workspace or a secret.
 
 use std::fmt;
 
@@ -11,7 +12,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// Only a whole string with exactly one colon is a template; markup such as `<b>a:b</b>` is not.
+    /// Parses a template. The whole string must be `<name:key>`, with exactly one colon, so markup
+    /// such as `<b>a:b</b>` is not a template.
     pub fn parse(text: &str) -> Option<Self> {
         let inner = text.strip_prefix('<')?.strip_suffix('>')?;
         let (source, key) = inner.split_once(':')?;
@@ -33,7 +35,8 @@ impl fmt::Display for Template {
     }
 }
 
-/// Replaces each template inside `value` for which `with` has a value.
+/// Replaces each template inside `value` with what `with` returns for it. A template for which
+/// `with` returns `None` stays.
 pub fn substitute(value: &mut Value, with: &impl Fn(&Template) -> Option<Value>) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| substitute(item, with)),

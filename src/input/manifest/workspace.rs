@@ -22,28 +22,28 @@ pub struct Workspace {
     pub spec: Spec,
     pub place: Place,
     pub module_place: Place,
-    /// Of each key of `vars`.
+    /// Where each key of `vars` is written.
     variable_places: BTreeMap<String, Place>,
 }
 
 mapping! {
-    /// `workspace::stored::spec` has the part of it that the state keeps.
+    /// A Workspace's `spec`. The part that the state stores is in `workspace::stored::spec`.
     #[derive(Clone, Debug)]
     pub struct Spec {
         /// The OpenTofu module.
         module: Module = module_source().required(),
         /// The Providers to use.
         providers: Vec<Mention> = mentions().or_default(),
-        /// The Workspaces and Vault resources that come first.
+        /// The Workspaces and Vault resources to apply before this Workspace.
         depends_on as "dependsOn": Vec<Mention> = mentions().or_default(),
         /// Values for the module's variables.
         vars: Map<String, Value> = Object.or_default(),
-        /// Variables from secrets and outputs.
+        /// Variables whose values come from secrets or from other Workspaces' outputs.
         vars_from as "varsFrom": BTreeMap<String, VarSource> =
             List(section().then(variable)).then(by_variable).or_default(),
-        /// Existing resources to adopt.
+        /// Existing resources to import.
         imports: Vec<Import> = List(section().then(import)).or_default(),
-        /// Where the outputs go.
+        /// Where the module's outputs are published.
         outputs: OutputsSpec = section().or_empty(),
         /// How often to look for drift.
         refresh: Option<RefreshSetting> = shapes::refresh().optional(),
@@ -51,9 +51,10 @@ mapping! {
         approval: ApprovalMode = APPROVAL_MODE.or_default(),
         /// What removing the manifest does to the resources.
         deletion_policy as "deletionPolicy": DeletionPolicy = Choice(&DELETION_POLICIES).or_default(),
-        /// Lets `Destroy` go ahead although there are `imports`.
+        /// Allows `deletionPolicy: Destroy` to destroy a Workspace that has `imports`.
         allow_destroy_imported as "allowDestroyImported": bool = Flag.or(false),
-        /// The Workspace's old name.
+        /// The Workspace's previous name. Set it to rename the Workspace without recreating
+        /// anything.
         renamed_from as "renamedFrom": Option<NodeName> =
             plain_name().then(|name, _| Some(NodeName::new(name))).optional(),
     }
@@ -65,14 +66,14 @@ const DELETION_POLICIES: [(&str, DeletionPolicy); 2] =
 mapping! {
     #[derive(Clone, Debug)]
     pub struct OutputsSpec {
-        /// `NAME-outputs` by default.
+        /// The name of the secret that the outputs are published as; `NAME-outputs` by default.
         secret_name as "secretName": Option<String> = shapes::secret_name().optional(),
     }
 }
 
 mapping! {
     struct Named {
-        /// Its name.
+        /// The name of the manifest that this refers to.
         name: String = Text.required(),
     }
 }
@@ -81,31 +82,31 @@ mapping! {
     struct VariableFields {
         /// A value from the secret store.
         secret as "secretRef": Option<SecretRef> = secret_ref().optional(),
-        /// A value from another Workspace.
+        /// An output of another Workspace.
         output as "workspaceOutputRef": Option<OutputRef> = section().optional(),
-        /// The variable, if it is not named after the key or output.
+        /// The variable's name. By default, the name of the key or the output.
         name as "varName": Option<String> = identifier().optional(),
-        /// Stands in while planning. It is never applied.
+        /// A placeholder for planning while the real value is unknown. It is never applied.
         default: Option<Value> = Json.optional(),
     }
 }
 
 mapping! {
     struct OutputRef {
-        /// The parent Workspace.
+        /// The name of the Workspace that has the output.
         name: String = Text.required(),
-        /// One of its outputs.
+        /// The output's name.
         output: String = Text.required(),
     }
 }
 
 mapping! {
     struct ImportFields {
-        /// An address in the module.
+        /// The address of the resource in the module.
         to: String = Text.required(),
-        /// The resource's id.
+        /// The id of the existing resource.
         id: Option<String> = NON_EMPTY.optional(),
-        /// The id, from a secret.
+        /// Reads the id from a secret. Use it instead of `id`.
         id_from as "idFrom": Option<IdFrom> = section().optional(),
     }
 }
@@ -121,7 +122,7 @@ mapping! {
 #[derive(Clone, Debug)]
 pub struct VarSource {
     pub from: Origin,
-    /// Stands in while planning. It is never applied.
+    /// A placeholder for planning while the real value is unknown. It is never applied.
     pub default: Option<Value>,
     place: Place,
 }
@@ -152,7 +153,8 @@ impl Workspace {
 }
 
 impl Spec {
-    /// The secrets that variables and imports read. Those of Providers and of the registry are not among them.
+    /// The secrets that variables and imports read. This leaves out Providers' secrets and the
+    /// registry's pull secret.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
         let variables = self.vars_from.values().filter_map(|source| match &source.from {
             Origin::Secret(secret) => Some(secret),
@@ -169,7 +171,8 @@ fn mentions() -> impl Shape<Value = Vec<Mention>> {
     List(section().then(|Named { name }, slot| Some(Mention::at(name, slot))))
 }
 
-/// An item of `varsFrom`: the variable's name, at the place where a duplicate is reported, and its source.
+/// Reads one item of `varsFrom` into the variable's name and its source. The name has the position
+/// at which to report a duplicate.
 fn variable(fields: VariableFields, slot: Slot<'_>) -> Option<(Mention, VarSource)> {
     slot.exactly_one_of("secretRef", "workspaceOutputRef")?;
     let (own_name, from) = match (fields.secret, fields.output) {
@@ -179,7 +182,7 @@ fn variable(fields: VariableFields, slot: Slot<'_>) -> Option<(Mention, VarSourc
         }
         (None, None) => return None,
     };
-    // `default: null` is a default too.
+    // A null field is read as absent, but `default: null` does set a default.
     let default = fields.default.or(slot.node.get("default").map(|_| Value::Null));
     let name = Mention::at(fields.name.unwrap_or(own_name), slot.field("varName"));
     Some((name, VarSource { from, default, place: slot.node.place.clone() }))

@@ -1,16 +1,18 @@
-//! Makes a field out of a shape: what it means when the field is absent, and further checks of its value.
+//! Combinators that turn a shape into a field of a mapping. They say what an absent field means,
+//! and add checks or conversions of its value.
 
 use serde_json::Value;
 
 use super::reader::Slot;
 use super::shape::Shape;
 
-/// How a mapping reads one of its fields.
+/// Reads one field of a mapping, and decides what happens if the field is absent.
 pub trait Presence {
     type Value;
     const IS_REQUIRED: bool = false;
 
-    /// `None` if the mapping cannot be used. A field that has a default never causes that.
+    /// Reads the field `name`. Returns `None` if a problem makes the whole mapping unusable, which
+    /// never happens for a field that has a default.
     fn read_in(&self, mapping: Slot<'_>, name: &str) -> Option<Self::Value>;
 
     fn field_schema(&self) -> Value;
@@ -21,11 +23,12 @@ pub trait ShapeExt: Shape + Sized {
         Required(self)
     }
 
+    /// Like `required`, but the rest of the mapping is still used if this field is absent or wrong.
     fn expected(self) -> Expected<Self> {
         Expected(self.required())
     }
 
-    /// `None` when the field is absent.
+    /// The value is `None` if the field is absent.
     fn optional(self) -> Optional<Self> {
         Optional(self)
     }
@@ -41,12 +44,13 @@ pub trait ShapeExt: Shape + Sized {
         self.or(Self::Value::default())
     }
 
-    /// Checks or converts the value. `convert` reports to its slot whatever it refuses.
+    /// Checks or converts the value. To refuse a value, `convert` reports a problem to the slot and
+    /// returns `None`.
     fn then<T, F: Fn(Self::Value, Slot<'_>) -> Option<T>>(self, convert: F) -> Then<Self, F> {
         Then(self, convert)
     }
 
-    /// Gives editors another schema, for a rule that `then` enforces.
+    /// Replaces the JSON Schema, so that editors can check a rule that `then` enforces.
     fn with_schema(self, schema: fn() -> Value) -> WithSchema<Self> {
         WithSchema(self, schema)
     }
@@ -83,7 +87,7 @@ impl<S: Shape> Presence for Required<S> {
     }
 }
 
-/// A required field whose absence is reported, while the rest of the mapping is still used.
+/// A required field whose absence is reported but does not make the mapping unusable.
 pub struct Expected<S>(Required<S>);
 
 impl<S: Shape> Presence for Expected<S> {

@@ -1,4 +1,5 @@
-//! Declares a YAML mapping that has fixed fields.
+//! The `mapping!` macro, which declares a YAML mapping with fixed fields, and the shape that reads
+//! such a mapping.
 
 use std::marker::PhantomData;
 
@@ -21,8 +22,8 @@ use crate::base::error::suggest;
 /// }
 /// ```
 ///
-/// `as` gives the name in YAML, where that differs. After `=` stand a [`Shape`] and what an absent
-/// field means: `.required()`, `.optional()`, `.or(default)` or `.or_default()`.
+/// `as` gives the field's name in YAML, if that differs. After `=` comes a [`Shape`], then what an
+/// absent field means: `.required()`, `.optional()`, `.or(default)` or `.or_default()`.
 macro_rules! mapping {
     (
         $(#[$attribute:meta])*
@@ -60,7 +61,7 @@ pub trait Mapping: Sized {
 
     fn read_fields(slot: Slot<'_>) -> Option<Self>;
 
-    /// In the order of `KEYS`.
+    /// The schema of each field, in the order of `KEYS`.
     fn field_schemas() -> Vec<FieldSchema>;
 }
 
@@ -77,7 +78,8 @@ impl FieldSchema {
     }
 }
 
-/// The shape of the mapping `M`. Any other field in it is a problem.
+/// The shape that reads the mapping `M`. A field that `M` does not declare is reported as a
+/// problem.
 pub struct Section<M>(PhantomData<M>);
 
 pub fn section<M: Mapping>() -> Section<M> {
@@ -90,7 +92,7 @@ impl<M: Mapping> Section<M> {
         OrEmpty(self)
     }
 
-    /// The mapping as if it were written `{}` at `slot`.
+    /// Reads the mapping as if `{}` were written at `slot`.
     pub fn empty(slot: Slot<'_>) -> Option<M> {
         let node = Node { place: slot.node.place.clone(), value: Yaml::Map(Vec::new()) };
         M::read_fields(Slot { node: &node, ..slot })

@@ -1,4 +1,5 @@
-//! YAML with source positions, and a way to declare its fields that reports every problem in one pass.
+//! Parses YAML with source positions, and reads it into declared fields, reporting every problem in
+//! one pass.
 
 mod field;
 mod mapping;

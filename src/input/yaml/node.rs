@@ -1,4 +1,5 @@
-//! A YAML value that knows where it was written.
+//! A parsed YAML value with its position in the file. `Node` here is a YAML node, not a node of the
+//! dependency graph.
 
 use crate::base::error::Place;
 
@@ -12,7 +13,7 @@ pub struct Node {
 pub enum Yaml {
     Null,
     Bool(bool),
-    /// `exact` is absent when reading the number would change how it is written (`1.10`).
+    /// `exact` is `None` if the parsed number would print differently from `text`, as `1.10` does.
     Number {
         text: String,
         exact: Option<serde_json::Number>,
@@ -23,7 +24,8 @@ pub enum Yaml {
 }
 
 impl Node {
-    /// A scalar as its author wrote it.
+    /// The text of a scalar, with a number exactly as it was written. `None` for null, a list or a
+    /// mapping.
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Yaml::Text(text) | Yaml::Number { text, .. } => Some(text),

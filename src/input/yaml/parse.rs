@@ -1,7 +1,7 @@
-//! Bytes to positioned nodes.
+//! Parses a YAML file into values with source positions, within the size limits.
 //!
-//! `serde-saphyr` does the reading, because `serde_yaml` keeps no positions, lets a duplicate key
-//! win silently, ignores merge keys and expands aliases without a bound.
+//! The parser is `serde-saphyr`, because `serde_yaml` keeps no positions, lets a duplicate key win
+//! silently, ignores merge keys and expands aliases without a limit.
 
 use std::cell::Cell;
 use std::fmt;
@@ -24,15 +24,17 @@ const PAST_A_LIMIT: &str =
 const MAX_RETRIED_DOCUMENTS: usize = 20_000;
 const MAX_BROKEN_DOCUMENTS: usize = 20;
 
-/// What a file holds. A document that does not parse spoils no other.
+/// A parsed file. A document with a syntax error does not stop the others from being read.
 #[derive(Default)]
 pub struct File {
     pub documents: Vec<Node>,
-    /// Each with the text of its document.
+    /// The problem of each document that does not parse, with its text. The text is empty if the
+    /// problem is with the file as a whole.
     pub broken: Vec<(Problem, String)>,
 }
 
-/// What the files that share it may still expand to.
+/// How many more values and bytes of text may be parsed, with aliases expanded. All manifest files
+/// share one budget.
 #[derive(Clone, Copy)]
 pub struct ParseBudget {
     values: usize,
@@ -52,11 +54,14 @@ impl ParseBudget {
 }
 
 thread_local! {
-/// The values and bytes of the current parse. One that fails has made some too, and `serde` gives a visitor no state.
-static MADE: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+    /// The values and bytes of text that the current parse has produced. They are counted as it
+    /// goes, because a parse that fails uses up budget too. The counter is a thread-local because
+    /// `serde` passes no state to a visitor.
+    static PARSED_SO_FAR: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
-/// The file at `path`, which messages call `name`.
+/// Parses the file at `path`, which error messages call `name`, and deducts its size from
+/// `allowance`.
 pub fn read_file(path: &Path, name: &str, allowance: &mut ParseBudget) -> File {
     let text = match read_text(path, name) {
         Ok(text) => text,
@@ -65,14 +70,16 @@ pub fn read_file(path: &Path, name: &str, allowance: &mut ParseBudget) -> File {
         }
     };
     let text = text.as_str();
-    let first = match parse(text, name, 0, allowance) {
+    let first_problem = match parse(text, name, 0, allowance) {
         Ok(documents) => return File { documents, broken: Vec::new() },
-        // Reading it again in parts would pass the limit by.
+        // Do not retry one document at a time: that would bypass the limit.
         Err(problem) if problem.next_step == PAST_A_LIMIT => {
             return File { documents: Vec::new(), broken: vec![(problem, String::new())] };
         }
         Err(problem) => problem,
     };
+    // The file has an error. Parse each document separately, to keep the valid ones and to report
+    // more than the first error.
     let mut file = File::default();
     let starts = text
         .match_indices("\n---")
@@ -91,12 +98,12 @@ pub fn read_file(path: &Path, name: &str, allowance: &mut ParseBudget) -> File {
         }
     }
     if file.broken.is_empty() {
-        file.broken.push((first, String::new()));
+        file.broken.push((first_problem, String::new()));
     }
     file
 }
 
-/// About how many documents the file has, told without parsing it.
+/// Estimates the number of documents in the file by counting `---` lines, without parsing.
 pub fn count_documents(path: &Path, name: &str) -> usize {
     read_text(path, name).map_or(0, |text| text.trim_start().matches("\n---").count() + 1)
 }
@@ -112,7 +119,7 @@ fn read_text(path: &Path, name: &str) -> Result<String, Problem> {
         .map_err(|error| error.at(&Place::start_of(name)).problems.swap_remove(0))
 }
 
-/// `skipped` lines of the file come before `text`.
+/// Parses `text`, which starts after `skipped` lines of the file.
 fn parse(
     text: &str,
     name: &str,
@@ -121,7 +128,7 @@ fn parse(
 ) -> Result<Vec<Node>, Problem> {
     let before = *allowance;
     let parsed = serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(text, options(before));
-    let (values, bytes) = MADE.take();
+    let (values, bytes) = PARSED_SO_FAR.take();
     *allowance = ParseBudget {
         values: before.values.saturating_sub(values),
         bytes: before.bytes.saturating_sub(bytes),
@@ -133,7 +140,7 @@ fn parse(
         }
         Err(error) => {
             let (line, column) = error.location().map_or((1, 1), |at| (at.line(), at.column()));
-            let place = Place::new(name, small(line + skipped), small(column));
+            let place = Place::new(name, to_position(line + skipped), to_position(column));
             let message = error
                 .budget_breach()
                 .and_then(|breach| past_limit(breach, before, allowance))
@@ -143,8 +150,8 @@ fn parse(
     }
 }
 
-/// Names the limit that a parse has passed. If that is a limit of all files together, `left` is
-/// used up, so that no further file is read.
+/// Describes the limit that a parse exceeded. If that limit is on all files together, also empties
+/// `left`, so that no further file is read.
 fn past_limit(
     breach: &BudgetBreach,
     before: ParseBudget,
@@ -215,7 +222,8 @@ fn options(allowance: ParseBudget) -> Options {
     options
 }
 
-fn small(number: u64) -> u32 {
+/// Converts a line or column number to a `u32` of at least 1.
+fn to_position(number: u64) -> u32 {
     u32::try_from(number).unwrap_or(u32::MAX).max(1)
 }
 
@@ -251,7 +259,11 @@ fn convert(raw: Spanned<Raw>, source: &Source<'_>) -> Node {
         ),
     };
     let [mut place, written] = [raw.referenced, raw.defined].map(|at| {
-        Place::new(source.file.clone(), small(at.line() + source.skipped), small(at.column()))
+        Place::new(
+            source.file.clone(),
+            to_position(at.line() + source.skipped),
+            to_position(at.column()),
+        )
     });
     if written != place {
         place.expanded_from = Some(Rc::new(written));
@@ -259,6 +271,7 @@ fn convert(raw: Spanned<Raw>, source: &Source<'_>) -> Node {
     Node { place, value }
 }
 
+/// A YAML value as `serde` delivers it, before `convert` turns its spans into places.
 enum Raw {
     Null,
     Bool(bool),
@@ -271,8 +284,9 @@ enum Raw {
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = deserializer.deserialize_any(RawVisitor)?;
-        let (values, bytes) = MADE.get();
-        MADE.set((values + 1, bytes + if let Self::Text(text) = &raw { text.len() } else { 0 }));
+        let (values, bytes) = PARSED_SO_FAR.get();
+        PARSED_SO_FAR
+            .set((values + 1, bytes + if let Self::Text(text) = &raw { text.len() } else { 0 }));
         Ok(raw)
     }
 }

@@ -1,4 +1,5 @@
-//! Collects the problems that reading finds. A wrong value is noted and gives `None`, so reading goes on.
+//! Collects the problems found while reading YAML values. A wrong value is recorded and read as
+//! `None`, so that reading continues and every problem is reported.
 
 use std::cell::RefCell;
 
@@ -28,19 +29,19 @@ impl Reader {
         self.problems.borrow_mut().push(Problem::at(place, message, next_step));
     }
 
-    /// A whole document, which messages call `name`.
+    /// The slot for a whole document, which error messages call `name`.
     pub fn document<'a>(&'a self, node: &'a Node, name: &'a str) -> Slot<'a> {
         Slot { node, name, parent: node, reader: self }
     }
 }
 
-/// One value that is being read.
+/// A YAML value that is being read, with the context needed to report a problem in it.
 #[derive(Clone, Copy)]
 pub struct Slot<'a> {
     pub node: &'a Node,
-    /// What messages call it: the name of its field, for an item of a list too.
+    /// What error messages call the value: the name of its field. A list item has its list's name.
     pub name: &'a str,
-    /// The mapping that has that field.
+    /// The mapping that contains the field.
     pub parent: &'a Node,
     pub reader: &'a Reader,
 }
@@ -50,23 +51,24 @@ impl<'a> Slot<'a> {
         self.reader.report(self.node, message, next_step);
     }
 
-    /// Reports the problem, and gives no value.
+    /// Reports a problem and returns `None`.
     pub fn reject<T>(self, message: impl Into<String>, next_step: impl Into<String>) -> Option<T> {
         self.report(message, next_step);
         None
     }
 
-    /// A field of this mapping. If it is absent, problems with it are reported at the mapping itself.
+    /// The slot for a field of this mapping. If the field is absent, the slot points at the
+    /// mapping, so that problems are reported there.
     pub fn field(self, name: &'a str) -> Self {
         Self { node: self.node.get(name).unwrap_or(self.node), name, parent: self.node, ..self }
     }
 
-    /// Whether this mapping sets `field`. A field that is set to nothing counts as absent.
+    /// Whether this mapping sets `field`. A null value counts as absent.
     pub fn has(self, field: &str) -> bool {
         self.node.get(field).is_some_and(|node| !node.is_null())
     }
 
-    /// Reports a mapping that sets both, or neither, of two fields that exclude each other.
+    /// Checks that exactly one of two fields is set. If not, reports a problem and returns `None`.
     pub fn exactly_one_of(self, first: &str, second: &'a str) -> Option<()> {
         if self.has(first) != self.has(second) {
             return Some(());

@@ -1,5 +1,5 @@
-//! The kinds of value that a field can have. Each reads its value and gives its JSON Schema, so the
-//! loader and the schema cannot disagree.
+//! Shapes: the kinds of value that a field can have. A shape both reads its value and provides its
+//! JSON Schema, so the loader and the schema cannot disagree.
 
 use serde_json::{Map, Value, json};
 
@@ -12,13 +12,13 @@ pub trait Shape {
     /// Whether `""` means that the field is not set.
     const IS_TEXT: bool = false;
 
-    /// `None` after a problem has been reported.
+    /// Reads the value. If it is wrong, reports a problem to `slot` and returns `None`.
     fn read(&self, slot: Slot<'_>) -> Option<Self::Value>;
 
     fn schema(&self) -> Value;
 }
 
-/// A single value, as it was written: `8200` and `true` are text too.
+/// Any scalar, read as text: `8200` and `true` are accepted too.
 pub struct Text;
 
 impl Shape for Text {
@@ -113,7 +113,7 @@ impl<T: Copy> Shape for Choice<T> {
     }
 }
 
-/// An item that has a problem is left out, and the others are still read.
+/// A list of `S`. An item that has a problem is left out, and the others are still read.
 pub struct List<S>(pub S);
 
 impl<S: Shape> Shape for List<S> {
@@ -136,7 +136,8 @@ impl<S: Shape> Shape for List<S> {
     }
 }
 
-/// Any value, as JSON. A number that would not survive is a problem, never a changed value.
+/// Any value, as JSON. A number that parsing would change, such as `1.10`, is reported as a problem
+/// and never silently altered.
 pub struct Json;
 
 impl Shape for Json {
@@ -144,18 +145,20 @@ impl Shape for Json {
 
     fn read(&self, slot: Slot<'_>) -> Option<Value> {
         Some(match &slot.node.value {
-Yaml::Null => Value::Null,
-Yaml::Bool(value) => Value::Bool(*value),
-Yaml::Text(text) => Value::String(text.clone()),
-Yaml::Number { exact: Some(number), .. } => Value::Number(number.clone()),
-// The number stays out of the message: it may be a secret.
-Yaml::Number { exact: None, .. } => return slot.reject(
-"YAML would read this number differently from how it is written",
-"put it in quotes to keep it as text, or write it plainly (1.1 for 1.10, 1000 for 1e3)",
-),
-Yaml::List(_) => List(Self).read(slot)?.into(),
-Yaml::Map(_) => Object.read(slot)?.into(),
-})
+            Yaml::Null => Value::Null,
+            Yaml::Bool(value) => Value::Bool(*value),
+            Yaml::Text(text) => Value::String(text.clone()),
+            Yaml::Number { exact: Some(number), .. } => Value::Number(number.clone()),
+            // The message does not quote the number, which may be a secret.
+            Yaml::Number { exact: None, .. } => {
+                return slot.reject(
+                    "YAML would read this number differently from how it is written",
+                    "put it in quotes to keep it as text, or write it plainly (1.1 for 1.10, 1000 for 1e3)",
+                );
+            }
+            Yaml::List(_) => List(Self).read(slot)?.into(),
+            Yaml::Map(_) => Object.read(slot)?.into(),
+        })
     }
 
     fn schema(&self) -> Value {
@@ -163,7 +166,7 @@ Yaml::Map(_) => Object.read(slot)?.into(),
     }
 }
 
-/// A mapping with free keys, as JSON.
+/// A mapping with arbitrary keys, as JSON.
 pub struct Object;
 
 impl Shape for Object {
@@ -206,8 +209,8 @@ impl Shape for Object {
     }
 }
 
-/// Has the schema of `S`, and accepts anything. For a field that is not used, or that is read only
-/// when another field asks for it.
+/// Accepts any value, but gives editors the schema of `S`. For a field that is unused, or that is
+/// read only when another field has a certain value.
 pub struct Unchecked<S>(pub S);
 
 impl<S: Shape> Shape for Unchecked<S> {
