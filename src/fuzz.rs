@@ -1,5 +1,5 @@
-//! Seeded fuzzing of the parsers that are written here. None may panic, and each has a promise to
-//! keep about what it accepts. `scripts/soak` runs many more rounds.
+//! Seeded fuzz tests for Countersign's own parsers. No input may cause a panic, and each test also
+//! checks a property of the input that its parser accepts. `scripts/soak` runs many more rounds.
 
 use crate::approval::command::ApprovalCommand;
 use crate::base::duration;
@@ -11,6 +11,7 @@ use crate::model::sources::Module;
 use crate::render::markdown::request;
 use crate::vault;
 
+/// Fragments that are spliced into the examples.
 const PIECES: &[&str] = &[
     "<",
     ">",
@@ -55,7 +56,8 @@ const PIECES: &[&str] = &[
     "EOT",
 ];
 
-/// Calls `check` with each example, edited at random.
+/// Calls `check` `rounds` times, each time with one of `examples` edited at random. Setting
+/// `SOAK_SEED` chooses the seed and runs 50 times as many rounds.
 fn fuzz(examples: &[&str], rounds: usize, mut check: impl FnMut(&str)) {
     let seed = std::env::var("SOAK_SEED").ok().and_then(|seed| seed.parse().ok());
     let mut random = fastrand::Rng::with_seed(seed.unwrap_or(9));
@@ -113,7 +115,7 @@ fn a_path_stays_below_the_api() {
 }
 
 #[test]
-fn a_policy_differs_from_nothing_but_another() {
+fn a_policy_diff_is_symmetric_and_empty_for_equal_policies() {
     let examples = [
         "path \"a/+/b*\" {\n  capabilities = [\"read\", \"sudo\"] # x\n  allowed_parameters = { \"k\" = [1, true] }\n}\npath \"a/*\" { policy = \"deny\" }",
         "/* c */ name = <<EOT\nx\nEOT\npath \"é/+\"\n{ \"capabilities\" = [\"list\",], }",

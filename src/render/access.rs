@@ -1,9 +1,10 @@
-//! An access diff in words. `quote` makes a name or a path safe for the view that asks.
+//! Describes an access diff in words. Each view passes its own `quote`, which escapes a name or a
+//! path for that view.
 
 use crate::model::access::{Access, Alarm, PathAccess};
 
-/// How many carriers are named.
-const NAMED: usize = 10;
+/// How many names a list shows before "and N more".
+const MAX_NAMES: usize = 10;
 
 type Quote<'a> = &'a dyn Fn(&str) -> String;
 
@@ -17,31 +18,48 @@ pub fn alarms(path: &PathAccess) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-/// "`apps/*` gains create, update; loses list".
+/// Describes one path, such as "`apps/*` gains create, update; loses list".
 pub fn path(path: &PathAccess, quote: Quote<'_>) -> String {
-    let parts = [
-        (!path.gains.is_empty()).then(|| format!("gains {}", path.gains.join(", "))),
-        (!path.loses.is_empty()).then(|| format!("loses {}", path.loses.join(", "))),
-        (path.after == ["deny"]).then(|| "is denied, whatever other policies allow".into()),
-        path.alarms.contains(&Alarm::DenyRemoved).then(|| "is no longer denied".into()),
-        path.conditions_changed.then(|| "has other conditions on its parameters".into()),
-    ];
-    format!("{} {}", quote(&path.path), parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    let mut parts = Vec::new();
+    if !path.gains.is_empty() {
+        parts.push(format!("gains {}", path.gains.join(", ")));
+    }
+    if !path.loses.is_empty() {
+        parts.push(format!("loses {}", path.loses.join(", ")));
+    }
+    if path.after == ["deny"] {
+        parts.push("is denied, whatever other policies allow".into());
+    }
+    if path.alarms.contains(&Alarm::DenyRemoved) {
+        parts.push("is no longer denied".into());
+    }
+    if path.conditions_changed {
+        parts.push("has other conditions on its parameters".into());
+    }
+    format!("{} {}", quote(&path.path), parts.join("; "))
 }
 
-/// Who is concerned, and through which policies. Empty if there is nothing to say.
+/// A one-line summary: the policies gained and lost, and what the policy is attached to. Empty if
+/// there is nothing to say.
 pub fn heading(access: &Access, quote: Quote<'_>) -> String {
     let list = |label: &str, names: &[String]| {
-        let rest = (names.len() > NAMED).then(|| format!("and {} more", names.len() - NAMED));
-        let names: Vec<String> =
-            names.iter().take(NAMED).map(|name| quote(name)).chain(rest).collect();
-        (!names.is_empty()).then(|| format!("{label} {}", names.join(", ")))
+        if names.is_empty() {
+            return None;
+        }
+        let mut shown: Vec<String> = names.iter().take(MAX_NAMES).map(|name| quote(name)).collect();
+        if names.len() > MAX_NAMES {
+            shown.push(format!("and {} more", names.len() - MAX_NAMES));
+        }
+        Some(format!("{label} {}", shown.join(", ")))
     };
-    let parts = [
-        access.is_unchanged().then(|| "no change in access".to_owned()),
-        list("gains the policy", &access.policies_gained),
-        list("loses the policy", &access.policies_lost),
-        list("carried by", &access.carriers).filter(|_| !access.is_unchanged()),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let mut parts = Vec::new();
+    if access.is_unchanged() {
+        parts.push("no change in access".to_owned());
+    }
+    parts.extend(list("gains the policy", &access.policies_gained));
+    parts.extend(list("loses the policy", &access.policies_lost));
+    if !access.is_unchanged() {
+        parts.extend(list("carried by", &access.carriers));
+    }
+    parts.join("; ")
 }

@@ -52,7 +52,7 @@ pub fn lines(change: &Change) -> Vec<Line> {
     lines
 }
 
-/// From what is declared to what was found.
+/// Diff lines for drifted fields: `-` is the expected value, and `+` the value found in Vault.
 pub fn differences(fields: &[Difference]) -> Vec<Line> {
     let mut lines = Vec::new();
     for Difference { name, declared, found, undeclared } in fields {
@@ -74,13 +74,16 @@ pub fn differences(fields: &[Difference]) -> Vec<Line> {
 }
 
 pub fn drift(drift: &Drift) -> Vec<Line> {
-    let notes = [
-        drift.deleted.then_some("deleted in Vault"),
-        (!drift.resources.is_empty()).then_some("a repair would:"),
-        drift.next_step.as_deref(),
-    ];
+    let mut notes = Vec::new();
+    if drift.deleted {
+        notes.push("deleted in Vault");
+    }
+    if !drift.resources.is_empty() {
+        notes.push("a repair would:");
+    }
+    notes.extend(drift.next_step.as_deref());
     let mut lines: Vec<Line> =
-        notes.into_iter().flatten().map(|text| Line { sign: '#', text: text.to_owned() }).collect();
+        notes.into_iter().map(|text| Line { sign: '#', text: text.to_owned() }).collect();
     lines.extend(differences(&drift.fields));
     push_resources(&mut lines, &drift.resources);
     lines
@@ -95,6 +98,8 @@ fn push_resources(lines: &mut Vec<Line>, resources: &[ResourceChange]) {
     }
 }
 
+/// The text to compare line by line: empty for an absent value, `None` for one that is not a
+/// string.
 fn as_block(shown: Option<&Shown>) -> Option<&str> {
     match shown {
         Some(Shown::Value(Value::String(text))) => Some(text),
@@ -108,18 +113,18 @@ fn push_field(lines: &mut Vec<Line>, indent: &str, field: &Field) {
     let note = note.as_ref().map(|note| format!("  # {note}")).unwrap_or_default();
     let mut push = |sign, text: String| lines.push(Line { sign, text: format!("{indent}{text}") });
     // Policies and other text of several lines are compared line by line.
-    if let Some((old, new)) = as_block(before.as_ref())
-        .zip(as_block(after.as_ref()))
-        .filter(|(old, new)| old.contains('\n') || new.contains('\n'))
+    if let Some(old) = as_block(before.as_ref())
+        && let Some(new) = as_block(after.as_ref())
+        && (old.contains('\n') || new.contains('\n'))
     {
-        let ending = |text: &str| {
+        let with_final_newline = |text: &str| {
             if text.is_empty() || text.ends_with('\n') {
                 text.to_owned()
             } else {
                 format!("{text}\n")
             }
         };
-        let (old, new) = (ending(old), ending(new));
+        let (old, new) = (with_final_newline(old), with_final_newline(new));
         let remark = if old == new { "  # only the final line break differs" } else { &note };
         push(
             if before.is_none() {
@@ -172,7 +177,7 @@ fn inline(shown: &Shown) -> String {
     }
 }
 
-/// What a reader should know about a change besides its action.
+/// The labels that are shown beside a change, such as "destructive" or "needs approval".
 pub fn flags(change: &Change) -> Vec<&'static str> {
     let flags = [
         (change.is_destructive() && change.action != Action::Forget, "destructive"),

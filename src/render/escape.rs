@@ -1,6 +1,7 @@
-//! Keeps text from acting on a terminal, a CI log or a markdown page.
+//! Escapes untrusted text, so that a terminal, a CI log or a markdown page displays it and does not
+//! interpret it.
 
-/// Inline code longer than this is cut; the diff has the whole of it.
+/// Inline code is truncated to this many characters. The diff shows the full text.
 const INLINE_LENGTH: usize = 300;
 
 fn is_invisible(c: char) -> bool {
@@ -8,17 +9,19 @@ fn is_invisible(c: char) -> bool {
         || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
 
-fn spell_out(text: &str, needs: impl Fn(char) -> bool) -> String {
-    let mut spelled = String::with_capacity(text.len());
+/// Writes each character that `needs_escape` selects as `\u{…}`.
+fn escape_chars(text: &str, needs_escape: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if needs(c) { spelled.extend(c.escape_unicode()) } else { spelled.push(c) }
+        if needs_escape(c) { escaped.extend(c.escape_unicode()) } else { escaped.push(c) }
     }
-    spelled
+    escaped
 }
 
-/// One line, with escapes, line breaks and bidirectional controls spelled out.
+/// Makes `text` one line, with terminal escapes, line breaks, bidirectional controls and other
+/// invisible characters written as `\u{…}`.
 pub fn visible(text: &str) -> String {
-    spell_out(text, is_invisible)
+    escape_chars(text, is_invisible)
 }
 
 /// Several lines, each made [`visible`].
@@ -26,7 +29,8 @@ pub fn visible_lines(text: &str) -> String {
     text.lines().map(visible).collect::<Vec<_>>().join("\n")
 }
 
-/// GitHub's runner obeys `::command::` at the start of a line, and `##[command]` anywhere.
+/// Escapes workflow commands. GitHub's runner obeys `::command::` at the start of a line, and
+/// `##[command]` anywhere.
 pub fn for_log(text: &str) -> String {
     let line = |line: &str| {
         if line.trim_start().starts_with("::") {
@@ -44,7 +48,7 @@ fn longest_run_of_backticks(text: &str) -> usize {
 
 /// Inline code that is safe in a table cell too, where a `|` would end the cell.
 pub fn code(text: &str) -> String {
-    let mut text = spell_out(text, |c| is_invisible(c) || c == '|' || c == '\t');
+    let mut text = escape_chars(text, |c| is_invisible(c) || c == '|' || c == '\t');
     if let Some((end, _)) = text.char_indices().nth(INLINE_LENGTH) {
         text.replace_range(end.., "…");
     }
@@ -53,13 +57,14 @@ pub fn code(text: &str) -> String {
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
 
-/// For `<summary>`, whose inside is HTML and not markdown.
+/// Inline code for use in `<summary>`, whose content is HTML and not markdown.
 pub fn html_code(text: &str) -> String {
     let text: String = visible(text).chars().take(INLINE_LENGTH).collect();
     format!("<code>{}</code>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
 }
 
-/// A fenced block. No line starts with `/`, which GitLab could run as a quick action.
+/// A fenced code block. A line that starts with `/` is indented, because GitLab could run it as a
+/// quick action.
 pub fn block<'a>(language: &str, lines: impl IntoIterator<Item = &'a str>) -> String {
     let line =
         |line: &str| format!("{}{}\n", if line.starts_with('/') { " " } else { "" }, visible(line));
@@ -68,8 +73,9 @@ pub fn block<'a>(language: &str, lines: impl IntoIterator<Item = &'a str>) -> St
     format!("{fence}{language}\n{body}{fence}")
 }
 
-/// A message on one line. Its `quoted` parts become code, and so does every word that markdown or
-/// a forge could take for more than a word: a backslash would not stop a mention or a reference.
+/// Formats a message as one line of markdown. Parts in backticks become inline code, and so does
+/// every word that markdown or a forge might interpret. Escaping with a backslash would not be
+/// enough: it does not stop an @mention or an issue reference.
 pub fn prose(text: &str) -> String {
     let is_plain = |word: &str| {
         let inner = word.trim_end_matches([',', '.', ';', ':', ')', '?']);

@@ -1,4 +1,5 @@
-//! The dependency graph, drawn. Arrows point from what comes first to what waits for it.
+//! Renders the dependency graph as Mermaid, DOT, text or JSON, and waves of units as CI jobs.
+//! Arrows point from a dependency to the node that depends on it.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use crate::engine::Loaded;
 use crate::model::graph::Edge;
 use crate::model::ids::UnitId;
 
-/// Names in order, each with a number to refer to it by and whether it is a Workspace.
+/// Maps each node's name to a number that identifies it, and to whether it is a Workspace.
 fn nodes(loaded: &Loaded) -> BTreeMap<&str, (usize, bool)> {
     loaded
         .graph
@@ -66,7 +67,7 @@ pub fn dot(loaded: &Loaded) -> String {
     text + "}\n"
 }
 
-/// In the order of an apply.
+/// Lists the nodes in the order of an apply, each with its dependencies.
 pub fn text(loaded: &Loaded) -> String {
     let parents = |name| {
         loaded
@@ -90,16 +91,19 @@ pub fn json(loaded: &Loaded) -> Value {
     json!({"nodes": nodes, "edges": edges})
 }
 
-/// Each wave, and all of them together, as a matrix over `target`. An empty matrix is an error in
-/// CI, so with no changes `all` has the unit that every project has.
+/// A CI job matrix over `target` for each wave (a set of units that can run in parallel), and one
+/// for all waves together. CI rejects an empty matrix, so if nothing changes, `all` contains the
+/// Vault unit, which every project has.
 pub fn matrix(waves: &[Vec<UnitId>]) -> Value {
     let all = if waves.is_empty() { vec![UnitId::Vault] } else { waves.concat() };
     json!({"waves": waves.iter().map(|wave| json!({"target": wave})).collect::<Value>(), "all": {"target": all}})
 }
 
-/// The jobs of a GitLab child pipeline. They extend `.countersign:target`, which the project defines.
+/// The jobs of a GitLab child pipeline. Each extends `.countersign:target`, which the project
+/// defines.
 pub fn gitlab(waves: &[Vec<UnitId>]) -> String {
-    // A pipeline needs a job, and a pull request its comment.
+    // Even without changes there must be one job: a pipeline cannot be empty, and the pull request
+    // still needs its comment.
     let waves = if waves.iter().all(Vec::is_empty) { &[vec![UnitId::Vault]] } else { waves };
     let stage = |number: usize| format!("wave-{}", number + 1);
     let mut pipeline = json!({"stages": (0..waves.len()).map(stage).collect::<Value>()});

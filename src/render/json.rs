@@ -11,10 +11,11 @@ use crate::model::plan::Plan;
 use crate::model::report::Report;
 use crate::state::format::record::ProjectRecord;
 
-/// Of the JSON that commands print, not of the state. Adding a field does not raise it.
+/// The version of the JSON that commands print, which is separate from that of the state format.
+/// Adding a field does not increase it.
 const FORMAT_VERSION: u64 = 1;
 
-/// An object, with `format_version` added.
+/// Pretty-prints `value`, adding `format_version` if it is an object.
 pub fn json(value: &impl Serialize) -> String {
     let mut value = serde_json::to_value(value).unwrap_or_default();
     if let Value::Object(fields) = &mut value {
@@ -23,8 +24,10 @@ pub fn json(value: &impl Serialize) -> String {
     plain_json(&value)
 }
 
+/// Pretty-prints `value` without adding `format_version`.
 pub fn plain_json(value: &Value) -> String {
-    // `##[` is a command to GitHub's runner anywhere in a line. In JSON it occurs only inside strings.
+    // GitHub's runner treats `##[` as a command anywhere in a line. In JSON it can occur only
+    // inside a string, where a Unicode escape keeps the value the same.
     format!("{value:#}\n").replace("##[", "#\\u0023[")
 }
 
@@ -84,7 +87,8 @@ pub fn record(record: &ProjectRecord) -> Value {
     value
 }
 
-/// A grant or a held change. The state stores its `cause`, and commands print `repair` in that place.
+/// Serializes a grant or a held change. The state stores a `cause`, but the public JSON has a
+/// boolean `repair` instead.
 fn with_repair_flag(item: &impl Serialize, cause: Cause) -> Value {
     let mut value = json!(item);
     if let Value::Object(fields) = &mut value {

@@ -1,4 +1,4 @@
-//! Manifests as YAML, for `import`.
+//! Writes the manifests that `import` drafts as YAML.
 
 use serde_json::Value;
 use serde_yaml::Mapping;
@@ -38,7 +38,8 @@ fn manifest(draft: &Draft) -> String {
     format!("---\n{comments}{}", serde_yaml::to_string(&document).unwrap_or_default())
 }
 
-/// Not through serde, which hands these numbers to other formats as a private mapping.
+/// Converts JSON to YAML by hand. With `arbitrary_precision`, `serde_json` would serialize each
+/// number to YAML as a private mapping.
 fn yaml(value: &Value) -> serde_yaml::Value {
     match value {
         Value::Null => serde_yaml::Value::Null,

@@ -1,4 +1,5 @@
-//! Views of plans, reports and state. Users' text stays text in every one of them.
+//! Renders plans, reports and state as terminal text, markdown and JSON. Every view escapes users'
+//! text, so that it cannot act as markup or as a command.
 
 mod access;
 mod diff;

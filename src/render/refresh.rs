@@ -1,4 +1,4 @@
-//! A refresh as terminal text.
+//! Renders the result of a refresh as terminal text.
 
 use super::diff;
 use super::escape::visible;
@@ -24,7 +24,9 @@ pub fn text(refreshed: &Refreshed) -> String {
         );
         text.extend(inventory.unchecked.iter().map(unchecked));
     }
-    text.extend(refreshed.repairs.iter().map(|report| format!("\n{}", text::report(report))));
+    if let Some(report) = &refreshed.repairs {
+        text += &format!("\n{}", text::report(report));
+    }
     text
 }
 
@@ -34,14 +36,14 @@ fn unchecked((name, why): (&String, &String)) -> String {
 
 fn unit(unit: &UnitCheck) -> String {
     let check = &unit.check;
-    let standing = if check.drift.is_empty() {
+    let earlier_drift = if check.drift.is_empty() {
         String::new()
     } else {
         format!("; {} drifted at the last check", check.drift.len())
     };
     let verdict = match (unit.result, check.drift.len(), check.unchecked.len()) {
         (CheckResult::NotDue, ..) => format!(
-            "not due{}{standing}",
+            "not due{}{earlier_drift}",
             unit.next_run_at.map(|time| format!(" until {time}")).unwrap_or_default()
         ),
         (CheckResult::Locked, ..) => paint(
@@ -51,7 +53,7 @@ fn unit(unit: &UnitCheck) -> String {
                 .as_ref()
                 .map_or("another run wrote it during the check".into(), ToString::to_string),
         ),
-        (CheckResult::Failed, ..) => paint(RED, &format!("the refresh failed{standing}")),
+        (CheckResult::Failed, ..) => paint(RED, &format!("the refresh failed{earlier_drift}")),
         (CheckResult::Checked, 0, 0) => paint(GREEN, "no drift"),
         (CheckResult::Checked, 0, unchecked) => {
             paint(YELLOW, &format!("could not check {unchecked}"))
@@ -59,9 +61,11 @@ fn unit(unit: &UnitCheck) -> String {
         (CheckResult::Checked, drifted, _) => paint(YELLOW, &format!("{drifted} drifted")),
     };
     let mut text = format!("{}: {verdict}\n", paint(BOLD, unit.name.as_str()));
-    text.extend(
-        check.failure.iter().filter(|_| unit.result == CheckResult::Failed).map(|why| quoted(why)),
-    );
+    if unit.result == CheckResult::Failed
+        && let Some(why) = &check.failure
+    {
+        text += &quoted(why);
+    }
     if unit.result == CheckResult::Checked {
         text.extend(check.drift.iter().map(|drift| {
             format!(

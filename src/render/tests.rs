@@ -1,4 +1,5 @@
-//! Users' text stays text, as a real markdown parser sees it.
+//! Checks that users' text cannot inject markup or commands into comments and logs. A real markdown
+//! parser reads the comments.
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
@@ -50,11 +51,11 @@ const PIECES: &[&str] = &[
     "\t",
 ];
 
-fn hostile(random: &mut fastrand::Rng) -> String {
+fn hostile_text(random: &mut fastrand::Rng) -> String {
     (0..random.usize(1..9)).map(|_| PIECES[random.usize(..PIECES.len())]).collect()
 }
 
-/// The page's structure, and its text outside code.
+/// Returns the page's structure, and the text that is outside code spans and code blocks.
 fn parse(markdown: &str) -> (Vec<String>, String) {
     let (mut structure, mut outside, mut in_block) = (Vec::new(), String::new(), false);
     for event in Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH) {
@@ -84,7 +85,7 @@ fn text_changes_nothing_but_itself_in_markdown() {
     let expected = parse(&page("plain")).0;
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..3000 {
-        let text = hostile(&mut random);
+        let text = hostile_text(&mut random);
         let page = page(&text);
         let (structure, outside) = parse(&page);
         assert_eq!(structure, expected, "{text:?}");
@@ -101,7 +102,7 @@ fn text_changes_nothing_but_itself_in_markdown() {
 fn text_is_never_a_workflow_command() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..3000 {
-        let log = for_log(&visible_lines(&hostile(&mut random)));
+        let log = for_log(&visible_lines(&hostile_text(&mut random)));
         assert!(
             !log.contains("##[") && !log.lines().any(|line| line.trim_start().starts_with("::")),
             "{log:?}"
@@ -117,8 +118,8 @@ fn ordinary_messages_stay_readable() {
     );
 }
 
-/// Every comment and every log, with `text` in every place where others' words can stand.
-fn everything(text: &str) -> (Vec<String>, String) {
+/// A change with `text` in each place where untrusted text can appear.
+fn change_with(text: &str) -> Change {
     let word = || format!("a{text}z");
     let field =
         Field::new(word(), Some(Shown::Value(word().into())), Some(Shown::Reference(word())));
@@ -146,7 +147,7 @@ fn everything(text: &str) -> (Vec<String>, String) {
         unknown: vec![word()],
     };
     let name = || NodeName::new(word());
-    let change = Change {
+    Change {
         name: name(),
         action: Action::Delete,
         target: word(),
@@ -154,11 +155,46 @@ fn everything(text: &str) -> (Vec<String>, String) {
         fingerprint: Some(Fingerprint::new("f".repeat(32))),
         gating: Gating::Gated,
         diff: vec![field],
-        resources: resources.clone(),
+        resources,
         access: Some(access),
         notes: vec![word()],
         ..Change::default()
+    }
+}
+
+/// An overview of one drifted unit, with `text` in each place where untrusted text can appear.
+fn overview_with(text: &str, fields: Vec<Difference>, resources: Vec<ResourceChange>) -> Overview {
+    let word = || format!("a{text}z");
+    let drift = Drift {
+        name: NodeName::new(word()),
+        what: word(),
+        deleted: false,
+        fields,
+        resources,
+        next_step: Some(word()),
     };
+    let check = DriftCheck {
+        drift: vec![drift],
+        unchecked: [(word(), word())].into(),
+        failure: Some(word()),
+        ..DriftCheck::default()
+    };
+    Overview {
+        units: vec![UnitOverview {
+            name: word(),
+            last_check: Some(check),
+            ..UnitOverview::default()
+        }],
+        ..Overview::default()
+    }
+}
+
+/// Renders every kind of comment, and a log, with `text` in each place where untrusted text can
+/// appear.
+fn render_everything(text: &str) -> (Vec<String>, String) {
+    let word = || format!("a{text}z");
+    let name = || NodeName::new(word());
+    let change = change_with(text);
     let fields = vec![Difference {
         name: word(),
         declared: Some(Shown::Value(word().into())),
@@ -197,28 +233,7 @@ fn everything(text: &str) -> (Vec<String>, String) {
         notices: vec![word()],
         ..Report::default()
     };
-    let drift = Drift {
-        name: name(),
-        what: word(),
-        deleted: false,
-        fields,
-        resources,
-        next_step: Some(word()),
-    };
-    let check = DriftCheck {
-        drift: vec![drift],
-        unchecked: [(word(), word())].into(),
-        failure: Some(word()),
-        ..DriftCheck::default()
-    };
-    let overview = Overview {
-        units: vec![UnitOverview {
-            name: word(),
-            last_check: Some(check),
-            ..UnitOverview::default()
-        }],
-        ..Overview::default()
-    };
+    let overview = overview_with(text, fields, change.resources.clone());
     let (error, destination) = (
         Error::new(word(), word()),
         Destination {
@@ -251,10 +266,10 @@ fn everything(text: &str) -> (Vec<String>, String) {
 
 #[test]
 fn text_changes_nothing_but_itself_in_any_comment_or_log() {
-    let (plain, mut random) = (everything("plain").0, fastrand::Rng::with_seed(3));
+    let (plain, mut random) = (render_everything("plain").0, fastrand::Rng::with_seed(3));
     for _ in 0..300 {
-        let text = hostile(&mut random);
-        let (comments, log) = everything(&text);
+        let text = hostile_text(&mut random);
+        let (comments, log) = render_everything(&text);
         for (comment, plain) in comments.iter().zip(&plain) {
             let ((structure, outside), (expected, usual)) = (parse(comment), parse(plain));
             assert_eq!(structure, expected, "{text:?} in {comment}");

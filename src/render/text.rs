@@ -1,4 +1,5 @@
-//! Terminal text. It carries colour codes, which the console takes out where they are not wanted.
+//! Renders plans, reports, status and errors as terminal text. The text always contains colour
+//! codes; the console strips them where colour is not wanted.
 
 use anstyle::{AnsiColor, Style};
 
@@ -38,7 +39,8 @@ fn style_of(sign: char) -> Style {
     }
 }
 
-/// Each line behind a bar, so that none of another program's output starts a line of the log.
+/// Indents each line behind a `|`, so that another program's output never starts a line of the log,
+/// where CI could take it for a command.
 pub(super) fn quoted(text: &str) -> String {
     visible_lines(text).lines().map(|line| format!("    | {line}\n")).collect()
 }
@@ -167,18 +169,27 @@ pub fn plan(plan: &Plan) -> String {
             )
         }));
     }
-    text.extend(plan.findings.as_deref().map(findings));
+    if let Some(found) = &plan.findings {
+        text += &findings(found);
+    }
     text +=
         &format!("{} {}; {} unchanged.\n", paint(BOLD, "Plan:"), plan_counts(plan), plan.unchanged);
     if !plan.changes.is_empty() {
         text += &format!("Plan id: {}\n", plan.id);
     }
     let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.is_provisional());
-    let remarks = [
-        (!now.is_empty()).then(|| format!("Approval is needed for {}: by review, or `countersign apply --approve {}`.", counted(now.len(), "change"), plan.id)),
-        (!later.is_empty()).then(|| "A provisional change cannot be approved yet. It is held under an id of its own once its real plan exists.".into()),
-    ];
-    text.extend(remarks.iter().flatten().map(|remark| paint(YELLOW, remark) + "\n"));
+    if !now.is_empty() {
+        let remark = format!(
+            "Approval is needed for {}: by review, or `countersign apply --approve {}`.",
+            counted(now.len(), "change"),
+            plan.id
+        );
+        text += &(paint(YELLOW, &remark) + "\n");
+    }
+    if !later.is_empty() {
+        let remark = "A provisional change cannot be approved yet. It is held under an id of its own once its real plan exists.";
+        text += &(paint(YELLOW, remark) + "\n");
+    }
     text
 }
 
@@ -203,12 +214,9 @@ pub fn report(report: &Report) -> String {
         text.extend(report.held.iter().map(change));
     }
     text += &format!("{} {}.\n", paint(BOLD, "Apply:"), report_counts(report));
-    text.extend(
-        report
-            .release_id
-            .iter()
-            .map(|id| format!("To release what is held: countersign apply --approve {id}\n")),
-    );
+    if let Some(id) = &report.release_id {
+        text += &format!("To release what is held: countersign apply --approve {id}\n");
+    }
     text
 }
 
@@ -242,34 +250,32 @@ pub fn status(overview: &Overview) -> String {
             );
             text += &format!("  {}\n", paint(style, line.trim_end()));
         }
-        text.extend(unit.last_plan.iter().map(|plan| {
-            format!(
+        if let Some(plan) = &unit.last_plan {
+            text += &format!(
                 "  last plan   {}: {} to add, {} to change, {} to destroy\n",
                 plan.id.as_deref().unwrap_or("(provisional)"),
                 plan.counts.add,
                 plan.counts.change,
                 plan.counts.destroy
-            )
-        }));
-        text.extend(
-            unit.last_apply
-                .iter()
-                .map(|apply| format!("  last apply  {:?} at {}\n", apply.result, apply.time)),
-        );
-        let check = unit.last_check.as_ref();
-        text.extend(
-            check.and_then(|check| check.time).map(|time| format!("  last check  {time}\n")),
-        );
-        text.extend(
-            check
-                .and_then(|check| check.failure.as_ref())
-                .map(|why| format!("  {}\n{}", paint(RED, "the last refresh failed"), quoted(why))),
-        );
-        text.extend(unit.next_run_at.iter().map(|time| format!("  next run    {time}\n")));
-        text.extend(
-            (unit.consecutive_failures > 0)
-                .then(|| format!("  failures    {} in a row\n", unit.consecutive_failures)),
-        );
+            );
+        }
+        if let Some(apply) = &unit.last_apply {
+            text += &format!("  last apply  {:?} at {}\n", apply.result, apply.time);
+        }
+        if let Some(check) = &unit.last_check {
+            if let Some(time) = check.time {
+                text += &format!("  last check  {time}\n");
+            }
+            if let Some(why) = &check.failure {
+                text += &format!("  {}\n{}", paint(RED, "the last refresh failed"), quoted(why));
+            }
+        }
+        if let Some(time) = &unit.next_run_at {
+            text += &format!("  next run    {time}\n");
+        }
+        if unit.consecutive_failures > 0 {
+            text += &format!("  failures    {} in a row\n", unit.consecutive_failures);
+        }
         text.extend(unit.failures.iter().map(|(name, message)| {
             format!("  {} {}\n{}", paint(RED, "failed"), visible(name), quoted(message))
         }));
@@ -322,7 +328,8 @@ pub fn outputs(outputs: &Outputs, reveal: bool) -> String {
         .collect()
 }
 
-/// For a POSIX shell's `eval` or `.`; hidden outputs are left out.
+/// Outputs as variable assignments for a POSIX shell's `eval` or `.`. Sensitive outputs are left
+/// out unless `reveal` is set.
 pub fn outputs_as_env(outputs: &Outputs, prefix: &str, reveal: bool) -> String {
     let shown = outputs.iter().filter(|(_, output)| reveal || !output.sensitive);
     let variable = |name: &str| {

@@ -3,16 +3,16 @@
 use crate::model::plan::{Finding, FindingKind, Plan};
 use crate::model::report::{Outcome, Report};
 
-/// "2 to create, 1 to delete".
+/// Summarises a plan, such as "2 to create, 1 to delete".
 pub fn plan_counts(plan: &Plan) -> String {
     let mut parts: Vec<String> =
         plan.by_action().iter().map(|(action, count)| format!("{count} to {action}")).collect();
-    parts.extend(
-        (!plan.failures.is_empty()).then(|| format!("{} failed to plan", plan.failures.len())),
-    );
-    parts.extend(
-        (!plan.not_planned.is_empty()).then(|| format!("{} not planned", plan.not_planned.len())),
-    );
+    if !plan.failures.is_empty() {
+        parts.push(format!("{} failed to plan", plan.failures.len()));
+    }
+    if !plan.not_planned.is_empty() {
+        parts.push(format!("{} not planned", plan.not_planned.len()));
+    }
     if parts.is_empty() { "no changes".into() } else { parts.join(", ") }
 }
 
@@ -26,7 +26,7 @@ const OUTCOMES: [(Outcome, &str); 7] = [
     (Outcome::Interrupted, "interrupted"),
 ];
 
-/// "3 applied, 1 held".
+/// Summarises an apply, such as "3 applied, 1 held".
 pub fn report_counts(report: &Report) -> String {
     let parts: Vec<String> = OUTCOMES
         .iter()
@@ -37,7 +37,7 @@ pub fn report_counts(report: &Report) -> String {
     if parts.is_empty() { "nothing to apply".into() } else { parts.join(", ") }
 }
 
-/// "created", or "held: delete".
+/// Describes one result, such as "created" or "held: delete".
 pub fn outcome_words(line: &crate::model::report::ResultLine) -> String {
     let word =
         OUTCOMES.iter().find(|(outcome, _)| *outcome == line.outcome).map_or("", |(_, word)| word);
@@ -48,20 +48,19 @@ pub fn outcome_words(line: &crate::model::report::ResultLine) -> String {
     }
 }
 
-/// The findings that get a line each, and one line for the objects that are only taken over.
+/// Returns the findings to list one by one, and a summary line that counts the rest: the objects
+/// that exist with the declared values already and are only taken over.
 pub fn fold_findings(findings: &[Finding]) -> (Vec<&Finding>, Option<String>) {
     let (taken_over, listed): (Vec<_>, Vec<_>) =
         findings.iter().partition(|finding| finding.kind == FindingKind::Exists);
-    let line = (!taken_over.is_empty()).then(|| {
-        format!(
-            "Taken over, with the declared values already: {}",
-            counted(taken_over.len(), "object")
-        )
-    });
-    (listed, line)
+    if taken_over.is_empty() {
+        return (listed, None);
+    }
+    let count = counted(taken_over.len(), "object");
+    (listed, Some(format!("Taken over, with the declared values already: {count}")))
 }
 
-/// "1 change", "2 changes".
+/// A count with its noun, such as "1 change" or "2 changes".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

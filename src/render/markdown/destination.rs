@@ -10,17 +10,17 @@ use crate::render::diff;
 use crate::render::escape::{block, code, html_code};
 use crate::render::words::counted;
 
-/// What every comment needs to know about where it goes.
+/// Where a comment will be posted, and the settings that rendering it depends on.
 #[derive(Clone, Copy, Default)]
 pub struct Destination<'a> {
     pub project: &'a str,
-    /// The most bytes that it may have.
+    /// The comment's size limit, in bytes.
     pub limit: usize,
     pub commit: Option<&'a CommitId>,
     pub run_url: Option<&'a str>,
     /// Whether a comment can start a run. On GitLab it cannot.
     pub takes_commands: bool,
-    /// The user's own layout for the plan.
+    /// The text of the user's own comment template for the plan.
     pub template: Option<&'a str>,
 }
 
@@ -51,7 +51,8 @@ impl Destination<'_> {
         }
     }
 
-    /// A block of at most an eighth of the comment.
+    /// A code block that takes at most an eighth of the comment's size limit. Lines past that are
+    /// replaced by a count.
     pub(super) fn block<'l>(
         &self,
         language: &str,
@@ -59,17 +60,20 @@ impl Destination<'_> {
     ) -> String {
         let (mut room, mut kept, mut dropped) = (self.limit / 8, Vec::new(), 0);
         for line in lines {
-            match room.checked_sub(line.len() + 1).filter(|_| dropped == 0) {
-                Some(left) => {
-                    room = left;
-                    kept.push(line);
-                }
-                None => dropped += 1,
+            if dropped == 0
+                && let Some(left) = room.checked_sub(line.len() + 1)
+            {
+                room = left;
+                kept.push(line);
+            } else {
+                dropped += 1;
             }
         }
-        let rest = (dropped > 0)
-            .then(|| format!("… {} more; the job's log has them", counted(dropped, "line")));
-        block(language, kept.into_iter().chain(rest.as_deref()))
+        if dropped == 0 {
+            return block(language, kept);
+        }
+        let rest = format!("… {} more; the job's log has them", counted(dropped, "line"));
+        block(language, kept.into_iter().chain([rest.as_str()]))
     }
 
     pub(super) fn diff(&self, summary: String, lines: &[diff::Line]) -> Option<Diff> {
@@ -100,6 +104,7 @@ impl Destination<'_> {
     }
 }
 
+/// A code block with a title. It contains a diff or an error message.
 #[derive(Serialize)]
 pub struct Diff {
     summary: String,

@@ -1,4 +1,5 @@
-//! The drift issue. It holds no time and no run, so it changes only when its news does.
+//! Renders the drift issue. Its text contains no timestamp and no link to a run, so it changes only
+//! when what it reports does.
 
 use serde::Serialize;
 
@@ -29,7 +30,8 @@ struct View<'a> {
     unchecked: Cut<'a, String>,
 }
 
-/// `unposted` are the held changes that this issue releases.
+/// Renders the body of the issue. `unposted` are the held changes that belong to no pull request,
+/// and so are approved on this issue.
 pub fn drift_issue(
     overview: &Overview,
     unposted: &[Change],

@@ -1,4 +1,5 @@
-//! Renders a comment's MiniJinja layout, and cuts its lists until it fits the forge's size limit.
+//! Renders a comment template with MiniJinja, and shortens its lists until the comment fits the
+//! forge's size limit.
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -7,7 +8,7 @@ use serde::Serialize;
 
 use crate::base::error::{Context, Error, Result};
 
-/// Template instructions before a runaway loop is stopped.
+/// How many instructions a comment template may execute. This stops a runaway loop.
 const FUEL: u64 = 50_000_000;
 
 pub fn render(template: &str, view: &impl Serialize) -> Result<String> {
@@ -28,10 +29,11 @@ pub fn render(template: &str, view: &impl Serialize) -> Result<String> {
     environment.render_named_str("template", template, Serde(view)).context(failed.0, failed.1)
 }
 
-/// Lists whose ends can be cut, the least important first.
+/// How many items to show in each of three groups of lists, the least important group first.
 type Caps = [usize; 3];
 
-/// The longest rendering within `limit`: each list is cut only when those before it are gone.
+/// Returns the longest rendering that fits in `limit` bytes. A group of lists is shortened, by
+/// binary search, only after the less important groups have been emptied.
 pub fn fit(
     limit: usize,
     mut caps: Caps,

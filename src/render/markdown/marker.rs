@@ -1,4 +1,5 @@
-//! The hidden lines of a comment: the first says which comment it is, and the last carries data.
+//! The hidden lines of a comment, written as HTML comments. The first line, the marker, says which
+//! kind of comment it is. The last line can store data for a later run.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,7 +10,8 @@ pub const MARKER_START: &str = "<!-- countersign:";
 
 const DATA_START: &str = "<!-- countersign:data ";
 
-/// A comment is recognised by its first line and its author. Users' text is never on that line.
+/// The first line of a comment. Countersign recognises its own comments by this line and by their
+/// author. Users' text never appears on this line.
 pub fn marker(kind: &str, project: &str) -> String {
     format!("{MARKER_START}{kind} project={project} -->")
 }
@@ -18,7 +20,8 @@ pub fn reply_marker(comment: u64, project: &str) -> String {
     marker(&format!("reply to={comment}"), project)
 }
 
-/// A last line that carries `data` unseen, if it takes no more than `room`.
+/// Encodes `data` as a hidden last line. Returns an empty string if the line would be longer than
+/// `room` bytes.
 pub fn hide(data: &impl Serialize, room: usize) -> String {
     let line = format!(
         "\n{DATA_START}{} -->\n",
@@ -27,6 +30,7 @@ pub fn hide(data: &impl Serialize, room: usize) -> String {
     if line.len() <= room { line } else { String::new() }
 }
 
+/// Reads the data that [`hide`] stored in the last line of `comment`.
 pub fn unhide<T: DeserializeOwned>(comment: &str) -> Option<T> {
     let encoded =
         comment.trim_end().lines().next_back()?.strip_prefix(DATA_START)?.strip_suffix(" -->")?;

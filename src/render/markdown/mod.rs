@@ -1,5 +1,5 @@
-//! What all comments share: their marker, their templates, and fitting a size limit. Templates get
-//! markdown that is escaped already.
+//! Renders the comments and the drift issue as markdown. Every value that is passed to a comment
+//! template is already escaped.
 
 pub mod destination;
 mod drift;

@@ -1,4 +1,4 @@
-//! The plan comment.
+//! Renders the plan comment for a pull request.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
 use super::marker::{hide, marker, unhide};
 use crate::base::error::Result;
+use crate::model::access::Access;
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::ResourceAction;
 use crate::model::plan::{Finding, Plan};
@@ -19,11 +20,12 @@ const PLAN: &str = include_str!("plan.md.j2");
 
 /// How many paths of one access diff are listed.
 const ACCESS_PATHS: usize = 20;
-/// How many alarms with the same words stand at the top. The section on access has them all.
-const ALARMS_ALIKE: usize = 10;
-/// A longer list is folded.
+/// How many alarms of the same kind are listed at the top of the comment. The "Access" section
+/// lists the others too.
+const MAX_ALARMS_OF_A_KIND: usize = 10;
+/// With more changes than this, the comment shows a tally and collapses its lists.
 const UNFOLDED_ITEMS: usize = 20;
-/// Diffs with no more lines than this in all are open.
+/// The diffs start expanded if together they have at most this many lines.
 const OPEN_LINES: usize = 40;
 
 fn row(change: &Change) -> Row {
@@ -31,11 +33,14 @@ fn row(change: &Change) -> Row {
     let has_counts = change.kind == ChangeKind::Workspace
         && !change.resources.is_empty()
         && change.action != Action::Forget;
-    let counts = has_counts.then(|| {
-        format!("{} to add, {} to change, {} to destroy", counts.add, counts.change, counts.destroy)
-    });
-    let remarks: Vec<String> =
-        counts.into_iter().chain(diff::flags(change).into_iter().map(str::to_owned)).collect();
+    let mut remarks = Vec::new();
+    if has_counts {
+        remarks.push(format!(
+            "{} to add, {} to change, {} to destroy",
+            counts.add, counts.change, counts.destroy
+        ));
+    }
+    remarks.extend(diff::flags(change).into_iter().map(str::to_owned));
     Row {
         action: change.action.to_string(),
         name: code(&change.name),
@@ -44,7 +49,8 @@ fn row(change: &Change) -> Row {
     }
 }
 
-/// The lines of the unfolded section: whatever is deleted or replaced.
+/// The lines for "Look at these first": what the change deletes, replaces or leaves unmanaged, and
+/// any loosening of the approval settings.
 fn losses(change: &Change) -> Vec<String> {
     let name = code(&change.name);
     let mut lines = Vec::new();
@@ -92,21 +98,24 @@ fn losses(change: &Change) -> Vec<String> {
     lines
 }
 
-/// Access that is widened in a way that deserves a second look.
+/// The change's access alarms, each as the alarm's label and the rest of its line.
 fn alarms(change: &Change) -> Vec<(String, String)> {
     let Some(access) = &change.access else { return Vec::new() };
-    let root = access
-        .gains_root()
-        .then(|| ("root".into(), format!(": {} gains the policy `root`", code(&change.name))));
-    let alarming = access.paths.iter().filter(|path| !path.alarms.is_empty());
-    root.into_iter()
-        .chain(alarming.map(|path| {
-            (
-                access::alarms(path),
-                format!(" in {}: {}", code(&change.name), access::path(path, &code)),
-            )
-        }))
-        .collect()
+    let name = code(&change.name);
+    let mut alarms = Vec::new();
+    if access.gains_root() {
+        alarms.push(("root".into(), format!(": {name} gains the policy `root`")));
+    }
+    for path in access.paths.iter().filter(|path| !path.alarms.is_empty()) {
+        alarms.push((access::alarms(path), format!(" in {name}: {}", access::path(path, &code))));
+    }
+    alarms
+}
+
+/// A sort key that puts gaining `root` first, then the most serious alarms.
+fn alarm_rank(access: &Access) -> (bool, usize) {
+    let worst = access.paths.first().and_then(|path| path.alarms.first());
+    (!access.gains_root(), worst.map_or(usize::MAX, |alarm| *alarm as usize))
 }
 
 fn alarm_lines(changes: &[&Change]) -> Vec<String> {
@@ -114,16 +123,18 @@ fn alarm_lines(changes: &[&Change]) -> Vec<String> {
     for (words, rest) in changes.iter().copied().flat_map(alarms) {
         let count = counts.entry(words.clone()).or_default();
         *count += 1;
-        lines.extend((*count <= ALARMS_ALIKE).then(|| format!("**{words}**{rest}")));
+        if *count <= MAX_ALARMS_OF_A_KIND {
+            lines.push(format!("**{words}**{rest}"));
+        }
     }
-    let more = counts.into_iter().filter(|(_, count)| *count > ALARMS_ALIKE);
-    lines.extend(
-        more.map(|(words, count)| format!("**{words}** in {} more places", count - ALARMS_ALIKE)),
-    );
+    let more = counts.into_iter().filter(|(_, count)| *count > MAX_ALARMS_OF_A_KIND);
+    lines.extend(more.map(|(words, count)| {
+        format!("**{words}** in {} more places", count - MAX_ALARMS_OF_A_KIND)
+    }));
     lines
 }
 
-/// How many there are of each action and type.
+/// One line for each type of node and action, such as "ACL policy: 3 to create".
 fn tally(changes: &[Change]) -> Vec<String> {
     let mut counts = BTreeMap::<(&str, String), usize>::new();
     for change in changes {
@@ -135,16 +146,17 @@ fn tally(changes: &[Change]) -> Vec<String> {
         .collect()
 }
 
-/// A list item, with the paths nested in it.
+/// The change's item in the "Access" section, with its paths as a nested list.
 fn access_item(change: &Change) -> Option<String> {
     let access = change.access.as_ref()?;
-    let paths = access.paths.iter().take(ACCESS_PATHS).map(|path| access::path(path, &code));
-    let rest = (access.paths.len() > ACCESS_PATHS).then(|| {
-        format!("… and {} more paths, in the job's log", access.paths.len() - ACCESS_PATHS)
-    });
-    let unknown = access.unknown.iter().map(|why| format!("not known: {}", prose(why)));
-    let nested: String =
-        paths.chain(rest).chain(unknown).map(|line| format!("\n  - {line}")).collect();
+    let mut lines: Vec<String> =
+        access.paths.iter().take(ACCESS_PATHS).map(|path| access::path(path, &code)).collect();
+    if access.paths.len() > ACCESS_PATHS {
+        let omitted = access.paths.len() - ACCESS_PATHS;
+        lines.push(format!("… and {omitted} more paths, in the job's log"));
+    }
+    lines.extend(access.unknown.iter().map(|why| format!("not known: {}", prose(why))));
+    let nested: String = lines.iter().map(|line| format!("\n  - {line}")).collect();
     let heading = access::heading(access, &code);
     Some(format!(
         "{}{}{heading}{nested}",
@@ -153,7 +165,7 @@ fn access_item(change: &Change) -> Option<String> {
     ))
 }
 
-/// Their lines, and the diffs of those that have fields.
+/// Returns the lines that list the findings, and a diff for each finding that has fields.
 fn findings(findings: &[Finding], destination: &Destination<'_>) -> (Vec<String>, Vec<Diff>) {
     let (listed, taken_over) = fold_findings(findings);
     let mut lines: Vec<String> = listed
@@ -170,27 +182,35 @@ fn findings(findings: &[Finding], destination: &Destination<'_>) -> (Vec<String>
     (lines, listed.iter().filter_map(diff).collect())
 }
 
-/// What a plan comment remembers, so that the next one can say what differs.
+/// The data hidden in a plan comment, which lets the next comment say how the plan has changed.
 #[derive(Default, Serialize, serde::Deserialize)]
-struct Memory {
+struct PlanHistory {
+    /// The first eight digits of each change's fingerprint, by name.
     changes: BTreeMap<String, String>,
-    /// Kept while the plan stays the same, so that a rerun does not erase it.
+    /// The lines of "Since the previous plan", as `(what happened, name)`. They are kept while the
+    /// plan stays the same, so that a rerun does not erase them.
     since: Vec<(String, String)>,
 }
 
-impl Memory {
+impl PlanHistory {
     fn after(previous: Option<&str>, plan: &Plan) -> Self {
-        let mark = |change: &Change| {
+        let short_fingerprint = |change: &Change| {
             change.fingerprint.as_deref().map_or("", |fingerprint| &fingerprint[..8]).to_owned()
         };
-        let changes: BTreeMap<String, String> =
-            plan.changes.iter().map(|change| (change.name.to_string(), mark(change))).collect();
+        let changes: BTreeMap<String, String> = plan
+            .changes
+            .iter()
+            .map(|change| (change.name.to_string(), short_fingerprint(change)))
+            .collect();
         let Some(old) = previous.and_then(unhide::<Self>) else {
             return Self { changes, since: Vec::new() };
         };
-        let now = changes.iter().filter(|(name, mark)| old.changes.get(*name) != Some(mark)).map(
-            |(name, _)| (if old.changes.contains_key(name) { "changed" } else { "new" }, name),
-        );
+        let now = changes
+            .iter()
+            .filter(|(name, short_fingerprint)| old.changes.get(*name) != Some(short_fingerprint))
+            .map(|(name, _)| {
+                (if old.changes.contains_key(name) { "changed" } else { "new" }, name)
+            });
         let gone = old
             .changes
             .keys()
@@ -202,6 +222,7 @@ impl Memory {
     }
 }
 
+/// The values that the comment template gets. Users' own comment templates depend on these names.
 #[derive(Serialize)]
 struct PlanView<'a> {
     heading: Heading,
@@ -211,7 +232,8 @@ struct PlanView<'a> {
     errors: Cut<'a, Diff>,
     losses: Cut<'a, String>,
     changes: Cut<'a, Row>,
-    /// For a plan so long that its lists are folded; otherwise empty.
+    /// Counts by type and action, if the plan is so long that its lists are collapsed; otherwise
+    /// empty.
     tally: &'a [String],
     is_short: bool,
     unchanged: usize,
@@ -223,36 +245,25 @@ struct PlanView<'a> {
     finding_diffs: Cut<'a, Diff>,
     provisional: Cut<'a, String>,
     not_planned: Cut<'a, String>,
-    /// "2 changes", or empty.
+    /// How many changes need approval now, such as "2 changes". Empty if none does.
     gated: String,
-    /// Some gated changes are provisional, and are approved after the merge.
+    /// Whether a gated change is provisional, and so can be approved only after the merge.
     gated_later: bool,
     /// How many changes earlier merges left held.
     carried_over: usize,
 }
 
-/// `previous` is the comment that this one replaces.
+/// Renders the plan comment. `previous` is the text of the comment that it replaces.
 pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) -> Result<String> {
-    let memory = Memory::after(previous, plan);
+    let history = PlanHistory::after(previous, plan);
     let (top, bottom) =
-        (marker("plan", destination.project) + "\n", hide(&memory, destination.limit / 8));
+        (marker("plan", destination.project) + "\n", hide(&history, destination.limit / 8));
     // The most harmful first, since the end of a list may be cut.
     let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
     by_harm.sort_by_key(|change| (!change.is_gated(), !change.is_destructive()));
     let mut losses: Vec<String> = by_harm.iter().copied().flat_map(losses).collect();
     let mut by_alarm = by_harm.clone();
-    by_alarm.sort_by_key(|change| {
-        change.access.as_ref().map(|access| {
-            (
-                !access.gains_root(),
-                access
-                    .paths
-                    .first()
-                    .and_then(|path| path.alarms.first())
-                    .map_or(usize::MAX, |alarm| *alarm as usize),
-            )
-        })
-    });
+    by_alarm.sort_by_key(|change| change.access.as_ref().map(alarm_rank));
     losses.extend(alarm_lines(&by_alarm));
     let access: Vec<String> = by_alarm.into_iter().filter_map(access_item).collect();
     let (findings, finding_diffs) =
@@ -260,7 +271,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
     let rows: Vec<Row> = by_harm.iter().copied().map(row).collect();
     let (diffs, errors) =
         (destination.diffs(by_harm), destination.errors(plan.failures.iter().cloned()));
-    let since: Vec<String> = memory
+    let since: Vec<String> = history
         .since
         .iter()
         .map(|(word, name)| format!("{}: {}", prose(word), code(name)))

@@ -1,4 +1,5 @@
-//! The approval request, written and read back. Its visible rows are the record.
+//! Writes the approval request comment, and parses it again. The rows that reviewers can see are
+//! the record of what they approve.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,8 @@ const TEMPLATE: &str = include_str!("request.md.j2");
 const CARRIED_OVER: &str = "#### Carried over from earlier merges";
 const WHOLE_SET: &str = "Id of the whole set: ";
 
-/// By fingerprint: the exact name, and the parts. It only explains a later difference.
+/// Hidden data: for each fingerprint, the change's exact name and its `Change::parts`. It is used
+/// only to explain how a later plan differs.
 type Details = BTreeMap<Fingerprint, (NodeName, BTreeMap<String, String>)>;
 
 #[derive(Serialize)]
@@ -33,7 +35,9 @@ struct View<'a> {
     whole_set: Option<String>,
 }
 
-/// Nothing in it depends on the commit or the run, so it changes only when the set does.
+/// Renders the request. The text does not depend on the commit or the run, so it changes only when
+/// the set of changes does. If the rows exceed the size limit, one plan id for the whole set
+/// replaces them.
 pub fn write(
     changes: &[&Change],
     is_carried_over: impl Fn(&Change) -> bool,

@@ -13,7 +13,8 @@ use crate::render::words::{outcome_words, report_counts};
 const RESULT: &str = include_str!("result.md.j2");
 const FAILURE: &str = include_str!("failure.md.j2");
 
-/// In the place of a plan or a result: `marker` is the first line, and `what` is "plan" or "apply".
+/// The comment that is posted instead of a plan or a result when the run fails. `marker` is its
+/// first line, and `what` is "plan" or "apply".
 pub fn failure(
     error: &Error,
     marker: &str,
@@ -61,12 +62,9 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
     );
     let mut lines: Vec<_> = report.results.iter().collect();
     lines.sort_by_key(|line| line.outcome == Outcome::Applied);
-    let remark = |line| {
-        Some(line)
-            .filter(|line| !is_error(line))
-            .and_then(|line| line.detail.as_deref())
-            .map(prose)
-            .unwrap_or_default()
+    let remark = |line: &ResultLine| match &line.detail {
+        Some(detail) if !is_error(&line) => prose(detail),
+        _ => String::new(),
     };
     let rows: Vec<Row> = lines
         .into_iter()
@@ -102,7 +100,7 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
     Ok(format!("{marker}\n{body}"))
 }
 
-/// The answer to a command that was not carried out.
+/// The reply to a `/countersign` command that was refused.
 pub fn refusal(marker: &str, why: &str, destination: &Destination<'_>) -> String {
     format!(
         "{marker}\n**{}: this command was not carried out.** The reason: {}.\n",
