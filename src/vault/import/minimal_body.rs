@@ -44,7 +44,7 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
     // Leave out an OIDC provider's `issuer`. Vault returns it with the provider's path appended,
     // and uses its own address if none was written.
     live.retain(|field, _| field != "issuer" || !object.is_in("identity/oidc/provider"));
-    // Leave out the CORS headers that Vault puts first in the list, because it would add them again.
+    // Leave out the CORS headers that Vault puts first, because it would add them again.
     if object.is_in("sys/config/cors")
         && let Some(Value::Array(headers)) = live.get_mut("allowed_headers")
     {

@@ -1,7 +1,7 @@
 //! Computes the Vault plan from the manifests and the index. Planning needs no Vault token and no
 //! state key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
@@ -32,17 +32,13 @@ pub struct Planner<'a> {
     pub logs_in: bool,
 }
 
-/// What is still declared or stored. Planning a removal checks this, so that it does not delete an
-/// object that is still wanted.
-struct Surviving<'a> {
-    /// Each declared address, as (its text in lower case, the address).
-    paths: std::collections::BTreeSet<(String, &'a Address)>,
-    index: &'a VaultIndex,
-}
-
 impl Planner<'_> {
     fn mask(&self) -> Mask<'_> {
         Mask { salt: self.lineage }
+    }
+
+    fn changes(&self) -> ChangeBuilder<'_> {
+        ChangeBuilder { project: self.project, mask: self.mask() }
     }
 
     /// `renamed` maps Workspaces' old names to their new ones.
@@ -61,10 +57,7 @@ impl Planner<'_> {
         let mut problems = refusals::displaced_mounts(self.manifests, &declared, &stored, &pairs);
         problems.extend(refusals::unfinished_moves(&stored, &moves));
 
-        let paths = resources
-            .clone()
-            .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
-        let surviving = Surviving { paths: paths.collect(), index };
+        let removals = RemovalPlanner::new(self.changes(), self.manifests, index);
         let mut plan = VaultPlan::default();
         for resource in resources {
             let Some(entry) = declared.remove(resource.name.as_str()) else { continue };
@@ -78,14 +71,13 @@ impl Planner<'_> {
                     problems.extend(self.update(&mut step, resource, key, &old));
                 }
                 Some((key, old)) => {
-                    let removal = self.removal(key, &old, &surviving);
+                    let removal = removals.plan(key, &old);
                     plan.removals.push(self.replace(&mut step, resource, removal, &old));
                 }
             }
             plan.writes.insert(resource.name.clone(), step);
         }
-        plan.removals
-            .extend(stored.iter().map(|(key, old)| self.removal(key.clone(), old, &surviving)));
+        plan.removals.extend(stored.iter().map(|(key, old)| removals.plan(key.clone(), old)));
         problems.extend(refusals::removals(
             self.manifests,
             &plan,
@@ -119,75 +111,14 @@ impl Planner<'_> {
         entry
     }
 
-    /// Builds a change with its diff and fingerprint. `body` is the declared body, or `None` for a
-    /// removal. The fingerprint hashes that body unmasked, so that it does not depend on the salt.
-    fn change(
-        &self,
-        name: &str,
-        action: Action,
-        entry: &Entry,
-        old: Option<&Entry>,
-        body: Option<&Map<String, Value>>,
-    ) -> Change {
-        let describe = |entry: &Entry, data| {
-            let mut described = json!({"address": entry.address, "method": entry.method, "revision": entry.revision, "data": data});
-            if entry.orphan {
-                described["orphan"] = true.into();
-            }
-            described
-        };
-        let meaning = json!({
-            "project": self.project,
-            "name": name,
-            "action": action,
-            "before": old.map(|old| describe(old, &old.data)),
-            "after": body.map(|body| describe(entry, body)),
-        });
-        let empty = Map::new();
-        let after = if body.is_some() { &entry.data } else { &empty };
-        Change {
-            name: NodeName::new(name),
-            kind: ChangeKind::Vault,
-            action,
-            what: if entry.method == Method::Get { "read" } else { entry.kind().what }.to_owned(),
-            target: entry.address.to_string(),
-            fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
-            diff: diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask()),
-            ..Change::default()
-        }
-    }
-
     fn create(&self, step: &mut VaultWrite, resource: &Resource) {
         let action = if resource.method == Method::Get { Action::Read } else { Action::Create };
-        let mut change = self.change(&step.name, action, &step.entry, None, Some(&resource.data));
-        change.notes = self.cautions(&step.entry, resource);
+        let mut change =
+            self.changes().build(&step.name, action, &step.entry, None, Some(&resource.data));
+        change.notes = cautions(&step.entry, resource, self.logs_in);
         change.loss = Loss::data_if(step.entry.erases());
         step.change = Some(change);
         step.sending = Sending::Always;
-    }
-
-    /// Notes about parts of the manifest that will not work as its author expects.
-    fn cautions(&self, entry: &Entry, resource: &Resource) -> Vec<String> {
-        let mut notes = Vec::new();
-        if entry.is_mount() {
-            notes.extend(
-                mount::misplaced(&resource.data).map(|field| {
-                    format!("Vault ignores `{field}` here; it belongs under `config`")
-                }),
-            );
-        }
-        if entry.address.path.starts_with("sys/") {
-            notes.extend(
-                lockout::unknown(&resource.data)
-                    .map(|field| format!("Vault ignores `{field}` in `{}`", lockout::FIELD)),
-            );
-        }
-        let is_child_token = entry.address.path == "auth/token/create"
-            && resource.data.get("no_parent") != Some(&Value::Bool(true));
-        if self.logs_in && is_child_token {
-            notes.push("this token dies with the run's login token, when the run ends; use `auth/token/create-orphan`".into());
-        }
-        notes
     }
 
     /// Plans a resource that is paired with the entry `old`, stored under `key`. Returns a problem
@@ -277,7 +208,7 @@ impl Planner<'_> {
             Method::Post => Action::Update,
         };
         let mut change =
-            self.change(&step.name, action, &step.entry, Some(old), Some(&resource.data));
+            self.changes().build(&step.name, action, &step.entry, Some(old), Some(&resource.data));
         change.previous_name = is_renamed.then_some(old_name);
         change.loss = Loss::data_if(action == Action::Replace || (sends && step.entry.erases()));
         for field in &mut change.diff {
@@ -294,7 +225,7 @@ impl Planner<'_> {
         if !sends {
             return Some(change);
         }
-        change.notes = self.cautions(&step.entry, resource);
+        change.notes = cautions(&step.entry, resource, self.logs_in);
         if resource.method == Method::Post && step.entry.kind().write == Write::Once {
             change
                 .notes
@@ -317,8 +248,13 @@ impl Planner<'_> {
     fn follow_up(&self, step: &VaultWrite, resource: &Resource) -> Change {
         let destructive = step.entry.kind().is_replaced_by_edits() || step.entry.erases();
         let action = if destructive { Action::Replace } else { Action::Update };
-        let mut change =
-            self.change(&step.name, action, &step.entry, Some(&step.entry), Some(&resource.data));
+        let mut change = self.changes().build(
+            &step.name,
+            action,
+            &step.entry,
+            Some(&step.entry),
+            Some(&resource.data),
+        );
         // Only a destructive follow-up can be gated, so only that one counts in the plan's id.
         if !destructive {
             change.fingerprint = None;
@@ -347,12 +283,12 @@ impl Planner<'_> {
             Action::Replace
         };
         let mut change =
-            self.change(&step.name, action, &step.entry, Some(old), Some(&resource.data));
+            self.changes().build(&step.name, action, &step.entry, Some(old), Some(&resource.data));
         change.diff.splice(0..0, envelope_diff(old, &step.entry));
         let loses_old = removal.change.is_destructive()
             || (old.method == Method::Post && old.kind().is_replaced_by_edits() && !old.orphan);
         change.loss = Loss::data_if(loses_old || step.entry.erases());
-        change.notes = self.cautions(&step.entry, resource);
+        change.notes = cautions(&step.entry, resource, self.logs_in);
         change.notes.extend(match removal.change.action {
             _ if action == Action::Read => None,
             Action::Delete => Some(format!("{} is deleted once the new one exists", old.address)),
@@ -369,13 +305,128 @@ impl Planner<'_> {
             ..removal
         }
     }
+}
+
+fn outcome_unknown(name: &NodeName) -> Error {
+    Error::new(
+        "outcome unknown: an earlier run sent this request and did not record the answer, and a second one would make a second result",
+        format!(
+            "look in Vault, then run `countersign state settle {name} --retry` to send it again, or `countersign state settle {name} --done` to leave it"
+        ),
+    )
+}
+
+#[derive(Clone, Copy)]
+pub struct ChangeBuilder<'a> {
+    pub project: &'a str,
+    pub mask: Mask<'a>,
+}
+
+impl ChangeBuilder<'_> {
+    /// Builds a change with its diff and fingerprint. `body` is the declared body, or `None` for a
+    /// removal. The fingerprint hashes that body unmasked, so that it does not depend on the salt.
+    pub fn build(
+        &self,
+        name: &str,
+        action: Action,
+        entry: &Entry,
+        old: Option<&Entry>,
+        body: Option<&Map<String, Value>>,
+    ) -> Change {
+        let describe = |entry: &Entry, data| {
+            let mut described = json!({"address": entry.address, "method": entry.method, "revision": entry.revision, "data": data});
+            if entry.orphan {
+                described["orphan"] = true.into();
+            }
+            described
+        };
+        let meaning = json!({
+            "project": self.project,
+            "name": name,
+            "action": action,
+            "before": old.map(|old| describe(old, &old.data)),
+            "after": body.map(|body| describe(entry, body)),
+        });
+        let empty = Map::new();
+        let after = if body.is_some() { &entry.data } else { &empty };
+        Change {
+            name: NodeName::new(name),
+            kind: ChangeKind::Vault,
+            action,
+            what: if entry.method == Method::Get { "read" } else { entry.kind().what }.to_owned(),
+            target: entry.address.to_string(),
+            fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
+            diff: diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask),
+            ..Change::default()
+        }
+    }
+}
+
+/// The changes to a manifest's fields other than `data`.
+pub fn envelope_diff(old: &Entry, new: &Entry) -> impl Iterator<Item = Field> {
+    let policy = |entry: &Entry| if entry.orphan { "orphan" } else { "delete" };
+    [
+        Field::changed("(path)", old.address.to_string(), new.address.to_string()),
+        Field::changed("(method)", json!(old.method), json!(new.method)),
+        Field::changed("(revision)", old.revision, new.revision),
+        Field::changed("(deletion_policy)", policy(old), policy(new)),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+/// Notes about parts of the manifest that will not work as its author expects. `logs_in` says
+/// whether the run's token comes from a login.
+pub fn cautions(entry: &Entry, resource: &Resource, logs_in: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    if entry.is_mount() {
+        notes.extend(
+            mount::misplaced(&resource.data)
+                .map(|field| format!("Vault ignores `{field}` here; it belongs under `config`")),
+        );
+    }
+    if entry.address.path.starts_with("sys/") {
+        notes.extend(
+            lockout::unknown(&resource.data)
+                .map(|field| format!("Vault ignores `{field}` in `{}`", lockout::FIELD)),
+        );
+    }
+    let is_child_token = entry.address.path == "auth/token/create"
+        && resource.data.get("no_parent") != Some(&Value::Bool(true));
+    if logs_in && is_child_token {
+        notes.push("this token dies with the run's login token, when the run ends; use `auth/token/create-orphan`".into());
+    }
+    notes
+}
+
+pub struct RemovalPlanner<'a> {
+    changes: ChangeBuilder<'a>,
+    manifests: &'a Manifests,
+    index: &'a VaultIndex,
+    /// Each declared address, as (its text in lower case, the address). An object at one of these is
+    /// still wanted, and must not be deleted.
+    paths: BTreeSet<(String, &'a Address)>,
+}
+
+impl<'a> RemovalPlanner<'a> {
+    pub fn new(
+        changes: ChangeBuilder<'a>,
+        manifests: &'a Manifests,
+        index: &'a VaultIndex,
+    ) -> Self {
+        let paths = manifests
+            .resources
+            .values()
+            .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
+        Self { changes, manifests, index, paths: paths.collect() }
+    }
 
     /// Plans the removal of the entry `old`. Its object is either deleted, or forgotten and left in
     /// Vault.
-    fn removal(&self, key: String, old: &Entry, surviving: &Surviving<'_>) -> VaultRemoval {
+    pub fn plan(&self, key: String, old: &Entry) -> VaultRemoval {
         let kind = old.kind();
         let (folded, lowest) = (old.address.to_string().to_lowercase(), Address::default());
-        let mut alike = surviving
+        let mut alike = self
             .paths
             .range((folded.clone(), &lowest)..)
             .take_while(|(path, _)| *path == folded)
@@ -395,7 +446,7 @@ impl Planner<'_> {
             Removal::Delete => None,
         };
         let action = if why_kept.is_some() { Action::Forget } else { Action::Delete };
-        let mut change = self.change(old.name(&key), action, old, Some(old), None);
+        let mut change = self.changes.build(old.name(&key), action, old, Some(old), None);
         change.loss = Loss::data_if(why_kept.is_none() && kind.is_precious());
         if let Some(why) = why_kept {
             change.diff.clear();
@@ -414,7 +465,7 @@ impl Planner<'_> {
         // The approval of a replacement covers this deletion only once the new object exists.
         if successor
             .as_ref()
-            .and_then(|name| surviving.index.resources.get(name))
+            .and_then(|name| self.index.resources.get(name))
             .is_some_and(Entry::is_confirmed)
         {
             change.fingerprint = old
@@ -431,26 +482,4 @@ impl Planner<'_> {
             ignore_failures: old.ignore_failures,
         }
     }
-}
-
-fn outcome_unknown(name: &NodeName) -> Error {
-    Error::new(
-        "outcome unknown: an earlier run sent this request and did not record the answer, and a second one would make a second result",
-        format!(
-            "look in Vault, then run `countersign state settle {name} --retry` to send it again, or `countersign state settle {name} --done` to leave it"
-        ),
-    )
-}
-
-/// The changes to a manifest's fields other than `data`.
-fn envelope_diff(old: &Entry, new: &Entry) -> impl Iterator<Item = Field> {
-    let policy = |entry: &Entry| if entry.orphan { "orphan" } else { "delete" };
-    [
-        Field::changed("(path)", old.address.to_string(), new.address.to_string()),
-        Field::changed("(method)", json!(old.method), json!(new.method)),
-        Field::changed("(revision)", old.revision, new.revision),
-        Field::changed("(deletion_policy)", policy(old), policy(new)),
-    ]
-    .into_iter()
-    .flatten()
 }
