@@ -1,4 +1,5 @@
-//! How HEAD stands to an earlier commit, also in a shallow clone, which cannot tell by itself.
+//! Finds out whether a commit comes before or after HEAD. A shallow clone lacks the history for
+//! that, so the missing commits are fetched from the remote.
 
 use super::repo::{Remote, Repo};
 use super::scratch::Scratch;
@@ -7,7 +8,7 @@ use crate::model::ids::CommitId;
 
 pub struct Ancestry<'a> {
     pub repo: &'a Repo,
-    /// Asked only about history that the clone lacks.
+    /// Used only to fetch history that the clone lacks.
     pub remote: Option<&'a Remote>,
 }
 
@@ -18,12 +19,13 @@ impl Ancestry<'_> {
             return Ok(true);
         }
         let Some(remote) = self.remote_if_shallow().await? else { return Ok(false) };
-        let ends = self.repo.git(&["rev-list", "--max-parents=0", "HEAD"]).await?.text();
-        let history = self.history(remote, &ends.lines().collect::<Vec<_>>(), &[]).await?;
+        let oldest = self.repo.git(&["rev-list", "--max-parents=0", "HEAD"]).await?.text();
+        let history = self.history(remote, &oldest.lines().collect::<Vec<_>>(), &[]).await?;
         Ok(history.iter().any(|found| found == commit))
     }
 
-    /// Whether HEAD is a strict ancestor of `commit`. A commit that the remote lacks is not after HEAD.
+    /// Whether HEAD is a strict ancestor of `commit`. False if neither the clone nor the remote has
+    /// `commit`.
     pub async fn head_precedes(&self, commit: &CommitId) -> Result<bool> {
         let Some(head) = self.repo.head.as_deref() else { return Ok(false) };
         if self.head_contains(commit).await? {
@@ -33,14 +35,16 @@ impl Ancestry<'_> {
             return Ok(true);
         }
         let Some(remote) = self.remote else { return Ok(false) };
-        // Every branch, not the commit itself: then a failed fetch can only mean an outage.
+        // Fetch every branch instead of `commit`, which the remote may not have. A failed fetch can
+        // then only mean an outage.
         let scratch = Scratch::new(self.repo, remote)?;
         scratch.fetch(&["--filter=tree:0", "origin", "+refs/heads/*:refs/heads/*"]).await?;
         let history = scratch.try_git(&["rev-list", "--end-of-options", commit], &[]).await?.text();
         Ok(history.lines().any(|found| found == head))
     }
 
-    /// HEAD and its first parents, newest first, as far back as `since` (left out) or `limit`.
+    /// HEAD and its first parents, newest first. The list stops before `since`, and has at most
+    /// `limit` commits.
     pub async fn first_parents(
         &self,
         since: Option<&CommitId>,
@@ -66,6 +70,7 @@ impl Ancestry<'_> {
             .is_ok())
     }
 
+    /// `None` if the clone has its full history. A shallow clone without a remote is an error.
     async fn remote_if_shallow(&self) -> Result<Option<&Remote>> {
         if self.repo.git(&["rev-parse", "--is-shallow-repository"]).await?.text() != "true" {
             return Ok(None);

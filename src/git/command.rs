@@ -12,6 +12,7 @@ use crate::base::error::{Context, Error, Result};
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct GitOutput {
+    /// `None` if a signal killed Git.
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
@@ -27,10 +28,12 @@ impl GitOutput {
     }
 }
 
+/// A `git` command that runs in `dir` and prints untranslated messages.
 pub fn in_dir(dir: &Path, args: &[&str]) -> Command {
     let mut command = Command::new("git");
     command.current_dir(dir).args(args).env("LC_ALL", "C");
-    // Hooks export these, and they would redirect every command to the user's repository.
+    // Git hooks export these variables, which would redirect every command to the user's
+    // repository.
     for name in [
         "GIT_DIR",
         "GIT_WORK_TREE",
@@ -44,8 +47,9 @@ pub fn in_dir(dir: &Path, args: &[&str]) -> Command {
     command
 }
 
-/// A terminal's Ctrl-C and some runners' signals reach Git too, just when state has to be saved.
-/// Every command that runs here can be repeated.
+/// Runs `command`, and retries once if a signal killed it. Ctrl-C and some CI runners' signals
+/// reach Git too, just when the state has to be saved. Every command passed here is safe to repeat.
+/// A non-zero exit code is not an error.
 pub async fn run(mut command: Command, input: &[u8]) -> Result<GitOutput> {
     match run_once(&mut command, input).await? {
         GitOutput { code: None, .. } => run_once(&mut command, input).await,
@@ -78,16 +82,16 @@ async fn run_once(command: &mut Command, input: &[u8]) -> Result<GitOutput> {
     })
 }
 
-/// Fails on one that is too old for `merge-tree --write-tree`.
+/// The output of `git --version`. Fails if Git is too old for `merge-tree --write-tree`.
 pub async fn version() -> Result<String> {
-    let said = run(in_dir(Path::new("."), &["--version"]), &[]).await?.text();
-    let numbers: Vec<u32> = said
+    let version = run(in_dir(Path::new("."), &["--version"]), &[]).await?.text();
+    let numbers: Vec<u32> = version
         .trim_start_matches("git version ")
         .split('.')
         .map_while(|part| part.parse().ok())
         .collect();
     if numbers[..] < [2, 38][..] {
-        return Err(Error::new(format!("{said} is too old"), "install Git 2.38 or newer"));
+        return Err(Error::new(format!("{version} is too old"), "install Git 2.38 or newer"));
     }
-    Ok(said)
+    Ok(version)
 }

@@ -1,4 +1,5 @@
-//! The files that merging HEAD into its target would give, for CIs that check out the bare head.
+//! Merges HEAD with its target branch in a temporary folder, for CI systems that check out a pull
+//! request's head instead of the merge result.
 
 use tempfile::TempDir;
 
@@ -7,16 +8,17 @@ use super::scratch::Scratch;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 
-/// A folder with the merged files, or `None` when HEAD holds all of `target` already.
+/// A folder with the merged files, or `None` if HEAD already contains all of `target`.
 pub async fn with_target(repo: &Repo, remote: &Remote, target: &str) -> Result<Option<TempDir>> {
     let Some(head) = repo.head.as_deref() else { return Ok(None) };
     let scratch = Scratch::new(repo, remote)?;
     let target_spec = format!("+refs/heads/{target}:refs/heads/target");
     scratch.fetch(&["--depth=100", "origin", &target_spec]).await?;
-    // From the checkout, because a fork's head need not be on the remote.
+    // Fetch HEAD from the checkout, because a fork's head may not be on the remote.
     let head_spec = format!("+{head}:refs/heads/head");
     scratch.fetch(&["--update-shallow", &repo.top.to_string_lossy(), &head_spec]).await?;
 
+    // Fetch more history until there is a merge base. Git takes the second depth as unlimited.
     let mut base = scratch.try_git(&["merge-base", "target", "head"], &[]).await?;
     for depth in ["--depth=100", "--depth=2147483647"] {
         if !base.is_ok() {

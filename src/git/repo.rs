@@ -10,7 +10,8 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::redact::Redactor;
 use crate::model::ids::CommitId;
 
-/// The settings that decide how a remote is reached.
+/// Prefixes of the Git config keys that affect how a remote is reached. A scratch repository
+/// inherits only these.
 const TRANSPORT_SETTINGS: [&str; 9] = [
     "http.",
     "credential.",
@@ -23,9 +24,10 @@ const TRANSPORT_SETTINGS: [&str; 9] = [
     "core.gitproxy",
 ];
 
-/// The repository that a project lies in.
+/// The repository that contains a project.
 #[derive(Clone)]
 pub struct Repo {
+    /// The root of the work tree.
     pub top: PathBuf,
     /// `None` before the first commit.
     pub head: Option<CommitId>,
@@ -39,6 +41,7 @@ pub struct ForgeLogin {
     pub token: String,
 }
 
+/// A remote's URL, with the Git config and credentials that are needed to reach it.
 #[derive(Clone)]
 pub struct Remote {
     pub name: String,
@@ -48,8 +51,10 @@ pub struct Remote {
 }
 
 impl Repo {
+    /// The repository that contains `dir`, if there is one.
     pub async fn find(dir: &Path) -> Result<Option<Self>> {
-        // Without a `.git` above it there is no need for Git to be installed.
+        // Look for `.git` first, so that a project outside a repository works without Git
+        // installed.
         if !dir.ancestors().any(|folder| folder.join(".git").exists()) {
             return Ok(None);
         }
@@ -116,7 +121,9 @@ impl Remote {
         self
     }
 
-    /// Moves any password out of the URL, which helpers get as an argument, and into a header.
+    /// Puts the credentials in an `Authorization` header: the forge's token if it is for this
+    /// server, otherwise the password in the URL. The password is removed from the URL, because Git
+    /// passes the URL to its helper programs as an argument.
     fn authenticate(&mut self, credentials: Option<&ForgeLogin>) {
         let Ok(mut url) = crate::base::http::parse_url(&self.url, "the remote") else { return };
         let decode =
@@ -134,7 +141,7 @@ impl Remote {
         let header = BASE64_STANDARD.encode(format!("{user}:{password}"));
         self.redactor.add(&password);
         self.redactor.add(&header);
-        // A checkout may have left its own header; Git would send both.
+        // The CI's checkout may have configured its own header, and Git would send both.
         self.settings.retain(|(key, value)| {
             !(key.ends_with(".extraheader") && value.to_lowercase().starts_with("authorization"))
         });

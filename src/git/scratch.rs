@@ -1,4 +1,5 @@
-//! A throwaway bare repository that reaches the remote the way the user's repository does.
+//! A temporary bare repository that reaches the remote with the same settings and credentials as
+//! the user's repository.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -16,13 +17,14 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// The remote is called `origin` here.
+    /// Creates an empty repository in which `remote` is called `origin`.
     pub fn new(repo: &Repo, remote: &Remote) -> Result<Self> {
         let dir = files::temp_dir()?;
-        // What `git init --bare` would write, without starting a process.
+        // Write the files of `git init --bare` directly, which saves starting a process.
         let format =
             if repo.head.as_ref().is_some_and(|head| head.len() == 64) { "sha256" } else { "sha1" };
-        // Objects stay in the pack that they came in, which saves compressing each again.
+        // `unpackLimit=1` keeps objects in the pack they came in, which saves compressing each
+        // again.
         let config = format!(
             "[core]\nrepositoryformatversion=1\nbare=true\nfsync=none\ncompression=1\n[transfer]\nunpackLimit=1\n[extensions]\nobjectformat={format}\n[gc]\nauto=0\n[maintenance]\nauto=false\n"
         );
@@ -38,6 +40,7 @@ impl Scratch {
         self.dir.path()
     }
 
+    /// Runs Git in this repository. Unlike in [`Self::git`], a non-zero exit code is not an error.
     pub async fn try_git(&self, args: &[&str], input: &[u8]) -> Result<GitOutput> {
         let mut command = in_dir(self.path(), args);
         command
@@ -48,7 +51,8 @@ impl Scratch {
         if !std::io::stdin().is_terminal() {
             command.env("GIT_TERMINAL_PROMPT", "0");
         }
-        // Through the environment, because arguments are visible to other users.
+        // The settings may contain credentials. Pass them in the environment, because other users
+        // can see a process's arguments.
         let origin = ("remote.origin.url".to_owned(), self.remote.url.clone());
         for (number, (key, value)) in self.remote.settings.iter().chain([&origin]).enumerate() {
             command
@@ -95,6 +99,7 @@ impl Scratch {
         if output.is_ok() { Ok(()) } else { Err(self.unreachable(&output)) }
     }
 
+    /// The error for a fetch that failed with `output`.
     pub fn unreachable(&self, output: &GitOutput) -> Error {
         Error::new(
             format!("cannot fetch from the Git remote `{}`: {}", self.remote.name, output.stderr),
