@@ -1,4 +1,4 @@
-//! Secrets in environment variables.
+//! A read-only secret store in `COUNTERSIGN_SECRET_NAME__KEY` environment variables.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ impl Secrets for EnvSecrets {
         Ok(self.0.iter().any(|(variable, _)| variable.starts_with(&prefix)))
     }
 
-    /// The environment cannot be written; outputs are read from state instead.
+    /// Does nothing: the environment cannot be written, so outputs are read from the state instead.
     async fn publish(&self, _: &str, _: &BTreeMap<String, String>) -> Result<()> {
         Ok(())
     }

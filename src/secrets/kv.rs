@@ -1,4 +1,4 @@
-//! Secrets in a KV version 2 engine.
+//! A secret store in one of Vault's KV version 2 engines.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +19,7 @@ use crate::vault_api::Connection;
 pub struct KvSecrets<'a> {
     vault: &'a Connection,
     location: &'a KvLocation,
+    /// A cache of the secrets read so far, by name.
     read: RefCell<HashMap<String, Value>>,
 }
 
@@ -31,6 +32,7 @@ impl<'a> KvSecrets<'a> {
         Address::root(self.location.path_of(name))
     }
 
+    /// The keys and values of the secret `name`, or null if it does not exist.
     async fn values(&self, name: &str) -> Result<Value> {
         if let Some(values) = self.read.borrow().get(name) {
             return Ok(values.clone());
@@ -63,7 +65,8 @@ impl Secrets for KvSecrets<'_> {
 
     async fn publish(&self, name: &str, values: &BTreeMap<String, String>) -> Result<()> {
         let values = json!(values);
-        // Every write makes a version, even of equal values.
+        // Skip an unchanged secret: Vault creates a new version on every write, even of equal
+        // values.
         if self.values(name).await.is_ok_and(|current| current == values) {
             return Ok(());
         }

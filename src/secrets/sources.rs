@@ -24,16 +24,19 @@ pub enum Lookup {
     Known(Output),
     /// Known only after its Workspace is applied.
     Unknown,
+    /// The value does not exist or cannot be read. The error says which.
     Absent(Error),
 }
 
-/// While planning, outputs are what the plan expects; while applying, what is really there.
+/// Looks up secrets and Workspace outputs. While planning, outputs are the values that the plan
+/// expects. While applying, they are the actual values.
 pub struct Sources<'a> {
     pub store: Box<dyn Secrets + 'a>,
     manifests: &'a Manifests,
-    /// `None` for an output that is not known yet. A Workspace without an entry has no known ones.
+    /// Outputs by Workspace and name, with `None` for a value that is not known yet. If a Workspace
+    /// has no entry, all its outputs are unknown.
     outputs: RefCell<HashMap<String, BTreeMap<String, Option<Output>>>>,
-    /// Secrets that the plan itself writes.
+    /// The secrets that this plan will write and has not written yet.
     pending: RefCell<HashSet<String>>,
 }
 
@@ -53,10 +56,13 @@ impl<'a> Sources<'a> {
         );
     }
 
+    /// Marks `secret` as unknown until [`Self::written`] is called for it.
     pub fn expect_write(&self, secret: &str) {
         self.pending.borrow_mut().insert(secret.to_owned());
     }
 
+    /// Whether the value of `secret` is not known yet: the plan will write it, or the Workspace
+    /// that publishes it has an unknown output.
     pub fn is_pending(&self, secret: &str) -> bool {
         let is_unknown = |workspace: &Workspace| {
             self.outputs
@@ -68,6 +74,7 @@ impl<'a> Sources<'a> {
             || self.manifests.publisher_of(secret).is_some_and(is_unknown)
     }
 
+    /// Records that `secret` has been written, so that the next lookup reads it from the store.
     pub fn written(&self, secret: &str) {
         self.pending.borrow_mut().remove(secret);
         self.store.forget();

@@ -1,4 +1,4 @@
-//! What Countersign asks of a secret store.
+//! The interface that every secret store implements.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,20 @@ use crate::model::settings::SecretRef;
 
 #[async_trait(?Send)]
 pub trait Secrets {
-    /// A missing secret is an error that says where to put it.
+    /// The value of one key of a secret. If the key is missing, the error says where to put it.
     async fn get(&self, secret: &SecretRef) -> Result<String>;
 
-    /// Where the secret `name` is kept, in a store that can be written.
+    /// The path of the secret `name`. `None` if the store is read-only.
     fn location(&self, name: &str) -> Option<String>;
 
     async fn exists(&self, name: &str) -> Result<bool>;
 
-    /// Makes `values` the whole of the secret `name`, in a store that can be written.
+    /// Replaces the whole secret `name` with `values`. A read-only store does nothing.
     async fn publish(&self, name: &str, values: &BTreeMap<String, String>) -> Result<()>;
 
+    /// Deletes the secret `name` if it exists. A read-only store does nothing.
     async fn withdraw(&self, name: &str) -> Result<()>;
 
-    /// Drops what was read so far, because this run may have changed it.
+    /// Clears the cache of secrets, because this run may have changed them.
     fn forget(&self);
 }
