@@ -1,4 +1,4 @@
-//! The state's files by unit and part, and which key opens which.
+//! Reads and edits the state's files by unit and part, and decides which key decrypts each file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use super::keys::{Keys, StateKey};
 use crate::base::error::{Context, Error, ErrorKind, Result};
 use crate::model::ids::{NodeName, UnitId};
 
-/// New contents by unit and part; `None` removes the file.
+/// New file contents by unit and part. `None` deletes the file.
 pub type Edits = BTreeMap<(UnitId, Part), Option<Bytes>>;
 
 #[derive(
@@ -19,17 +19,17 @@ pub type Edits = BTreeMap<(UnitId, Part), Option<Bytes>>;
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Part {
-    /// Readable: results and the lock.
+    /// Unencrypted: the last results and the lock.
     Status,
-    /// Readable: what was applied, with masked values.
+    /// Unencrypted: what was applied, with masked values.
     Index,
-    /// Vault's replies; a Workspace's OpenTofu state, outputs and inputs.
+    /// Encrypted: Vault's replies, or a Workspace's OpenTofu state, outputs and inputs.
     Sealed,
-    /// Those of Vault's replies that have changed since `Sealed` was written.
+    /// Encrypted: the replies from Vault that have changed since `Sealed` was written.
     Recent,
-    /// A Workspace's module, as applied.
+    /// Encrypted: a Workspace's module, as applied.
     Module,
-    /// A Workspace's Provider credentials, as applied.
+    /// Encrypted: a Workspace's Provider credentials, as applied.
     Credentials,
 }
 
@@ -65,6 +65,7 @@ impl Part {
     }
 }
 
+/// Every file of the state except `head.json`. Sealed files stay encrypted until they are opened.
 #[derive(Clone, Default, PartialEq)]
 pub struct Contents {
     pub(super) files: BTreeMap<String, Bytes>,
@@ -82,7 +83,7 @@ impl Contents {
             .collect()
     }
 
-    /// The Workspaces that have any file, if only a status.
+    /// The Workspaces that have at least one file, even if that is only their status.
     pub fn workspaces(&self) -> Vec<NodeName> {
         let name = |unit| match unit {
             UnitId::Workspace(name) => Some(name),
@@ -102,7 +103,7 @@ impl Contents {
         };
     }
 
-    /// Whether both hold the same for `unit`, its status aside.
+    /// Whether `self` and `other` have the same files for `unit`, ignoring its status.
     pub fn agrees_on(&self, other: &Self, unit: &UnitId) -> bool {
         Part::ALL
             .into_iter()
@@ -113,6 +114,7 @@ impl Contents {
         self.get(unit, part).map(|bytes| from_json(&part.path(unit), bytes)).transpose()
     }
 
+    /// Decrypts a sealed file. `None` if the file does not exist.
     pub fn open(&self, unit: &UnitId, part: Part, keys: &Keys) -> Result<Option<Vec<u8>>> {
         let open = |sealed: &Bytes| {
             if part.opens_with_plan_key(unit) {
@@ -133,7 +135,7 @@ impl Contents {
         self.open(unit, part, keys)?.map(|plain| from_json(&part.path(unit), &plain)).transpose()
     }
 
-    /// Seals everything again, for `new`.
+    /// Decrypts every sealed file with `old` and encrypts it again for `new`.
     pub(super) fn reseal(&mut self, old: &StateKey, new: &StateKey) -> Result<()> {
         for unit in &self.units() {
             for part in [Part::Sealed, Part::Recent, Part::Module, Part::Credentials] {
@@ -151,11 +153,8 @@ impl Contents {
     pub fn edit_status(&mut self, unit: &UnitId, edit: impl FnOnce(&mut UnitStatus)) -> Result<()> {
         let mut status = self.status(unit)?;
         edit(&mut status);
-        self.set(
-            unit,
-            Part::Status,
-            (status != UnitStatus::default()).then(|| to_json(&status)).transpose()?,
-        );
+        let bytes = if status == UnitStatus::default() { None } else { Some(to_json(&status)?) };
+        self.set(unit, Part::Status, bytes);
         Ok(())
     }
 
@@ -174,7 +173,8 @@ impl Contents {
 }
 
 impl Contents {
-    /// Frees the units of a run that did not reach its end. Whether there were any.
+    /// Unlocks every unit that has the lock `id`, and records its apply as interrupted. Returns
+    /// whether any unit had that lock.
     pub fn break_lock(&mut self, id: &str) -> Result<bool> {
         let mut found = false;
         for unit in self.units() {
@@ -188,7 +188,7 @@ impl Contents {
         Ok(found)
     }
 
-    /// Each once, however many units it holds.
+    /// All locks. A lock on several units is listed once.
     pub fn locks(&self) -> Vec<Lock> {
         let locks = self.units().into_iter().filter_map(|unit| self.status(&unit).ok()?.lock);
         locks

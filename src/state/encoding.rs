@@ -1,4 +1,4 @@
-//! How the state's JSON files become bytes, and back.
+//! Encodes and decodes the state's JSON files.
 
 use std::rc::Rc;
 
@@ -16,7 +16,7 @@ pub fn to_json(value: &impl Serialize) -> Result<Bytes> {
 }
 
 pub fn from_json<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
-    // Not serde's message, which can quote a sealed value.
+    // Report only the position, because serde's message can quote a decrypted secret.
     let unreadable = |error: serde_json::Error| {
         format!(
             "cannot read {path} in the state (line {}, column {})",

@@ -1,4 +1,4 @@
-//! The chain of signed writes: the audit trail.
+//! Reads and verifies the audit trail: the chain of signed writes.
 
 use super::errors::tampered;
 use super::format::head::Head;
@@ -8,7 +8,8 @@ use super::verified::State;
 use crate::base::digest;
 use crate::base::error::Result;
 
-/// Every write, newest first. Each must be signed, and linked to the one before it.
+/// The head of every write, newest first. Fails unless each is signed and linked to the one before
+/// it.
 pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {
     store.check_latest(&state.head).await?;
     let (mut stored, mut heads) = (Vec::new(), Vec::<Head>::new());
@@ -20,21 +21,20 @@ pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {
             continue;
         }
         let head = Head::parse(bytes)?;
-        // A restore continues the last real write, and so passes over what others committed after
-        // that, copies of it included.
+        // A restore links to the last write that the state key signed. Skip what others committed
+        // after that write, including copies of it.
         if head.audit.operation == RESTORE {
-            let real =
+            let original =
                 history.iter().rposition(|(_, bytes)| head.previous == Some(digest::sha256(bytes)));
-            next = real.unwrap_or(history.len()).max(next);
+            next = original.unwrap_or(history.len()).max(next);
         }
         heads.push(head);
         stored.push(bytes.clone());
     }
-    let Some(first) = heads
-        .last()
-        .filter(|_| stored.iter().any(|bytes| digest::sha256(bytes) == state.head_digest))
-    else {
-        return Err(tampered("its history lacks the latest write"));
+    let has_latest = stored.iter().any(|bytes| digest::sha256(bytes) == state.head_digest);
+    let first = match heads.last() {
+        Some(first) if has_latest => first,
+        _ => return Err(tampered("its history lacks the latest write")),
     };
     if first.previous.is_some() && !is_migration(first) {
         return Err(tampered(&format!("the writes before serial {} are missing", first.serial)));
@@ -43,7 +43,7 @@ pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {
         let (newer, older) = (&pair[0], &pair[1]);
         let linked = newer.previous == Some(digest::sha256(&stored[index + 1]))
             && newer.serial == older.serial + 1;
-        // State that returns from another store has its missing writes there.
+        // If the state was migrated away and back, the writes in between are in the other store.
         let returned = is_migration(newer) && is_migration(older) && newer.serial > older.serial;
         if newer.lineage != older.lineage || !(linked || returned) {
             return Err(tampered(&format!(

@@ -1,4 +1,5 @@
-//! The two keys. Both are post-quantum age identities, so the stock `age` command takes them.
+//! The state key and the plan key. Both are post-quantum age identities, so the standard `age`
+//! command accepts them.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -30,7 +31,8 @@ impl AgeKey {
         Ok(Rc::new(Self { seed, recipient: identity.to_public(), identity }))
     }
 
-    /// Takes a bare key, or the file that `age-keygen -pq` writes.
+    /// Parses a bare key, or the file that `age-keygen -pq` writes. `source` names the key in
+    /// errors.
     fn parse(text: &str, source: &str) -> Result<Rc<Self>> {
         let line =
             text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
@@ -47,7 +49,8 @@ impl AgeKey {
         }
     }
 
-    /// A one-way step from the seed. The labels are part of the state format.
+    /// Derives another secret from the seed, which cannot be recovered from the result. The labels
+    /// are part of the state format.
     fn derive(&self, label: &str) -> [u8; 32] {
         digest::hmac(&self.seed, label.as_bytes())
     }
@@ -76,7 +79,7 @@ fn seal(plain: &[u8], keys: &[&AgeKey]) -> Result<Vec<u8>> {
     writer.write_all(plain).and_then(|()| writer.finish()).context(failed, "")
 }
 
-/// Opens and signs everything.
+/// The key that decrypts every sealed file and signs every write.
 #[derive(Clone)]
 pub struct StateKey {
     key: Rc<AgeKey>,
@@ -127,13 +130,15 @@ impl StateKey {
 }
 
 impl StateKey {
-    /// The id that this key would have as a plan key, to tell that the two were mixed up.
+    /// The id that this key would have as a plan key. Used to detect a plan key that was given as
+    /// the state key.
     pub(super) fn id_as_plan_key(&self) -> String {
         PlanKey(self.key.clone()).id()
     }
 }
 
-/// Opens Workspaces, and signs nothing.
+/// The key for pull requests. It decrypts a Workspace's files except its Provider credentials, and
+/// cannot sign.
 #[derive(Clone)]
 pub struct PlanKey(Rc<AgeKey>);
 
@@ -142,12 +147,12 @@ impl PlanKey {
         encode(&self.0.seed)
     }
 
-    /// Lets a wrong key be named as such. It tells nothing about the key.
+    /// A public id, used to recognise a wrong plan key. The id reveals nothing about the key.
     pub(super) fn id(&self) -> String {
         hex::encode(&self.0.derive("countersign/v1/key-id")[..16])
     }
 
-    /// A digest that can be published although the message holds weak secrets.
+    /// A keyed hash (HMAC), which is safe to publish even if `message` contains guessable secrets.
     pub fn digest(&self, message: &[u8]) -> String {
         hex::encode(digest::hmac(&self.0.derive("countersign/v1/fingerprint"), message))
     }
@@ -177,7 +182,7 @@ impl Keys {
         Ok(Self { state: None, plan: plan.map(PlanKey) })
     }
 
-    /// As [`Keys::local`], and the key is made first if there is none.
+    /// Like [`Keys::local`], but first generates the key if there is none.
     pub fn create_local(project: &Path) -> Result<Self> {
         let path = files::private_dir(project)?.join(LOCAL_KEY_FILE);
         if !path.exists() {

@@ -1,4 +1,5 @@
-//! State: a signed set of files, the same in every store. `docs/state.md` gives the format.
+//! The state: a signed set of files that is the same in every store. `docs/state.md` describes the
+//! format.
 
 mod contents;
 pub mod encoding;

@@ -1,4 +1,5 @@
-//! The sealed file that keeps a run's results when the store will not take them.
+//! The recovery file: a sealed file that keeps a run's results when they cannot be saved to the
+//! store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -29,16 +30,18 @@ struct Recovery {
 struct Edit {
     unit: UnitId,
     part: Part,
-    /// SHA-256 of the file as it was when the run had taken its lock.
+    /// The SHA-256 of the state file just after the run took its lock. `None` if it did not exist.
     replaces: Option<String>,
-    /// The same of each version that the run sent since.
+    /// The SHA-256 of each version of that file that the run sent to the store afterwards.
     #[serde(default)]
     or_replaces: BTreeSet<Option<String>>,
+    /// The new contents. `None` deletes the file.
     base64: Option<String>,
 }
 
-/// The versions of each file that are a run's own, and that its results may therefore replace.
-/// It cannot tell which one the store has: a save may arrive although its answer does not.
+/// The versions of each file that a run started from or sent to the store. A recovery may overwrite
+/// only these. The run cannot know which one the store has, because a save can succeed although its
+/// response is lost.
 pub(super) struct SentVersions {
     start: Rc<State>,
     sent: BTreeMap<(UnitId, Part), BTreeSet<Option<String>>>,
@@ -58,6 +61,7 @@ impl SentVersions {
     }
 }
 
+/// Writes `unsaved` to a recovery file, and returns the file's path.
 pub(super) fn write(
     project_dir: &Path,
     sent_versions: &SentVersions,
@@ -83,7 +87,7 @@ pub(super) fn write(
     let create = |path: PathBuf| files::create_private(&path, &sealed).map(|()| path);
     files::private_dir(project_dir)
         .and_then(|dir| create(dir.join(name_for(lock))))
-        // The project's disk may be the one that is full.
+        // Fall back to the temporary folder, because the project's disk may be full.
         .or_else(|error| {
             create(std::env::temp_dir().join(format!("countersign-recovery-{lock}.age")))
                 .map_err(|_| error)
@@ -94,7 +98,8 @@ fn name_for(lock: &str) -> String {
     format!("recovery/{lock}.age")
 }
 
-/// Freeing the lock of a run that left a recovery file would leave its results unrecorded.
+/// Fails if the run that owns `lock` left a recovery file. Releasing that lock would leave the
+/// run's results unrecorded.
 pub fn refuse_if_waiting(project_dir: &Path, lock: &str) -> Result<()> {
     let path = project_dir.join(files::PRIVATE_DIR).join(name_for(lock));
     if !path.exists() {
@@ -109,7 +114,8 @@ pub fn refuse_if_waiting(project_dir: &Path, lock: &str) -> Result<()> {
     ))
 }
 
-/// Stores the file's results and frees its run's locks. Refused if a later run wrote the same units.
+/// Saves the results in the recovery file at `path`, and releases the locks of its run. Fails if a
+/// later run has written the same files or has locked their units.
 pub async fn take_in(writer: &Writer<'_>, path: &Path, audit: &Audit) -> Result<()> {
     let plain = writer.key.open(&std::fs::read(path).on_file(path)?).map_err(|_| {
         Error::new(

@@ -1,4 +1,4 @@
-//! Disk space that a run holds back, so that its last save works on a disk that has filled up.
+//! Reserves disk space during a run, so that the last save works even if the disk has filled up.
 
 use std::io::{ErrorKind, Read};
 
@@ -7,13 +7,14 @@ use crate::base::error::{Error, Result};
 
 const AT_LEAST: u64 = 2 << 20;
 
-/// A file without a name, which the system frees however the run ends.
+/// An unnamed temporary file. The operating system frees its space however the run ends.
 pub(super) struct DiskReserve {
     _file: Option<std::fs::File>,
 }
 
 impl DiskReserve {
-    /// Room for the state to double, and to be written both to the store and to a recovery file.
+    /// Reserves enough space for the state to double in size, and to be written both to the store
+    /// and to a recovery file.
     pub fn for_state(contents: &Contents) -> Result<Self> {
         let size: u64 = contents.files.values().map(|bytes| bytes.len() as u64).sum();
         let filled = tempfile::tempfile().and_then(|mut file| {
@@ -28,7 +29,7 @@ impl DiskReserve {
                 ),
                 "free some space, or point TMPDIR at another disk",
             )),
-            // The local store works without a temporary folder.
+            // Ignore other errors, because the local store works without a temporary folder.
             filled => Ok(Self { _file: filled.ok() }),
         }
     }

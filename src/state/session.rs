@@ -1,4 +1,4 @@
-//! One run's hold on its units: their locks, and the edits that it has not saved yet.
+//! A run's access to the state: the locks that it owns, and the edits that it has not saved yet.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,7 +25,7 @@ pub struct Session<'a> {
     /// The units that this run wanted and another run has locked.
     pub refused: BTreeMap<UnitId, Lock>,
     unsaved: RefCell<Edits>,
-    /// Set when a save fails. Nothing new may start after that.
+    /// The error of a failed save. Once it is set, no new step may start.
     failure: RefCell<Option<Error>>,
     sent_versions: RefCell<SentVersions>,
     reserve: Option<DiskReserve>,
@@ -34,8 +34,9 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Locks the free ones of `wanted` and stores their `intents`, in one write. `planned` is what
-    /// the plan was made from: a unit that changed since makes the plan outdated.
+    /// Locks each unit in `wanted` that no other run has locked, and saves the `intents` of those
+    /// units in the same write. `planned` is the state that the plan was made from. If one of those
+    /// units has changed since, this fails because the plan is outdated.
     pub async fn begin(
         writer: &'a Writer<'a>,
         planned: &Contents,
@@ -45,9 +46,9 @@ impl<'a> Session<'a> {
         audit: Audit,
         project_dir: &Path,
     ) -> Result<Self> {
-        let reserve = (!wanted.is_empty()).then(|| DiskReserve::for_state(planned)).transpose()?;
+        let reserve = if wanted.is_empty() { None } else { Some(DiskReserve::for_state(planned)?) };
 
-        let take = |contents: &mut Contents| {
+        let lock_units = |contents: &mut Contents| {
             let mut refused = BTreeMap::new();
             for unit in wanted {
                 match contents.status(unit)?.lock {
@@ -61,17 +62,18 @@ impl<'a> Session<'a> {
                         return Err(Error::new(message, "run again").of_kind(ErrorKind::Outdated));
                     }
                     None => {
-                        contents.edit_status(unit, |status| status.lock = Some(lock.clone()))?
+                        contents.edit_status(unit, |status| status.lock = Some(lock.clone()))?;
                     }
                 }
             }
-            let ours = intents
-                .iter()
-                .filter(|((unit, _), _)| wanted.contains(unit) && !refused.contains_key(unit));
-            ours.for_each(|((unit, part), bytes)| contents.set(unit, *part, bytes.clone()));
+            for ((unit, part), bytes) in intents {
+                if wanted.contains(unit) && !refused.contains_key(unit) {
+                    contents.set(unit, *part, bytes.clone());
+                }
+            }
             Ok(refused)
         };
-        let refused = writer.commit(&audit.named("lock"), take).await?;
+        let refused = writer.commit(&audit.named("lock"), lock_units).await?;
         let units = wanted.iter().filter(|unit| !refused.contains_key(*unit)).cloned().collect();
         Ok(Self {
             writer,
@@ -88,7 +90,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Lets `cancel` cut its saves short.
+    /// Lets `cancel` interrupt this session's saves.
     pub fn cancelled_by(self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self }
     }
@@ -101,28 +103,30 @@ impl<'a> Session<'a> {
         self.failure.borrow().is_some()
     }
 
+    /// Queues a file for the next save. `None` deletes the file.
     pub fn stage(&self, unit: &UnitId, part: Part, bytes: Option<Bytes>) {
         self.unsaved.borrow_mut().insert((unit.to_owned(), part), bytes);
     }
 
-    /// Returns once everything staged so far is durable. Callers that wait together share a write.
+    /// Returns once everything staged so far is in the store. Concurrent callers share one write.
     pub async fn save(&self) -> Result<()> {
         if let Some(failure) = self.failure.borrow().clone() {
             return Err(failure);
         }
         let audit = self.audit.named("save");
         let saved = self.cancel.within_grace(self.commit(&audit, |_| Ok(()))).await;
-        let saved = saved.unwrap_or_else(|| Err(too_late()));
+        let saved = saved.unwrap_or_else(|| Err(interrupted()));
         saved.inspect_err(|error| *self.failure.borrow_mut() = Some(error.clone()))
     }
 
-    /// Saves the rest with `conclusion` and frees the locks. If that fails, what is unsaved goes
-    /// to a recovery file.
+    /// Saves the staged edits, releases the locks and runs `conclusion`, all in one write. If that
+    /// write fails, the unsaved edits go to a recovery file.
     pub async fn end<T>(
         mut self,
         audit: &Audit,
         conclusion: impl Fn(&mut Contents) -> Result<T>,
     ) -> Result<T> {
+        // Free the reserved disk space for the last save.
         self.reserve = None;
         let release = |contents: &mut Contents| {
             for unit in &self.units {
@@ -132,7 +136,8 @@ impl<'a> Session<'a> {
             }
             conclusion(contents)
         };
-        // After a signal the runner may kill this process at any time, so the file comes first.
+        // After a signal the CI runner may kill this process at any time, so write the recovery
+        // file without waiting for the save to fail.
         let mut early_file = None;
         let give_up = async {
             self.cancel.requested().await;
@@ -141,12 +146,12 @@ impl<'a> Session<'a> {
         };
         let saved = tokio::select! {
             biased;
-            () = give_up => Err(too_late()),
+            () = give_up => Err(interrupted()),
             saved = self.commit(audit, release) => saved,
         };
         let mut error = match saved {
             Ok(result) => {
-                // A recovery file that stays behind is harmless: recovering from it changes nothing.
+                // A recovery file that stays behind is harmless: recovering it changes nothing.
                 let _ = early_file.map(std::fs::remove_file);
                 return Ok(result);
             }
@@ -169,19 +174,22 @@ impl<'a> Session<'a> {
         Err(error.of_kind(ErrorKind::Failed))
     }
 
-    /// `None` if everything is saved.
+    /// Returns the file's path, or `None` if there are no unsaved edits.
     fn write_recovery_file(&self) -> Result<Option<PathBuf>> {
         let (unsaved, sent_versions) = (self.unsaved.borrow(), self.sent_versions.borrow());
-        let write = || {
-            recovery::write(&self.project_dir, &sent_versions, self.key(), &self.lock.id, &unsaved)
-        };
-        (!unsaved.is_empty()).then(write).transpose()
+        if unsaved.is_empty() {
+            return Ok(None);
+        }
+        recovery::write(&self.project_dir, &sent_versions, self.key(), &self.lock.id, &unsaved)
+            .map(Some)
     }
 
+    /// Saves the staged edits together with `extra_edit`. Fails if this run has lost one of its
+    /// locks.
     async fn commit<T>(
         &self,
         audit: &Audit,
-        also: impl Fn(&mut Contents) -> Result<T>,
+        extra_edit: impl Fn(&mut Contents) -> Result<T>,
     ) -> Result<T> {
         let edit = |contents: &mut Contents| {
             let unsaved = self.unsaved.borrow();
@@ -193,11 +201,11 @@ impl<'a> Session<'a> {
                     ));
                 }
             }
-            unsaved
-                .iter()
-                .for_each(|((unit, part), bytes)| contents.set(unit, *part, bytes.clone()));
+            for ((unit, part), bytes) in unsaved.iter() {
+                contents.set(unit, *part, bytes.clone());
+            }
             self.sent_versions.borrow_mut().add(&unsaved);
-            Ok((unsaved.clone(), also(contents)?))
+            Ok((unsaved.clone(), extra_edit(contents)?))
         };
         let (written, result) = self.writer.commit(audit, edit).await?;
         self.unsaved.borrow_mut().retain(|key, bytes| written.get(key) != Some(bytes));
@@ -205,6 +213,6 @@ impl<'a> Session<'a> {
     }
 }
 
-fn too_late() -> Error {
+fn interrupted() -> Error {
     Error::new("the run was interrupted while it waited for the state's store", "run it again")
 }

@@ -1,4 +1,4 @@
-//! Opens what a store gave: checks the signature, then the digest of every file.
+//! Verifies the files that a store has loaded: first the signature, then the digest of every file.
 
 use super::contents::Contents;
 use super::errors::tampered;
@@ -9,24 +9,25 @@ use super::store::{HEAD_FILE, Snapshot, Store};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 
-/// State whose signature and digests agree with each other.
+/// State with a valid signature, and files that match their signed digests.
 #[derive(Clone)]
 pub struct State {
     pub head: Head,
     pub contents: Contents,
-    /// Of `head.json` as stored: the next write's link in the chain.
+    /// The SHA-256 of `head.json` as stored. The next write records it as `previous`.
     pub(super) head_digest: String,
-    /// The store's token for this version.
+    /// The store's id for this version.
     pub(super) version: Option<String>,
 }
 
 impl State {
-    /// Reads and checks the state of `project`, and that `keys` belong to it.
+    /// Loads and verifies the state of `project`, and checks that `keys` belong to it. `None` if
+    /// the project has no state.
     pub async fn load(store: &dyn Store, project: &str, keys: &Keys) -> Result<Option<Self>> {
         Self::of(store.load().await?, store, project, keys)
     }
 
-    /// As [`State::load`], from what `store` gave earlier.
+    /// Like [`State::load`], for a snapshot that was already loaded from `store`.
     pub fn of(
         snapshot: Snapshot,
         store: &dyn Store,
@@ -44,11 +45,13 @@ impl State {
         }
     }
 
-    /// As [`State::load`], for commands that cannot start from nothing.
+    /// Like [`State::load`], but missing state is an error.
     pub async fn require(store: &dyn Store, project: &str, keys: &Keys) -> Result<Self> {
         Self::load(store, project, keys).await?.ok_or_else(|| missing(store, project))
     }
 
+    /// Verifies `snapshot` and upgrades it to the current format. Does not check whose key signed
+    /// it.
     pub(super) fn open(snapshot: Snapshot, project: &str) -> Result<Option<Self>> {
         let Snapshot { mut files, version } = snapshot;
         let Some(head_bytes) = files.remove(HEAD_FILE) else {
@@ -87,7 +90,8 @@ impl State {
     }
 }
 
-/// Taken as empty, missing state would make every token and CA a second time.
+/// The error for missing state. Treating the state as empty would create every token and CA a
+/// second time.
 pub fn missing(store: &dyn Store, project: &str) -> Error {
     Error::new(
         format!("there is no state for the project `{project}` in {}", store.describe()),

@@ -1,4 +1,4 @@
-//! The only way to change state: verify, edit, sign, compare-and-swap.
+//! Writes the state. Every write goes through this module: verify, edit, sign, compare-and-swap.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,10 +16,12 @@ use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::base::retry::{Try, pauses_up_to, retry};
 
-/// Lost races before giving up. Each lost race is another writer's progress.
+/// How many write conflicts to accept before giving up. Each conflict means that another writer has
+/// succeeded.
 const MAX_RACES: usize = 60;
 
-/// The pauses after lost races stay short: the other writer is done within one push.
+/// The pauses before retrying after a conflict. They stay short, because the other writer needs
+/// only one push.
 fn race_pauses() -> impl Iterator<Item = Duration> {
     pauses_up_to(Duration::from_millis(400)).take(MAX_RACES)
 }
@@ -35,18 +37,20 @@ pub struct Writer<'a> {
     store: &'a dyn Store,
     pub key: StateKey,
     state: RefCell<Rc<State>>,
-    turn: tokio::sync::Mutex<()>,
+    /// Makes the commits of this process run one at a time.
+    commit_lock: tokio::sync::Mutex<()>,
 }
 
 impl<'a> Writer<'a> {
-    /// `state` must have been loaded with `key`, which proves whose signature it carries.
+    /// `state` must have been loaded with `key`, because loading is what checks that `key` signed
+    /// it.
     pub async fn new(store: &'a dyn Store, key: &StateKey, state: State) -> Result<Self> {
         store.check_latest(&state.head).await?;
         Ok(Self {
             store,
             key: key.clone(),
             state: RefCell::new(Rc::new(state)),
-            turn: tokio::sync::Mutex::new(()),
+            commit_lock: tokio::sync::Mutex::new(()),
         })
     }
 
@@ -86,8 +90,9 @@ impl<'a> Writer<'a> {
         self.state.borrow().clone()
     }
 
-    /// Stores what `edit` makes of the contents, unless that is no change. When another writer
-    /// comes first, `edit` runs again on the newer contents. Returns what its last run returned.
+    /// Runs `edit` on the contents and stores the result, unless nothing changed. If another writer
+    /// saves first, `edit` runs again on the newer contents. Returns the result of the last call to
+    /// `edit`.
     pub async fn commit<T>(
         &self,
         audit: &Audit,
@@ -96,12 +101,13 @@ impl<'a> Writer<'a> {
         self.commit_as(&self.key, audit, IfUnchanged::Skip, edit).await
     }
 
-    /// Writes the same contents again, so that a store that expires keeps them.
+    /// Writes the same contents again, so that they do not expire in a store with a retention
+    /// period.
     pub async fn renew(&self, audit: &Audit) -> Result<()> {
         self.commit_as(&self.key, &audit.named("renew"), IfUnchanged::Write, |_| Ok(())).await
     }
 
-    /// Seals and signs the state with `new` from now on. The old key vouches for it.
+    /// Encrypts and signs the state with `new` from now on. The old key signs the change of key.
     pub async fn rekey(self, new: &StateKey, audit: &Audit) -> Result<()> {
         self.commit_as(new, &audit.named("rekey"), IfUnchanged::Write, |contents| {
             contents.refuse_if_locked(contents.units())?;
@@ -117,7 +123,8 @@ impl<'a> Writer<'a> {
         let snapshot = target.load().await?;
         let base = snapshot.version.clone();
         if let Some(found) = State::open(snapshot, &state.head.project)? {
-            // A copy that was left behind, or that an interrupted migration made, may be replaced.
+            // State in the target may be replaced only if an earlier migration left it there: as
+            // the old copy, or because that migration was interrupted.
             let leftover = found.contents.project()?.moved_to.is_some()
                 || found.head.audit.operation == "migrate";
             if found.head.lineage != state.head.lineage || !leftover {
@@ -157,7 +164,7 @@ impl<'a> Writer<'a> {
         if_unchanged: IfUnchanged,
         edit: impl Fn(&mut Contents) -> Result<T>,
     ) -> Result<T> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.commit_lock.lock().await;
         for pause in race_pauses() {
             let state = self.state();
             let mut contents = state.contents.clone();
@@ -176,7 +183,7 @@ impl<'a> Writer<'a> {
             }
             tokio::time::sleep(pause).await;
             let newer = self.reload(&state).await?;
-            // A save can arrive although its answer is lost.
+            // The save may have succeeded although the store's response was lost.
             let arrived = newer.head_digest == written.head_digest;
             if !arrived {
                 newer.head.check_keys(&self.key.clone().into())?;
@@ -189,6 +196,7 @@ impl<'a> Writer<'a> {
         Err(contended())
     }
 
+    /// Loads the state again after a conflict. Fails if it was replaced, rolled back or migrated.
     async fn reload(&self, known: &State) -> Result<State> {
         let project = &known.head.project;
         let newer = State::open(self.store.load().await?, project)?
@@ -206,6 +214,7 @@ impl<'a> Writer<'a> {
     }
 }
 
+/// The head for the write that follows `state`. [`write()`] fills in the digests of the files.
 pub(super) fn successor(state: &State, key: &StateKey, audit: &Audit) -> Head {
     Head {
         format_version: FORMAT_VERSION,
@@ -221,7 +230,8 @@ pub(super) fn successor(state: &State, key: &StateKey, audit: &Audit) -> Head {
     }
 }
 
-/// The state as written, and whether the store took it.
+/// Signs and saves one write. Returns the new state, and `false` if a conflict kept it from being
+/// saved.
 pub(super) async fn write(
     store: &dyn Store,
     mut head: Head,

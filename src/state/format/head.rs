@@ -13,30 +13,33 @@ use crate::state::encoding::{Bytes, to_json};
 use crate::state::errors::tampered;
 use crate::state::keys::{Keys, PLAN_KEY, STATE_KEY, StateKey};
 
-/// The format that every write has. Each earlier one, from 1 on, is still read.
+/// The format version of every new write. All earlier versions, from 1 on, can still be read.
 pub const FORMAT_VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Head {
-    /// The format that this write and its files were stored in. `head.json` has it beside the
-    /// signed object, and the signed message starts with it, so it cannot be changed unnoticed.
+    /// The format version that this write and its files were stored in. In `head.json` it is
+    /// outside the `signed` object, but the signed message starts with it, so the signature still
+    /// covers it.
     #[serde(skip)]
     pub format_version: u64,
     pub project: String,
-    /// Random, and the same for the state's whole life.
+    /// A random id that is chosen when the state is created, and never changes.
     pub lineage: String,
+    /// The number of this write, counted from 1.
     pub serial: u64,
     pub time: Timestamp,
     pub public_key: String,
     pub plan_key_id: String,
     /// SHA-256 of the `head.json` before this one.
     pub previous: Option<String>,
-    /// The store's version that this was written on, so that an old write cannot be stored again.
+    /// The store's version that this write was made on top of. Signing it stops anyone from storing
+    /// an old write again.
     pub base: Option<String>,
     /// After a key change: the old key's signature over [`handover_message`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handover: Option<String>,
-    /// SHA-256 by path.
+    /// The SHA-256 of every other file in the state, by path.
     pub files: BTreeMap<String, String>,
     pub audit: Audit,
 }
@@ -53,18 +56,20 @@ pub struct Audit {
     pub plan_id: Option<PlanId>,
     pub approvers: Vec<String>,
     pub result: Option<String>,
-    /// The actor went around a review or edited state, on the strength of the state key.
+    /// Whether the actor used the state key to bypass a review or to edit the state.
     pub r#override: bool,
     pub reason: Option<String>,
 }
 
 impl Audit {
+    /// A copy of this record with another `operation`.
     pub fn named(&self, operation: &str) -> Self {
         Self { operation: operation.to_owned(), ..self.clone() }
     }
 }
 
 impl Head {
+    /// The contents of `head.json`, signed with `key`.
     pub fn sign(&self, key: &StateKey) -> Result<Bytes> {
         let signed = serde_json::to_value(self).context("cannot encode the state", "")?;
         let signature = key.sign(&signed_message(self.format_version, &signed));
@@ -78,14 +83,15 @@ impl Head {
             .is_ok_and(|file| file["format_version"].as_u64() > Some(FORMAT_VERSION))
     }
 
-    /// Whether the key of `older`, the write before, vouches for this one's.
+    /// Whether the key of `older`, the previous write, has signed the change to this write's key.
     pub fn is_handed_over_by(&self, older: &Self) -> bool {
         self.handover.as_ref().is_some_and(|signature| {
             verifies(&older.public_key, &handover_message(self), signature)
         })
     }
 
-    /// Checks the signature against the key that the head names. Whose key that is, callers check.
+    /// Parses `head.json` and checks its signature against the public key in the file. The caller
+    /// must check that this is the project's key, as [`Head::check_keys`] does.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let damaged = |error| tampered(&format!("head.json is damaged ({error})"));
         let file: Value = serde_json::from_slice(bytes).map_err(damaged)?;
@@ -118,6 +124,8 @@ fn signed_message(format_version: u64, signed: &Value) -> Vec<u8> {
     format!("countersign/v{format_version}/head\n{signed}").into_bytes()
 }
 
+/// What the old key signs in a key change: the digest of the previous write, and the new public
+/// key.
 pub fn handover_message(head: &Head) -> Vec<u8> {
     let previous = head.previous.as_deref().unwrap_or_default();
     format!("countersign/v1/handover\n{previous}\n{}", head.public_key).into_bytes()

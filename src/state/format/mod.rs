@@ -1,4 +1,5 @@
-//! The signed head and the readable records, in each format version.
+//! The stored formats of the signed head and the unencrypted records, and the upgrade from older
+//! format versions.
 
 pub mod head;
 pub mod record;

@@ -1,4 +1,5 @@
-//! The readable records that are the same for every kind of unit: `project.json` and `status.json`.
+//! The unencrypted records that do not depend on the kind of unit: `project.json`, and each unit's
+//! `status.json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -21,7 +22,7 @@ pub struct ProjectRecord {
     pub applied_commit: Option<CommitId>,
     /// The last commit whose merged pull requests were read for approvals.
     pub reviewed_commit: Option<CommitId>,
-    /// The latest pull requests that were read, so that no review counts twice.
+    /// The latest pull requests whose approvals were read, so that no review counts twice.
     pub read_pull_requests: Vec<u64>,
     /// The approval settings in force. Absent until the first apply.
     pub settings: Option<Settings>,
@@ -30,7 +31,8 @@ pub struct ProjectRecord {
     pub deferred: Vec<Deferred>,
     /// Approval commands that were carried out, latest last, so that none counts twice.
     pub spent_commands: Vec<String>,
-    /// The name of the new store, in the copy that `state migrate` leaves behind.
+    /// The name of the store that `state migrate` moved the state to. Set only in the old store's
+    /// copy.
     pub moved_to: Option<String>,
 }
 
@@ -70,7 +72,8 @@ pub struct Grant {
     pub unit: Option<UnitId>,
     pub approvers: Vec<String>,
     pub pull_request: Option<u64>,
-    /// From `Change::parts`. It names what differs once the plan has moved on, and decides nothing.
+    /// A copy of `Change::parts`. Used only to tell the user what differs if the plan changes after
+    /// the approval.
     pub parts: BTreeMap<String, String>,
     pub cause: Cause,
 }
@@ -89,25 +92,28 @@ pub struct Held {
     pub unit: Option<UnitId>,
     pub action: Action,
     pub fingerprint: Fingerprint,
-    /// From `Change::parts`, for the grant that this becomes.
+    /// A copy of `Change::parts`, which goes into the grant when the change is approved.
     pub parts: BTreeMap<String, String>,
     pub reason: HoldReason,
     pub message: String,
-    /// Every plan id under which this very change was shown, latest last. Each releases it.
+    /// Every plan id under which this same change was shown, latest last. Approving any of them
+    /// releases the change.
     pub plan_ids: Vec<PlanId>,
-    /// The users whose merges brought the change. They cannot release it.
+    /// The users whose merges introduced the change. They cannot approve it.
     pub authors: Vec<String>,
-    /// The commit that brought the change, as long as the forge names no pull request for it.
+    /// The commit that introduced the change. Set only until the forge names a pull request for
+    /// that commit.
     pub unattributed: Option<CommitId>,
-    /// Who has approved the change so far, where more approvals are required.
+    /// The users who have approved so far, if the change needs more approvals than it has.
     pub approvers: Vec<String>,
-    /// The pull request on which the change was posted. Without one, it goes on the drift issue.
+    /// The pull request on which the change was posted. If `None`, the change is posted on the
+    /// drift issue.
     pub pull_request: Option<u64>,
     pub cause: Cause,
 }
 
-/// Stands among [`Held::authors`] when a commit was pushed and no run saw by whom. Any user may
-/// then be the author.
+/// A placeholder in [`Held::authors`] for a commit that was pushed without any run seeing who
+/// pushed it. Every user then counts as a possible author.
 pub const UNKNOWN_AUTHOR: &str = "(unknown)";
 
 impl Held {
@@ -143,15 +149,15 @@ pub struct UnitStatus {
     pub failures: BTreeMap<String, String>,
     /// The node that this unit's changes waited for in the last run.
     pub waiting: Option<NodeName>,
-    /// The last refresh, less what has been applied since.
+    /// The result of the last drift check, without the nodes that have been applied since.
     pub check: Option<DriftCheck>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastPlan {
-    /// `None` while every change is provisional: nothing has a fingerprint to approve.
+    /// `None` if every change is provisional, because there is then no fingerprint to approve.
     pub id: Option<PlanId>,
-    /// The whole digest that `id` is cut from.
+    /// The full digest, of which `id` is the short form.
     pub hash: Option<String>,
     pub counts: Counts,
 }
@@ -182,7 +188,8 @@ impl UnitStatus {
         self.last_apply.as_ref().map(|apply| apply.result)
     }
 
-    /// Each failure in a row doubles the wait, by a day at most.
+    /// Sets `next_run_at` to one refresh interval from now. Each consecutive failure doubles the
+    /// wait, but the extra wait is at most one day.
     pub fn schedule(&mut self, refresh: Option<RefreshSetting>) {
         self.next_run_at =
             refresh.and_then(|RefreshSetting { interval_seconds: interval, .. }| {
@@ -197,13 +204,15 @@ impl UnitStatus {
             });
     }
 
-    /// A little early counts, or a daily schedule would miss a daily refresh by seconds every other day.
+    /// Whether a refresh is due. A run may be early by a tenth of the interval, up to an hour.
+    /// Otherwise a daily CI schedule would miss a daily refresh by seconds every other day.
     pub fn is_due(&self, refresh: RefreshSetting) -> bool {
         let early =
             SignedDuration::from_secs((refresh.interval_seconds / 10).min(3600).cast_signed());
         self.next_run_at.is_none_or(|next| next.duration_since(now()) <= early)
     }
 
+    /// Records the result of an apply, and updates the count of consecutive failures.
     pub fn conclude(&mut self, result: ApplyResult) {
         self.last_apply = Some(LastApply { time: now(), result });
         match result {
@@ -220,7 +229,7 @@ pub struct Lock {
     pub holder: String,
     pub since: Timestamp,
     pub run_url: Option<String>,
-    /// The forge's name for the run, by which it can be asked whether the run has ended.
+    /// The forge's id for the CI run, used to ask the forge whether the run has ended.
     pub run: Option<String>,
 }
 

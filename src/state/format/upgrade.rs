@@ -1,8 +1,8 @@
-//! Brings the files of an older state format up to the current one.
+//! Converts the files of an older state format to the current one.
 //!
-//! That happens in memory each time the state is opened, after its signature has been checked, so
-//! no other module sees an old format. The next write stores the result. A command that writes
-//! nothing leaves the state as it is.
+//! The conversion happens in memory each time the state is opened, after its signature has been
+//! checked, so no other module sees an old format. The next write stores the result. A command that
+//! writes nothing leaves the stored state as it is.
 
 use std::collections::BTreeMap;
 
@@ -21,11 +21,11 @@ pub fn to_current(format_version: u64, files: &mut BTreeMap<String, Bytes>) -> R
     Ok(())
 }
 
-/// Only readable files differ between the two formats, so this needs no key. Fingerprints and
-/// plan ids are computed as before, so every grant and every held change stays valid.
+/// Formats 1 and 2 differ only in unencrypted files, so the conversion needs no key. Both compute
+/// fingerprints and plan ids in the same way, so every grant and held change stays valid.
 ///
-/// Each file is written through its current type. Otherwise the order of its fields would differ
-/// after the next edit, and an apply that changes nothing would write the state.
+/// Each converted file is serialised from its current type. Otherwise the next edit would reorder
+/// its fields, and an apply that changes nothing would write the state.
 fn from_1_to_2(files: &mut BTreeMap<String, Bytes>) -> Result<()> {
     for (path, bytes) in files {
         if path == PROJECT_FILE {
@@ -33,12 +33,14 @@ fn from_1_to_2(files: &mut BTreeMap<String, Bytes>) -> Result<()> {
             for list in ["grants", "held"] {
                 let items =
                     record.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-                items.filter_map(Value::as_object_mut).for_each(replace_repair_flag);
+                for item in items.filter_map(Value::as_object_mut) {
+                    replace_repair_flag(item);
+                }
             }
             *bytes = to_json(&from_json::<ProjectRecord>(path, &to_json(&record)?)?)?;
         } else if path.ends_with("/status.json") {
             let mut status: UnitStatus = from_json(path, bytes)?;
-            // Format 1 gave a plan without fingerprints the hash of nothing as its id.
+            // In format 1, the id of a plan without fingerprints is the hash of the empty string.
             if let Some(plan) = &mut status.last_plan
                 && plan.hash == Some(digest::sha256(""))
             {

@@ -1,6 +1,6 @@
-//! State as a zip file that the CI keeps. There is no compare-and-swap, so the CI's concurrency
-//! group must allow one writer. A commit status holds the latest serial, which shows when an
-//! older file has taken the place of a newer one.
+//! Stores the state as a zip file in the CI's artifact storage. There is no compare-and-swap, so
+//! the CI's concurrency group must allow only one writer. A commit status records the latest
+//! serial, to detect that an older file has replaced a newer one.
 
 use std::cell::RefCell;
 use std::io::{Cursor, Read, Write};
@@ -14,35 +14,40 @@ use crate::state::format::head::Head;
 
 const HISTORY_FILE: &str = "history.json";
 const MAX_UNPACKED: u64 = 1 << 30;
-/// GitHub takes 1,000 statuses for one commit and context, so contexts are numbered.
+/// GitHub allows 1,000 statuses for each commit and context, so a new, numbered context starts
+/// after this many serials.
 const SERIALS_PER_CONTEXT: u64 = 500;
 
-/// What a forge offers for this store.
+/// The forge operations that this store needs.
 #[async_trait(?Send)]
 pub trait ArtifactService {
     fn describe(&self) -> String;
-    /// The newest file of that name from a trusted run. An expired one is an error.
+    /// The newest artifact called `name` from a trusted run. An expired artifact is an error.
     async fn download(&self, name: &str) -> Result<Option<Vec<u8>>>;
     async fn upload(&self, name: &str, zip: Vec<u8>) -> Result<()>;
     /// The context and description of each status on `commit`.
     async fn marks(&self, commit: &str) -> Result<Vec<(String, String)>>;
+    /// Posts a status on `commit`.
     async fn mark(&self, commit: &str, context: &str, description: &str) -> Result<()>;
 }
 
-/// A version is `COMMIT:SERIAL`. The commit is where the state began, and carries its statuses.
+/// This store's versions have the form `COMMIT:SERIAL`. `COMMIT` is the commit at which the state
+/// was created. The statuses with the serials are posted on that commit.
 pub struct ArtifactStore {
     artifacts: Box<dyn ArtifactService>,
     project: String,
     commit: String,
+    /// Every `head.json`, newest first. The zip file has this list as `history.json`.
     history: RefCell<Vec<String>>,
 }
 
-fn anchor(version: Option<&str>) -> &str {
+/// The `COMMIT` part of a version.
+fn status_commit(version: Option<&str>) -> &str {
     version.and_then(|version| version.split(':').next()).unwrap_or_default()
 }
 
 impl ArtifactStore {
-    /// `commit` is the one checked out.
+    /// `commit` is the commit that is checked out.
     pub fn new(artifacts: Box<dyn ArtifactService>, project: &str, commit: &str) -> Self {
         Self {
             artifacts,
@@ -60,6 +65,7 @@ impl ArtifactStore {
         format!("countersign/{}/state/", self.project)
     }
 
+    /// The highest serial that a status on `commit` records for `lineage`, or 0 if there is none.
     async fn marked_serial(&self, commit: &str, lineage: &str) -> Result<u64> {
         let marks = self.artifacts.marks(commit).await?;
         let ours = marks.iter().filter(|(context, _)| context.starts_with(&self.context()));
@@ -88,12 +94,12 @@ impl Store for ArtifactStore {
         let history = snapshot.files.remove(HISTORY_FILE).unwrap_or_default();
         self.history.replace(serde_json::from_slice(&history).context(&damaged, "")?);
         let head = Head::parse(snapshot.files.get(HEAD_FILE).map_or(&[], |bytes| bytes))?;
-        snapshot.version = Some(format!("{}:{}", anchor(head.base.as_deref()), head.serial));
+        snapshot.version = Some(format!("{}:{}", status_commit(head.base.as_deref()), head.serial));
         Ok(snapshot)
     }
 
     async fn save(&self, next: &Snapshot, head: &Head) -> Result<Saved> {
-        let commit = anchor(next.version.as_deref());
+        let commit = status_commit(next.version.as_deref());
         if self.marked_serial(commit, &head.lineage).await? >= head.serial {
             return Ok(Saved::Conflict);
         }
@@ -107,7 +113,8 @@ impl Store for ArtifactStore {
             .await?;
         self.history.replace(history);
         let context = format!("{}{}", self.context(), head.serial / SERIALS_PER_CONTEXT);
-        // The state is stored by now, and the next mark makes up for one that an outage loses.
+        // The state is already stored, so only a missing permission is an error here. If an outage
+        // loses this status, the next save posts a newer one.
         match self
             .artifacts
             .mark(commit, &context, &format!("{} serial {}", head.lineage, head.serial))
@@ -128,12 +135,13 @@ impl Store for ArtifactStore {
             .collect())
     }
 
+    /// Always empty: of earlier writes, this store keeps only the heads.
     async fn load_earlier(&self, _: &str) -> Result<Snapshot> {
         Ok(Snapshot::default())
     }
 
     async fn check_latest(&self, head: &Head) -> Result<()> {
-        let marked = self.marked_serial(anchor(head.base.as_deref()), &head.lineage).await?;
+        let marked = self.marked_serial(status_commit(head.base.as_deref()), &head.lineage).await?;
         if marked <= head.serial {
             return Ok(());
         }
@@ -166,10 +174,10 @@ fn unzip(bytes: &[u8]) -> zip::result::ZipResult<Snapshot> {
     let mut room = MAX_UNPACKED;
     for index in 0..archive.len() {
         let file = archive.by_index(index)?;
-        let Some(name) = file
-            .enclosed_name()
-            .and_then(|path| crate::base::files::normalize(&path))
-            .filter(|_| file.is_file())
+        if !file.is_file() {
+            continue;
+        }
+        let Some(name) = file.enclosed_name().and_then(|path| crate::base::files::normalize(&path))
         else {
             continue;
         };

@@ -1,4 +1,4 @@
-//! What Countersign asks of a state store.
+//! The interface that every state store implements.
 
 use std::collections::BTreeMap;
 
@@ -15,12 +15,13 @@ pub const HEAD_FILE: &str = "head.json";
 pub struct Snapshot {
     /// Empty when the project has no state.
     pub files: BTreeMap<String, Bytes>,
-    /// The store's own token for this version.
+    /// The store's id for this version, such as a commit id. A save uses it for compare-and-swap.
     pub version: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Saved {
+    /// The save succeeded and created this version.
     As(String),
     /// The store is no longer at the given version. Load and try again.
     Conflict,
@@ -28,22 +29,22 @@ pub enum Saved {
 
 #[async_trait(?Send)]
 pub trait Store {
-    /// The place, in words that fit after "in".
+    /// The store's location for messages, worded to follow "in".
     fn describe(&self) -> String;
 
-    /// An unreachable store is an error, never an empty snapshot.
+    /// The latest files. An unreachable store is an error, never an empty snapshot.
     async fn load(&self) -> Result<Snapshot>;
 
     /// Replaces the project's files, all or none, if the store is still at `next.version`.
     async fn save(&self, next: &Snapshot, head: &Head) -> Result<Saved>;
 
-    /// Every `head.json` that was stored, newest first, each after the version that brought it.
+    /// Every `head.json` that was stored, newest first, as pairs of version and contents.
     async fn history(&self) -> Result<Vec<(String, Bytes)>>;
 
     /// The files at a version from the history. Empty if the store no longer has them all.
     async fn load_earlier(&self, version: &str) -> Result<Snapshot>;
 
-    /// Fails if a save would be refused, as far as that can be told without one.
+    /// Fails if the store would refuse a save, as far as that can be checked without saving.
     async fn check_writable(&self) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! State on a branch of its own, a folder for each project. A push is the compare-and-swap.
+//! Stores the state on a Git branch of its own, with a folder for each project. A push is the
+//! compare-and-swap.
 
 use std::cell::RefCell;
 use std::io::{BufRead, Write};
@@ -13,6 +14,7 @@ use crate::state::encoding::Bytes;
 use crate::state::errors::tampered;
 use crate::state::format::head::Head;
 
+/// The ref in the scratch repository that each fetch writes to.
 const TIP: &str = "refs/heads/tip";
 const ALL_HISTORY: u32 = i32::MAX as u32;
 const TRIES: usize = 3;
@@ -37,7 +39,8 @@ impl GitStore {
         })
     }
 
-    /// Whether the branch exists. `source` is the branch or one of its commits.
+    /// Fetches `source`, which is the branch or one of its commits, into [`TIP`]. Returns whether
+    /// the branch exists.
     async fn fetch(&self, source: &str, depth: u32) -> Result<bool> {
         let (depth, refspec) = (format!("--depth={depth}"), format!("+{source}:{TIP}"));
         let fetch = async || {
@@ -53,7 +56,8 @@ impl GitStore {
         retry(tries(TRIES), fetch).await
     }
 
-    /// The outer `None` means that the remote did not answer.
+    /// The branch's latest commit on the remote. `Some(None)` means that the branch does not exist,
+    /// and `None` that the remote did not answer.
     async fn remote_tip(&self) -> Result<Option<Option<String>>> {
         let listing = self.scratch.try_git(&["ls-remote", "origin", &self.branch], &[]).await?;
         let text = listing.text();
@@ -61,11 +65,11 @@ impl GitStore {
             .lines()
             .filter_map(|line| line.split_once('\t'))
             .find(|(_, name)| *name == self.branch);
-        Ok(listing.is_ok().then(|| tip.map(|(commit, _)| commit.to_owned())))
+        Ok(listing.is_ok().then_some(tip.map(|(commit, _)| commit.to_owned())))
     }
 
-    /// Whether the branch went from `base` to `commit`, whatever was written on top since.
-    async fn has_taken(&self, commit: &str, base: Option<&str>) -> Result<bool> {
+    /// Whether `commit` was pushed on top of `base`, even if other commits have followed it since.
+    async fn was_pushed(&self, commit: &str, base: Option<&str>) -> Result<bool> {
         for depth in [16, ALL_HISTORY] {
             if !self.fetch(&self.branch, depth).await? {
                 break;
@@ -78,7 +82,7 @@ impl GitStore {
         Ok(false)
     }
 
-    /// Each object's id and bytes; `None` for one that does not exist.
+    /// The id and contents of each named Git object, or `None` for one that does not exist.
     async fn read_objects(&self, names: &[String]) -> Result<Vec<Option<(String, Bytes)>>> {
         let output = self
             .scratch
@@ -117,13 +121,14 @@ impl GitStore {
         Ok(Snapshot { files: entries.iter().zip(objects).map(file).collect(), version })
     }
 
-    fn refusal(&self, said: &str) -> Error {
+    fn refusal(&self, stderr: &str) -> Error {
         Error::new(
-            format!("cannot push to {}: {said}", self.describe()),
+            format!("cannot push to {}: {stderr}", self.describe()),
             "the token needs write access (`contents: write` on GitHub, `write_repository` on GitLab), and branch rules must let it push there",
         )
     }
 
+    /// The input for `git fast-import` that creates the commit for `next` and prints its id.
     fn commit_stream(&self, next: &Snapshot, head: &Head) -> std::io::Result<Vec<u8>> {
         let message = message(head);
         let mut stream = Vec::new();
@@ -159,8 +164,9 @@ impl GitStore {
         Ok(stream)
     }
 
-    /// `Some(true)` if the commit right after `base` holds the tip's `head.json`, and nothing since
-    /// touched it. `None` if the fetched history does not reach that far.
+    /// Whether the tip's `head.json` was committed directly on `base`, and no commit has touched it
+    /// since. A merge commit in between gives `Some(false)`. `None` means that the fetched history
+    /// does not reach `base`.
     async fn written_on(&self, tip: &str, base: Option<&str>) -> Result<Option<bool>> {
         let listing =
             self.scratch.git(&["rev-list", "--parents", "--first-parent", tip], &[]).await?.text();
@@ -182,7 +188,8 @@ impl GitStore {
         Ok(None)
     }
 
-    /// From the commit itself, since a shallow history hides the parents of its oldest commit.
+    /// Reads the parents from the commit object, because a shallow history hides the parents of its
+    /// oldest commit.
     async fn parents_of(&self, commit: &str) -> Result<Vec<String>> {
         let text = self.scratch.git(&["cat-file", "commit", commit], &[]).await?.text();
         let header = text.lines().take_while(|line| !line.is_empty());
@@ -190,7 +197,8 @@ impl GitStore {
     }
 }
 
-/// For people who read the branch with `git log`. The signed record is in `head.json`.
+/// The commit message, for people who read the branch with `git log`. The signed record is in
+/// `head.json`.
 fn message(head: &Head) -> String {
     let audit = &head.audit;
     let result = audit.result.as_ref().map(|result| format!(": {result}")).unwrap_or_default();
@@ -240,7 +248,8 @@ impl Store for GitStore {
         let stream = self.commit_stream(next, head).unwrap_or_default();
         let commit =
             self.scratch.git(&["fast-import", "--quiet", "--force"], &stream).await?.text();
-        // The lease makes the swap exact. The push is still a fast-forward, as branch protection wants.
+        // The lease makes the push fail unless the branch is still at `next.version`. The push is
+        // still a fast-forward, as branch protection requires.
         let lease = format!(
             "--force-with-lease={}:{}",
             self.branch,
@@ -253,13 +262,14 @@ impl Store for GitStore {
                 self.scratch.try_git(&["push", "--quiet", &lease, "origin", &refspec], &[]).await?;
             let tip =
                 if pushed.is_ok() { Some(Some(commit.clone())) } else { self.remote_tip().await? };
-            // Git says "stale info" before it sends anything. After any other failure the push may have arrived.
+            // Git reports "stale info" before it sends anything. After any other failure, the push
+            // may have reached the server.
             may_be_sent |= !pushed.stderr.contains("(stale info)");
             let Some(tip) = tip.filter(|tip| *tip != next.version) else {
                 return Ok(Try::Again(self.refusal(&pushed.stderr)));
             };
             let has_arrived = tip.as_ref() == Some(&commit)
-                || (may_be_sent && self.has_taken(&commit, next.version.as_deref()).await?);
+                || (may_be_sent && self.was_pushed(&commit, next.version.as_deref()).await?);
             if !has_arrived {
                 return Ok(Try::Done(Saved::Conflict));
             }
@@ -270,7 +280,8 @@ impl Store for GitStore {
         retry(tries(TRIES), push).await
     }
 
-    /// The server checks the credentials before it hears what is pushed. Branch rules come later.
+    /// Tests the credentials with a dry-run push. Branch rules are not tested, because the server
+    /// applies them only once it has received what is pushed.
     async fn check_writable(&self) -> Result<()> {
         let pushed = self
             .scratch
@@ -305,13 +316,15 @@ impl Store for GitStore {
         Ok(heads.filter_map(|(commit, head)| Some((commit.to_owned(), head?.1))).collect())
     }
 
-    /// A revert of the branch carries good signatures, but not on the commit that they name.
+    /// Detects a revert of the branch. The old `head.json` still has a valid signature, but it is
+    /// no longer committed directly on the `base` that it names.
     async fn check_latest(&self, head: &Head) -> Result<()> {
         let Some(tip) = self.known.borrow().version.clone() else { return Ok(()) };
         if self.parents_of(&tip).await? == head.base.as_slice() {
             return Ok(());
         }
-        // Another project wrote last, or someone else did.
+        // The last commit is another project's, or was not made by Countersign. Search further
+        // back.
         for depth in [16, 512, ALL_HISTORY] {
             self.fetch(&tip, depth).await?;
             match self.written_on(&tip, head.base.as_deref()).await? {

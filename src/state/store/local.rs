@@ -1,4 +1,4 @@
-//! State in `.countersign/state/PROJECT/`, a numbered folder for each write.
+//! Stores the state in `.countersign/state/PROJECT/`, with a numbered folder for each write.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -12,7 +12,7 @@ use crate::base::files;
 use crate::state::encoding::Bytes;
 use crate::state::format::head::Head;
 
-/// Writes older than this many keep only their `head.json`.
+/// How many of the latest writes keep all their files. Older writes keep only `head.json`.
 const KEPT_WHOLE: u64 = 20;
 
 pub struct LocalStore {
@@ -32,7 +32,7 @@ impl LocalStore {
         self.dir.join(format!("{number:08}"))
     }
 
-    /// Newest first.
+    /// The numbers of the stored writes, newest first.
     fn numbers(&self) -> Result<Vec<u64>> {
         let entries = match std::fs::read_dir(&self.dir) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -49,11 +49,8 @@ impl LocalStore {
         let mut found = BTreeMap::new();
         for entry in files::walker(&folder).git_ignore(false).build() {
             let path = entry.on_file(&folder)?.into_path();
-            if let Some(name) = path
-                .strip_prefix(&folder)
-                .ok()
-                .and_then(files::normalize)
-                .filter(|_| path.is_file())
+            if let Some(name) = path.strip_prefix(&folder).ok().and_then(files::normalize)
+                && path.is_file()
             {
                 found.insert(name, std::fs::read(&path).on_file(&path)?.into());
             }
@@ -61,10 +58,11 @@ impl LocalStore {
         Ok(Snapshot { files: found, version: Some(number.to_string()) })
     }
 
+    /// Deletes every file of the write `number` except `head.json`.
     fn prune(&self, number: u64) {
         for entry in std::fs::read_dir(self.folder(number)).into_iter().flatten().flatten() {
             if entry.file_name() != HEAD_FILE {
-                // Leftovers cost only disk space.
+                // Ignore errors: a file that stays only costs disk space.
                 let _ = std::fs::remove_dir_all(entry.path())
                     .or_else(|_| std::fs::remove_file(entry.path()));
             }
@@ -96,7 +94,7 @@ impl Store for LocalStore {
                 .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()))
                 .on_file(&path)?;
         }
-        // Renaming onto a folder that has files fails, which makes this the compare-and-swap.
+        // The rename is the compare-and-swap: it fails if the target folder already has files.
         let folder = self.folder(number);
         match std::fs::rename(staging.path(), &folder) {
             Err(_) if folder.exists() => return Ok(Saved::Conflict),
@@ -118,14 +116,14 @@ impl Store for LocalStore {
 
     async fn load_earlier(&self, version: &str) -> Result<Snapshot> {
         let newest = self.numbers()?.first().copied().unwrap_or(0);
-        version
-            .parse()
-            .ok()
-            .filter(|number: &u64| number + KEPT_WHOLE > newest)
-            .map_or_else(|| Ok(Snapshot::default()), |number| self.read(number))
+        match version.parse::<u64>() {
+            Ok(number) if number + KEPT_WHOLE > newest => self.read(number),
+            _ => Ok(Snapshot::default()),
+        }
     }
 
-    /// Whoever can write these folders can read the key beside them, so there is nothing to prove.
+    /// Checks nothing. Anyone who can write these folders can also read the key beside them, and so
+    /// could sign any state.
     async fn check_latest(&self, _: &Head) -> Result<()> {
         Ok(())
     }

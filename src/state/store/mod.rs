@@ -1,4 +1,5 @@
-//! Where state is kept. A store moves bytes; it neither reads nor trusts them.
+//! The stores that keep the state. A store only loads and saves files; `state::verified` checks
+//! them.
 
 mod artifact;
 pub mod contract;
