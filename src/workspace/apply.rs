@@ -16,7 +16,7 @@ use crate::state::Session;
 use crate::unit::{Done, NodeStep, Prepared, StepRunner, Upstream};
 
 impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
-    /// The step as it was planned again, if that was needed.
+    /// The new step if the Workspace had to be planned again, otherwise `None`.
     type Work = Option<WorkspaceStep>;
 
     async fn prepare(
@@ -29,7 +29,7 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
         if upstream == Upstream::Changed
             || planned.change.as_ref().is_some_and(Change::is_provisional)
         {
-            // The old plan's folder has to go first: the new plan needs the same path.
+            // Delete the old plan's folder first, because the new plan needs the same path.
             planned.run.take();
 
             let mode = if planned.is_repairing { PlanMode::Always } else { PlanMode::IfChanged };
@@ -68,7 +68,7 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
         }
         let sealed = SealedWorkspace::read(self.contents, &step.stored_as, self.keys)?;
         let warning = sealed.warning();
-        if let Err(mut error) = Box::pin(carry_out(self, step, sealed, session)).await {
+        if let Err(mut error) = Box::pin(apply_and_publish(self, step, sealed, session)).await {
             error.problems.extend(warning.map(|warning| Problem::new(warning, "")));
             return Err(error);
         }
@@ -87,7 +87,8 @@ fn declared<'a>(context: &WorkspaceContext<'a>, step: &WorkspaceStep) -> Result<
     })
 }
 
-/// By now every parent has run, so a value that is still missing will not come.
+/// The error for a change that is still provisional at apply time. Every parent has run by then, so
+/// a value that is still missing will not appear.
 async fn why_provisional(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
@@ -103,7 +104,7 @@ async fn why_provisional(
     Error::new(change.notes.join("; "), "apply what it depends on first")
 }
 
-async fn carry_out(
+async fn apply_and_publish(
     context: &WorkspaceContext<'_>,
     step: &WorkspaceStep,
     sealed: SealedWorkspace,
@@ -116,7 +117,8 @@ async fn carry_out(
     check_ownership(context, workspace, published_at.as_ref()).await?;
     let index = WorkspaceIndex {
         parents: context.graph.parents(name).into_iter().map(str::to_owned).collect(),
-        // The secret is claimed before it is written, so that a run that dies in between still owns it.
+        // Record ownership of the secret before writing it, so that the Workspace still owns it if
+        // the run dies right after the write.
         published_at: before.published_at.clone().or(published_at.clone()),
         deletion_policy: workspace.spec.deletion_policy,
         refresh: workspace.spec.refresh,
@@ -125,11 +127,12 @@ async fn carry_out(
     let saver = StateSaver::new(name, session, index, sealed);
     if let Some(mut run) = step.run.take() {
         saver.stage_inputs(&run, step.change.as_ref())?;
-        // Even a plan without changes records a resource's new provider or dependencies.
+        // Apply even a plan without resource changes: `tofu apply` records a resource's new
+        // provider or dependencies in its state.
         if run.has_changes || step.change.is_some() {
             saver.apply(context, &mut run, step.change.as_ref()).await?;
         }
-        saver.take_outputs(&run);
+        saver.record_outputs(&run);
     }
     saver.stage()?;
 

@@ -11,7 +11,8 @@ use crate::model::drift::{Drift, DriftCheck};
 use crate::model::ids::{NodeName, UnitId};
 use crate::state::Part;
 
-/// A credential that the store still has is taken from there: it is newer.
+/// The inputs, module and credentials of the last apply. If the secret store still has a
+/// credential, its current value replaces the saved one.
 pub async fn as_applied(
     context: &WorkspaceContext<'_>,
     name: &NodeName,
@@ -34,18 +35,15 @@ pub async fn as_applied(
         }
     }
     let mut package = saved_package(context, name, &inputs)?;
-    // A newer provider might plan changes that are no drift.
+    // Use the saved lock file, because a newer provider might plan changes that are not drift.
     let lock_path = format!("{}/{LOCK_FILE}", package.root).trim_start_matches('/').to_owned();
-    package.files.extend(
-        sealed
-            .lock_file
-            .clone()
-            .map(|text| (lock_path, File { bytes: text.into_bytes(), executable: false })),
-    );
+    if let Some(text) = sealed.lock_file.clone() {
+        package.files.insert(lock_path, File { bytes: text.into_bytes(), executable: false });
+    }
     Ok(RunInputs { name: name.to_owned(), inputs, credentials, package, sealed, goal: Goal::Apply })
 }
 
-/// Whatever OpenTofu would change with the inputs of the last apply is drift.
+/// Runs `tofu plan` with the inputs of the last apply. Every change that it finds is drift.
 pub async fn check_drift(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<DriftCheck> {
     let sealed = SealedWorkspace::read(context.contents, name, context.keys)?;
     let mut check = DriftCheck::default();
@@ -73,6 +71,7 @@ pub async fn check_drift(context: &WorkspaceContext<'_>, name: &NodeName) -> Res
     Ok(check)
 }
 
+/// The module's files as the last apply saved them in the state.
 pub fn saved_package(
     context: &WorkspaceContext<'_>,
     name: &NodeName,

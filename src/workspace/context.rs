@@ -1,4 +1,4 @@
-//! What planning and applying Workspaces read, and the tools that they share.
+//! The data and tools that are needed to plan and apply Workspaces.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -35,7 +35,8 @@ pub struct WorkspaceContext<'a> {
     pub tools: &'a Tools,
 }
 
-/// Shared by all Workspaces of a run, because each keeps what it has found or downloaded.
+/// The tools that all Workspaces of a run share, because each tool caches what it has found or
+/// downloaded.
 pub struct Tools {
     pub(super) registries: Registries,
     pub(super) tofu: Tofu,
@@ -53,8 +54,8 @@ impl Tools {
 }
 
 impl WorkspaceContext<'_> {
-    /// The fingerprint of a change to the Workspace `name`. It is keyed, because a bare hash of the
-    /// inputs would let a weak secret be guessed.
+    /// The fingerprint of a change to the Workspace `name`. The hash is keyed with the plan key,
+    /// because a plain hash of the inputs would let someone guess a weak secret.
     pub(super) fn fingerprint(&self, name: &NodeName, meaning: &Value) -> Result<Fingerprint> {
         let message = json!({"project": self.project, "workspace": name, "meaning": meaning});
         Ok(Fingerprint::from_digest(self.keys.plan_key()?.digest(message.to_string().as_bytes())))

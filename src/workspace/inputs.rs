@@ -1,4 +1,4 @@
-//! Fills in what a Workspace's spec refers to: its module, variables, Providers and imports.
+//! Resolves what a Workspace's spec refers to: its module, variables, Providers and imports.
 
 use std::collections::BTreeMap;
 
@@ -18,21 +18,23 @@ use crate::secrets::{Lookup, Output};
 
 pub struct Resolved {
     pub inputs: Inputs,
-    /// A local module is read whole for its digest; a registry's only when it has to run.
+    /// The files of a local module, which are read to compute its digest. `None` for a module in a
+    /// registry, which is downloaded only if `tofu` has to run.
     pub package: Option<Package>,
-    /// A note for each value that a `default` stands in for.
-    pub stand_ins: Vec<String>,
-    /// Values that are not known yet, and that nothing stands in for.
+    /// A note for each variable that uses its `default` because the real value is not available.
+    pub default_notes: Vec<String>,
+    /// The values that are not known yet and have no `default`.
     pub unknown: Vec<String>,
 }
 
 impl Resolved {
     pub fn is_provisional(&self) -> bool {
-        !(self.stand_ins.is_empty() && self.unknown.is_empty())
+        !(self.default_notes.is_empty() && self.unknown.is_empty())
     }
 }
 
-/// Reports every missing value at once. `applied` spares a pinned module its request.
+/// Resolves the inputs of `workspace`, and reports all missing values in one error. `applied` is
+/// the inputs of the last apply: if they have the same pinned module, the registry is not asked.
 pub async fn resolve(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
@@ -40,7 +42,7 @@ pub async fn resolve(
 ) -> Result<Resolved> {
     let spec = &workspace.spec;
     let mut problems = Vec::new();
-    let (mut stand_ins, mut unknown) = (Vec::new(), Vec::new());
+    let (mut default_notes, mut unknown) = (Vec::new(), Vec::new());
     let mut variables: BTreeMap<String, Output> =
         spec.vars.iter().map(|(name, value)| (name.clone(), plain(value.clone()))).collect();
     for (name, source) in &spec.vars_from {
@@ -50,16 +52,17 @@ pub async fn resolve(
             }
             (Lookup::Unknown, None) => unknown.push(source.from.to_string()),
             (Lookup::Absent(error), None) => {
-                problems.extend(error.at(workspace.place_of_variable(name)).problems)
+                problems.extend(error.at(workspace.place_of_variable(name)).problems);
             }
             (missing, Some(default)) => {
-                let outlook = match missing {
+                let consequence = match missing {
                     Lookup::Absent(error) => {
                         format!("the apply fails unless it has the real value: {}", error.inline())
                     }
                     _ => "it is planned again with the real value".into(),
                 };
-                stand_ins.push(format!("planned with the default for {}; {outlook}", source.from));
+                default_notes
+                    .push(format!("planned with the default for {}; {consequence}", source.from));
                 variables.insert(
                     name.clone(),
                     Output {
@@ -84,10 +87,12 @@ pub async fn resolve(
             Lookup::Absent(error) => problems.extend(error.at(&workspace.place).problems),
         }
     }
-    let module = identify(context, &spec.module, applied)
+    let module = identify_module(context, &spec.module, applied)
         .await
         .map_err(|error| error.at(&workspace.module_place));
-    problems.extend(module.as_ref().err().into_iter().flat_map(|error| error.problems.clone()));
+    if let Err(error) = &module {
+        problems.extend(error.problems.clone());
+    }
     Error::check(problems)?;
     let (module, package) = module?;
     let declared =
@@ -100,7 +105,7 @@ pub async fn resolve(
         variables,
         imports,
     };
-    Ok(Resolved { inputs, package, stand_ins, unknown })
+    Ok(Resolved { inputs, package, default_notes, unknown })
 }
 
 pub async fn look_up(context: &WorkspaceContext<'_>, origin: &Origin) -> Lookup {
@@ -114,7 +119,7 @@ pub async fn look_up(context: &WorkspaceContext<'_>, origin: &Origin) -> Lookup 
     }
 }
 
-/// `None` while one of them is not known yet.
+/// The secrets that the Providers in `inputs` use. `None` if any of them is not known yet.
 pub async fn credentials(
     context: &WorkspaceContext<'_>,
     inputs: &Inputs,
@@ -135,7 +140,8 @@ pub async fn credentials(
     Ok(found.into_iter().map(|(secret, value)| Some((secret, value?))).collect())
 }
 
-async fn identify(
+/// The module's digests, and its files if the module is local.
+async fn identify_module(
     context: &WorkspaceContext<'_>,
     module: &Module,
     applied: Option<&Inputs>,
@@ -175,6 +181,8 @@ pub async fn pull(context: &WorkspaceContext<'_>, oci: &OciModule) -> Result<Pac
         .await
 }
 
+/// The registry credentials: from the pull secret if the module names one, otherwise from Docker's
+/// config.
 async fn login(context: &WorkspaceContext<'_>, oci: &OciModule) -> Result<Login> {
     let Some(name) = &oci.pull_secret else {
         return docker::credentials(context.env, &oci.registry).await;

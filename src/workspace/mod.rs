@@ -1,4 +1,4 @@
-//! Workspaces: what a change to one means, and how `tofu` carries it out.
+//! Plans and applies OpenTofu Workspaces by running `tofu`.
 
 mod apply;
 mod as_applied;

@@ -1,4 +1,5 @@
-//! Guards the secret that a Workspace publishes its outputs as.
+//! Checks who owns the secret that a Workspace publishes its outputs to, and deletes that secret
+//! when it is no longer used.
 
 use super::context::WorkspaceContext;
 use super::stored::parts::WorkspaceIndex;
@@ -6,7 +7,8 @@ use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;
 use crate::model::ids::NodeName;
 
-/// Publishing replaces a whole secret, so it must not be someone else's.
+/// Fails if `location` has a secret that no Workspace published. Publishing replaces the whole
+/// secret, and would destroy someone else's data.
 pub async fn check_ownership(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
@@ -29,7 +31,8 @@ pub async fn check_ownership(
     .at(&workspace.place))
 }
 
-/// Unless something that is declared writes that secret now.
+/// Deletes the outputs secret recorded in `index`. The secret stays if a declared node still writes
+/// it, or if the secret store's location has changed.
 pub async fn withdraw_outputs(
     context: &WorkspaceContext<'_>,
     index: &WorkspaceIndex,
@@ -39,10 +42,11 @@ pub async fn withdraw_outputs(
         manifests.publisher_of(secret).is_some()
             || secret_writers.values().any(|written| written == secret)
     };
-    match index.outputs_secret.as_ref().filter(|secret| {
-        !is_declared(secret) && sources.store.location(secret) == index.published_at
-    }) {
-        Some(secret) => sources.store.withdraw(secret).await,
-        None => Ok(()),
+    if let Some(secret) = &index.outputs_secret
+        && !is_declared(secret)
+        && sources.store.location(secret) == index.published_at
+    {
+        sources.store.withdraw(secret).await?;
     }
+    Ok(())
 }

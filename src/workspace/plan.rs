@@ -24,7 +24,8 @@ use crate::state::format::record::ApplyResult;
 /// When `tofu plan` is run for a Workspace.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PlanMode {
-    /// If its inputs or credentials have changed, or its last apply left something open.
+    /// If the Workspace's inputs or credentials have changed, its last apply did not succeed, or it
+    /// has a held change.
     IfChanged,
     /// Also when nothing has changed, to repair drift.
     Always,
@@ -39,8 +40,9 @@ pub enum Parents {
     Changing,
 }
 
-/// An error is a mistake in the inputs, and stops the whole run. If `tofu` itself fails, that is
-/// the step's `failure`, and stops only what depends on this Workspace.
+/// Plans one Workspace. An `Err` means a mistake in the inputs, and stops the whole run. If `tofu`
+/// itself fails, the error goes in the step's `failure`, and stops only what depends on this
+/// Workspace.
 pub async fn plan(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
@@ -94,8 +96,8 @@ pub async fn plan(
     if resolved.is_provisional() {
         change.certainty = Certainty::Provisional;
     }
-    change.notes.append(&mut resolved.stand_ins);
-    // What is left of a repair that failed is still a repair.
+    change.notes.append(&mut resolved.default_notes);
+    // Retrying a repair that failed partway still counts as a repair.
     let was_applied =
         sealed.complete || sealed.attempt.as_ref().is_some_and(|attempt| attempt.repair);
     if !inputs_changed && change.previous_name.is_none() && was_applied {
@@ -114,7 +116,7 @@ pub async fn plan(
         .await
 }
 
-/// What is known of the change before any input is read.
+/// The fields of the change that are known before any input is resolved.
 fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
     let exists = sealed.tofu_state.is_some() || sealed.complete;
     Change {
@@ -123,12 +125,13 @@ fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
         action: if exists { Action::Update } else { Action::Create },
         what: "Workspace".into(),
         notes: sealed.warning().into_iter().collect(),
-        previous_name: Some(step.stored_as.clone()).filter(|old| *old != step.name),
+        previous_name: (step.stored_as != step.name).then(|| step.stored_as.clone()),
         ..Change::default()
     }
 }
 
-/// The step of a Workspace that `tofu` need not look at. It may still be renamed.
+/// The step for a Workspace that needs no `tofu plan`. The step may still rename the Workspace or
+/// update its index.
 fn unchanged(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
@@ -150,6 +153,7 @@ fn unchanged(
     Ok(step)
 }
 
+/// A note for each Provider that has no effect on the module.
 fn unused_providers(inputs: &Inputs, declarations: &Declarations) -> Vec<String> {
     let unused = inputs.providers.iter().filter(|(_, provider)| {
         !declarations.may_use(&provider.r#type)
@@ -191,7 +195,7 @@ async fn plan_with_tofu(
     };
     change.resources = run.plan.show(&run.redactor);
     change.loss = Loss::data_if(change.counts().destroy > 0);
-    // The outputs of a provisional plan may rest on a stand-in too, so they stay unknown.
+    // The outputs of a provisional plan may be computed from a `default`, so they stay unknown.
     if change.is_provisional() {
         return Ok(step.provisional(change));
     }
@@ -216,14 +220,16 @@ async fn plan_with_tofu(
     } else if !has_resources {
         change.notes.push("no resource changes".into());
     }
-    // A run that only a new credential or an earlier failure has caused is no change unless it finds one.
+    // If `tofu` ran with unchanged inputs, as after a new credential or an earlier failure, list a
+    // change only if it found one.
     if has_resources || is_renamed || sealed.inputs.as_ref() != Some(inputs) {
         step.change = Some(fingerprinted(context, change, inputs, Some(&run))?);
     }
     Ok(WorkspaceStep { run: RefCell::new(Some(Box::new(run))), ran_tofu: true, ..step })
 }
 
-/// Whether the index has to be written although nothing runs: the graph or the secret store has changed.
+/// Whether the index has to be saved even though `tofu` does not run: the Workspace's parents or
+/// the location of its outputs secret have changed.
 fn is_index_stale(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
@@ -234,7 +240,7 @@ fn is_index_stale(
     Ok(index.parents != context.graph.parents(&workspace.name) || index.published_at != location)
 }
 
-/// Whether there is cause to run `tofu` although the inputs are what they were.
+/// Whether `tofu` has to run even though the inputs are unchanged.
 async fn must_run(
     context: &WorkspaceContext<'_>,
     step: &WorkspaceStep,
@@ -259,7 +265,8 @@ async fn must_run(
     Ok(credentials(context, inputs).await? != Some(saved))
 }
 
-/// The module's files. They come from the state if it has this very module, so that a rerun does not need the registry.
+/// The module's files. A registry module is read from the state if the state has the same digest,
+/// so that a rerun does not need the registry.
 async fn package(
     context: &WorkspaceContext<'_>,
     step: &WorkspaceStep,
@@ -277,13 +284,15 @@ async fn package(
     }
 }
 
+/// Returns `change` with its fingerprint set.
 fn fingerprinted(
     context: &WorkspaceContext<'_>,
     change: Change,
     inputs: &Inputs,
     run: Option<&TofuRun>,
 ) -> Result<Change> {
-    // What is left of an approved plan after a failure is still that plan.
+    // The rest of a plan that failed partway keeps that plan's fingerprint, so its approval still
+    // applies.
     if let Some(run) = run
         && let Some(attempt) = &run.made_from.sealed.attempt
         && run.made_from.sealed.inputs.as_ref() == Some(inputs)
@@ -292,6 +301,11 @@ fn fingerprinted(
         return Ok(Change { fingerprint: Some(attempt.fingerprint.clone()), ..change });
     }
     let versions = run.and_then(TofuRun::lock_file).map(|text| inspect::locked_versions(&text));
-    let meaning = json!({"inputs": inputs.meaning(), "versions": versions, "changes": run.map(|run| run.plan.meaning()), "from": change.previous_name});
+    let meaning = json!({
+        "inputs": inputs.meaning(),
+        "versions": versions,
+        "changes": run.map(|run| run.plan.meaning()),
+        "from": change.previous_name,
+    });
     Ok(Change { fingerprint: Some(context.fingerprint(&change.name, &meaning)?), ..change })
 }

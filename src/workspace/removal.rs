@@ -19,20 +19,32 @@ use crate::model::settings::DeletionPolicy;
 use crate::state::Session;
 use crate::unit::{Done, NodeStep, Prepared, StepRunner, Upstream};
 
-/// Planned from the state alone, so that it needs neither the module nor a credential.
+/// Plans the removal from the state alone, so neither the module nor a credential is needed.
 pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<WorkspaceRemoval> {
     let index = WorkspaceIndex::read(context.contents, name)?.unwrap_or_default();
     let sealed = SealedWorkspace::read(context.contents, name, context.keys)?;
     let resources = sealed.resources();
     let (action, on_resources, note) = match index.deletion_policy {
-DeletionPolicy::Destroy => (Action::Delete, ResourceAction::Delete, None),
-DeletionPolicy::Orphan => (Action::Forget, ResourceAction::Forget, Some("`deletionPolicy` is Orphan: its state is dropped, and its resources stay as they are".to_owned())),
-};
-    let fingerprint = match &sealed.destruction {
-// What is left after a destroy that failed partway is still that destroy.
-Some(begun) if action == Action::Delete && resources.iter().all(|left| begun.resources.contains(left)) => begun.fingerprint.clone(),
-_ => context.fingerprint(name, &json!({"removal": index.deletion_policy, "resources": resources, "inputs": sealed.inputs.as_ref().map(Inputs::meaning)}))?,
-};
+        DeletionPolicy::Destroy => (Action::Delete, ResourceAction::Delete, None),
+        DeletionPolicy::Orphan => {
+            let note = "`deletionPolicy` is Orphan: its state is dropped, and its resources stay as they are";
+            (Action::Forget, ResourceAction::Forget, Some(note.to_owned()))
+        }
+    };
+    // The rest of a destroy that failed partway keeps that destroy's fingerprint.
+    let fingerprint = if let Some(begun) = &sealed.destruction
+        && action == Action::Delete
+        && resources.iter().all(|left| begun.resources.contains(left))
+    {
+        begun.fingerprint.clone()
+    } else {
+        let meaning = json!({
+            "removal": index.deletion_policy,
+            "resources": resources,
+            "inputs": sealed.inputs.as_ref().map(Inputs::meaning),
+        });
+        context.fingerprint(name, &meaning)?
+    };
     let protects_imports = sealed
         .inputs
         .as_ref()
@@ -90,7 +102,7 @@ impl StepRunner<WorkspaceRemoval> for WorkspaceContext<'_> {
     }
 }
 
-/// Runs `tofu` with the module, inputs and credentials of the last apply.
+/// Destroys the Workspace's resources, using the module, inputs and credentials of the last apply.
 async fn destroy(
     context: &WorkspaceContext<'_>,
     change: &Change,

@@ -23,9 +23,10 @@ pub struct StateSaver<'a> {
     session: &'a Session<'a>,
     index: RefCell<WorkspaceIndex>,
     sealed: RefCell<SealedWorkspace>,
-    /// What earlier applies left unconfirmed. An apply that fails does not clear that up.
-    inherited: BTreeMap<String, Value>,
-    was_cut_short: Cell<bool>,
+    /// The resources that earlier applies left unconfirmed. They stay unconfirmed if this apply
+    /// fails.
+    earlier_unconfirmed: BTreeMap<String, Value>,
+    exited_abnormally: Cell<bool>,
 }
 
 impl<'a> StateSaver<'a> {
@@ -38,14 +39,14 @@ impl<'a> StateSaver<'a> {
         Self {
             unit: UnitId::workspace(name),
             session,
-            inherited: sealed.unconfirmed.clone(),
+            earlier_unconfirmed: sealed.unconfirmed.clone(),
             index: RefCell::new(index),
             sealed: RefCell::new(sealed),
-            was_cut_short: Cell::new(false),
+            exited_abnormally: Cell::new(false),
         }
     }
 
-    /// Hands the index and the sealed part to the session, for its next save.
+    /// Queues the index and the sealed part for the session's next save.
     pub fn stage(&self) -> Result<()> {
         let sealed = self.sealed.borrow();
         self.index.borrow_mut().resources = sealed.resources().len();
@@ -58,8 +59,8 @@ impl<'a> StateSaver<'a> {
         Ok(())
     }
 
-    /// Stages the module, inputs and credentials before `tofu` changes anything, so that whatever it
-    /// makes can be destroyed later.
+    /// Stages the module, inputs and credentials before `tofu` changes anything, so that whatever
+    /// it creates can be destroyed later.
     pub fn stage_inputs(&self, run: &TofuRun, change: Option<&Change>) -> Result<()> {
         let (RunInputs { inputs, credentials, package, .. }, key) =
             (&run.made_from, self.session.key());
@@ -79,7 +80,8 @@ impl<'a> StateSaver<'a> {
         };
         self.session.stage(&self.unit, Part::Credentials, credentials);
 
-        // A retry has the fingerprint of the first attempt, and keeps that attempt's full list of changes.
+        // A retry has the fingerprint of the first attempt, and keeps that attempt's full list of
+        // changes.
         let fingerprint = change.and_then(|change| change.fingerprint.clone());
         if sealed.attempt.as_ref().map(|attempt| &attempt.fingerprint) != fingerprint.as_ref() {
             sealed.attempt = fingerprint.map(|fingerprint| Attempt {
@@ -95,8 +97,8 @@ impl<'a> StateSaver<'a> {
         self.stage()
     }
 
-    /// Runs `tofu apply`. What `change` will create is saved as unconfirmed first, and stays so if
-    /// `tofu` is killed.
+    /// Runs `tofu apply`. The resources that `change` will create are first saved as unconfirmed,
+    /// and stay unconfirmed if `tofu` is killed or crashes.
     pub async fn apply(
         &self,
         context: &WorkspaceContext<'_>,
@@ -104,7 +106,7 @@ impl<'a> StateSaver<'a> {
         change: Option<&Change>,
     ) -> Result<()> {
         if let Some(change) = change {
-            self.sealed.borrow_mut().expect(change);
+            self.sealed.borrow_mut().mark_unconfirmed(change);
         }
         self.stage()?;
         let applied = async {
@@ -112,13 +114,13 @@ impl<'a> StateSaver<'a> {
             run.apply(context, self).await
         }
         .await;
-        if !self.was_cut_short.get() {
-            self.sealed.borrow_mut().unconfirmed.clone_from(&self.inherited);
+        if !self.exited_abnormally.get() {
+            self.sealed.borrow_mut().unconfirmed.clone_from(&self.earlier_unconfirmed);
         }
         self.stage().and(applied)
     }
 
-    pub fn take_outputs(&self, run: &TofuRun) {
+    pub fn record_outputs(&self, run: &TofuRun) {
         let outputs = run.outputs(&self.sealed.borrow());
         self.sealed.borrow_mut().outputs = outputs;
     }
@@ -127,7 +129,7 @@ impl<'a> StateSaver<'a> {
         self.sealed.borrow().outputs.clone()
     }
 
-    /// Stages the Workspace as wholly applied, with its outputs published as `secret`.
+    /// Stages the Workspace as completely applied, with its outputs published as `secret`.
     pub fn complete(mut self, secret: String, published_at: Option<String>) -> Result<()> {
         let (index, sealed) = (self.index.get_mut(), self.sealed.get_mut());
         (index.outputs_secret, index.published_at) = (Some(secret), published_at);
@@ -146,12 +148,12 @@ impl TofuStateStore for StateSaver<'_> {
     async fn store(&self, state: String) -> bool {
         self.sealed.borrow_mut().tofu_state = Some(state);
         self.sealed.borrow_mut().confirm_saved();
-        self.sealed.borrow_mut().unconfirmed.extend(self.inherited.clone());
+        self.sealed.borrow_mut().unconfirmed.extend(self.earlier_unconfirmed.clone());
         // If the save fails, the staged state goes to the recovery file.
         self.stage().is_ok() && self.session.save().await.is_ok()
     }
 
-    fn cut_short(&self) {
-        self.was_cut_short.set(true);
+    fn note_abnormal_exit(&self) {
+        self.exited_abnormally.set(true);
     }
 }

@@ -1,4 +1,4 @@
-//! A Workspace's steps in a plan.
+//! The two kinds of step that a plan can have for a Workspace: applying it and removing it.
 
 use std::cell::RefCell;
 
@@ -13,26 +13,29 @@ use crate::unit::{Done, NodeStep};
 #[derive(Default)]
 pub struct WorkspaceStep {
     pub name: NodeName,
-    /// The name that its state is under: its own, or the one that it was renamed from.
+    /// The name that the Workspace's state is stored under: `name`, or the old name during a
+    /// rename.
     pub stored_as: NodeName,
     pub change: Option<Change>,
-    /// Why it cannot be planned, when the cause is not a mistake in its inputs.
+    /// Why the Workspace could not be planned, if the cause is not a mistake in its inputs.
     pub failure: Option<Error>,
     /// Whether applying the step would write anything, listed as a change or not.
     pub has_work: bool,
     /// Whether `tofu` planned the Workspace, and so has seen any drift.
     pub ran_tofu: bool,
-    /// Whether it was planned with `PlanMode::Always`, which planning it again has to repeat.
+    /// Whether the step was planned with `PlanMode::Always`. Planning it again must use the same
+    /// mode.
     pub(super) is_repairing: bool,
     /// The outputs that will change, or are not known yet.
     pub changed_outputs: Vec<String>,
-    /// The working folder with the saved plan. The apply takes it, and removes it when it is done.
+    /// The working folder with the saved plan. The apply takes this value, and deletes the folder
+    /// when it is done.
     pub(super) run: RefCell<Option<Box<TofuRun>>>,
 }
 
 pub struct WorkspaceRemoval {
     pub name: NodeName,
-    /// `None` until it is planned.
+    /// `None` until the removal is planned.
     pub change: Option<Change>,
 }
 
@@ -55,7 +58,8 @@ impl WorkspaceStep {
         Ok(Self { name: name.clone(), stored_as: stored_as.clone(), ..Self::default() })
     }
 
-    /// This step, with a change that has to be planned again before it can run.
+    /// Returns this step with `change` marked as provisional: it must be planned again before it
+    /// runs.
     pub(super) fn provisional(self, change: Change) -> Self {
         Self {
             change: Some(Change { certainty: Certainty::Provisional, ..change }),

@@ -1,4 +1,4 @@
-//! Checks for `validate` and `doctor`, which need no state.
+//! The Workspace checks of the `validate` and `doctor` commands. None of them needs the state.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,39 +7,33 @@ use super::module::local::Folders;
 use super::stored::parts::SealedWorkspace;
 use super::{module, tofu};
 use crate::base::env::Env;
-use crate::base::error::Problem;
+use crate::base::error::{Error, Problem, Result};
 use crate::base::progress::Cancel;
 use crate::input::manifest::{Manifests, Workspace};
 use crate::model::sources::Module;
 
-/// The first line of what the configured command says of itself.
-pub async fn tofu_version(
-    binary: &str,
-    home: &Path,
-    env: &Env,
-    cancel: &Cancel,
-) -> crate::base::error::Result<String> {
-    let (tofu, nothing) =
+/// The first line that `binary version` prints.
+pub async fn tofu_version(binary: &str, home: &Path, env: &Env, cancel: &Cancel) -> Result<String> {
+    let (tofu, no_state) =
         (tofu::command::Tofu::new(binary, home, env, cancel), SealedWorkspace::default());
-    let said = tofu
+    let output = tofu
         .run(tofu::command::TofuCommand {
             dir: home,
             args: &["version"],
             env: &BTreeMap::new(),
-            state_store: &nothing,
+            state_store: &no_state,
             log: &|_| {},
         })
         .await?;
-    let line = said.stdout.lines().next().filter(|_| said.code == Some(0)).map(str::to_owned);
-    line.ok_or_else(|| {
-        crate::base::error::Error::new(
-            format!("`{binary} version` failed"),
-            "install OpenTofu 1.11 or newer",
-        )
-    })
+    match output.stdout.lines().next() {
+        Some(line) if output.code == Some(0) => Ok(line.to_owned()),
+        _ => {
+            Err(Error::new(format!("`{binary} version` failed"), "install OpenTofu 1.11 or newer"))
+        }
+    }
 }
 
-/// What can be checked without a registry or `tofu`: local modules, and the variables given to them.
+/// Checks local modules and the variables passed to them. Needs neither a registry nor `tofu`.
 pub fn check_local_modules(manifests: &Manifests, folders: Folders<'_>) -> Vec<Problem> {
     let check = |workspace: &Workspace| {
         let Module::Local(source) = &workspace.spec.module else {

@@ -1,4 +1,4 @@
-//! Registry credentials from Docker's config.
+//! Reads registry credentials from Docker's config and credential helpers.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use crate::base::error::{Error, Result};
 
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The user name and password for `registry`. `None` means an anonymous pull, as for a public package.
+/// The user name and password for `registry`. `None` means an anonymous pull, as for a public
+/// package.
 pub async fn credentials(env: &Env, registry: &str) -> Result<Option<(String, String)>> {
     let folder =
         env.get("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env.home()?.join(".docker")));
@@ -25,8 +26,9 @@ pub async fn credentials(env: &Env, registry: &str) -> Result<Option<(String, St
                 "mend it, or log in to the registry again",
             )
         })?;
-        // Docker asks its helpers first, so an old entry in `auths` must not win. The crate would let
-        // it win over `credsStore`, so it gets the two parts one after the other.
+        // Docker asks its credential helpers first, so an old entry in `auths` must not win. The
+        // `docker_credential` crate prefers `auths` to `credsStore`, so give it the config without
+        // `auths` first, and then `auths` alone.
         let stored = json!({"auths": config.remove("auths")});
         for part in [config.into(), stored] {
             if let Some(found) = look_up(part, server.to_owned()).await {
@@ -37,7 +39,8 @@ pub async fn credentials(env: &Env, registry: &str) -> Result<Option<(String, St
     Ok(None)
 }
 
-/// On a thread of its own, because a credential helper may wait for a person.
+/// Looks up `server` on a separate thread with a timeout, because a credential helper may wait for
+/// user input.
 async fn look_up(config: Value, server: String) -> Option<(String, String)> {
     let look_up = move || get_credential_from_reader(config.to_string().as_bytes(), &server).ok();
     match tokio::time::timeout(HELPER_TIMEOUT, tokio::task::spawn_blocking(look_up))
@@ -46,7 +49,7 @@ async fn look_up(config: Value, server: String) -> Option<(String, String)> {
         .ok()??
     {
         DockerCredential::UsernamePassword(user, password) => Some((user, password)),
-        // The user name under which Docker's helpers keep such a token.
+        // Docker's helpers store an identity token under the user name `<token>`.
         DockerCredential::IdentityToken(token) => Some(("<token>".into(), token)),
     }
 }

@@ -1,4 +1,4 @@
-//! What a module declares, read without starting `tofu`.
+//! Reads what a module declares, without starting `tofu`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,23 +17,26 @@ pub struct Declarations {
     pub outputs: BTreeSet<String>,
     /// `provider` blocks, as name and alias.
     pub provider_blocks: BTreeSet<(String, Option<String>)>,
-    /// The local names of providers that it requires, configures or has resources of.
+    /// The local names of the providers that the module requires, configures or has resources of.
     providers: BTreeSet<String>,
+    /// The `source` of each `module` block that names a local folder.
     pub local_calls: BTreeSet<String>,
-    /// Paths above the folder that its text names, as in `file("${path.module}/../policy.json")`.
+    /// Paths outside the folder that the module's code mentions, as in
+    /// `file("${path.module}/../policy.json")`.
     pub outside_paths: BTreeSet<String>,
     has_remote_calls: bool,
     has_encryption: bool,
     has_configuration: bool,
-    /// A file did not parse. OpenTofu then gives the better message, so nothing is concluded here.
+    /// Whether a file failed to parse. Checks that need all declarations are then skipped, because
+    /// OpenTofu gives the better error message.
     is_partial: bool,
 }
 
-/// A top-level block, from either syntax.
+/// A top-level block, in HCL or JSON syntax.
 struct Block {
     kind: String,
     label: String,
-    /// Its attributes as text, and its nested blocks' names.
+    /// The block's attributes as text, and the names of its nested blocks.
     fields: BTreeMap<String, String>,
     required_providers: Vec<String>,
 }
@@ -74,9 +77,12 @@ impl Declarations {
             found.has_configuration = true;
             found.outside_paths.extend(outside_paths(text));
             found.is_partial |= blocks.is_none();
-            blocks.into_iter().flatten().for_each(|block| found.add(block));
+            for block in blocks.into_iter().flatten() {
+                found.add(block);
+            }
             if found.is_partial {
-                // So that `tofu` reports the syntax error, not a missing folder.
+                // Find the called modules by text search, so that they are still packed and `tofu`
+                // reports the syntax error instead of a missing folder.
                 let sources = text
                     .lines()
                     .filter(|line| line.trim_start().starts_with("source"))
@@ -124,11 +130,14 @@ impl Declarations {
         }
     }
 
-    /// A block for a provider that the module does not use would make `init` look for one that may not exist.
+    /// False only if the module certainly does not use `provider`. Generating a block for an unused
+    /// provider would make `tofu init` look for a provider that may not exist.
     pub fn may_use(&self, provider: &str) -> bool {
         self.is_partial || self.has_remote_calls || self.providers.contains(provider)
     }
 
+    /// Fails if the module has no `.tf` files, has an `encryption` block, or lacks a variable that
+    /// `workspace` sets.
     pub fn check(&self, workspace: &Workspace) -> Result<()> {
         let module = &workspace.spec.module;
         let mut problems = Vec::new();
@@ -171,13 +180,14 @@ impl Declarations {
     }
 }
 
+/// The paths in `text` that start with `../`, found by text search.
 fn outside_paths(text: &str) -> impl Iterator<Item = String> {
     let starts = ["\"../", "${path.module}/../", "${path.root}/../"]
         .into_iter()
         .flat_map(|mark| text.match_indices(mark).map(|(at, mark)| at + mark.len() - 3));
     starts.filter_map(|start| {
         let literal = text[start..].split(['"', '\n']).next()?;
-        // Of a path that goes on with an expression, the folder before it.
+        // If the path continues with an expression, take the folder before the expression.
         Some(
             literal
                 .split_once("${")

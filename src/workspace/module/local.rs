@@ -1,4 +1,5 @@
-//! Packs a module folder together with the local modules that it calls and the files that it names.
+//! Packs a module folder together with the local modules that it calls and the files that it refers
+//! to.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -30,16 +31,18 @@ pub fn pack(folders: Folders<'_>, source: &str) -> Result<Package> {
     }
     read.iter().try_for_each(|path| add_tree(&mut package, folders.boundary, path))?;
     seen.extend(read);
-    // Paths start at the folder that holds all the modules, so moving them together changes nothing.
-    let holds_all = |top: &&Path| seen.iter().all(|folder| Path::new(folder).starts_with(top));
-    let top = Path::new(&start).ancestors().find(holds_all).unwrap_or(Path::new(""));
+    // Make paths relative to the deepest folder that contains everything packed, so that moving the
+    // modules together does not change the digest.
+    let contains_all = |top: &&Path| seen.iter().all(|folder| Path::new(folder).starts_with(top));
+    let top = Path::new(&start).ancestors().find(contains_all).unwrap_or(Path::new(""));
     package.strip(&top.to_string_lossy());
     package.root =
         Path::new(&start).strip_prefix(top).ok().and_then(files::normalize).unwrap_or_default();
     Ok(package)
 }
 
-/// The folder's path from the boundary. A link keeps its own name, because modules call it by that.
+/// The path of a module folder relative to `folders.boundary`. A symlink keeps its own name,
+/// because modules call it by that name.
 fn resolve(folders: Folders<'_>, path: &Path, source: &str) -> Result<String> {
     let real = path.canonicalize().ok().filter(|real| real.is_dir());
     let real = real.ok_or_else(|| {
@@ -49,7 +52,10 @@ fn resolve(folders: Folders<'_>, path: &Path, source: &str) -> Result<String> {
         )
     })?;
     let named = path.strip_prefix(folders.boundary).ok().and_then(files::normalize);
-    named.filter(|_| real.starts_with(folders.boundary)).ok_or_else(|| outside(source))
+    match named {
+        Some(named) if real.starts_with(folders.boundary) => Ok(named),
+        _ => Err(outside(source)),
+    }
 }
 
 fn outside(name: &str) -> Error {
@@ -59,32 +65,32 @@ fn outside(name: &str) -> Error {
     )
 }
 
-/// Ignore files do not count here: `tofu` reads every file, and one left out could delete resources.
+/// Adds every file under `top`. Ignore files such as `.gitignore` do not apply: `tofu` reads every
+/// file, and leaving one out could delete resources.
 fn add_tree(package: &mut Package, boundary: &Path, top: &str) -> Result<()> {
     let limit = boundary.to_owned();
     let mut walker = files::walker(&boundary.join(top));
     walker.standard_filters(false).follow_links(true).filter_entry(move |entry| {
         let name = entry.file_name().to_string_lossy();
-        let is_debris = matches!(&*name, ".git" | ".terraform" | files::PRIVATE_DIR)
+        let is_excluded = matches!(&*name, ".git" | ".terraform" | files::PRIVATE_DIR)
             || name.ends_with(".tfstate")
             || name.ends_with(".tfstate.backup");
-        // A link out of the repository is not entered; a link to a file there is refused below.
-        let leaves = entry.path_is_symlink()
+        // Skip a symlink to a folder outside the repository. A symlink to a file outside it is an
+        // error in the loop below.
+        let links_outside = entry.path_is_symlink()
             && entry.path().is_dir()
             && !entry.path().canonicalize().is_ok_and(|real| real.starts_with(&limit));
-        !(is_debris || leaves)
+        !(is_excluded || links_outside)
     });
     for entry in walker.build() {
         let entry = entry.on_file(&boundary.join(top))?;
         let path = entry.path();
-        let Some(name) = path
-            .strip_prefix(boundary)
-            .ok()
-            .and_then(files::normalize)
-            .filter(|name| path.is_file() && !package.files.contains_key(name))
-        else {
+        let Some(name) = path.strip_prefix(boundary).ok().and_then(files::normalize) else {
             continue;
         };
+        if !path.is_file() || package.files.contains_key(&name) {
+            continue;
+        }
         if !path.canonicalize().on_file(path)?.starts_with(boundary) {
             return Err(outside(&name));
         }
@@ -102,10 +108,11 @@ fn add_tree(package: &mut Package, boundary: &Path, top: &str) -> Result<()> {
 /// Where a project's files are.
 #[derive(Clone, Copy)]
 pub struct Folders<'a> {
-    /// Holds the manifests; local modules are named from here.
+    /// The folder with the manifests. A local module's `source` is relative to it.
     pub root: &'a Path,
-    /// Local modules may not lie outside this: the repository, or else the project.
+    /// The folder that local modules must be inside: the repository, or the project if there is no
+    /// repository.
     pub boundary: &'a Path,
-    /// Holds `.countersign/`.
+    /// The folder that contains `.countersign/`.
     pub home: &'a Path,
 }

@@ -25,9 +25,10 @@ use crate::base::redact::Redactor;
 use crate::base::{digest, files, http};
 use crate::model::sources::OciModule;
 
+/// A user name and password, or `None` for an anonymous pull.
 pub type Login = Option<(String, String)>;
 
-/// A tag or digest, resolved.
+/// The OCI manifest and module layer that a tag or digest points to.
 #[derive(Clone)]
 pub struct ResolvedTag {
     pub manifest_digest: String,
@@ -38,7 +39,8 @@ type Resolution = Rc<OnceCell<Result<ResolvedTag>>>;
 
 pub struct Registries {
     cache: Option<PathBuf>,
-    /// A tag is resolved once in a run, so that the plan and the apply mean the same thing by it.
+    /// Each tag is resolved once in a run, so that the plan and the apply use the same module even
+    /// if the tag moves.
     resolved: RefCell<HashMap<(String, Login), Resolution>>,
 }
 
@@ -67,7 +69,10 @@ impl Registries {
             None => with_client(module, login, pull).await?,
         };
         let manifest_digest = digest_of(&bytes);
-        self.keep(if module.is_pinned() { &module.version } else { &manifest_digest }, &bytes)?;
+        self.verify_and_cache(
+            if module.is_pinned() { &module.version } else { &manifest_digest },
+            &bytes,
+        )?;
         let layers = serde_json::from_slice::<OciImageManifest>(&bytes)
             .map(|manifest| manifest.layers)
             .unwrap_or_default();
@@ -108,13 +113,13 @@ impl Registries {
             Some(bytes) => bytes,
             None => with_client(module, login, pull).await?,
         };
-        self.keep(&layer.digest, &bytes)?;
+        self.verify_and_cache(&layer.digest, &bytes)?;
         let mut package =
             if is_zip(layer) { Package::from_zip(&bytes) } else { Package::from_tar_gz(&bytes) }?;
         // `oras push` of a folder wraps the files in that folder's name.
         let annotation = |name: &str| layer.annotations.as_ref()?.get(name);
         if let Some(title) = annotation("org.opencontainers.image.title")
-            .filter(|_| annotation("io.deis.oras.content.unpack").is_some())
+            && annotation("io.deis.oras.content.unpack").is_some()
         {
             package.strip(title.trim_start_matches("./").trim_end_matches('/'));
         }
@@ -129,6 +134,7 @@ impl Registries {
         Some(self.cache.as_ref()?.join(hex))
     }
 
+    /// The cached bytes for `digest`. A cache file that does not match its digest is deleted.
     fn cached(&self, digest: &str) -> Option<Vec<u8>> {
         let path = self.cache_path(digest)?;
         let bytes = std::fs::read(&path).ok()?;
@@ -139,12 +145,12 @@ impl Registries {
         None
     }
 
-    fn keep(&self, digest: &str, bytes: &[u8]) -> Result<()> {
+    fn verify_and_cache(&self, digest: &str, bytes: &[u8]) -> Result<()> {
         if digest_of(bytes) != digest {
             return Err(mismatch(&format!("expected {digest}, got {}", digest_of(bytes))));
         }
         if let Some(path) = self.cache_path(digest).filter(|path| !path.exists()) {
-            // A cache that cannot be written costs only the next download.
+            // Ignore errors: without the cache file, the next run only has to download again.
             let _ = files::create_private(&path, bytes);
         }
         Ok(())
@@ -171,7 +177,8 @@ fn reference(module: &OciModule) -> Reference {
     with(module.registry.clone(), module.repository.clone(), module.version.clone())
 }
 
-/// Runs `request` over TLS. Only a registry on loopback is then tried over plain HTTP.
+/// Runs `request` over TLS. If the connection fails and the registry is on loopback, retries over
+/// plain HTTP.
 async fn with_client(
     module: &OciModule,
     login: &Login,
@@ -206,16 +213,18 @@ async fn with_client(
 
 fn explain(error: &OciError, module: &OciModule, login: &Login) -> Error {
     let mut redactor = Redactor::default();
-    login.iter().for_each(|(_, password)| redactor.add(password));
-    let (name, said) = (reference(module), redactor.clean(&causes(error)));
+    if let Some((_, password)) = login {
+        redactor.add(password);
+    }
+    let (name, detail) = (reference(module), redactor.clean(&causes(error)));
     match error {
-        OciError::DigestError(_) => mismatch(&said),
+        OciError::DigestError(_) => mismatch(&detail),
         OciError::IoError(inner)
             if inner
                 .get_ref()
                 .is_some_and(|cause| cause.is::<oci_client::errors::DigestError>()) =>
         {
-            mismatch(&said)
+            mismatch(&detail)
         }
         OciError::RegistryError { .. } | OciError::ImageManifestNotFoundError(_) => Error::new(
             format!(
@@ -232,7 +241,7 @@ fn explain(error: &OciError, module: &OciModule, login: &Login) -> Error {
             },
         ),
         _ => Error::new(
-            format!("cannot pull {name}: {said}"),
+            format!("cannot pull {name}: {detail}"),
             "check `source` and its tag or digest, and that the registry is reachable over TLS",
         ),
     }

@@ -1,4 +1,4 @@
-//! A module's files in memory, and the archives that they come in.
+//! Keeps a module's files in memory, and converts them from and to archives.
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
@@ -22,7 +22,7 @@ pub struct File {
 #[derive(Clone, Default)]
 pub struct Package {
     pub files: BTreeMap<String, File>,
-    /// The root module's folder in the package; empty for its top.
+    /// The root module's folder in the package. Empty if the root module is at the top.
     pub root: String,
     size: u64,
 }
@@ -39,7 +39,8 @@ fn escapes(name: &str) -> Error {
 }
 
 impl Package {
-    /// Reads at most what is left of the limits, whatever the archive claims.
+    /// Adds one file, and fails if the package exceeds its limit on size or file count. Reading
+    /// stops at the size limit, whatever size the archive claims.
     pub fn add(&mut self, name: &str, reader: impl Read, executable: bool) -> Result<()> {
         let path = files::normalize(Path::new(name))
             .filter(|path| !path.is_empty() && !path.contains('\\'))
@@ -58,7 +59,7 @@ impl Package {
         Ok(())
     }
 
-    /// Links become copies, so that nothing on disk can point out of the folder.
+    /// Adds each link as a copy of its target, so that nothing on disk can point out of the folder.
     fn add_links(&mut self, links: Vec<(String, String)>) -> Result<()> {
         for (name, target) in links {
             let target = files::normalize(&Path::new(&name).with_file_name(target))
@@ -97,7 +98,7 @@ impl Package {
     }
 
     pub fn from_tar_gz(bytes: &[u8]) -> Result<Self> {
-        // Headers and skipped entries count towards a limit too.
+        // Limit the whole decompressed stream too, so that headers and skipped entries count.
         let mut archive = tar::Archive::new(GzDecoder::new(bytes).take(MODULE_BYTES * 2));
         let (mut package, mut links) = (Self::default(), Vec::new());
         for entry in damaged(archive.entries())? {
@@ -109,7 +110,7 @@ impl Package {
             if kind.is_symlink() {
                 links.push((name, target));
             } else if kind.is_hard_link() {
-                // A hard link's target is named from the archive's top.
+                // A hard link's target is relative to the top of the archive.
                 links.push((
                     name.clone(),
                     "../".repeat(name.trim_start_matches("./").matches('/').count()) + &target,
@@ -135,7 +136,7 @@ impl Package {
         pack().context("cannot pack the module", "")
     }
 
-    /// Takes `folder/` off every path, if every path has it.
+    /// Removes the prefix `folder/` from every path. Does nothing unless every path has it.
     pub fn strip(&mut self, folder: &str) {
         let prefix = format!("{folder}/");
         if self.files.keys().all(|path| path.starts_with(&prefix)) {

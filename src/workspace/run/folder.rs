@@ -1,4 +1,5 @@
-//! The folder that `tofu` runs in. It holds secrets in plain text, so it is removed after the run.
+//! The folder that `tofu` runs in. It contains secrets in plain text, so it is deleted after the
+//! run.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +7,7 @@ use crate::base::error::{Context, Result};
 use crate::base::{digest, files};
 use crate::workspace::tofu::watchdog::Sweeper;
 
-/// A folder that is removed with its plain-text secrets when the run ends.
+/// A working folder that is deleted when this value is dropped, or when the process is killed.
 pub struct Folder {
     pub(super) path: PathBuf,
     _sweeper: Option<Sweeper>,
@@ -14,13 +15,15 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// The same path in every run, because `path.cwd` and `abspath()` end up in resources.
+    /// Creates an empty folder for the Workspace `name`. The path is the same in every run, because
+    /// `path.cwd` and `abspath()` end up in resources. Only if that path cannot be locked, as when
+    /// another run is using it, does the name get a random suffix.
     pub(super) fn claim(home: &Path, name: &str) -> Result<Self> {
         let runs = files::private_dir(home)?.join("run");
         let lock_path = runs.join(format!(".{name}.lock"));
         files::create_parent(&lock_path)?;
-        let lock = Some(std::fs::File::create(&lock_path).on_file(&lock_path)?)
-            .filter(|file| file.try_lock().is_ok());
+        let lock_file = std::fs::File::create(&lock_path).on_file(&lock_path)?;
+        let lock = lock_file.try_lock().is_ok().then_some(lock_file);
         let path = if lock.is_some() {
             runs.join(name)
         } else {
@@ -36,7 +39,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // The next run clears what is left.
+        // Ignore errors: the next run deletes what is left.
         let _ = std::fs::remove_dir_all(&self.path);
     }
 }

@@ -1,4 +1,5 @@
-//! The files and variables that turn any module into a root module for one Workspace.
+//! Generates the files and environment variables that turn any module into a root module for one
+//! Workspace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +11,9 @@ use crate::workspace::stored::parts::{Inputs, ProviderCredentials};
 /// Override files apply in name order, and this one has to come last.
 const OVERRIDE_FILE: &str = "zzzz_countersign_override.tf.json";
 const PLAIN_FILE: &str = "zzzz_countersign.tf.json";
-/// Passed with `-var-file`, which beats a module's own `*.auto.tfvars`. It is the last of those too,
-/// because an apply reads them again and compares them with the plan's.
+/// Passed with `-var-file`, which takes precedence over a module's own `*.auto.tfvars` files. The
+/// name also makes it the last of those files, because `tofu apply` reads them again and compares
+/// their values with the plan's.
 pub const VARIABLES_FILE: &str = "zzzz_countersign.auto.tfvars.json";
 
 pub struct Generated {
@@ -32,13 +34,13 @@ pub fn generate(
     let mut env = BTreeMap::new();
 
     for (name, input) in &inputs.variables {
-        // A secret is text, and a variables file does not parse text as a collection.
+        // A secret is always a string, and OpenTofu does not convert a string in a variables file
+        // to a collection. Decode it as JSON here if the variable is a collection.
         let wants_collection = input.sensitive && module.variables.get(name) == Some(&true);
-        let decoded = input
-            .value
-            .as_str()
-            .filter(|_| wants_collection)
-            .and_then(|text| serde_json::from_str(text).ok());
+        let decoded = match input.value.as_str() {
+            Some(text) if wants_collection => serde_json::from_str(text).ok(),
+            _ => None,
+        };
         values.insert(name.clone(), decoded.unwrap_or_else(|| input.value.clone()));
         if input.sensitive && module.variables.contains_key(name) {
             overrides["variable"][name] = json!({"sensitive": true});
@@ -107,6 +109,7 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
+/// Sets the argument at the path `dotted`, and creates any nested blocks on the way.
 fn set_nested(block: &mut Value, dotted: &str, value: Value) {
     let mut place = block;
     for part in dotted.split('.') {
@@ -122,7 +125,8 @@ fn set_nested(block: &mut Value, dotted: &str, value: Value) {
     *place = value;
 }
 
-/// In `.tf.json`, strings and object keys are templates. This keeps users' text as text.
+/// Escapes `${` and `%{` in `value`. In `.tf.json`, OpenTofu would evaluate them in both strings
+/// and object keys.
 fn literal(value: &Value) -> Value {
     let escape = |text: &str| text.replace("${", "$${").replace("%{", "%%{");
     match value {

@@ -1,4 +1,4 @@
-//! Everything that one run of `tofu` is made from.
+//! The inputs of one run of `tofu`, and the cache key for its `tofu init`.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,6 @@ use crate::model::ids::NodeName;
 use crate::workspace::module::package::Package;
 use crate::workspace::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace};
 
-/// Everything that a run is made from.
 pub struct RunInputs {
     pub name: NodeName,
     pub inputs: Inputs,
@@ -23,8 +22,9 @@ pub enum Goal {
     Destroy,
 }
 
-/// Equal for two Workspaces whose `init` gives the same lock file, which is part of a plan's
-/// fingerprint. `None` where a variable may choose a module.
+/// The key under which the result of `tofu init` is shared. Two Workspaces have the same key only
+/// if `init` gives them the same lock file, which is part of a plan's fingerprint. `None` if a
+/// variable may choose a module's `source` or `version`.
 pub fn init_cache_key(RunInputs { package, inputs, sealed, .. }: &RunInputs) -> Option<String> {
     let is_chosen = |line: &str| {
         let mut words = line.split(|c: char| !(c.is_alphanumeric() || c == '_'));

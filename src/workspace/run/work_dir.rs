@@ -1,4 +1,5 @@
-//! One Workspace's working folder, from `init` to the apply of the very plan that was shown.
+//! Runs `tofu init`, `plan` and `apply` in one Workspace's working folder. The apply uses the saved
+//! plan file, so it runs exactly the plan that was shown.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -34,7 +35,8 @@ pub enum OnFailure {
 /// Why there is no plan.
 pub struct PlanFailure {
     pub error: Error,
-    /// The module and its variables are sound, so what it reads from outside may be the cause.
+    /// Whether the plan may have failed only because a dependency is not applied yet: the module
+    /// and its variables are valid, so the cause may be something that it reads from outside.
     pub may_be_early: bool,
 }
 
@@ -55,7 +57,7 @@ pub struct TofuRun {
     env: BTreeMap<String, String>,
 }
 
-/// While planning, state is served and never taken.
+/// The state store for planning. It serves the state and refuses every write.
 #[async_trait(?Send)]
 impl TofuStateStore for SealedWorkspace {
     fn state(&self) -> Option<String> {
@@ -83,6 +85,7 @@ impl TofuRun {
             env: BTreeMap::new(),
         };
         let planned = run.init_and_plan(context).await?;
+        // With `-detailed-exitcode`, 0 means no changes and 2 means changes.
         if !matches!(planned.code, Some(0 | 2)) {
             let may_be_early = on_failure == OnFailure::Diagnose
                 && !planned.errors.iter().any(Diagnostic::is_about_variables)
@@ -101,7 +104,8 @@ impl TofuRun {
         Ok(run)
     }
 
-    /// Runs `tofu plan`, and again after each kind of failure that can be mended here.
+    /// Runs `tofu init` and `tofu plan`, and retries the plan after the failures that can be fixed
+    /// here.
     async fn init_and_plan(&mut self, context: &WorkspaceContext<'_>) -> Result<TofuOutput> {
         let mut is_copied = self.initialize(context).await?;
         let (variables, out) = (format!("-var-file={VARIABLES_FILE}"), format!("-out={PLAN_FILE}"));
@@ -135,7 +139,7 @@ impl TofuRun {
     /// The outputs that `tofu` refused because they have a sensitive value and are not marked so.
     fn exposed_outputs(&self, planned: &TofuOutput) -> BTreeSet<String> {
         let declared = &self.declarations.outputs;
-        // Where the error does not name the output, as in a `.tf.json` file, all of them are hidden.
+        // If the error does not name the output, as for a `.tf.json` file, take all outputs.
         let named = |name: Option<&str>| {
             name.and_then(|name| declared.get(name))
                 .map_or_else(|| declared.clone(), |name| [name.clone()].into())
@@ -144,9 +148,11 @@ impl TofuRun {
     }
 
     async fn read_plan(&self, context: &WorkspaceContext<'_>) -> Result<TofuPlan> {
-        let shown =
-            self.succeed(context, &["show", "-json", PLAN_FILE], &self.made_from.sealed).await?;
-        // Another checkout of the same commit must give the same fingerprint.
+        let shown = self
+            .tofu_or_fail(context, &["show", "-json", PLAN_FILE], &self.made_from.sealed)
+            .await?;
+        // Replace the folder's path, because another checkout of the same commit must give the same
+        // fingerprint.
         let folder = Value::from(self.folder.path.to_string_lossy()).to_string();
         let text = shown.stdout.replace(folder.trim_matches('"'), "<run>");
         serde_json::from_str(&text).map_err(|_| {
@@ -162,7 +168,8 @@ impl TofuRun {
         std::fs::read_to_string(self.module_dir().join(LOCK_FILE)).ok()
     }
 
-    /// Returns whether another Workspace's `init` was copied.
+    /// Writes the module and the generated files, then runs `tofu init` or copies its result from
+    /// another Workspace. Returns whether the result was copied.
     async fn initialize(&mut self, context: &WorkspaceContext<'_>) -> Result<bool> {
         self.made_from.package.write_to(&self.folder.path.join("module"))?;
         self.write_generated(&BTreeSet::new())?;
@@ -178,6 +185,7 @@ impl TofuRun {
             .await
     }
 
+    /// Deletes the copied result of `tofu init`, and writes the module's own files again.
     fn undo_copy(&self) -> Result<()> {
         init_cache::discard(&self.module_dir());
         // The module may have no lock file of its own.
@@ -186,8 +194,9 @@ impl TofuRun {
     }
 
     async fn init(&self, context: &WorkspaceContext<'_>) -> Result<()> {
-        self.succeed(context, &["init", "-json", "-no-color"], &self.made_from.sealed).await?;
-        // A module's own override file can beat ours, and then nothing says so.
+        self.tofu_or_fail(context, &["init", "-json", "-no-color"], &self.made_from.sealed).await?;
+        // Check which backend was chosen. A module's own override file can take precedence over the
+        // generated one, and `tofu` does not report that.
         let chosen = std::fs::read(self.module_dir().join(".terraform/terraform.tfstate"))
             .unwrap_or_default();
         let chosen: Value = serde_json::from_slice(&chosen).unwrap_or_default();
@@ -207,7 +216,8 @@ impl TofuRun {
         })
     }
 
-    /// Written again before the apply, because such tokens live for minutes.
+    /// Writes an OIDC token file for each Provider that asks for one. Called again before the
+    /// apply, because the tokens expire within minutes.
     async fn write_identity_tokens(&mut self, context: &WorkspaceContext<'_>) -> Result<()> {
         for oidc in
             self.made_from.inputs.providers.values().filter_map(|provider| provider.oidc.as_ref())
@@ -227,9 +237,10 @@ impl TofuRun {
         state_store: &dyn TofuStateStore,
     ) -> Result<()> {
         self.write_identity_tokens(context).await?;
-        let applied =
-            self.succeed(context, &["apply", "-json", "-lock=false", PLAN_FILE], state_store).await;
-        // Where `tofu` leaves state that its backend would not take.
+        let applied = self
+            .tofu_or_fail(context, &["apply", "-json", "-lock=false", PLAN_FILE], state_store)
+            .await;
+        // If the backend refuses a write, `tofu` leaves its state in `errored.tfstate`.
         if let Ok(state) = std::fs::read_to_string(self.module_dir().join("errored.tfstate")) {
             state_store.store(state).await;
         }
@@ -260,7 +271,7 @@ impl TofuRun {
             .await
     }
 
-    async fn succeed(
+    async fn tofu_or_fail(
         &self,
         context: &WorkspaceContext<'_>,
         args: &[&str],
@@ -270,6 +281,7 @@ impl TofuRun {
         if finished.code == Some(0) { Ok(finished) } else { Err(self.explain(&finished)) }
     }
 
+    /// Turns the diagnostics of a failed command into an error, with secrets redacted.
     fn explain(&self, finished: &TofuOutput) -> Error {
         let module = &self.made_from.inputs.spec.module;
         let problem = |diagnostic: &Diagnostic| {
@@ -322,7 +334,7 @@ impl TofuRun {
     }
 }
 
-/// Every secret that is known before `tofu` runs.
+/// A redactor for every secret that is known before `tofu` runs.
 fn known_secrets(RunInputs { inputs, credentials, sealed, .. }: &RunInputs) -> Redactor {
     let mut redactor = Redactor::default();
     for inputs in sealed.inputs.iter().chain([inputs]) {
@@ -331,7 +343,8 @@ fn known_secrets(RunInputs { inputs, credentials, sealed, .. }: &RunInputs) -> R
     for (_, value) in credentials {
         redactor.add(value);
     }
-    // An earlier run found a secret in these outputs, although the module does not mark them.
+    // Add the outputs in which an earlier run found a secret, although the module does not mark
+    // them as sensitive.
     let marked = sealed.outputs_in_state();
     for (name, output) in &sealed.outputs {
         if output.sensitive && marked.get(name).is_some_and(|marked| !marked.sensitive) {
@@ -349,7 +362,8 @@ fn foreign_backend() -> Error {
 }
 
 impl TofuRun {
-    /// Every declared output. One that holds a secret is sensitive, whatever the module says.
+    /// Every declared output. An output that contains a secret is sensitive, whatever the module
+    /// says.
     pub fn outputs(&self, sealed: &SealedWorkspace) -> Outputs {
         let nulls = self
             .declarations
@@ -357,9 +371,9 @@ impl TofuRun {
             .iter()
             .map(|name| (name.clone(), Output { value: Value::Null, sensitive: false }));
         let mut outputs: Outputs = nulls.chain(sealed.outputs_in_state()).collect();
-        outputs
-            .values_mut()
-            .for_each(|output| output.sensitive |= self.redactor.finds_in_json(&output.value));
+        for output in outputs.values_mut() {
+            output.sensitive |= self.redactor.finds_in_json(&output.value);
+        }
         outputs
     }
 }

@@ -1,4 +1,4 @@
-//! What a Workspace's inputs add to its fingerprint, and how two sets of inputs differ.
+//! Compares two sets of a Workspace's inputs, and selects the inputs that go into its fingerprint.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,14 +13,15 @@ use crate::secrets::Output;
 
 impl Inputs {
     pub fn add_secrets_to(&self, redactor: &mut Redactor) {
-        self.variables
-            .values()
-            .chain(self.imports.values())
-            .filter(|input| input.sensitive)
-            .for_each(|input| redactor.add_json(&input.value));
+        for input in self.variables.values().chain(self.imports.values()) {
+            if input.sensitive {
+                redactor.add_json(&input.value);
+            }
+        }
     }
 
-    /// The module with the digest that its tag resolved to.
+    /// The module's name for display, with the digest that its tag resolved to or the digest of its
+    /// local files.
     pub fn module_name(&self) -> String {
         let module = &self.spec.module;
         match (module, &self.module.manifest) {
@@ -33,16 +34,23 @@ impl Inputs {
         }
     }
 
-    /// What reaches `tofu`, for the fingerprint: no names of Providers or secrets, and no credentials.
+    /// The inputs that go into the fingerprint: the values that reach `tofu`. Credentials and the
+    /// names of Providers and secrets are left out.
     pub fn meaning(&self) -> Value {
         let providers: Vec<Value> = self
             .providers
             .values()
             .map(|spec| json!([spec.r#type, spec.alias, spec.config]))
             .collect();
-        json!({"module": [self.module.content, self.module.root], "variables": self.variables, "providers": providers, "imports": self.imports})
+        json!({
+            "module": [self.module.content, self.module.root],
+            "variables": self.variables,
+            "providers": providers,
+            "imports": self.imports,
+        })
     }
 
+    /// The fields that differ from `old`, with sensitive values hidden.
     pub fn diff(&self, old: Option<&Self>) -> Vec<Field> {
         let mut fields: Vec<Field> =
             Field::changed("module", old.map(Self::module_name), self.module_name())
@@ -78,12 +86,17 @@ impl Inputs {
             return fields;
         };
         for name in old.providers.keys().chain(self.providers.keys()).collect::<BTreeSet<_>>() {
-            // A Provider's `config` may hold a literal credential, so only the fact of a change is shown.
+            // A Provider's `config` may contain a literal credential, so show only that it has
+            // changed.
             let (before, after) = (old.providers.get(name), self.providers.get(name));
             let show = |_| Shown::Sensitive;
-            fields.extend((before != after).then(|| {
-                Field::new(format!("provider.{name}"), before.map(show), after.map(show))
-            }));
+            if before != after {
+                fields.push(Field::new(
+                    format!("provider.{name}"),
+                    before.map(show),
+                    after.map(show),
+                ));
+            }
         }
         let settings = |inputs: &Self| {
             let spec = &inputs.spec;

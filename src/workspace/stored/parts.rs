@@ -1,4 +1,4 @@
-//! A Workspace as it is stored. Everything here is part of the state format.
+//! The contents of a Workspace's files in the state. Every type here is part of the state format.
 
 use std::collections::BTreeMap;
 
@@ -16,39 +16,42 @@ use crate::workspace::tofu::json_plan::PlannedResource;
 /// A Workspace's files, besides its status.
 pub const WORKSPACE_PARTS: [Part; 4] = [Part::Index, Part::Sealed, Part::Module, Part::Credentials];
 
-/// The readable part.
+/// A Workspace's unencrypted `index.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkspaceIndex {
     /// Absent for imported state that has not been applied yet.
     pub module: Option<String>,
-    /// The nodes that it waited for, so that removals can go in reverse.
+    /// The nodes that the Workspace depended on, so that removals can run in reverse order.
     pub parents: Vec<String>,
     pub deletion_policy: DeletionPolicy,
     pub outputs_secret: Option<String>,
-    /// Where the secret store holds that secret, if it can hold one. This Workspace owns the place.
+    /// The path of `outputs_secret` in the secret store, which this Workspace owns. `None` if the
+    /// store is read-only.
     pub published_at: Option<String>,
     pub refresh: Option<RefreshSetting>,
     pub resources: usize,
 }
 
-/// The part that the plan key opens.
+/// A Workspace's `sealed.age`, which both the plan key and the state key decrypt.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SealedWorkspace {
     /// OpenTofu's state file, byte for byte.
     pub tofu_state: Option<String>,
     pub outputs: Outputs,
-    /// Saved before each apply: with the module and the credentials, enough to destroy.
+    /// Saved before each apply. Together with the module and the credentials, the inputs are enough
+    /// to destroy the Workspace.
     pub inputs: Option<Inputs>,
     pub lock_file: Option<String>,
-    /// The apply of `inputs` reached its end.
+    /// Whether the apply of `inputs` finished.
     pub complete: bool,
-    /// What an apply that is not complete had set out to do.
+    /// The plan of an apply that has not finished.
     pub attempt: Option<Attempt>,
-    /// What a destroy that is not complete had set out to do.
+    /// The plan of a destroy that has not finished.
     pub destruction: Option<Destruction>,
-    /// What a `tofu` that was not seen to end was to make: each address, with the id it had before.
+    /// The resources that a killed or crashed `tofu` may have created without saving them. Maps
+    /// each address to the id that it had before, or to null.
     pub unconfirmed: BTreeMap<String, Value>,
 }
 
@@ -63,7 +66,7 @@ pub struct Attempt {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Destruction {
     pub fingerprint: Fingerprint,
-    /// Address and id.
+    /// The address and id of each resource to destroy.
     pub resources: Vec<(String, Value)>,
 }
 
@@ -81,14 +84,15 @@ pub struct Inputs {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModuleId {
-    /// What the tag or digest resolved to.
+    /// The digest of the OCI manifest. `None` for a local module.
     pub manifest: Option<String>,
-    /// The digest of the files, or of the layer that holds them.
+    /// The digest of the files, or of the OCI layer that contains them.
     pub content: String,
     pub root: String,
 }
 
-/// Sealed to the state key alone: a pull request must not read what an apply may use.
+/// The values of the Providers' secrets. Only the state key decrypts them, because a pull request
+/// must not read the credentials of an apply.
 pub type ProviderCredentials = Vec<(SecretRef, String)>;
 
 impl WorkspaceIndex {

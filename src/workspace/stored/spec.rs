@@ -1,8 +1,8 @@
 //! A Workspace's manifest and its Providers as they were applied.
 //!
-//! These types are apart from the manifests' own, so that a new manifest field changes the state
-//! only once it is added here. A field that differs from its stored value makes `tofu` run, so
-//! give a new one a default that means "as before".
+//! These types are separate from the manifest types, so that a new manifest field changes the state
+//! only once it is added here. A field that differs from its stored value makes `tofu` run, so give
+//! a new field a default that keeps the existing behaviour.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ pub struct AppliedSource {
     pub default: Option<Value>,
 }
 
-/// Keeps `default: null` apart from no default.
+/// Distinguishes `default: null` from a missing `default`.
 fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
@@ -49,9 +49,9 @@ pub struct AppliedProvider {
     pub r#type: String,
     pub alias: Option<String>,
     pub config: Map<String, Value>,
-    /// By argument; dots lead into nested blocks.
+    /// Secrets by provider argument. A dotted name refers to an argument in a nested block.
     pub config_from: BTreeMap<String, SecretRef>,
-    /// By environment variable.
+    /// Secrets by environment variable.
     pub env_from: BTreeMap<String, SecretRef>,
     pub oidc: Option<AppliedOidc>,
 }

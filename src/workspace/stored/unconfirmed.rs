@@ -1,12 +1,14 @@
-//! What a `tofu` that was killed may have made without saving it. It saves only every 20 seconds.
+//! Tracks unconfirmed resources: those that a killed `tofu` may have created without saving them.
+//! `tofu` saves its state only every 20 seconds.
 
 use super::parts::SealedWorkspace;
 use crate::model::change::Change;
 use crate::model::diff::ResourceAction;
 
 impl SealedWorkspace {
-    /// Notes what `change` is about to make. That stands unless `tofu` is seen to end by itself.
-    pub fn expect(&mut self, change: &Change) {
+    /// Marks each resource that `change` creates or replaces as unconfirmed. The marks stay unless
+    /// `tofu` exits normally or saves the resource.
+    pub fn mark_unconfirmed(&mut self, change: &Change) {
         let existing = self.resources();
         let made = change.resources.iter().filter(|resource| {
             matches!(resource.action, ResourceAction::Create | ResourceAction::Replace)
@@ -19,7 +21,7 @@ impl SealedWorkspace {
         }
     }
 
-    /// Drops those that reached the state after all, as a new id shows.
+    /// Removes the mark from each resource that has a new id in OpenTofu's state, and so was saved.
     pub fn confirm_saved(&mut self) {
         for (address, id) in self.resources() {
             if self.unconfirmed.get(&address).is_some_and(|before| *before != id) {

@@ -1,4 +1,4 @@
-//! OpenTofu's `http` backend, on loopback, for the length of one command.
+//! A server for OpenTofu's `http` backend. It listens on loopback while one `tofu` command runs.
 
 use std::sync::Arc;
 
@@ -24,13 +24,15 @@ pub enum Call {
 
 pub struct Backend {
     pub calls: mpsc::Receiver<Call>,
-    /// What `tofu` needs to reach it. There is no lock address: Countersign holds the lock.
+    /// The environment variables that `tofu` needs to reach the server. There is no lock address,
+    /// because Countersign already owns the Workspace's lock.
     pub env: [(&'static str, String); 3],
     server: tokio::task::JoinHandle<()>,
 }
 
 struct Shared {
-    /// A digest, so that comparing it tells nothing by its timing.
+    /// The SHA-256 of the expected `Authorization` header. Comparing digests keeps the timing from
+    /// revealing the password.
     authorization: String,
     calls: mpsc::Sender<Call>,
 }
@@ -82,7 +84,8 @@ async fn answer(
     {
         return empty(StatusCode::UNAUTHORIZED);
     }
-    // A send that fails drops the answer's sender, which the wait then reports.
+    // If `send` fails, it drops the sender for the answer. Waiting for the answer then fails too,
+    // which gives status 500.
     match method {
         Method::GET => {
             let (sender, state) = oneshot::channel();

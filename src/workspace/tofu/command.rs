@@ -1,4 +1,5 @@
-//! Starts `tofu`, serves its state, and reads what it prints. Its words are parsed only here.
+//! Starts `tofu`, serves its state, and reads its output. No other module depends on the wording of
+//! its messages.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,17 +18,18 @@ use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::progress::Cancel;
 
-/// How long to read on after `tofu` has ended. A process that it started may keep its pipes open.
+/// How long to keep reading output after `tofu` has exited. A process that it started may keep the
+/// pipes open.
 const DRAIN: Duration = Duration::from_secs(2);
 
-/// The Workspace's state, as one command sees it.
+/// Where one `tofu` command reads and writes the Workspace's state.
 #[async_trait(?Send)]
 pub trait TofuStateStore {
     fn state(&self) -> Option<String>;
-    /// Whether the new state is durable.
+    /// Saves `state`, and returns whether it has reached the store.
     async fn store(&self, state: String) -> bool;
-    /// `tofu` was killed or crashed, and so may have done more than it has handed over.
-    fn cut_short(&self) {}
+    /// Called if `tofu` was killed or crashed, and so may have changed more than it has saved.
+    fn note_abnormal_exit(&self) {}
 }
 
 pub struct Tofu {
@@ -36,7 +38,8 @@ pub struct Tofu {
     env: Env,
     cancel: Cancel,
     path: OnceCell<Result<PathBuf>>,
-    /// Two `init`s that fill one plugin cache corrupt each other.
+    /// Lets only one `tofu init` run at a time if there is a plugin cache. Two that fill the same
+    /// cache corrupt each other.
     shared_cache: Mutex<()>,
 }
 
@@ -56,22 +59,25 @@ pub struct TofuOutput {
     pub stdout: String,
     pub stderr: String,
     pub errors: Vec<Diagnostic>,
+    /// Whether `tofu` fetched its state from Countersign's backend.
     pub read_state: bool,
 }
 
-/// Without its snippet, which would quote a line of a file that may hold secrets.
+/// An error that `tofu` reported. Its source snippet is never shown, because the file may contain
+/// secrets.
 pub struct Diagnostic {
     pub summary: String,
     pub detail: String,
     pub address: Option<String>,
     /// File, line and column.
     pub position: Option<(String, u32, u32)>,
-    /// The line of source that it is about. Never shown.
+    /// The line of source code that the error is about. Never shown.
     code: String,
 }
 
 impl Diagnostic {
-    /// Whether the complaint is that a root output has to be marked sensitive, and which one if it says.
+    /// `Some` if the error says that a root output must be marked sensitive. The inner value is the
+    /// output's name, if the error has it.
     pub fn exposed_output(&self) -> Option<Option<&str>> {
         let name = self
             .code
@@ -106,6 +112,7 @@ impl Tofu {
         }
     }
 
+    /// The path of the binary. The first call looks for it, and may install it.
     pub async fn path(&self) -> Result<&Path> {
         self.path.get_or_init(|| self.locate()).await.as_deref().map_err(Error::clone)
     }
@@ -134,14 +141,12 @@ impl Tofu {
         found.and_then(|path| std::path::absolute(path).ok()).ok_or_else(missing)
     }
 
-    pub async fn run(&self, command: TofuCommand<'_>) -> Result<TofuOutput> {
-        let fills_cache =
-            command.args.first() == Some(&"init") && self.env.get("TF_PLUGIN_CACHE_DIR").is_some();
-        let _turn = if fills_cache { Some(self.shared_cache.lock().await) } else { None };
-        if self.cancel.is_requested() {
-            return Err(Error::new("the run was interrupted", "run it again"));
-        }
-        let mut backend = Backend::start().await?;
+    /// The process for `command`, with its environment set and its output piped.
+    async fn process(
+        &self,
+        command: &TofuCommand<'_>,
+        backend: &Backend,
+    ) -> Result<tokio::process::Command> {
         let mut process = tokio::process::Command::new(self.path().await?);
         process
             .current_dir(command.dir)
@@ -159,12 +164,25 @@ impl Tofu {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        // It runs in another folder than the one that these were written for.
+        // Make these paths absolute, because `tofu` runs in a different working directory.
         for name in ["TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR"] {
             process.envs(
                 self.env.get(name).and_then(|path| Some((name, std::path::absolute(path).ok()?))),
             );
         }
+        Ok(process)
+    }
+
+    /// Runs one command and serves its state until it exits. A non-zero exit code is not an error.
+    pub async fn run(&self, command: TofuCommand<'_>) -> Result<TofuOutput> {
+        let fills_cache =
+            command.args.first() == Some(&"init") && self.env.get("TF_PLUGIN_CACHE_DIR").is_some();
+        let _guard = if fills_cache { Some(self.shared_cache.lock().await) } else { None };
+        if self.cancel.is_requested() {
+            return Err(Error::new("the run was interrupted", "run it again"));
+        }
+        let mut backend = Backend::start().await?;
+        let mut process = self.process(&command, &backend).await?;
         let watchdog = Watchdog::over(&mut process)?;
         let failed = format!("cannot run `{}`", self.name);
         let mut child = process.spawn().context(&failed, "check that it is executable")?;
@@ -174,33 +192,34 @@ impl Tofu {
         let mut read_state = false;
         let serve = async {
             while let Some(call) = backend.calls.recv().await {
-                // An answer is lost only when `tofu` has gone.
+                // Sending an answer fails only if `tofu` has exited.
                 match call {
                     Call::Get(answer) => {
-                        read_state |= answer.send(command.state_store.state()).is_ok()
+                        read_state |= answer.send(command.state_store.state()).is_ok();
                     }
                     Call::Put(state, answer) => {
                         let _ = answer.send(command.state_store.store(state).await);
                     }
                 }
             }
-            std::future::pending().await
+            std::future::pending::<()>().await;
         };
-        // Exactly one signal: a second would make it drop the resource that it is working on.
+        // Send exactly one signal: a second would make `tofu` abandon the resource that it is
+        // working on.
         let interrupt = async {
             self.cancel.requested().await;
             interrupt(id);
-            std::future::pending().await
+            std::future::pending::<()>().await;
         };
         let read_stdout = async {
             let mut lines = BufReader::new(stdout?).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
-                finished.take_line(&String::from_utf8_lossy(&line), command.log);
+                finished.parse_line(&String::from_utf8_lossy(&line), command.log);
             }
             Some(())
         };
-        let mut complaints = Vec::new();
-        let read_stderr = async { stderr?.read_to_end(&mut complaints).await.ok() };
+        let mut stderr_bytes = Vec::new();
+        let read_stderr = async { stderr?.read_to_end(&mut stderr_bytes).await.ok() };
         let mut status = None;
         let ended = async {
             let mut read = std::pin::pin!(async { tokio::join!(read_stdout, read_stderr) });
@@ -214,18 +233,18 @@ impl Tofu {
         };
         tokio::select! {
             _ = self.cancel.within_grace(ended) => {}
-            never = serve => never,
-            never = interrupt => never,
+            () = serve => {}
+            () = interrupt => {}
         }
         let code =
             status.transpose().context(&failed, "run it again")?.and_then(|ended| ended.code());
         if !matches!(code, Some(0 | 1)) {
-            command.state_store.cut_short();
+            command.state_store.note_abnormal_exit();
         }
         if code.is_some() && !self.cancel.is_requested() {
             watchdog.dismiss().await;
         }
-        let stderr = String::from_utf8_lossy(&complaints).into_owned();
+        let stderr = String::from_utf8_lossy(&stderr_bytes).into_owned();
         Ok(TofuOutput { code, stderr, read_state, ..finished })
     }
 }
@@ -234,21 +253,19 @@ impl Tofu {
 fn interrupt(id: Option<u32>) {
     use rustix::process::{Pid, Signal, kill_process};
     if let Some(pid) = id.and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-        // Fails only when it has ended already.
+        // Fails only if the process has already exited.
         let _ = kill_process(pid, Signal::INT);
     }
 }
 
-/// The console sends Ctrl-C to every process that is attached to it.
+/// Does nothing, because the console sends Ctrl-C to every process that is attached to it.
 #[cfg(not(unix))]
 fn interrupt(_: Option<u32>) {}
 
 impl TofuOutput {
-    fn take_line(&mut self, line: &str, log: &dyn Fn(&str)) {
-        let message = line
-            .starts_with("{\"@level\"")
-            .then(|| serde_json::from_str::<Value>(line).ok())
-            .flatten();
+    fn parse_line(&mut self, line: &str, log: &dyn Fn(&str)) {
+        let is_message = line.starts_with("{\"@level\"");
+        let message = if is_message { serde_json::from_str::<Value>(line).ok() } else { None };
         let Some(message) = message else {
             self.stdout.extend([line, "\n"]);
             return;
@@ -275,9 +292,9 @@ impl TofuOutput {
                 });
             }
             "provision_progress" => log(&text(&message["@message"])),
-            // An id can be a secret, or be made from one.
+            // Cut off the resource id, which can be a secret or be derived from one.
             "apply_start" | "apply_progress" | "apply_complete" | "apply_errored" => {
-                log(text(&message["@message"]).split(" [id=").next().unwrap_or_default())
+                log(text(&message["@message"]).split(" [id=").next().unwrap_or_default());
             }
             _ => {}
         }

@@ -1,10 +1,12 @@
-//! What `tofu` may inherit. A module runs its own code, so everything of Countersign's, the
-//! forge's and Vault's stays out. Other variables pass, so that cloud logins keep working.
+//! Filters the environment that `tofu` inherits. A module runs its own code, so the credentials and
+//! control variables of Countersign, the forge and Vault are removed. Other variables pass, so that
+//! cloud logins keep working.
 
 use crate::base::env::Env;
 use crate::vault_api;
 
-/// Variables that hold a credential. A copy under another name is dropped too.
+/// Variables that contain a credential. Any other variable with the same value in it is removed
+/// too.
 const SECRET_PREFIXES: [&str; 2] = ["COUNTERSIGN_SECRET_", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
 const SECRET_NAMES: [&str; 18] = [
     "COUNTERSIGN_STATE_TOKEN",
@@ -27,8 +29,8 @@ const SECRET_NAMES: [&str; 18] = [
     "DOCKER_AUTH_CONFIG",
 ];
 
-/// Variables that would steer the CI job or change what `tofu` does.
-const STEERING_PREFIXES: [&str; 8] = [
+/// Variables that would let a module control the CI job, or would change what `tofu` does.
+const CONTROL_PREFIXES: [&str; 8] = [
     "COUNTERSIGN_",
     "ACTIONS_",
     "INPUT_",
@@ -38,7 +40,7 @@ const STEERING_PREFIXES: [&str; 8] = [
     "TF_HTTP_",
     "TF_LOG",
 ];
-const STEERING_NAMES: [&str; 9] = [
+const CONTROL_NAMES: [&str; 9] = [
     "GITHUB_ENV",
     "GITHUB_OUTPUT",
     "GITHUB_PATH",
@@ -50,12 +52,12 @@ const STEERING_NAMES: [&str; 9] = [
     "TF_STATE_PERSIST_INTERVAL",
 ];
 
-/// Of Vault's variables, only those that say where the server is.
+/// The suffixes of the only Vault variables that pass: those that say how to reach the server.
 const VAULT_PUBLIC: [&str; 7] =
     ["ADDR", "NAMESPACE", "CACERT", "CACERT_BYTES", "CAPATH", "SKIP_VERIFY", "TLS_SERVER_NAME"];
 
-/// Shorter values turn up in unrelated variables by chance.
-const COPY_LENGTH: usize = 12;
+/// A shorter secret is not searched for in other variables, because it could match by chance.
+const MIN_SECRET_LENGTH: usize = 12;
 
 fn vault_suffix(name: &str) -> Option<&str> {
     vault_api::PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))
@@ -74,14 +76,14 @@ pub fn inherited(env: &Env) -> Vec<(&str, &str)> {
         .iter()
         .filter(|(name, _)| is_secret(name))
         .map(|(_, value)| value.trim())
-        .filter(|value| value.len() >= COPY_LENGTH)
+        .filter(|value| value.len() >= MIN_SECRET_LENGTH)
         .collect();
     let is_allowed = |(name, value): &(&str, &str)| {
-        let steers = STEERING_NAMES.contains(name)
-            || STEERING_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        let is_control = CONTROL_NAMES.contains(name)
+            || CONTROL_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let is_vaults = vault_suffix(name).is_some_and(|suffix| !VAULT_PUBLIC.contains(&suffix));
         !(is_secret(name)
-            || steers
+            || is_control
             || is_vaults
             || (*name != "PATH" && secrets.iter().any(|secret| value.contains(secret))))
     };

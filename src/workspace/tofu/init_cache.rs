@@ -1,4 +1,4 @@
-//! What `tofu init` made, kept for the other Workspaces of this run that have the same module,
+//! Caches the result of `tofu init` for the other Workspaces of this run that have the same module,
 //! providers and lock file.
 
 use std::cell::RefCell;
@@ -21,8 +21,9 @@ type Kept = (TempDir, Option<Sweeper>);
 pub struct InitCache(RefCell<HashMap<String, Rc<OnceCell<Option<Kept>>>>>);
 
 impl InitCache {
-    /// Runs `init` in `dir`, or copies what an earlier one with this `key` made. Returns whether it
-    /// copied. The copy is kept under `home`, where providers can be linked.
+    /// Runs `init` in `dir`, or copies the result of an earlier `init` with the same `key`. Returns
+    /// whether it copied. The cached result is kept under `home`, so that providers can be
+    /// hard-linked from it.
     pub async fn share(
         &self,
         key: String,
@@ -53,8 +54,9 @@ impl InitCache {
     }
 }
 
+/// Deletes `.terraform` in `dir`.
 pub fn discard(dir: &Path) {
-    // `init` complains of whatever is left in its way.
+    // Ignore errors: `tofu init` reports any leftover that is in its way.
     let _ = std::fs::remove_dir_all(dir.join(DATA_DIR));
 }
 
@@ -72,7 +74,7 @@ fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
         } else if source.is_dir() {
             std::fs::create_dir_all(target)?;
         } else if source.starts_with(&providers) {
-            // They are large, and nothing writes to them.
+            // Hard-link the providers, because they are large and nothing writes to them.
             std::fs::hard_link(source, target)?;
         } else {
             std::fs::copy(source, target)?;

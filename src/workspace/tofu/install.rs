@@ -1,5 +1,5 @@
-//! Fetches OpenTofu for a CI job that needs it and has none. Only the action and the GitLab
-//! template turn this on, by naming a version.
+//! Downloads OpenTofu for a CI job that needs it and does not have it. Only the GitHub action and
+//! the CI template turn this on, by setting `COUNTERSIGN_TOFU_VERSION`.
 
 use std::io::Cursor;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use crate::base::{digest, files, http};
 const RELEASES: &str = "https://github.com/opentofu/opentofu/releases/download";
 const MAX_ARCHIVE_BYTES: usize = 256 << 20;
 
-/// The path of the installed binary; `None` if no version is named.
+/// Returns the path of the installed binary, or `None` if no version is set.
 pub async fn install(env: &Env) -> Result<Option<PathBuf>> {
     let Some(version) =
         env.get("COUNTERSIGN_TOFU_VERSION").map(|version| version.trim().trim_start_matches('v'))
@@ -75,6 +75,7 @@ pub async fn install(env: &Env) -> Result<Option<PathBuf>> {
     Ok(Some(path))
 }
 
+/// The checksum for the file `name` in the contents of a `SHA256SUMS` file.
 fn published_sum(sums: &[u8], name: &str) -> Result<String> {
     let sums = String::from_utf8_lossy(sums);
     let line = sums

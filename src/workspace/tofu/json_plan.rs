@@ -1,4 +1,5 @@
-//! OpenTofu's JSON plan: what it means for the fingerprint, and what a reader may see of it.
+//! Reads OpenTofu's JSON plan, and derives from it the data for the fingerprint and a diff with
+//! secrets hidden.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ pub struct TofuPlan {
     output_changes: BTreeMap<String, Delta>,
 }
 
-/// Stored while an apply is under way, so its fields are part of the state format.
+/// The planned change to one resource. It is stored during an apply, so its fields are part of the
+/// state format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PlannedResource {
@@ -27,7 +29,8 @@ pub struct PlannedResource {
     action_reason: Option<String>,
 }
 
-/// `after_unknown` and the masks are `true`, or a tree shaped like the value with `true` at some leaves.
+/// A value before and after a change. `after_unknown` and the two `*_sensitive` masks are each
+/// either `true`, or a tree shaped like the value with `true` at some leaves.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Delta {
@@ -64,17 +67,39 @@ impl PlannedResource {
         })
     }
 
-    /// Whether this is `earlier`, or what is left of it after an apply failed partway.
+    fn is_tainted(&self) -> bool {
+        self.action_reason.as_deref() == Some("replace_because_tainted")
+    }
+
+    /// Remarks to show beside the address. They are not redacted yet.
+    fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(importing) = &self.change.importing {
+            notes.push(format!("imported with id {}", importing["id"]));
+        }
+        if let Some(previous) = &self.previous_address {
+            notes.push(format!("moved from {previous}"));
+        }
+        if self.deposed.is_some() {
+            notes.push("left over from a replacement".to_owned());
+        }
+        if self.is_tainted() {
+            notes.push("tainted".to_owned());
+        }
+        notes
+    }
+
+    /// Whether this change equals `earlier`, or is what remains of it after an apply failed
+    /// partway.
     fn continues(&self, earlier: &Self) -> bool {
         use ResourceAction::{Create, Delete, Replace};
-        let is_tainted = self.action_reason.as_deref() == Some("replace_because_tainted");
         let values_agree =
             || agrees(&earlier.change.after, &earlier.change.after_unknown, &self.change.after);
         self.address == earlier.address
             && match (earlier.action(), self.action()) {
                 (Some(Replace), Some(Delete)) => self.deposed.is_some(),
                 (Some(Replace), Some(Create)) => values_agree(),
-                (Some(Create | Replace), Some(Replace)) if is_tainted => values_agree(),
+                (Some(Create | Replace), Some(Replace)) if self.is_tainted() => values_agree(),
                 (before, now) => {
                     before == now && earlier.change.before == self.change.before && values_agree()
                 }
@@ -123,27 +148,33 @@ impl TofuPlan {
         changes
     }
 
+    /// The part of the plan that goes into the fingerprint.
     pub fn meaning(&self) -> Value {
         let outputs: BTreeMap<_, _> =
             self.output_changes.iter().filter(|(_, delta)| !delta.is_noop()).collect();
         serde_json::json!({"resources": self.changes(), "outputs": outputs})
     }
 
+    /// Whether every resource change in this plan is left over from the `earlier` plan.
     pub fn is_remainder_of(&self, earlier: &[PlannedResource]) -> bool {
         self.changes().iter().all(|change| earlier.iter().any(|earlier| change.continues(earlier)))
     }
 
-    /// OpenTofu's masks miss computed copies of a secret, so the masked values are looked for everywhere.
+    /// Adds every value that OpenTofu marks as sensitive to `redactor`. OpenTofu's masks miss
+    /// computed copies of a secret, and the redactor finds those by value.
     pub fn add_secrets_to(&self, redactor: &mut Redactor) {
         fn collect(value: &Value, mask: &Value, redactor: &mut Redactor) {
             match mask {
                 Value::Bool(true) => redactor.add_json(value),
-                Value::Array(masks) => masks
-                    .iter()
-                    .enumerate()
-                    .for_each(|(index, mask)| collect(&value[index], mask, redactor)),
+                Value::Array(masks) => {
+                    for (index, mask) in masks.iter().enumerate() {
+                        collect(&value[index], mask, redactor);
+                    }
+                }
                 Value::Object(masks) => {
-                    masks.iter().for_each(|(key, mask)| collect(&value[key], mask, redactor))
+                    for (key, mask) in masks {
+                        collect(&value[key], mask, redactor);
+                    }
                 }
                 _ => {}
             }
@@ -154,7 +185,7 @@ impl TofuPlan {
         }
     }
 
-    /// The outputs after the apply; `None` for one that is not wholly known yet.
+    /// The outputs after the apply, with `None` for one that is not fully known yet.
     pub fn outputs(&self, redactor: &Redactor) -> BTreeMap<String, Option<Output>> {
         let known = |delta: &Delta| {
             let sensitive =
@@ -169,6 +200,7 @@ impl TofuPlan {
             .collect()
     }
 
+    /// The changes for display, with secrets hidden. Changed outputs come last, as one entry.
     pub fn show(&self, redactor: &Redactor) -> Vec<ResourceChange> {
         let mut shown = Vec::new();
         for planned in self.changes() {
@@ -182,7 +214,7 @@ impl TofuPlan {
                 .change
                 .replace_paths
                 .iter()
-                .map(|path| path.iter().fold(String::new(), |name, step| extend(&name, step)))
+                .map(|path| path.iter().fold(String::new(), |name, step| child_name(&name, step)))
                 .collect();
             let is_inside = |name: &str, outer: &str| {
                 name.strip_prefix(outer)
@@ -195,23 +227,8 @@ impl TofuPlan {
             }) {
                 field.note = Some("forces replacement".into());
             }
-            let notes = [
-                planned
-                    .change
-                    .importing
-                    .as_ref()
-                    .map(|importing| format!("imported with id {}", importing["id"])),
-                planned.previous_address.as_ref().map(|previous| format!("moved from {previous}")),
-                planned.deposed.as_ref().map(|_| "left over from a replacement".to_owned()),
-                planned
-                    .action_reason
-                    .as_ref()
-                    .filter(|reason| *reason == "replace_because_tainted")
-                    .map(|_| "tainted".to_owned()),
-            ];
             let note =
-                Some(redactor.clean(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")))
-                    .filter(|note| !note.is_empty());
+                Some(redactor.clean(&planned.notes().join("; "))).filter(|note| !note.is_empty());
             shown.push(ResourceChange {
                 address: redactor.clean(&planned.address),
                 action,
@@ -223,7 +240,8 @@ impl TofuPlan {
         let diff: Vec<Field> = changed
             .flat_map(|(name, delta)| {
                 let found = fields(name, delta, redactor);
-                // Only whether it is sensitive changed, or it is null.
+                // No field differs if only the output's sensitivity changed, or if its value is
+                // null. List the output anyway.
                 if found.is_empty() {
                     vec![Field::new(
                         name,
@@ -239,17 +257,19 @@ impl TofuPlan {
                 }
             })
             .collect();
-        shown.extend((!diff.is_empty()).then(|| ResourceChange {
-            address: "outputs".into(),
-            action: ResourceAction::Outputs,
-            note: None,
-            diff,
-        }));
+        if !diff.is_empty() {
+            shown.push(ResourceChange {
+                address: "outputs".into(),
+                action: ResourceAction::Outputs,
+                note: None,
+                diff,
+            });
+        }
         shown
     }
 }
 
-fn extend(name: &str, step: &Value) -> String {
+fn child_name(name: &str, step: &Value) -> String {
     match step.as_str() {
         Some(key) if name.is_empty() => key.to_owned(),
         Some(key) => format!("{name}.{key}"),
@@ -278,6 +298,8 @@ fn fields(name: &str, delta: &Delta, redactor: &Redactor) -> Vec<Field> {
     found
 }
 
+/// Adds a field to `found` for each value that differs. Descends into objects, and into lists that
+/// contain objects or have unknown or sensitive items.
 fn walk(name: &str, trees: [&Value; 5], redactor: &Redactor, found: &mut Vec<Field>) {
     let [before, after, unknown, before_mask, after_mask] = trees;
     if before == after && !has_true(unknown) {
@@ -318,17 +340,19 @@ fn walk(name: &str, trees: [&Value; 5], redactor: &Redactor, found: &mut Vec<Fie
                     .map_or_else(|| tree.get(step.as_u64()? as usize), |key| tree.get(key)),
             )
         });
-        walk(&extend(name, step), inner, redactor, found);
+        walk(&child_name(name, step), inner, redactor, found);
     }
     if steps.is_empty() {
-        // A field that holds a secret on one side is hidden on both: the other is its predecessor.
+        // If either side contains a secret, hide both: the other side is an older or newer value of
+        // that secret.
         let hide = has_true(before_mask)
             || has_true(after_mask)
             || redactor.finds_in_json(before)
             || redactor.finds_in_json(after);
-        let side = |value: &Value| {
-            (!value.is_null())
-                .then(|| if hide { Shown::Sensitive } else { Shown::Value(value.clone()) })
+        let side = |value: &Value| match value {
+            Value::Null => None,
+            _ if hide => Some(Shown::Sensitive),
+            _ => Some(Shown::Value(value.clone())),
         };
         found.push(Field::new(
             redactor.clean(name),

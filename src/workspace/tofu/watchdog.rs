@@ -1,6 +1,6 @@
-//! Ends `tofu`, its providers and its provisioners when this process cannot, as after a SIGKILL.
-//! Left alone they would go on changing things, with nowhere to save their state. Their
-//! folder goes too, since it holds secrets in plain text.
+//! Cleans up when Countersign itself cannot, as after a SIGKILL. [`Watchdog`] kills `tofu`, its
+//! providers and its provisioners, which would otherwise go on changing things with nowhere to save
+//! their state. [`Sweeper`] deletes their folder, which contains secrets in plain text.
 
 use std::process::Stdio;
 
@@ -9,14 +9,15 @@ use tokio::process::{ChildStdin, Command};
 
 use crate::base::error::Result;
 
-/// A shell that leads a process group, and kills it when the pipe from this process closes.
-/// The system closes that pipe however this process ends, and so does dropping this value.
+/// A shell that leads a process group, and kills the group when the pipe from this process closes.
+/// The pipe closes when this value is dropped, or when this process ends in any way.
 pub struct Watchdog {
     pipe: Option<ChildStdin>,
 }
 
 impl Watchdog {
-    /// Makes `command` start in the watched group. There it also misses the terminal's Ctrl-C.
+    /// Makes `command` start in the watched process group. That also keeps the terminal's Ctrl-C
+    /// from reaching it.
     #[cfg(unix)]
     pub fn over(command: &mut Command) -> Result<Self> {
         use crate::base::error::Context;
@@ -40,7 +41,8 @@ impl Watchdog {
         Ok(Self { pipe: None })
     }
 
-    /// Leaves the group alone: a module may mean a process to stay, such as a tunnel.
+    /// Stops the watchdog without killing the group. A module may have started a process that is
+    /// meant to keep running, such as a tunnel.
     pub async fn dismiss(self) {
         if let Some(mut pipe) = self.pipe {
             // Fails only when the shell has gone already.
@@ -53,10 +55,11 @@ impl Watchdog {
 pub struct Sweeper(std::process::Child);
 
 impl Sweeper {
-    /// The shell shares `lock`, so that no other run takes the folder until it is gone.
+    /// Starts the shell. It inherits `lock`, so that no other run takes the folder before it is
+    /// deleted.
     pub fn of(folder: &std::path::Path, lock: Option<&std::fs::File>) -> Option<Self> {
         let mut shell = std::process::Command::new("/bin/sh");
-        // Twice, because `tofu` is being killed at the same moment.
+        // Run `rm` twice, because `tofu` is being killed at the same moment and may still write.
         shell
             .args([
                 "-c",
