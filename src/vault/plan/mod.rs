@@ -1,10 +1,13 @@
 //! Plans Vault resources from the manifests and the readable index. No I/O.
 
 pub mod access_diffs;
+mod cautions;
+mod change;
 pub mod diff;
 pub mod pair;
 pub mod planner;
 pub mod refusals;
+mod removal;
 pub mod step;
 #[cfg(test)]
 mod tests;

@@ -1,26 +1,26 @@
 //! Computes the Vault plan from the manifests and the index. Planning needs no Vault token and no
 //! state key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
+use super::cautions::cautions;
+use super::change::{ChangeBuilder, envelope_diff};
 use super::pair::{Pairing, pair_all};
+use super::removal::RemovalPlanner;
 use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
 use super::{access_diffs, diff, refusals};
-use crate::base::digest;
 use crate::base::error::{Error, Problem, Result};
 use crate::input::manifest::{Manifests, Resource};
-use crate::model::address::Address;
-use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
+use crate::model::change::{Action, Certainty, Change, Loss};
 use crate::model::diff::{Field, Shown};
-use crate::model::ids::{Fingerprint, NodeName};
+use crate::model::ids::NodeName;
 use crate::model::settings::Method;
 use crate::vault::paths::edit::Edit;
 use crate::vault::paths::hierarchy::Hierarchy;
-use crate::vault::paths::kinds::{Removal, Write};
+use crate::vault::paths::kinds::Write;
 use crate::vault::paths::mask::Mask;
-use crate::vault::paths::{lockout, mount};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 pub struct Planner<'a> {
@@ -314,172 +314,4 @@ fn outcome_unknown(name: &NodeName) -> Error {
             "look in Vault, then run `countersign state settle {name} --retry` to send it again, or `countersign state settle {name} --done` to leave it"
         ),
     )
-}
-
-#[derive(Clone, Copy)]
-pub struct ChangeBuilder<'a> {
-    pub project: &'a str,
-    pub mask: Mask<'a>,
-}
-
-impl ChangeBuilder<'_> {
-    /// Builds a change with its diff and fingerprint. `body` is the declared body, or `None` for a
-    /// removal. The fingerprint hashes that body unmasked, so that it does not depend on the salt.
-    pub fn build(
-        &self,
-        name: &str,
-        action: Action,
-        entry: &Entry,
-        old: Option<&Entry>,
-        body: Option<&Map<String, Value>>,
-    ) -> Change {
-        let describe = |entry: &Entry, data| {
-            let mut described = json!({"address": entry.address, "method": entry.method, "revision": entry.revision, "data": data});
-            if entry.orphan {
-                described["orphan"] = true.into();
-            }
-            described
-        };
-        let meaning = json!({
-            "project": self.project,
-            "name": name,
-            "action": action,
-            "before": old.map(|old| describe(old, &old.data)),
-            "after": body.map(|body| describe(entry, body)),
-        });
-        let empty = Map::new();
-        let after = if body.is_some() { &entry.data } else { &empty };
-        Change {
-            name: NodeName::new(name),
-            kind: ChangeKind::Vault,
-            action,
-            what: if entry.method == Method::Get { "read" } else { entry.kind().what }.to_owned(),
-            target: entry.address.to_string(),
-            fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
-            diff: diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask),
-            ..Change::default()
-        }
-    }
-}
-
-/// The changes to a manifest's fields other than `data`.
-pub fn envelope_diff(old: &Entry, new: &Entry) -> impl Iterator<Item = Field> {
-    let policy = |entry: &Entry| if entry.orphan { "orphan" } else { "delete" };
-    [
-        Field::changed("(path)", old.address.to_string(), new.address.to_string()),
-        Field::changed("(method)", json!(old.method), json!(new.method)),
-        Field::changed("(revision)", old.revision, new.revision),
-        Field::changed("(deletion_policy)", policy(old), policy(new)),
-    ]
-    .into_iter()
-    .flatten()
-}
-
-/// Notes about parts of the manifest that will not work as its author expects. `logs_in` says
-/// whether the run's token comes from a login.
-pub fn cautions(entry: &Entry, resource: &Resource, logs_in: bool) -> Vec<String> {
-    let mut notes = Vec::new();
-    if entry.is_mount() {
-        notes.extend(
-            mount::misplaced(&resource.data)
-                .map(|field| format!("Vault ignores `{field}` here; it belongs under `config`")),
-        );
-    }
-    if entry.address.path.starts_with("sys/") {
-        notes.extend(
-            lockout::unknown(&resource.data)
-                .map(|field| format!("Vault ignores `{field}` in `{}`", lockout::FIELD)),
-        );
-    }
-    let is_child_token = entry.address.path == "auth/token/create"
-        && resource.data.get("no_parent") != Some(&Value::Bool(true));
-    if logs_in && is_child_token {
-        notes.push("this token dies with the run's login token, when the run ends; use `auth/token/create-orphan`".into());
-    }
-    notes
-}
-
-pub struct RemovalPlanner<'a> {
-    changes: ChangeBuilder<'a>,
-    manifests: &'a Manifests,
-    index: &'a VaultIndex,
-    /// Each declared address, as (its text in lower case, the address). An object at one of these is
-    /// still wanted, and must not be deleted.
-    paths: BTreeSet<(String, &'a Address)>,
-}
-
-impl<'a> RemovalPlanner<'a> {
-    pub fn new(
-        changes: ChangeBuilder<'a>,
-        manifests: &'a Manifests,
-        index: &'a VaultIndex,
-    ) -> Self {
-        let paths = manifests
-            .resources
-            .values()
-            .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
-        Self { changes, manifests, index, paths: paths.collect() }
-    }
-
-    /// Plans the removal of the entry `old`. Its object is either deleted, or forgotten and left in
-    /// Vault.
-    pub fn plan(&self, key: String, old: &Entry) -> VaultRemoval {
-        let kind = old.kind();
-        let (folded, lowest) = (old.address.to_string().to_lowercase(), Address::default());
-        let mut alike = self
-            .paths
-            .range((folded.clone(), &lowest)..)
-            .take_while(|(path, _)| *path == folded)
-            .map(|(_, address)| *address);
-        let why_kept = match kind.removal {
-            _ if old.method == Method::Get => Some("it was only read"),
-            _ if old.orphan => Some("its `deletion_policy` is orphan"),
-            Removal::Forget(why) => Some(why),
-            Removal::Delete if matches!(kind.write, Write::ById { .. }) => None,
-            Removal::Delete if alike.clone().any(|address| *address == old.address) => {
-                Some("its path is still declared")
-            }
-            // Many engines ignore letter case in names, and Vault does not say which ones do.
-            Removal::Delete if !kind.secret && alike.next().is_some() => {
-                Some("a declared path differs only in letter case, and may be the same object")
-            }
-            Removal::Delete => None,
-        };
-        let action = if why_kept.is_some() { Action::Forget } else { Action::Delete };
-        let mut change = self.changes.build(old.name(&key), action, old, Some(old), None);
-        change.loss = Loss::data_if(why_kept.is_none() && kind.is_precious());
-        if let Some(why) = why_kept {
-            change.diff.clear();
-            change.notes.push(why.to_owned());
-        }
-        if old.is_outcome_unknown() {
-            change.notes.push(
-                "outcome unknown: look in Vault for what an earlier run may have made".into(),
-            );
-        }
-        let successor = old
-            .retired
-            .as_ref()
-            .map(|retired| retired.name.clone())
-            .filter(|name| self.manifests.resources.contains_key(name.as_str()));
-        // The approval of a replacement covers this deletion only once the new object exists.
-        if successor
-            .as_ref()
-            .and_then(|name| self.index.resources.get(name))
-            .is_some_and(Entry::is_confirmed)
-        {
-            change.fingerprint = old
-                .retired
-                .as_ref()
-                .and_then(|retired| retired.fingerprint.clone())
-                .or(change.fingerprint);
-        }
-        VaultRemoval {
-            key,
-            change,
-            successor,
-            is_listed: true,
-            ignore_failures: old.ignore_failures,
-        }
-    }
 }

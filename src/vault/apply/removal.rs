@@ -1,0 +1,74 @@
+//! Carries out a removal: deletes or forgets one entry's object.
+
+use serde_json::Map;
+
+use super::requests::Requests;
+use super::saver::VaultSaver;
+use crate::base::error::Result;
+use crate::base::redact::Redactor;
+use crate::base::retry::Repeat;
+use crate::model::change::Action;
+use crate::state::Session;
+use crate::unit::Done;
+use crate::vault::paths::kinds::{self, Read};
+use crate::vault::plan::step::VaultRemoval;
+use crate::vault::server::request::ResourceRequest;
+use crate::vault::server::write;
+
+/// Deletes the step's object, unless it is only to be forgotten, and drops its entry.
+pub async fn remove(
+    requests: &Requests<'_>,
+    saver: &VaultSaver,
+    step: &VaultRemoval,
+    session: &Session<'_>,
+) -> Result<Done> {
+    let key = saver.working.borrow().key_now(&step.key).to_owned();
+    let Some(mut entry) = saver.working.borrow().index.resources.get(&key).cloned() else {
+        return Ok(Done::default());
+    };
+    let mut done = Done { notes: step.change.notes.clone(), ..Done::by(step.change.action) };
+    if saver.working.borrow().shares_id(&key) {
+        done = Done {
+            notes: vec!["another resource declares the same object".into()],
+            ..Done::by(Action::Forget)
+        };
+    } else if step.change.action == Action::Delete {
+        // Save forgotten entries first. This DELETE may destroy their objects, as deleting a
+        // mount destroys its CA, and after a crash the state would still list them.
+        if saver.forgotten.get() > 0 {
+            saver.save(session).await?;
+        }
+        if entry.engine.is_none() {
+            entry.engine = requests.engines.discover(requests.client, &entry.address).await;
+        }
+        let replies = saver.working.borrow().replies(&key).cloned().unwrap_or_default();
+        let nothing = Map::new();
+        let request = ResourceRequest {
+            repeat: Repeat::Safe,
+            redactor: Redactor::default(),
+            ..requests.build(&entry, &replies, entry.data.clone(), &nothing)
+        };
+        let deleted = if request.kind.removal == kinds::Removal::Delete {
+            requests.with_traffic_lock(&entry, write::delete(&request)).await
+        } else {
+            Ok(false)
+        };
+        if deleted.is_err() && request.wrote.get() {
+            saver.edit(|working| working.keep_intent(&key));
+        }
+        if !deleted? {
+            done.action = Some(Action::Forget);
+            request.note("Vault cannot delete it, so it lives on");
+        }
+        done.notes = request.notes.take();
+    }
+    saver.edit(|working| {
+        if done.action == Some(Action::Forget) && entry.kind().read != Read::Whole {
+            working.copy_to_parent_read_back(&key);
+        }
+        working.remove(&key);
+    });
+    saver.forgotten.set(saver.forgotten.get() + usize::from(step.change.action == Action::Forget));
+    saver.save_if_due(session).await?;
+    Ok(done)
+}

@@ -1,0 +1,71 @@
+//! Builds the change that a plan shows for a Vault resource, with its diff and its fingerprint.
+
+use serde_json::{Map, Value, json};
+
+use super::diff;
+use crate::base::digest;
+use crate::model::change::{Action, Change, ChangeKind};
+use crate::model::diff::Field;
+use crate::model::ids::{Fingerprint, NodeName};
+use crate::model::settings::Method;
+use crate::vault::paths::mask::Mask;
+use crate::vault::stored::index::Entry;
+
+#[derive(Clone, Copy)]
+pub struct ChangeBuilder<'a> {
+    pub project: &'a str,
+    pub mask: Mask<'a>,
+}
+
+impl ChangeBuilder<'_> {
+    /// Builds a change with its diff and fingerprint. `body` is the declared body, or `None` for a
+    /// removal. The fingerprint hashes that body unmasked, so that it does not depend on the salt.
+    pub fn build(
+        &self,
+        name: &str,
+        action: Action,
+        entry: &Entry,
+        old: Option<&Entry>,
+        body: Option<&Map<String, Value>>,
+    ) -> Change {
+        let describe = |entry: &Entry, data| {
+            let mut described = json!({"address": entry.address, "method": entry.method, "revision": entry.revision, "data": data});
+            if entry.orphan {
+                described["orphan"] = true.into();
+            }
+            described
+        };
+        let meaning = json!({
+            "project": self.project,
+            "name": name,
+            "action": action,
+            "before": old.map(|old| describe(old, &old.data)),
+            "after": body.map(|body| describe(entry, body)),
+        });
+        let empty = Map::new();
+        let after = if body.is_some() { &entry.data } else { &empty };
+        Change {
+            name: NodeName::new(name),
+            kind: ChangeKind::Vault,
+            action,
+            what: if entry.method == Method::Get { "read" } else { entry.kind().what }.to_owned(),
+            target: entry.address.to_string(),
+            fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
+            diff: diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask),
+            ..Change::default()
+        }
+    }
+}
+
+/// The changes to a manifest's fields other than `data`.
+pub fn envelope_diff(old: &Entry, new: &Entry) -> impl Iterator<Item = Field> {
+    let policy = |entry: &Entry| if entry.orphan { "orphan" } else { "delete" };
+    [
+        Field::changed("(path)", old.address.to_string(), new.address.to_string()),
+        Field::changed("(method)", json!(old.method), json!(new.method)),
+        Field::changed("(revision)", old.revision, new.revision),
+        Field::changed("(deletion_policy)", policy(old), policy(new)),
+    ]
+    .into_iter()
+    .flatten()
+}

@@ -1,0 +1,98 @@
+//! Plans the removal of an entry: whether its object is deleted, or is forgotten and stays in
+//! Vault.
+
+use std::collections::BTreeSet;
+
+use super::change::ChangeBuilder;
+use super::step::VaultRemoval;
+use crate::input::manifest::Manifests;
+use crate::model::address::Address;
+use crate::model::change::{Action, Loss};
+use crate::model::settings::Method;
+use crate::vault::paths::kinds::{Removal, Write};
+use crate::vault::stored::index::{Entry, VaultIndex};
+
+pub struct RemovalPlanner<'a> {
+    changes: ChangeBuilder<'a>,
+    manifests: &'a Manifests,
+    index: &'a VaultIndex,
+    /// Each declared address, as (its text in lower case, the address). An object at one of these is
+    /// still wanted, and must not be deleted.
+    paths: BTreeSet<(String, &'a Address)>,
+}
+
+impl<'a> RemovalPlanner<'a> {
+    pub fn new(
+        changes: ChangeBuilder<'a>,
+        manifests: &'a Manifests,
+        index: &'a VaultIndex,
+    ) -> Self {
+        let paths = manifests
+            .resources
+            .values()
+            .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
+        Self { changes, manifests, index, paths: paths.collect() }
+    }
+
+    /// Plans the removal of the entry `old`. Its object is either deleted, or forgotten and left in
+    /// Vault.
+    pub fn plan(&self, key: String, old: &Entry) -> VaultRemoval {
+        let kind = old.kind();
+        let (folded, lowest) = (old.address.to_string().to_lowercase(), Address::default());
+        let mut alike = self
+            .paths
+            .range((folded.clone(), &lowest)..)
+            .take_while(|(path, _)| *path == folded)
+            .map(|(_, address)| *address);
+        let why_kept = match kind.removal {
+            _ if old.method == Method::Get => Some("it was only read"),
+            _ if old.orphan => Some("its `deletion_policy` is orphan"),
+            Removal::Forget(why) => Some(why),
+            Removal::Delete if matches!(kind.write, Write::ById { .. }) => None,
+            Removal::Delete if alike.clone().any(|address| *address == old.address) => {
+                Some("its path is still declared")
+            }
+            // Many engines ignore letter case in names, and Vault does not say which ones do.
+            Removal::Delete if !kind.secret && alike.next().is_some() => {
+                Some("a declared path differs only in letter case, and may be the same object")
+            }
+            Removal::Delete => None,
+        };
+        let action = if why_kept.is_some() { Action::Forget } else { Action::Delete };
+        let mut change = self.changes.build(old.name(&key), action, old, Some(old), None);
+        change.loss = Loss::data_if(why_kept.is_none() && kind.is_precious());
+        if let Some(why) = why_kept {
+            change.diff.clear();
+            change.notes.push(why.to_owned());
+        }
+        if old.is_outcome_unknown() {
+            change.notes.push(
+                "outcome unknown: look in Vault for what an earlier run may have made".into(),
+            );
+        }
+        let successor = old
+            .retired
+            .as_ref()
+            .map(|retired| retired.name.clone())
+            .filter(|name| self.manifests.resources.contains_key(name.as_str()));
+        // The approval of a replacement covers this deletion only once the new object exists.
+        if successor
+            .as_ref()
+            .and_then(|name| self.index.resources.get(name))
+            .is_some_and(Entry::is_confirmed)
+        {
+            change.fingerprint = old
+                .retired
+                .as_ref()
+                .and_then(|retired| retired.fingerprint.clone())
+                .or(change.fingerprint);
+        }
+        VaultRemoval {
+            key,
+            change,
+            successor,
+            is_listed: true,
+            ignore_failures: old.ignore_failures,
+        }
+    }
+}
