@@ -16,8 +16,8 @@ pub struct RemovalPlanner<'a> {
     changes: ChangeBuilder<'a>,
     manifests: &'a Manifests,
     index: &'a VaultIndex,
-    /// Each declared address, as (its text in lower case, the address). An object at one of these is
-    /// still wanted, and must not be deleted.
+    /// Each declared address, as (its text in lower case, the address). An object at one of these
+    /// is still wanted, and must not be deleted.
     paths: BTreeSet<(String, &'a Address)>,
 }
 
