@@ -299,3 +299,25 @@ fn text_changes_nothing_but_itself_in_any_comment_or_log() {
         );
     }
 }
+
+#[test]
+fn a_shortened_comment_says_how_many_provisional_and_unplanned_nodes_it_leaves_out() {
+    let names = || (0..400).map(|number| format!("workspace-{number}"));
+    let provisional = |name| Change {
+        name: NodeName::new(name),
+        kind: ChangeKind::Workspace,
+        certainty: Certainty::Provisional,
+        ..Change::default()
+    };
+    let plan = Plan {
+        changes: names().map(provisional).collect(),
+        not_planned: names().map(|name| Remark::new(&name, "no key")).collect(),
+        ..Plan::default()
+    };
+    let destination = Destination { project: "default", limit: 5_000, ..Destination::default() };
+    let comment = markdown::plan(&plan, None, &destination).unwrap();
+    let omitted = 400 - comment.matches("no key").count();
+    assert!(omitted > 0);
+    assert!(comment.contains(&format!("- … and {omitted} more, in the job's")), "{comment}");
+    assert!(comment.contains(&format!(", {omitted} not listed here. Planned")), "{comment}");
+}
