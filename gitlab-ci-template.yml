@@ -56,7 +56,7 @@ spec:
       # The body is a subshell, so that the job's shell keeps its own options, variables and traps.
       install_countersign() (
         set -e +u
-        version=0.1.0
+        version=0.2.0
         say() { printf 'Countersign: %s\n' "$*" >&2; }
         fail() { say "$@"; exit 1; }
         checksum() { { sha256sum || shasum -a 256; } <"$1" 2>/dev/null | cut -d ' ' -f 1; }
