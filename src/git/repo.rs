@@ -66,7 +66,7 @@ impl Repo {
         let Some(top) = lines.next().map(Path::new) else {
             return Err(Error::new(
                 format!("git cannot read this repository: {}", output.stderr),
-                "mend what Git reports",
+                "fix what Git reports",
             ));
         };
         Ok(Some(Self {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use crate::base::redact::HIDDEN;
-use crate::model::change::{Action, Change};
+use crate::model::change::{Action, Cause, Change};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift};
 
@@ -179,13 +179,24 @@ fn inline(shown: &Shown) -> String {
 
 /// The labels that are shown beside a change, such as "destructive" or "needs approval".
 pub fn flags(change: &Change) -> Vec<&'static str> {
-    let flags = [
-        (change.is_destructive() && change.action != Action::Forget, "destructive"),
-        (change.is_gated() && !change.is_carried_over(), "needs approval"),
-        (change.is_carried_over(), "already held"),
-        (change.is_follow_up(), "follow-up"),
-        (change.is_repair(), "repairs drift"),
-        (change.is_provisional(), "provisional"),
-    ];
-    flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect()
-}
+    let mut flags = Vec::new();
+    if change.is_destructive() && change.action != Action::Forget {
+        flags.push("destructive");
+    }
+    if change.is_carried_over() {
+        flags.push("already held");
+    } else if change.is_gated() {
+        flags.push("needs approval");
+    }
+    if change.is_follow_up() {
+        flags.push("follow-up");
+    }
+    match change.cause {
+        Cause::Manifest => {}
+        Cause::Drift => flags.push("repairs drift"),
+    }
+    if change.is_provisional() {
+        flags.push("provisional");
+    }
+    flags
+    }

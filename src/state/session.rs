@@ -163,7 +163,7 @@ impl<'a> Session<'a> {
                 self.lock.id
             ),
             Ok(Some(path)) => format!(
-                "this run's results are in {0}; keep it, mend the cause, and run `countersign state recover {0}`",
+                "this run's results are in {0}; keep it, fix the cause, and run `countersign state recover {0}`",
                 path.display()
             ),
             Err(second) => format!(

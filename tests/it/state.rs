@@ -494,7 +494,7 @@ fn restore(project: &Project, write: &str) -> Run {
 }
 
 #[test]
-fn a_restore_is_a_new_commit_and_mends_state_that_was_tampered_with() {
+fn a_restore_is_a_new_commit_and_recovers_state_that_was_tampered_with() {
     let (shared, first, _) = with_two_applies();
     let project = &shared.project;
     let good = git(&shared.remote, &["rev-parse", BRANCH]);
@@ -553,31 +553,31 @@ fn the_local_store_restores_an_earlier_write() {
 }
 
 #[track_caller]
-fn mend(project: &Project) {
+fn fix(project: &Project) {
     project.run(&["state", "restore"]).exits(0);
     project.run(&["state", "verify"]).exits(0);
 }
 
 #[test]
-fn a_plain_restore_mends_an_undone_edit() {
+fn a_plain_restore_recovers_from_an_undone_edit() {
     let shared = Shared::new();
     let project = &shared.project;
     project.apply().exits(0);
     let good = git(&shared.remote, &["rev-parse", BRANCH]);
     shared.tamper(|branch| _ = branch.write("default/head.json", "{}"));
     shared.tamper(|branch| _ = branch.git(&["checkout", &good, "--", "."]));
-    mend(project);
+    fix(project);
     project.assert_settled();
 }
 
 #[test]
-fn a_plain_restore_mends_a_removed_folder() {
+fn a_plain_restore_recovers_from_a_removed_folder() {
     let shared = Shared::new();
     let project = &shared.project;
     project.apply().exits(0);
     shared.tamper(|branch| _ = branch.remove("default").write("other", "x"));
     project.run(&["state", "init"]).exits(1).says("state restore");
-    mend(project);
+    fix(project);
     project.assert_settled();
 }
 
@@ -591,11 +591,11 @@ fn a_plain_restore_respects_a_lock_unless_the_state_is_damaged() {
     git(&shared.remote, &["update-ref", &format!("refs/heads/{BRANCH}"), &locked]);
     project.run(&["state", "restore"]).exits(4);
     shared.tamper(|branch| _ = branch.write("default/vault/extra", "x"));
-    mend(project);
+    fix(project);
 }
 
 #[test]
-fn a_plain_restore_mends_a_damaged_local_file() {
+fn a_plain_restore_recovers_from_a_damaged_local_file() {
     let vault = Vault::start();
     let local = Project::on(&vault);
     local.declare(policy("a", "read")).apply().exits(0);

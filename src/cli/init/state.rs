@@ -19,7 +19,7 @@ impl Scaffold<'_> {
                 let when = match other {
                     Ok(_) => "In a CI job on the default branch".into(),
                     Err(error) => format!(
-                        "The state is not created, because {}. Once that is mended",
+                        "The state is not created, because {}. Once that is fixed",
                         error.problems[0].message
                     ),
                 };

@@ -184,9 +184,9 @@ async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
     else {
         return Ok("logged in".into());
     };
-    let unsettled = planned.steps.iter().filter(|step| !step.is_workspace());
+    let in_vault = planned.steps.iter().filter(|step| !step.is_workspace());
     Error::check(
-        unsettled
+        in_vault
             .filter_map(|step| Some(step.failure()?.clone().about(format!("`{}`", step.name()))))
             .flat_map(|error| error.problems)
             .collect(),

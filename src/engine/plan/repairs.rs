@@ -49,7 +49,7 @@ pub async fn add(
         if let Some(why) = findings.unchecked.get(write.name.as_str())
             && write.change.is_none()
         {
-            write.unsettled.get_or_insert_with(|| {
+            write.failure.get_or_insert_with(|| {
                 Error::new(
                     format!("its drift could not be checked again: {why}"),
                     "let the token read it",

@@ -13,7 +13,7 @@ const FUEL: u64 = 50_000_000;
 
 pub fn render(template: &str, view: &impl Serialize) -> Result<String> {
     let failed =
-        ("cannot render the comment's template", "mend the file that `comment.template` names");
+        ("cannot render the comment's template", "fix the file that `comment.template` names");
     let mut environment = Environment::new();
     environment.set_syntax(
         SyntaxConfig::builder()

@@ -30,7 +30,7 @@ pub fn plan_repair(
         .get(step.name.as_str())
         .is_some_and(|applied| applied.address == entry.address);
     if step.change.is_some()
-        || step.unsettled.is_some()
+        || step.failure.is_some()
         || drift.next_step.is_some()
         || !is_as_applied
     {

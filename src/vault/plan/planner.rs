@@ -137,7 +137,7 @@ impl Planner<'_> {
         let old_name = NodeName::new(old.name(&key));
         step.continues = Some(key);
         if old.is_outcome_unknown() {
-            step.unsettled = Some(outcome_unknown(&old_name));
+            step.failure = Some(outcome_unknown(&old_name));
             return Vec::new();
         }
         if old.is_remounted_as(&step.entry) {

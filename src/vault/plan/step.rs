@@ -28,7 +28,7 @@ pub struct VaultWrite {
     pub follow_up: Option<Change>,
     /// Why the step must fail without sending anything. One reason is that the outcome of an
     /// earlier request is unknown.
-    pub unsettled: Option<Error>,
+    pub failure: Option<Error>,
     /// The index key of the entry that records this resource's last apply. It differs from `name`
     /// after a rename.
     pub continues: Option<String>,
@@ -88,7 +88,7 @@ impl NodeStep for VaultWrite {
     }
 
     fn failure(&self) -> Option<&Error> {
-        self.unsettled.as_ref()
+        self.failure.as_ref()
     }
 
     fn ignores_failures(&self) -> bool {

@@ -23,7 +23,7 @@ pub async fn credentials(env: &Env, registry: &str) -> Result<Option<(String, St
         let mut config: Map<String, Value> = serde_json::from_str(text).map_err(|_| {
             Error::new(
                 "Docker's config is not valid JSON",
-                "mend it, or log in to the registry again",
+                "fix it, or log in to the registry again",
             )
         })?;
         // Docker asks its credential helpers first, so an old entry in `auths` must not win. The

@@ -16,7 +16,7 @@ fn kills_at_random_moments_lose_nothing() {
     let (mut kills, mut under_lock, mut episodes) = (0, 0, 0);
     while kills < rounds(6, 200) {
         estate.advance();
-        // The run that mends a killed one may be killed too.
+        // The run that recovers from a killed one may be killed too.
         for attempt in 0..dice.usize(1..=6).min(rounds(6, 200) - kills) {
             // A pause after a request puts the kill between requests, where state is being saved.
             let (fault, pause) = match dice.u8(..4) {
@@ -24,7 +24,7 @@ fn kills_at_random_moments_lose_nothing() {
                 1 => (Fault::Silence(When::After), 0),
                 _ => (Fault::Delay(0), dice.u64(..150)),
             };
-            // A run that mends has less to do.
+            // A recovering run has less to do.
             let requests = if attempt == 0 { REQUESTS } else { REQUESTS / 2 };
             let wire = Wire::failing_from(&site.vault.address, dice.usize(..requests), fault);
             let doomed = site.checkout_behind(&wire);
