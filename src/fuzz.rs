@@ -123,10 +123,8 @@ fn a_policy_diff_is_symmetric_and_empty_for_equal_policies() {
     ];
     fuzz(&examples, 5_000, |text| {
         assert!(vault::access::of_texts(text, text).paths.is_empty(), "{text:?}");
-        let (there, back) = (
-            vault::access::of_texts(examples[0], text),
-            vault::access::of_texts(text, examples[0]),
-        );
+        let there = vault::access::of_texts(examples[0], text);
+        let back = vault::access::of_texts(text, examples[0]);
         assert_eq!(
             there.paths.iter().any(|path| !path.gains.is_empty()),
             back.paths.iter().any(|path| !path.loses.is_empty()),

@@ -171,7 +171,8 @@ fn authorship(gate: &Gate<'_>, change: &Change) -> Authorship {
 }
 
 fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
-    let (approvals, earlier) = (gate.approvals, gate.held_before(change));
+    let approvals = gate.approvals;
+    let earlier = gate.held_before(change);
     if let Some(rejected) = earlier.filter(|held| held.is_rejected()) {
         return (rejected.reason, rejected.message.clone());
     }

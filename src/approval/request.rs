@@ -58,7 +58,8 @@ impl ApprovalRequest {
     /// Whether the comment has to be edited for this plan. An edit voids every approval so far, so
     /// the comment stays as it is when only an earlier merge's change was held or released.
     pub fn is_outdated(&self, JudgedPlan { plan, record, .. }: &JudgedPlan) -> bool {
-        let (changes, earlier) = (approvable(plan), merged_earlier(record));
+        let changes = approvable(plan);
+        let earlier = merged_earlier(record);
         if self.asks_for(&changes) {
             return false;
         }

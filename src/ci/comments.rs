@@ -100,7 +100,8 @@ impl Thread<'_> {
     /// Posts `body`, or edits Countersign's comment with the same marker. Returns whether it wrote
     /// to the forge, which it does not if the comment already has this text.
     pub async fn put(&mut self, body: &str) -> Result<bool> {
-        let (forge, marker) = (&self.session.client, body.lines().next().unwrap_or_default());
+        let forge = &self.session.client;
+        let marker = body.lines().next().unwrap_or_default();
         let mut is_retry = false;
         let write = async || {
             // The previous try may have created the comment although its reply was lost.

@@ -23,7 +23,8 @@ use crate::render::markdown::{self, Destination};
 use crate::state::format::record::ApprovalSettings;
 
 pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) -> JobResult {
-    let (name, run_url) = (invocation.project_name(), host.run_url());
+    let name = invocation.project_name();
+    let run_url = host.run_url();
     let session = host.forge().map(ForgeSession::new);
     let project = invocation.open().await;
     let from_ci = || {

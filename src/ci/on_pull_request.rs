@@ -34,7 +34,8 @@ struct JobPlan<'a> {
 }
 
 pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> JobResult {
-    let (name, run_url) = (invocation.project_name(), host.run_url());
+    let name = invocation.project_name();
+    let run_url = host.run_url();
     let project = open(invocation, proposal).await;
     let template =
         project.as_ref().ok().and_then(|project| project.comment_template().ok().flatten());

@@ -199,7 +199,8 @@ async fn verify(
     expected: Option<&str>,
     output: &FormatArg,
 ) -> Result<Exit> {
-    let (writes, head) = (opened.history().await?.len(), &opened.state.head);
+    let writes = opened.history().await?.len();
+    let head = &opened.state.head;
     if expected.is_some_and(|expected| !expected.trim().eq_ignore_ascii_case(&head.public_key)) {
         return Err(Error::new(
             format!("the state is signed with another key, {}", head.public_key),

@@ -30,7 +30,8 @@ impl Reply {
     /// Sends `request` and reads the whole reply. The error says why no complete reply came.
     pub async fn of(request: reqwest::RequestBuilder) -> Result<Self, String> {
         let response = request.send().await.map_err(http::describe)?;
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Ok(Self { status, headers, body: http::read_body(response, MAX_REPLY_BYTES).await? })
     }
 

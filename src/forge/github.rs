@@ -37,7 +37,8 @@ impl Transport for Octocrab {
                 .uri(path)
                 .header("Accept", "application/vnd.github+json");
             let response = self.execute(self.build_request(request, json)?).await?;
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             Ok(Reply { status, headers, body: self.body_to_string(response).await?.into_bytes() })
         };
         exchange.await.map_err(|error| describe(&error))

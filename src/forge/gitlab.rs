@@ -267,6 +267,7 @@ impl Forge for GitLab {
         struct Approvals {
             approved_by: Vec<Entry>,
         }
+
         #[derive(Deserialize)]
         struct Entry {
             user: User,

@@ -124,7 +124,8 @@ fn push_field(lines: &mut Vec<Line>, indent: &str, field: &Field) {
                 format!("{text}\n")
             }
         };
-        let (old, new) = (with_final_newline(old), with_final_newline(new));
+        let old = with_final_newline(old);
+        let new = with_final_newline(new);
         let remark = if old == new { "  # only the final line break differs" } else { &note };
         push(
             if before.is_none() {
@@ -199,4 +200,4 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
         flags.push("provisional");
     }
     flags
-    }
+}

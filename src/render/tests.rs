@@ -234,15 +234,13 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
         ..Report::default()
     };
     let overview = overview_with(text, fields, change.resources.clone());
-    let (error, destination) = (
-        Error::new(word(), word()),
-        Destination {
-            project: "default",
-            limit: 65_000,
-            takes_commands: true,
-            ..Destination::default()
-        },
-    );
+    let error = Error::new(word(), word());
+    let destination = Destination {
+        project: "default",
+        limit: 65_000,
+        takes_commands: true,
+        ..Destination::default()
+    };
     let marker = markdown::marker("result", "default");
     let comments = [
         markdown::plan(&plan, None, &destination),
@@ -266,12 +264,14 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
 
 #[test]
 fn text_changes_nothing_but_itself_in_any_comment_or_log() {
-    let (plain, mut random) = (render_everything("plain").0, fastrand::Rng::with_seed(3));
+    let plain = render_everything("plain").0;
+    let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..300 {
         let text = hostile_text(&mut random);
         let (comments, log) = render_everything(&text);
         for (comment, plain) in comments.iter().zip(&plain) {
-            let ((structure, outside), (expected, usual)) = (parse(comment), parse(plain));
+            let (structure, outside) = parse(comment);
+            let (expected, usual) = parse(plain);
             assert_eq!(structure, expected, "{text:?} in {comment}");
             assert!(
                 ['@', '#', '<', '/', '[']

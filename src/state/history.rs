@@ -12,7 +12,8 @@ use crate::base::error::Result;
 /// it.
 pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {
     store.check_latest(&state.head).await?;
-    let (mut stored, mut heads) = (Vec::new(), Vec::<Head>::new());
+    let mut stored = Vec::new();
+    let mut heads = Vec::<Head>::new();
     let history = store.history().await?;
     let mut next = 0;
     while let Some((_, bytes)) = history.get(next) {

@@ -176,7 +176,8 @@ impl<'a> Session<'a> {
 
     /// Returns the file's path, or `None` if there are no unsaved edits.
     fn write_recovery_file(&self) -> Result<Option<PathBuf>> {
-        let (unsaved, sent_versions) = (self.unsaved.borrow(), self.sent_versions.borrow());
+        let unsaved = self.unsaved.borrow();
+        let sent_versions = self.sent_versions.borrow();
         if unsaved.is_empty() {
             return Ok(None);
         }

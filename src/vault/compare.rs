@@ -137,7 +137,8 @@ fn with_read_back(entry: &Entry, then: &Value, now: &Value, is_same_server: bool
     let mut changed = Vec::new();
     if then != now {
         let kind = entry.kind();
-        let (mut then, mut now) = (as_request(kind, then), as_request(kind, now));
+        let mut then = as_request(kind, then);
+        let mut now = as_request(kind, now);
         // A new field usually counts as drift, because Vault returns some fields only once they are
         // set. After a change of server version, ignore new fields that are not declared: a newer
         // server returns more fields.
@@ -212,7 +213,8 @@ fn is_ordered(name: &str) -> bool {
 /// and therefore cannot check templates. Fields that a GET leaves out are not checked either.
 pub fn with_manifest(entry: &Entry, live: &Value, mask: Mask<'_>) -> Vec<Changed> {
     let kind = entry.kind();
-    let (mut declared, mut live) = (entry.data.clone(), as_request(kind, live));
+    let mut declared = entry.data.clone();
+    let mut live = as_request(kind, live);
     if kind.write == Write::Mount {
         for fields in [&mut declared, &mut live] {
             fields.insert("type".into(), mount::engine_type(fields).into());
@@ -240,8 +242,9 @@ fn compare_fields(
         names.extend(live.keys());
     }
     for name in names {
-        let (path, expected, found) =
-            ([prefix, std::slice::from_ref(name)].concat(), declared.get(name), live.get(name));
+        let path = [prefix, std::slice::from_ref(name)].concat();
+        let expected = declared.get(name);
+        let found = live.get(name);
         let agrees = match (expected, found) {
             (Some(Value::Object(expected)), Some(Value::Object(found))) => {
                 compare_fields(&path, expected, found, kind, mask, changed);

@@ -162,7 +162,9 @@ impl Client {
         repeat: Repeat,
     ) -> Result<Value, ApiError> {
         let start = Instant::now();
-        let (mut attempt, mut may_have_arrived, mut pauses) = (0, false, retry::pauses());
+        let mut attempt = 0;
+        let mut may_have_arrived = false;
+        let mut pauses = retry::pauses();
         loop {
             let is_sent = !self.cancel.is_overdue();
             let error = match self.cancel.within_grace(self.send_once(request)).await {

@@ -110,9 +110,11 @@ async fn apply_and_publish(
     sealed: SealedWorkspace,
     session: &Session<'_>,
 ) -> Result<()> {
-    let (workspace, name) = (declared(context, step)?, &step.name);
+    let workspace = declared(context, step)?;
+    let name = &step.name;
     let before = WorkspaceIndex::read(context.contents, &step.stored_as)?.unwrap_or_default();
-    let (store, secret) = (&context.sources.store, workspace.outputs_secret());
+    let store = &context.sources.store;
+    let secret = workspace.outputs_secret();
     let published_at = store.location(&secret);
     check_ownership(context, workspace, published_at.as_ref()).await?;
     let index = WorkspaceIndex {

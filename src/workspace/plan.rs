@@ -213,8 +213,8 @@ async fn plan_with_tofu(
         .collect();
     context.sources.expect_outputs(&step.name, expected);
 
-    let (has_resources, is_renamed) =
-        (!change.resources.is_empty(), change.previous_name.is_some());
+    let has_resources = !change.resources.is_empty();
+    let is_renamed = change.previous_name.is_some();
     if !has_resources && is_renamed {
         change.action = Action::Rename;
     } else if !has_resources {
@@ -247,7 +247,8 @@ async fn must_run(
     inputs: &Inputs,
     sealed: &SealedWorkspace,
 ) -> Result<bool> {
-    let (contents, unit) = (context.contents, UnitId::workspace(&step.stored_as));
+    let contents = context.contents;
+    let unit = UnitId::workspace(&step.stored_as);
     let is_held = contents.project()?.held.iter().any(|held| held.unit.as_ref() == Some(&unit));
     if !sealed.complete
         || is_held

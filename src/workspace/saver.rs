@@ -62,8 +62,8 @@ impl<'a> StateSaver<'a> {
     /// Stages the module, inputs and credentials before `tofu` changes anything, so that whatever
     /// it creates can be destroyed later.
     pub fn stage_inputs(&self, run: &TofuRun, change: Option<&Change>) -> Result<()> {
-        let (RunInputs { inputs, credentials, package, .. }, key) =
-            (&run.made_from, self.session.key());
+        let RunInputs { inputs, credentials, package, .. } = &run.made_from;
+        let key = self.session.key();
         let mut sealed = self.sealed.borrow_mut();
         if sealed.inputs.as_ref().is_none_or(|saved| saved.module.content != inputs.module.content)
         {
@@ -131,7 +131,8 @@ impl<'a> StateSaver<'a> {
 
     /// Stages the Workspace as completely applied, with its outputs published as `secret`.
     pub fn complete(mut self, secret: String, published_at: Option<String>) -> Result<()> {
-        let (index, sealed) = (self.index.get_mut(), self.sealed.get_mut());
+        let index = self.index.get_mut();
+        let sealed = self.sealed.get_mut();
         (index.outputs_secret, index.published_at) = (Some(secret), published_at);
         (sealed.complete, sealed.attempt, sealed.destruction) = (true, None, None);
         sealed.unconfirmed.clear();

@@ -14,8 +14,8 @@ use crate::model::sources::Module;
 
 /// The first line that `binary version` prints.
 pub async fn tofu_version(binary: &str, home: &Path, env: &Env, cancel: &Cancel) -> Result<String> {
-    let (tofu, no_state) =
-        (tofu::command::Tofu::new(binary, home, env, cancel), SealedWorkspace::default());
+    let tofu = tofu::command::Tofu::new(binary, home, env, cancel);
+    let no_state = SealedWorkspace::default();
     let output = tofu
         .run(tofu::command::TofuCommand {
             dir: home,

@@ -309,11 +309,9 @@ fn an_import_says_what_it_could_not_take() {
 fn an_orphan_is_only_forgotten() {
     let vault = Vault::start();
     let project = Project::on(&vault);
-    let (engine, secret, token) = (
-        mount("kv", "kv"),
-        "---\npath: kv/app\ndata: {a: b}\n",
-        "---\npath: auth/token/create\ndata: {}\n",
-    );
+    let engine = mount("kv", "kv");
+    let secret = "---\npath: kv/app\ndata: {a: b}\n";
+    let token = "---\npath: auth/token/create\ndata: {}\n";
     project.declare(engine.clone() + secret + token).apply().exits(0);
     vault.proxy.take();
     let orphan = |manifest: &str| format!("{manifest}deletion_policy: orphan\n");

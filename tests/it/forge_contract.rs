@@ -32,10 +32,8 @@ fn from_pull_request_to_vault(team: &Team) {
     team.assert_comment(pull, "result", "3 applied");
     Project::cloned(&team.url, "main").assert_settled();
 
-    let (token, state) = (
-        team.vault.text("secret/data/copy", "/data/token"),
-        Project::cloned(&team.url, "countersign-state"),
-    );
+    let token = team.vault.text("secret/data/copy", "/data/token");
+    let state = Project::cloned(&team.url, "countersign-state");
     state.git(&["fetch", "--quiet", "--unshallow", "origin", "countersign-state"]);
     let published = [
         team.comments(pull, "").concat(),

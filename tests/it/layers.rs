@@ -128,10 +128,9 @@ fn a_circle_between_folders_is_found_although_no_two_files_form_one() {
 /// Otherwise a circle could run through a `mod.rs` unseen.
 #[test]
 fn a_folders_own_file_only_lists_its_parts_and_they_do_not_import_it() {
-    let (sources, declaration) = (
-        sources(),
-        Regex::new(r"(#\[cfg\(test\)\]\s*)?(pub(\(crate\))? )?(mod|use) [^;]+;").unwrap(),
-    );
+    let sources = sources();
+    let declaration =
+        Regex::new(r"(#\[cfg\(test\)\]\s*)?(pub(\(crate\))? )?(mod|use) [^;]+;").unwrap();
     for (module, source) in sources.iter().filter(|(_, source)| source.is_folder) {
         assert_eq!(
             declaration.replace_all(&source.code, "").trim(),

@@ -117,10 +117,8 @@ fn the_schemas_are_committed_and_know_the_fields_that_the_loader_knows() {
         );
         printed.json()
     };
-    let (manifests, envelope) = (
-        schema("manifests"),
-        |kind: &str| json!({"apiVersion": "tofu.stackngo.io/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": {}}),
-    );
+    let manifests = schema("manifests");
+    let envelope = |kind: &str| json!({"apiVersion": "tofu.stackngo.io/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": {}});
     let documents = [
         ("countersign.yaml", schema("config"), json!({})),
         ("main.yaml", manifests["then"].clone(), envelope("Workspace")),

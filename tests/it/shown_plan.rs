@@ -49,8 +49,8 @@ fn with_held_workspace_repair() -> Project {
 
 /// Runs `check` while another apply has the Vault unit locked.
 fn while_locked(vault: &Vault, project: &Project, check: impl FnOnce()) {
-    let ((arrived, has_arrived), (release, is_released)) =
-        (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    let (arrived, has_arrived) = std::sync::mpsc::channel();
+    let (release, is_released) = std::sync::mpsc::channel::<()>();
     let is_released = std::sync::Mutex::new(is_released);
     vault.proxy.intercept(move |request, pass| -> Response {
         if request.method == "POST" && request.path().ends_with("/slow") {

@@ -61,8 +61,8 @@ impl Shared {
     /// Starts an apply, and returns once its request to `path` has reached Vault. The answer is
     /// kept back until the flag is set.
     fn apply_until(&self, project: &Project, path: &'static str) -> (Child, Arc<AtomicBool>) {
-        let (arrived, release) =
-            (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+        let arrived = Arc::new(AtomicBool::new(false));
+        let release = Arc::new(AtomicBool::new(false));
         let (seen, released) = (arrived.clone(), release.clone());
         self.vault.proxy.intercept(move |request, pass| {
             let response = pass();
@@ -479,8 +479,8 @@ fn with_two_applies() -> (Shared, String, String) {
     let shared = Shared::new();
     let project = &shared.project;
     project.apply().exits(0);
-    let (commit, serial) =
-        (git(&shared.remote, &["rev-parse", BRANCH]), project.log()[0]["serial"].to_string());
+    let commit = git(&shared.remote, &["rev-parse", BRANCH]);
+    let serial = project.log()[0]["serial"].to_string();
     project
         .write("countersign.yaml", "state: {store: git}\napproval: {vault: manual}")
         .declare(policy("p", "read") + &policy("q", "read"))

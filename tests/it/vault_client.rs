@@ -110,12 +110,10 @@ fn tls_takes_a_private_ca_a_server_name_and_a_client_certificate() {
         path.display().to_string()
     };
     let pem = |name, reply: &Value, field| file(name, reply["data"][field].as_str().unwrap());
-    let (ca, cert, key, port) = (
-        pem("ca.pem", &ca, "certificate"),
-        pem("cert.pem", &issued, "certificate"),
-        pem("key.pem", &issued, "private_key"),
-        free_port(),
-    );
+    let ca = pem("ca.pem", &ca, "certificate");
+    let cert = pem("cert.pem", &issued, "certificate");
+    let key = pem("key.pem", &issued, "private_key");
+    let port = free_port();
     let listener = json!({"address": format!("127.0.0.1:{port}"), "tls_cert_file": cert, "tls_key_file": key, "tls_client_ca_file": ca, "tls_require_and_verify_client_cert": true});
     let vault = Vault::start_with(&[
         "-config",

@@ -89,8 +89,8 @@ fn every_shape_applies_and_a_second_apply_sends_no_write() {
     assert!(vault.proxy.take().is_empty(), "a plan sends nothing");
     project.apply().exits(0).says("16 applied");
 
-    let (token, secret_id) =
-        (vault.text("flat/ci", "/token"), vault.text("reports/data/login", "/data/id"));
+    let token = vault.text("flat/ci", "/token");
+    let secret_id = vault.text("reports/data/login", "/data/id");
     assert_eq!(
         vault.post("auth/token/lookup", json!({"token": token}))["data"]["policies"],
         json!(["default", "reporting"])

@@ -79,10 +79,8 @@ fn a_mount_that_keeps_its_name_is_remounted_with_its_contents() {
     let manifests = "name: ca\npath: sys/mounts/old-ca\ndata: {type: pki}\n---\npath: old-ca/root/generate/internal\ndata: {common_name: Test, key_type: ec}\n---\n\
         name: login\npath: sys/auth/old-login\ndata: {type: approle}\n---\npath: auth/old-login/role/app\ndata: {}\n";
     project.declare(manifests).apply().exits(0);
-    let (certificate, role_id) = (
-        vault.text("old-ca/cert/ca", "/certificate"),
-        vault.text("auth/old-login/role/app/role-id", "/role_id"),
-    );
+    let certificate = vault.text("old-ca/cert/ca", "/certificate");
+    let role_id = vault.text("auth/old-login/role/app/role-id", "/role_id");
 
     project
         .change("mounts/old-ca", "mounts/new-ca")

@@ -13,10 +13,8 @@ type Objects = BTreeMap<(String, String), (Value, Option<u32>)>;
 
 fn answer(objects: &mut Objects, request: &Request) -> Response {
     let refuse = |status, message: &str| Response::json(status, json!({"errors": [message]}));
-    let (namespace, path) = (
-        request.header("x-vault-namespace").to_owned(),
-        request.path().trim_start_matches("/v1/").to_owned(),
-    );
+    let namespace = request.header("x-vault-namespace").to_owned();
+    let path = request.path().trim_start_matches("/v1/").to_owned();
     let key_of = |namespace: &str| {
         namespace.trim_end_matches('/').rsplit_once('/').map_or(
             (String::new(), namespace.trim_end_matches('/').to_owned()),

@@ -25,8 +25,9 @@ fn released(id: &PlanId, judged: &JudgedPlan) -> Option<BTreeSet<String>> {
 
 #[test]
 fn whichever_part_of_a_plan_was_printed_its_id_releases_that_part_alone() {
-    let (mut random, rules, record) =
-        (fastrand::Rng::with_seed(5), rules(VaultGate::Manual), ProjectRecord::default());
+    let mut random = fastrand::Rng::with_seed(5);
+    let rules = rules(VaultGate::Manual);
+    let record = ProjectRecord::default();
     let candidates = [
         edit("a", 0),
         deletion("b"),

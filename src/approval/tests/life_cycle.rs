@@ -72,10 +72,8 @@ impl Team {
 
     /// Someone edits one of three resources, some people review that, and it is merged.
     fn merge(&mut self) {
-        let (author, change) = (
-            WRITERS[self.random.usize(..4)],
-            edit(["a", "b", "c"][self.random.usize(..3)], self.events),
-        );
+        let author = WRITERS[self.random.usize(..4)];
+        let change = edit(["a", "b", "c"][self.random.usize(..3)], self.events);
         self.pending.insert(
             change.name.clone(),
             Pending { change, author, approved_by: BTreeSet::new(), is_rejected: false },
@@ -99,7 +97,8 @@ impl Team {
 
         let mut latest = BTreeMap::new();
         for _ in 0..self.random.usize(..5) {
-            let (user, is_fresh) = (self.anyone(), self.random.u8(..5) > 0);
+            let user = self.anyone();
+            let is_fresh = self.random.u8(..5) > 0;
             latest.insert(user, is_fresh);
         }
         for pending in self.pending.values_mut().filter(|pending| !pending.is_rejected) {
@@ -123,7 +122,8 @@ impl Team {
             writers: WRITERS.map(String::from).into(),
         };
 
-        let (number, commit) = (self.events.into(), CommitId::new(self.events.to_string()));
+        let number = self.events.into();
+        let commit = CommitId::new(self.events.to_string());
         let merged = [Merge {
             commit: commit.clone(),
             pull: Some(PullRequest { number, author: author.into(), merged_at: None }),
@@ -151,7 +151,8 @@ impl Team {
         verb: Verb,
         (plan_id, shown): (PlanId, Vec<Fingerprint>),
     ) {
-        let (judged, mut approvals) = (self.plan(), Approvals::none(&self.record));
+        let judged = self.plan();
+        let mut approvals = Approvals::none(&self.record);
         let sender = Sender {
             user,
             can_write: WRITERS.contains(&user),
@@ -245,8 +246,8 @@ fn a_change_runs_only_once_enough_others_have_approved_that_very_change() {
             if recent.is_empty() || team.random.u8(..3) == 0 {
                 team.merge();
             } else {
-                let (user, offer) =
-                    (team.anyone(), team.offered[team.random.usize(recent)].clone());
+                let user = team.anyone();
+                let offer = team.offered[team.random.usize(recent)].clone();
                 let verb = if team.random.u8(..6) == 0 { Verb::Reject } else { Verb::Approve };
                 team.command(user, verb, offer);
             }

@@ -40,10 +40,8 @@ fn a_grant_stays_only_while_its_change_may_still_run() {
         let mut record = with_grant(&change);
         let mut judged = judged(Vec::new(), &rules(VaultGate::Destructive), &record);
         judged.plan.coverage = coverage;
-        let (approvals, steps) = (
-            Approvals::none(&record),
-            Vec::from_iter(result.map(|result| (change.node(), result))),
-        );
+        let approvals = Approvals::none(&record);
+        let steps = Vec::from_iter(result.map(|result| (change.node(), result)));
         after_run(
             &mut record,
             &Gate::new(&judged, &approvals),

@@ -81,13 +81,16 @@ fn random_config(random: &mut fastrand::Rng) -> ApprovalConfig {
 
 #[test]
 fn no_edit_of_the_config_weakens_the_settings_in_force_or_locks_everyone_out() {
-    let (mut random, mut loosenings) = (fastrand::Rng::with_seed(11), 0);
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut loosenings = 0;
     for _ in 0..5000 {
-        let (old, new) = (random_config(&mut random), random_config(&mut random));
+        let old = random_config(&mut random);
+        let new = random_config(&mut random);
         let applied = Settings { approval: (&old).into(), manual_workspaces: BTreeSet::new() };
         let now = Declared { config: &new, workspaces: BTreeMap::new(), renamed: &BTreeMap::new() };
         let Transition { in_force, declared, loosening } = transition("p", Some(&applied), &now);
-        let (strict, case) = (&in_force.approval, format!("{old:?} to {new:?}"));
+        let strict = &in_force.approval;
+        let case = format!("{old:?} to {new:?}");
 
         assert!(
             strict.vault >= old.vault.max(new.vault)

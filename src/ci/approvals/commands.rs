@@ -187,7 +187,8 @@ impl CommandReader<'_> {
 /// Whether Countersign has posted the plan id `id` for another project and not for `project`. `me`
 /// is the user that Countersign comments as.
 fn is_posted_by_others_only(id: &PlanId, project: &str, comments: &[Comment], me: &str) -> bool {
-    let (quoted, own_marker) = (format!("`{id}`"), format!(" project={project} "));
+    let quoted = format!("`{id}`");
+    let own_marker = format!(" project={project} ");
     let posts: Vec<&Comment> = comments
         .iter()
         .filter(|comment| {

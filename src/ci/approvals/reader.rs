@@ -92,8 +92,8 @@ impl<'a> ApprovalReader<'a> {
     async fn read_merges(&mut self, judged: &JudgedPlan, approvals: &mut Approvals) -> Result<()> {
         let session = self.session()?;
         let Some(ancestry) = self.project.ancestry().await else { return Ok(()) };
-        let (since, needs_grants) =
-            (judged.record.reviewed_commit.as_ref(), merges::may_need_grants(&judged.plan));
+        let since = judged.record.reviewed_commit.as_ref();
+        let needs_grants = merges::may_need_grants(&judged.plan);
         let limit = match since {
             // No reviews are needed. Look up only the latest merge, to post the result there.
             _ if !needs_grants => 1,

@@ -30,7 +30,8 @@ struct View {
 
 impl Scaffold<'_> {
     pub(super) fn workflow(&mut self) -> Result<()> {
-        let (config, gitea) = (&self.project.config, self.args.forge == Flavor::Gitea);
+        let config = &self.project.config;
+        let gitea = self.args.forge == Flavor::Gitea;
         let suffix =
             if config.name == "default" { String::new() } else { format!("-{}", config.name) };
         let view = View {
@@ -51,7 +52,8 @@ impl Scaffold<'_> {
     }
 
     fn add_workflow_steps(&mut self, view: &View) {
-        let (token, suffix) = (self.and_vault_token(), &view.key_suffix);
+        let token = self.and_vault_token();
+        let suffix = &view.key_suffix;
         let lacks_action = self.args.action.is_none() && !self.top().join(LOCAL_ACTION).exists();
         let steps = &mut self.steps;
         if lacks_action {

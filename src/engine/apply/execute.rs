@@ -138,7 +138,8 @@ impl<'a> Executor<'a, '_> {
 
     /// The step's ending, and the grants that it used.
     async fn run_step(&self, step: &Step, upstream: Upstream) -> (Ending, Vec<&'a Grant>) {
-        let (workspaces, mut grants) = (self.context.for_workspaces(), Vec::new());
+        let workspaces = self.context.for_workspaces();
+        let mut grants = Vec::new();
         let has_work = self.session.units.contains(&step.unit());
         let result = match (&step.task, self.vault) {
             (Task::Write(write), Some(vault)) if has_work => {

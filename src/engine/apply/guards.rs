@@ -80,7 +80,8 @@ pub async fn connect_to_vault<'a>(
         return Ok(None);
     }
     let (manifests, vault) = (&context.loaded.manifests, &context.project.vault);
-    let (client, cluster) = (vault.client().await?, vault.cluster().await?);
+    let client = vault.client().await?;
+    let cluster = vault.cluster().await?;
     let mut working = WorkingState::open(&context.contents, context.keys)?;
     working.bind(cluster)?;
 

@@ -23,7 +23,8 @@ pub struct Conclusion {
 
 /// `before` is the state that the plan was made from.
 pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> Conclusion {
-    let (JudgedPlan { plan, rules, record }, ended) = (gate.judged, &executed.ended[..]);
+    let JudgedPlan { plan, rules, record } = gate.judged;
+    let ended = &executed.ended[..];
     let mut used = executed.used_grants.clone();
     let mut held: Vec<Change> = ended
         .iter()

@@ -67,7 +67,8 @@ pub async fn plan_and_apply(
     options: &ApplyOptions<'_>,
     source: &mut dyn ApprovalSource,
 ) -> Result<Report> {
-    let (name, audit) = (&project.config.name, project.audit(options.reason.as_deref()));
+    let name = &project.config.name;
+    let audit = project.audit(options.reason.as_deref());
     let (store, mut first) = match fetched {
         Some((store, snapshot)) if snapshot.files.is_empty() => (store, None),
         Some((store, snapshot)) => (store, Some(snapshot)),
@@ -143,7 +144,8 @@ async fn attempt_once(
     }
 
     let conclusion = report::conclude(&gate, &executed, &context.contents);
-    let (locked, final_audit) = (session.units.clone(), conclusion.audit(&audit, &approvals));
+    let locked = session.units.clone();
+    let final_audit = conclusion.audit(&audit, &approvals);
     let run = record::Finished {
         context,
         gate: &gate,

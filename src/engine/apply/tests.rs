@@ -28,7 +28,8 @@ fn plan_of(steps: &[Step]) -> JudgedPlan {
 }
 
 fn outcomes(steps: &[Step], locks: &BTreeMap<UnitId, Lock>) -> Vec<Option<Outcome>> {
-    let (judged, approvals) = (plan_of(steps), Approvals::default());
+    let judged = plan_of(steps);
+    let approvals = Approvals::default();
     before_start(steps, &Gate::new(&judged, &approvals), locks)
         .iter()
         .map(|ending| ending.as_ref().map(Ending::outcome))
@@ -115,10 +116,8 @@ fn a_run_that_starts_nothing_reports_each_change_once_and_never_as_applied() {
         steps.push(Step::new(Task::Write(Box::new(unchanged)), Vec::new()));
         let judged = plan_of(&steps);
         let approvals = operator::approve(&PlanId::typed("deadbeef"), "operator", &judged);
-        let (gate, locks) = (
-            Gate::new(&judged, &approvals),
-            if random.bool() { locked(UnitId::Vault) } else { BTreeMap::new() },
-        );
+        let gate = Gate::new(&judged, &approvals);
+        let locks = if random.bool() { locked(UnitId::Vault) } else { BTreeMap::new() };
         let ended = steps
             .iter()
             .zip(before_start(&steps, &gate, &locks))

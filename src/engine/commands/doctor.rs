@@ -170,7 +170,8 @@ fn of_keys(
 }
 
 async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
-    let (client, cluster) = (run.project.vault.client().await?, run.project.vault.cluster().await?);
+    let client = run.project.vault.client().await?;
+    let cluster = run.project.vault.cluster().await?;
     crate::vault::VaultIndex::read(&run.contents)?.require_cluster(cluster)?;
     match client.read(&crate::model::address::Address::root("auth/token/lookup-self")).await {
         Err(error) if !error.is_about_path() => return Err(error.into()),

@@ -236,7 +236,8 @@ async fn record_checks(
         "no drift"
     };
     let record = |contents: &mut Contents| {
-        let (held, mut recorded) = (contents.project()?.held, BTreeSet::new());
+        let held = contents.project()?.held;
+        let mut recorded = BTreeSet::new();
         for (unit, check) in checks {
             if !contents.agrees_on(&context.contents, unit) || contents.status(unit)?.lock.is_some()
             {

@@ -38,8 +38,9 @@ pub enum Initialized {
 }
 
 pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initialized> {
-    let (name, kind, store) =
-        (&project.config.name, project.config.state.store, project.store().await?);
+    let name = &project.config.name;
+    let kind = project.config.state.store;
+    let store = project.store().await?;
     let keys = match key {
         Some(key) => key.clone().into(),
         None => project.keys_or_create(&*store).await?,
@@ -107,7 +108,8 @@ impl<'a> Opened<'a> {
 
     /// The unit that a user has named, if the state has it.
     pub fn unit(&self, name: &str) -> Result<UnitId> {
-        let (units, unit) = (self.state.contents.units(), UnitId::named(name));
+        let units = self.state.contents.units();
+        let unit = UnitId::named(name);
         if units.contains(&unit) {
             return Ok(unit);
         }
@@ -296,8 +298,8 @@ impl<'a> Opened<'a> {
     }
 
     pub async fn import_gitops(&self, file: &Path, reason: Option<&str>) -> Result<gitops::Taken> {
-        let (loaded, text) =
-            (self.project.manifests()?, files::read_text(file, &file.to_string_lossy())?);
+        let loaded = self.project.manifests()?;
+        let text = files::read_text(file, &file.to_string_lossy())?;
         let planner = Planner {
             project: &self.project.config.name,
             manifests: &loaded.manifests,

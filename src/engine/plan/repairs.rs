@@ -58,7 +58,8 @@ pub async fn add(
         }
         if let Some(found) = findings.found.get(write.name.as_str()) {
             // The digest is keyed, because the value that was found may be a weak secret.
-            let (key, project) = (context.keys.plan_key()?, &context.project.config.name);
+            let key = context.keys.plan_key()?;
+            let project = &context.project.config.name;
             let digest = |meaning: &Value| {
                 key.digest(json!({"project": project, "vault": meaning}).to_string().as_bytes())
             };

@@ -76,8 +76,9 @@ fn every_step_runs_once_in_order_within_the_bounds_and_no_slot_stays_idle() {
                 })
                 .count()
         };
-        let (mut schedule, mut running, mut ended) =
-            (Schedule::new(&steps, bounds), Vec::new(), BTreeSet::new());
+        let mut schedule = Schedule::new(&steps, bounds);
+        let mut running = Vec::new();
+        let mut ended = BTreeSet::new();
         loop {
             while let Some(index) = schedule.start_next() {
                 let step = &steps[index];
@@ -125,7 +126,8 @@ fn a_target_brings_all_that_it_waits_for_and_nothing_else() {
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..500 {
         let steps = random_steps(&mut random);
-        let (all, target) = (edges(&steps), steps[random.usize(..steps.len())].name().clone());
+        let all = edges(&steps);
+        let target = steps[random.usize(..steps.len())].name().clone();
         let kept = edges(&select(steps, &Selection::Targets(vec![target.to_string()])).unwrap().0);
         assert!(kept.contains_key(&target));
         for (name, after) in &kept {

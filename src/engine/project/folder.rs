@@ -310,8 +310,8 @@ impl Project {
     }
 
     pub fn new_lock(&self) -> Result<Lock> {
-        let (run, run_url) =
-            (self.host.as_ref().and_then(Host::run), self.host.as_ref().and_then(Host::run_url));
+        let run = self.host.as_ref().and_then(Host::run);
+        let run_url = self.host.as_ref().and_then(Host::run_url);
         Ok(Lock {
             id: digest::short(&digest::random_id()?).to_owned(),
             holder: self.actor(),

@@ -53,7 +53,8 @@ impl<'a> Links<'a> {
 
     /// Workspaces write their outputs into the secret store, so its mount has to exist first.
     fn wait_for_store(&mut self, location: &KvLocation) {
-        let (manifests, path) = (self.manifests, format!("sys/mounts/{}", location.mount));
+        let manifests = self.manifests;
+        let path = format!("sys/mounts/{}", location.mount);
         if let Some(mount) =
             manifests.resources.values().find(|resource| resource.address.to_string() == path)
         {
@@ -137,7 +138,8 @@ impl<'a> Links<'a> {
     }
 
     fn workspace(&mut self, workspace: &'a Workspace) {
-        let (manifests, name) = (self.manifests, workspace.name.as_str());
+        let manifests = self.manifests;
+        let name = workspace.name.as_str();
         for dependency in &workspace.spec.depends_on {
             self.depend(name, dependency);
         }
@@ -170,7 +172,8 @@ impl<'a> Links<'a> {
     }
 
     fn check_rename(&mut self, workspace: &Workspace) {
-        let (manifests, name) = (self.manifests, workspace.name.as_str());
+        let manifests = self.manifests;
+        let name = workspace.name.as_str();
         if let Some(old) = &workspace.spec.renamed_from {
             let claims = |other: &&Workspace| {
                 other.name < workspace.name
@@ -191,7 +194,8 @@ impl<'a> Links<'a> {
 
     /// Only one Workspace or Vault resource may write each secret in the secret store.
     fn check_outputs_secret(&mut self, workspace: &Workspace) {
-        let (manifests, name) = (self.manifests, workspace.name.as_str());
+        let manifests = self.manifests;
+        let name = workspace.name.as_str();
         let secret = workspace.outputs_secret();
         let other_writer = self
             .secret_writers

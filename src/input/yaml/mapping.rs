@@ -103,7 +103,8 @@ impl<M: Mapping> Shape for Section<M> {
     type Value = M;
 
     fn read(&self, slot: Slot<'_>) -> Option<M> {
-        let (what, listed) = (slot.name, || format!("its fields are {}", M::KEYS.join(", ")));
+        let what = slot.name;
+        let listed = || format!("its fields are {}", M::KEYS.join(", "));
         let Yaml::Map(entries) = &slot.node.value else {
             return slot.reject(
                 format!("{what} must be a mapping"),

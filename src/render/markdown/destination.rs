@@ -58,7 +58,9 @@ impl Destination<'_> {
         language: &str,
         lines: impl IntoIterator<Item = &'l str>,
     ) -> String {
-        let (mut room, mut kept, mut dropped) = (self.limit / 8, Vec::new(), 0);
+        let mut room = self.limit / 8;
+        let mut kept = Vec::new();
+        let mut dropped = 0;
         for line in lines {
             if dropped == 0
                 && let Some(left) = room.checked_sub(line.len() + 1)

@@ -77,8 +77,8 @@ pub fn drift_issue(
     let also_held: Vec<String> = not_shown
         .map(|held| format!("{} {}: {}", held.action, code(&held.name), why(held)))
         .collect();
-    let (held, release_id) =
-        (destination.diffs(unposted), (!unposted.is_empty()).then(|| PlanId::of(unposted)));
+    let held = destination.diffs(unposted);
+    let release_id = (!unposted.is_empty()).then(|| PlanId::of(unposted));
 
     let counts =
         [(drift.len(), "drifted"), (all_held.count(), "held"), (unchecked.len(), "not checked")];
@@ -87,10 +87,8 @@ pub fn drift_issue(
         .filter(|(count, _)| *count > 0)
         .map(|(count, word)| format!("{count} {word}"))
         .collect();
-    let (top, verdict) = (
-        marker("drift", destination.project) + "\n",
-        if counts.is_empty() { "no drift is left".into() } else { counts.join(", ") },
-    );
+    let top = marker("drift", destination.project) + "\n";
+    let verdict = if counts.is_empty() { "no drift is left".into() } else { counts.join(", ") };
     let listed = [drift.len(), unchecked.len(), also_held.len()].into_iter().max().unwrap_or(0);
     let body = fit(
         destination.limit - top.len(),

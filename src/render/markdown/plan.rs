@@ -256,8 +256,8 @@ struct PlanView<'a> {
 /// Renders the plan comment. `previous` is the text of the comment that it replaces.
 pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) -> Result<String> {
     let history = PlanHistory::after(previous, plan);
-    let (top, bottom) =
-        (marker("plan", destination.project) + "\n", hide(&history, destination.limit / 8));
+    let top = marker("plan", destination.project) + "\n";
+    let bottom = hide(&history, destination.limit / 8);
     // The most harmful first, since the end of a list may be cut.
     let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
     by_harm.sort_by_key(|change| (!change.is_gated(), !change.is_destructive()));
@@ -269,8 +269,8 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
     let (findings, finding_diffs) =
         findings(plan.findings.as_deref().unwrap_or_default(), destination);
     let rows: Vec<Row> = by_harm.iter().copied().map(row).collect();
-    let (diffs, errors) =
-        (destination.diffs(by_harm), destination.errors(plan.failures.iter().cloned()));
+    let diffs = destination.diffs(by_harm);
+    let errors = destination.errors(plan.failures.iter().cloned());
     let since: Vec<String> = history
         .since
         .iter()
@@ -288,10 +288,9 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
         .map(|remark| format!("{}: {}", code(&remark.name), prose(&remark.message)))
         .collect();
     let notices: Vec<String> = plan.notices.iter().map(|notice| prose(notice)).collect();
-    let (verdict, gated) = (
-        plan_counts(plan),
-        plan.gated().filter(|change| !change.is_provisional() && !change.is_carried_over()).count(),
-    );
+    let verdict = plan_counts(plan);
+    let gated =
+        plan.gated().filter(|change| !change.is_provisional() && !change.is_carried_over()).count();
     let listed =
         [rows.len(), since.len(), not_planned.len(), findings.len()].into_iter().max().unwrap_or(0);
 

@@ -75,7 +75,8 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
             remark: remark(line),
         })
         .collect();
-    let (held, verdict) = (destination.diffs(&report.held), report_counts(report));
+    let held = destination.diffs(&report.held);
+    let verdict = report_counts(report);
     let approvers: Vec<String> = report.approvers.iter().map(|name| code(name)).collect();
     let notices: Vec<String> = report.notices.iter().map(|notice| prose(notice)).collect();
     let body = fit(

@@ -42,7 +42,8 @@ impl GitStore {
     /// Fetches `source`, which is the branch or one of its commits, into [`TIP`]. Returns whether
     /// the branch exists.
     async fn fetch(&self, source: &str, depth: u32) -> Result<bool> {
-        let (depth, refspec) = (format!("--depth={depth}"), format!("+{source}:{TIP}"));
+        let depth = format!("--depth={depth}");
+        let refspec = format!("+{source}:{TIP}");
         let fetch = async || {
             let fetched = self.scratch.try_fetch(&[&depth, "origin", &refspec]).await?;
             Ok(if fetched.is_ok() {
@@ -93,7 +94,8 @@ impl GitStore {
             let mut header = String::new();
             rest.read_line(&mut header).ok()?;
             let mut words = header.split_whitespace();
-            let (id, size) = (words.next()?, words.nth(1)?.parse::<usize>().ok()?);
+            let id = words.next()?;
+            let size = words.nth(1)?.parse::<usize>().ok()?;
             let bytes = rest.get(..size)?.into();
             rest = rest.get(size + 1..)?;
             Some((id.to_owned(), bytes))
@@ -172,7 +174,8 @@ impl GitStore {
             self.scratch.git(&["rev-list", "--parents", "--first-parent", tip], &[]).await?.text();
         for line in listing.lines() {
             let mut ids = line.split(' ');
-            let (commit, parent) = (ids.next().unwrap_or_default(), ids.next());
+            let commit = ids.next().unwrap_or_default();
+            let parent = ids.next();
             if ids.next().is_some() {
                 return Ok(Some(false));
             }

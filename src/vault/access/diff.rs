@@ -27,7 +27,8 @@ pub fn between(old: &Policy, new: &Policy) -> Option<Vec<PathAccess>> {
     for pattern in edited.iter().copied().cloned().chain(overlaps) {
         for example in pattern.examples(depth) {
             work = work.checked_sub(all.len() + example.len())?;
-            let (before, after) = (old.rule_for(&example), new.rule_for(&example));
+            let before = old.rule_for(&example);
+            let after = new.rule_for(&example);
             // Each pair of deciding rules is listed once, under the paths that they share.
             let place = match (before, after) {
                 (Some((before, _)), Some((after, _))) => {
@@ -70,7 +71,8 @@ fn difference(
             .filter(|name| *name != DENY && !others.contains(name))
             .collect::<Vec<_>>()
     };
-    let (gains, loses) = (only_in(&after, &before), only_in(&before, &after));
+    let gains = only_in(&after, &before);
+    let loses = only_in(&before, &after);
     let conditions_changed = !after.is_empty()
         && after != [DENY]
         && rules[0].map_or(

@@ -133,7 +133,8 @@ impl Sender<'_> {
         request: &ResourceRequest<'_>,
         session: &Session<'_>,
     ) -> Result<Value> {
-        let (name, is_once) = (&step.name, request.repeat == Repeat::Never);
+        let name = &step.name;
+        let is_once = request.repeat == Repeat::Never;
         if is_once {
             self.saver.edit(|working| working.intend_write(step, Stage::Started));
             self.saver

@@ -63,7 +63,8 @@ pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> 
             "give the file that its `-state` flag named",
         )
     })?;
-    let (hierarchy, mut taken) = (Hierarchy::of(planner.manifests), Taken::default());
+    let hierarchy = Hierarchy::of(planner.manifests);
+    let mut taken = Taken::default();
     for (name, record) in &file.resources {
         let Some(resource) = planner.manifests.resources.get(name.as_str()) else {
             taken.undeclared.push(name.clone());

@@ -56,7 +56,8 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
         let body = of_mount(live);
         return if kind.is_built_in() && !body.contains_key("config") { Map::new() } else { body };
     }
-    let (known, unlisted) = (route.and_then(|route| route.fields.as_ref()), FieldSchema::default());
+    let known = route.and_then(|route| route.fields.as_ref());
+    let unlisted = FieldSchema::default();
     let mut body = Map::new();
     for (field, value) in &live {
         let is_unlisted = (kind.write == Write::TransitKey

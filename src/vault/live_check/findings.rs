@@ -185,8 +185,8 @@ impl LiveChecker<'_> {
         else {
             return Ok(Vec::new());
         };
-        let (replies, mask) =
-            (self.working.and_then(|working| working.replies(key)), Mask { salt: self.lineage });
+        let replies = self.working.and_then(|working| working.replies(key));
+        let mask = Mask { salt: self.lineage };
         let changed = match read::read(
             self.client,
             &entry.address,
@@ -226,7 +226,8 @@ impl LiveChecker<'_> {
         resource: &Resource,
         mut entry: Entry,
     ) -> Result<Vec<Finding>, ApiError> {
-        let (kind, mask) = (entry.kind(), Mask { salt: self.lineage });
+        let kind = entry.kind();
+        let mask = Mask { salt: self.lineage };
         let is_managed = || {
             self.index.resources.values().any(|other| {
                 other.address == entry.address

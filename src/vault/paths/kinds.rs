@@ -199,12 +199,15 @@ impl PathKind {
     const fn read(self, read: Read) -> Self {
         Self { read, ..self }
     }
+
     const fn volatile(self, volatile: &'static [&'static str]) -> Self {
         Self { volatile, ..self }
     }
+
     const fn never_imported(self) -> Self {
         Self { is_imported: false, ..self }
     }
+
     const fn kept(self, why: &'static str) -> Self {
         Self { removal: Removal::Forget(why), ..self }
     }

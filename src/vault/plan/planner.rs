@@ -198,7 +198,8 @@ impl Planner<'_> {
         old_name: NodeName,
         edit: &Edit,
     ) -> Option<Change> {
-        let (sends, is_renamed) = (step.sending != Sending::AsFollowUp, old_name != step.name);
+        let sends = step.sending != Sending::AsFollowUp;
+        let is_renamed = old_name != step.name;
         let action = match resource.method {
             _ if !sends && old.orphan != step.entry.orphan => Action::Update,
             _ if !sends && is_renamed => Action::Rename,

@@ -81,7 +81,8 @@ pub fn removals(
                 next_step,
             ));
         };
-        let (full, covers) = (resource.address.to_string(), prefix(&resource.address));
+        let full = resource.address.to_string();
+        let covers = prefix(&resource.address);
         let overlaps = |other: &str| {
             covers.as_ref().is_some_and(|own| {
                 own.starts_with(other)

@@ -38,7 +38,8 @@ impl<'a> RemovalPlanner<'a> {
     /// Vault.
     pub fn plan(&self, key: String, old: &Entry) -> VaultRemoval {
         let kind = old.kind();
-        let (folded, lowest) = (old.address.to_string().to_lowercase(), Address::default());
+        let folded = old.address.to_string().to_lowercase();
+        let lowest = Address::default();
         let mut alike = self
             .paths
             .range((folded.clone(), &lowest)..)

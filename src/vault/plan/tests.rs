@@ -93,7 +93,8 @@ fn each_edit_of_a_manifest_has_its_action() {
 
 #[test]
 fn a_plan_that_would_lose_something_declared_is_refused() {
-    let (mount, secret) = (resource("m", "sys/mounts/a", "type: kv"), resource("s", "a/x", "k: v"));
+    let mount = resource("m", "sys/mounts/a", "type: kv");
+    let secret = resource("s", "a/x", "k: v");
     let table = [
         (mount.clone() + &secret, secret.clone(), "lies in `m`, which this change deletes"),
         (
@@ -137,10 +138,12 @@ const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 
 #[test]
 fn each_entry_is_continued_at_most_once_and_an_object_that_stays_is_never_deleted() {
-    let (mut random, mut names) = (fastrand::Rng::with_seed(12), NAMES);
+    let mut random = fastrand::Rng::with_seed(12);
+    let mut names = NAMES;
     for _ in 0..300 {
         let [before, after] = [(); 2].map(|()| random_project(&mut random, &mut names).concat());
-        let (index, new) = (applied(&before), applied(&after).resources);
+        let index = applied(&before);
+        let new = applied(&after).resources;
         let declared = new.iter().map(|(name, entry)| (name.as_str(), entry.clone())).collect();
         let pairs = pair_all(&declared, &index, &BTreeMap::new(), Mask { salt: "salt" }).pairs;
         assert_eq!(
@@ -199,12 +202,11 @@ fn shuffling_the_names_sends_nothing() {
 
 #[test]
 fn a_fingerprint_follows_the_change_and_not_the_order_of_the_files() {
-    let (mut random, mut names) = (fastrand::Rng::with_seed(14), NAMES);
+    let mut random = fastrand::Rng::with_seed(14);
+    let mut names = NAMES;
     for _ in 0..100 {
-        let (before, mut after) = (
-            random_project(&mut random, &mut names).concat(),
-            random_project(&mut random, &mut names),
-        );
+        let before = random_project(&mut random, &mut names).concat();
+        let mut after = random_project(&mut random, &mut names);
         let id = |after: &str| PlanId::of(&changes(&before, after).unwrap());
         let first = id(&after.concat());
         random.shuffle(&mut after);

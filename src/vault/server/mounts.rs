@@ -21,7 +21,8 @@ async fn find(
     address: &Address,
 ) -> Result<Option<Map<String, Value>>> {
     let mut parts = address.path.splitn(3, '/').skip(1);
-    let (table, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let table = parts.next().unwrap_or_default();
+    let name = parts.next().unwrap_or_default();
     let table = request.read(&address.with_path(format!("sys/{table}"))).await?.unwrap_or_default();
     Ok(table.get(format!("{name}/")).and_then(Value::as_object).cloned())
 }

@@ -58,7 +58,8 @@ impl Need {
 pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIndex) -> Vec<Need> {
     let mut needs = Vec::new();
     for step in writes.iter().filter(|step| step.sends()) {
-        let (address, kind) = (step.entry.address.clone(), step.entry.kind());
+        let address = step.entry.address.clone();
+        let kind = step.entry.kind();
         let exists = step.continues.is_some()
             && step.change.as_ref().is_some_and(|change| change.action == Action::Update);
         let (address, capability) = match (step.entry.method, kind.write) {

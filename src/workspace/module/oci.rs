@@ -189,8 +189,8 @@ async fn with_client(
         .clone()
         .map_or(RegistryAuth::Anonymous, |(user, password)| RegistryAuth::Basic(user, password));
     let client = |protocol| {
-        let (connect_timeout, read_timeout) =
-            (Some(Duration::from_secs(10)), Some(Duration::from_secs(60)));
+        let connect_timeout = Some(Duration::from_secs(10));
+        let read_timeout = Some(Duration::from_secs(60));
         let config = ClientConfig {
             protocol,
             connect_timeout,
@@ -216,7 +216,8 @@ fn explain(error: &OciError, module: &OciModule, login: &Login) -> Error {
     if let Some((_, password)) = login {
         redactor.add(password);
     }
-    let (name, detail) = (reference(module), redactor.clean(&causes(error)));
+    let name = reference(module);
+    let detail = redactor.clean(&causes(error));
     match error {
         OciError::DigestError(_) => mismatch(&detail),
         OciError::IoError(inner)

@@ -106,7 +106,8 @@ impl Package {
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             let target =
                 String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
-            let (kind, mode) = (entry.header().entry_type(), entry.header().mode().unwrap_or(0));
+            let kind = entry.header().entry_type();
+            let mode = entry.header().mode().unwrap_or(0);
             if kind.is_symlink() {
                 links.push((name, target));
             } else if kind.is_hard_link() {

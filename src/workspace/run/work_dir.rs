@@ -108,7 +108,8 @@ impl TofuRun {
     /// here.
     async fn init_and_plan(&mut self, context: &WorkspaceContext<'_>) -> Result<TofuOutput> {
         let mut is_copied = self.initialize(context).await?;
-        let (variables, out) = (format!("-var-file={VARIABLES_FILE}"), format!("-out={PLAN_FILE}"));
+        let variables = format!("-var-file={VARIABLES_FILE}");
+        let out = format!("-out={PLAN_FILE}");
         let mut args = vec!["plan", "-json", "-lock=false", "-detailed-exitcode", &variables, &out];
         let destroys = self.made_from.goal == Goal::Destroy;
         if destroys {
@@ -117,7 +118,8 @@ impl TofuRun {
         let mut sensitive_outputs = BTreeSet::new();
         loop {
             let planned = self.tofu(context, &args, &self.made_from.sealed).await?;
-            let (exposed, has_failed) = (self.exposed_outputs(&planned), planned.code == Some(1));
+            let exposed = self.exposed_outputs(&planned);
+            let has_failed = planned.code == Some(1);
             if !exposed.is_subset(&sensitive_outputs) {
                 sensitive_outputs.extend(exposed);
                 self.write_generated(&sensitive_outputs)?;

@@ -88,7 +88,8 @@ impl Inputs {
         for name in old.providers.keys().chain(self.providers.keys()).collect::<BTreeSet<_>>() {
             // A Provider's `config` may contain a literal credential, so show only that it has
             // changed.
-            let (before, after) = (old.providers.get(name), self.providers.get(name));
+            let before = old.providers.get(name);
+            let after = self.providers.get(name);
             let show = |_| Shown::Sensitive;
             if before != after {
                 fields.push(Field::new(

@@ -186,7 +186,9 @@ impl Tofu {
         let watchdog = Watchdog::over(&mut process)?;
         let failed = format!("cannot run `{}`", self.name);
         let mut child = process.spawn().context(&failed, "check that it is executable")?;
-        let (id, stdout, stderr) = (child.id(), child.stdout.take(), child.stderr.take());
+        let id = child.id();
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
 
         let mut finished = TofuOutput::default();
         let mut read_state = false;

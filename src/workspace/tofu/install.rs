@@ -29,10 +29,8 @@ pub async fn install(env: &Env) -> Result<Option<PathBuf>> {
     }
     let os = std::env::consts::OS.replace("macos", "darwin");
     let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    let (name, binary) = (
-        format!("tofu_{version}_{os}_{arch}.zip"),
-        format!("tofu{}", std::env::consts::EXE_SUFFIX),
-    );
+    let name = format!("tofu_{version}_{os}_{arch}.zip");
+    let binary = format!("tofu{}", std::env::consts::EXE_SUFFIX);
     let pinned = env.get("COUNTERSIGN_TOFU_SHA256").map(|sum| sum.trim().to_lowercase());
     let cache = env.cache_dir().ok_or_else(|| {
         Error::new("there is no folder to install OpenTofu in", "set COUNTERSIGN_CACHE_DIR")

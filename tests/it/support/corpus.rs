@@ -73,16 +73,14 @@ pub fn declare(project: &Project, database: &Postgres) -> usize {
     );
     add("identity/oidc/key/main", json!({"rotation_period": "12h", "allowed_client_ids": "*"}));
     for n in 0..4 {
-        let (ttl, policies) = (
-            [json!("1h"), json!(3600), json!("3600"), json!("60m")][n].clone(),
-            [
-                json!("Team-0, team-1"),
-                json!(["team-1", "Team-0"]),
-                json!("team-2"),
-                json!(["team-3"]),
-            ][n]
-                .clone(),
-        );
+        let ttl = [json!("1h"), json!(3600), json!("3600"), json!("60m")][n].clone();
+        let policies = [
+            json!("Team-0, team-1"),
+            json!(["team-1", "Team-0"]),
+            json!("team-2"),
+            json!(["team-3"]),
+        ][n]
+            .clone();
         let text =
             format!("path \"kv2/data/team-{n}/*\" {{\n  capabilities = [\"read\", \"list\"]\n}}\n");
         add(&format!("sys/policies/acl/Team-{n}"), json!({"policy": text}));
@@ -152,8 +150,8 @@ pub fn declare(project: &Project, database: &Postgres) -> usize {
         documents.push(json!({"path": path, "name": name, "dependencies": sources, "data": data}));
     };
     for n in 0..4 {
-        let (person, role) =
-            (format!("identity/entity/name/Person-{n}"), format!("database/roles/role-{n}"));
+        let person = format!("identity/entity/name/Person-{n}");
+        let role = format!("database/roles/role-{n}");
         after(
             &role,
             &role,

@@ -9,8 +9,8 @@ use super::{Flavor, Team, github};
 impl Team {
     fn job(&self, reference: &str, event: &str, actor: &str, mut payload: Value) -> Project {
         let job = Project::cloned(&self.url, reference);
-        let (run, commit) =
-            (self.last_run.replace(self.last_run.get() + 1) + 1, job.git(&["rev-parse", "HEAD"]));
+        let run = self.last_run.replace(self.last_run.get() + 1) + 1;
+        let commit = job.git(&["rev-parse", "HEAD"]);
         self.world().runs.insert(
             run,
             CiRun {

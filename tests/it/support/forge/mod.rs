@@ -70,8 +70,8 @@ impl Team {
     }
 
     pub fn without_state(flavor: Flavor, config: &str) -> Self {
-        let (world, fault) =
-            (Arc::new(Mutex::new(World::default())), Arc::new(Mutex::new(None::<Fault>)));
+        let world = Arc::new(Mutex::new(World::default()));
+        let fault = Arc::new(Mutex::new(None::<Fault>));
         let (for_api, for_blobs, injected) = (world.clone(), world.clone(), fault.clone());
         let server = Server::start(move |request| {
             let mut answer = || if flavor == Flavor::GitHub { github::answer } else { gitlab::answer }(&mut for_api.lock().unwrap(), request);
