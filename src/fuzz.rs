@@ -117,7 +117,8 @@ fn a_path_stays_below_the_api() {
 #[test]
 fn a_policy_diff_is_symmetric_and_empty_for_equal_policies() {
     let examples = [
-        "path \"a/+/b*\" {\n  capabilities = [\"read\", \"sudo\"] # x\n  allowed_parameters = { \"k\" = [1, true] }\n}\npath \"a/*\" { policy = \"deny\" }",
+        "path \"a/+/b*\" {\n  capabilities = [\"read\", \"sudo\"] # x\n  allowed_parameters = { \
+         \"k\" = [1, true] }\n}\npath \"a/*\" { policy = \"deny\" }",
         "/* c */ name = <<EOT\nx\nEOT\npath \"é/+\"\n{ \"capabilities\" = [\"list\",], }",
         "{\"path\": {\"sys/*\": {\"capabilities\": [\"update\"]}}}",
     ];
@@ -169,7 +170,8 @@ fn an_approval_request_yields_only_whole_fingerprints() {
     let id = "0123456789abcdef".repeat(2);
     fuzz(
         &[&format!(
-            "| `a` | vault | delete | `{id}` |\nId of the whole set: `{id}`\n<!-- countersign:data e30= -->"
+            "| `a` | vault | delete | `{id}` |\nId of the whole set: `{id}`\n<!-- \
+             countersign:data e30= -->"
         )],
         5_000,
         |text| {
@@ -194,8 +196,16 @@ fn a_module_reference_stays_on_its_registry_and_in_its_package() {
         &["oci://registry.example:5000/acme/net//modules/a", "oci://[::1]/a", "./modules/a"],
         1_000,
         |text| {
-            let spec = serde_json::json!({"module": {"source": text}, "varsFrom": [{"secretRef": {"name": text.replace("oci://", ""), "key": "k"}}]});
-            let manifest = serde_json::json!({"apiVersion": "tofu.stackngo.io/v1alpha1", "kind": "Workspace", "metadata": {"name": "w"}, "spec": spec});
+            let spec = serde_json::json!({
+                "module": {"source": text},
+                "varsFrom": [{"secretRef": {"name": text.replace("oci://", ""), "key": "k"}}],
+            });
+            let manifest = serde_json::json!({
+                "apiVersion": "tofu.stackngo.io/v1alpha1",
+                "kind": "Workspace",
+                "metadata": {"name": "w"},
+                "spec": spec,
+            });
             std::fs::write(dir.path().join("w.yaml"), manifest.to_string()).unwrap();
             for workspace in
                 crate::input::manifest::load(dir.path(), &Config::load(dir.path()).unwrap())

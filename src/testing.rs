@@ -50,7 +50,8 @@ pub fn provisional(name: &str) -> Change {
     }
 }
 
-/// The Workspace named `manual` has `approval: manual`. Removals are gated, and one approval is enough.
+/// The Workspace named `manual` has `approval: manual`. Removals are gated, and one approval is
+/// enough.
 pub fn rules(vault: VaultGate) -> Rules {
     let approval = ApprovalSettings {
         vault,

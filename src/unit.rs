@@ -1,7 +1,8 @@
 //! What the engine asks of a unit. Vault and Workspaces each implement both traits here.
 //!
 //! A unit knows what a change means and how to carry it out. It never decides whether the change
-//! may run: the engine asks the approval gate between [`StepRunner::prepare`] and [`StepRunner::run`].
+//! may run: the engine asks the approval gate between [`StepRunner::prepare`] and
+//! [`StepRunner::run`].
 
 use crate::base::error::{Error, Result};
 use crate::model::change::{Action, Change};

@@ -97,12 +97,16 @@ impl ApprovalCommand {
         let user = sender.user;
         let named: Vec<&Held> = held.iter().filter(|held| self.names(held)).collect();
         if named.is_empty() {
-            return Err("no held plan has that id: it is mistyped, or the plan has changed or been applied since".into());
+            return Err("no held plan has that id: it is mistyped, or the plan has changed or \
+                        been applied since"
+                .into());
         }
         // An author may reject their own change, but not release it.
         let is_author = self.verb == Verb::Approve && named.iter().all(|held| held.may_be_by(user));
         if is_author && !named.iter().flat_map(|held| &held.authors).any(|author| author == user) {
-            return Err("it was pushed without a pull request, and no run saw by whom; release it with `countersign apply --approve`, or revert it".into());
+            return Err("it was pushed without a pull request, and no run saw by whom; release \
+                        it with `countersign apply --approve`, or revert it"
+                .into());
         }
         requirement.admit(&Voter { name: user, is_author, can_write: sender.can_write })
     }

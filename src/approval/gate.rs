@@ -65,7 +65,8 @@ impl<'a> Gate<'a> {
             return Ok(());
         }
         let next_step = if plan.gated().next().is_some() {
-            "nothing in this plan can be approved yet; run `countersign apply` without --approve, and it holds what needs approval under an id of its own"
+            "nothing in this plan can be approved yet; run `countersign apply` without --approve, \
+             and it holds what needs approval under an id of its own"
         } else {
             "nothing in this plan needs approval; run `countersign apply` without --approve"
         };

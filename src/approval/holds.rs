@@ -208,7 +208,9 @@ fn differences(approved: &BTreeMap<String, String>, now: &BTreeMap<String, Strin
         .filter(|name| approved.get(*name) != now.get(*name))
         .collect();
     if names.is_empty() {
-        return "it differs from what was approved in a hidden value, an input or a provider version (a module that uses plantimestamp() always does)".into();
+        return "it differs from what was approved in a hidden value, an input or a provider \
+                version (a module that uses plantimestamp() always does)"
+            .into();
     }
     format!("it differs from what was approved in {}", first_few(names, NAMED_PARTS))
 }

@@ -155,7 +155,8 @@ pub fn grant_reviewed(
 fn why_not_asked(request: Option<&ApprovalRequest>, plan: &Plan) -> &'static str {
     match request {
         None => {
-            "has no approval request from this token's user: the change was provisional, or was not planned there"
+            "has no approval request from this token's user: the change was provisional, or was \
+             not planned there"
         }
         Some(request) if request.set_id.is_some() && !request.asks_for(&approvable(plan)) => {
             "asked for another set of changes (PlanChangedSinceApproval)"

@@ -22,7 +22,8 @@ pub fn approve(
     let held = record.held.iter().filter(|held| held.plan_ids.contains(id));
     grants.extend(held.map(|held| Grant::for_held(held, approvers())));
 
-    // A provisional change may turn out to be the held one. The gate judges it when it is planned again.
+    // A provisional change may turn out to be the held one. The gate judges it when it is planned
+    // again.
     let is_in_plan = |grant: &Grant| {
         plan.changes.iter().any(|change| {
             change.fingerprint.as_ref() == Some(&grant.fingerprint)

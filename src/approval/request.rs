@@ -69,7 +69,8 @@ impl ApprovalRequest {
         own_wanted.is_empty() || own_wanted != asked.filter(|own| !earlier.contains(own)).collect()
     }
 
-    /// A grant without approvers for each change that the request asks for. `plan` is the apply job's.
+    /// A grant without approvers for each change that the request asks for. `plan` is the apply
+    /// job's.
     pub fn grants(&self, plan: &Plan, pull_request: u64) -> Vec<Grant> {
         let changes = approvable(plan);
         if self.set_id.is_some() && self.asks_for(&changes) {

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::quorum::{Requirement, Shortfall, Voter};
 use crate::forge::{Review, Stance};
 
-/// A pull request's reviews, with the facts that decide whether they count. User names are lower case.
+/// A pull request's reviews, with the facts that decide whether they count. User names are lower
+/// case.
 pub struct Reviews {
     pub author: String,
     /// The last edit of the approval request, by the forge's clock.

@@ -38,10 +38,12 @@ impl Rules {
         if change.loss == Loss::ImportedResources {
             return Judgement::Deny(Error::new(
                 format!(
-                    "`{}` has `imports`, so it is not destroyed: that would destroy resources that it only adopted",
+                    "`{}` has `imports`, so it is not destroyed: that would destroy resources \
+                     that it only adopted",
                     change.name
                 ),
-                "put its manifest back with `allowDestroyImported: true` or `deletionPolicy: Orphan`, apply that, then remove it",
+                "put its manifest back with `allowDestroyImported: true` or `deletionPolicy: \
+                 Orphan`, apply that, then remove it",
             ));
         }
         if self.is_gated_by_settings(change) {
@@ -56,7 +58,8 @@ impl Rules {
         Requirement::of(&self.settings.in_force.approval)
     }
 
-    /// What an approval of `change` has to meet. `None` stands for a change that is not in this run's plan.
+    /// What an approval of `change` has to meet. `None` stands for a change that is not in this
+    /// run's plan.
     pub fn requirement_for(&self, change: Option<&Change>) -> Requirement<'_> {
         match change.map(|change| self.judge(change)) {
             Some(Judgement::Require(requirement)) => requirement,

@@ -10,6 +10,7 @@ pub const USER_AGENT: &str = concat!("countersign/", env!("CARGO_PKG_VERSION"));
 
 // Selects `ring` for TLS. `ring` needs only a C compiler, which matters when the GitHub action
 // builds Countersign from source.
+#[expect(deprecated, reason = "`ring` has no post-quantum key exchange, which TLS can do without")]
 pub fn install_tls_provider() {
     // Fails only when a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();

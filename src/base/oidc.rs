@@ -42,7 +42,8 @@ pub async fn token(env: &Env, audience: &str) -> Result<String> {
     declared.find(is_for_audience).map(str::to_owned).ok_or_else(|| {
         Error::new(
             format!("this job has no identity token for the audience `{audience}`"),
-            "on GitHub, give the job `id-token: write`; on GitLab, declare one under `id_tokens` with that `aud` and a name that ends in ID_TOKEN",
+            "on GitHub, give the job `id-token: write`; on GitLab, declare one under `id_tokens` \
+             with that `aud` and a name that ends in ID_TOKEN",
         )
     })
 }

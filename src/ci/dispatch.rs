@@ -13,7 +13,8 @@ pub async fn run(invocation: &Invocation<'_>) -> JobResult {
     let Some(host) = Host::detect(invocation.env) else {
         return JobResult::of(Err(Error::new(
             "no CI system was found",
-            "`countersign ci` runs in GitHub Actions, GitLab CI and Gitea Actions; elsewhere use `plan` and `apply`",
+            "`countersign ci` runs in GitHub Actions, GitLab CI and Gitea Actions; elsewhere use \
+             `plan` and `apply`",
         )));
     };
     let mut result = match Event::read(&host, invocation.env).await {

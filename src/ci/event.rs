@@ -130,7 +130,8 @@ async fn actions_event(host: &Host, env: &Env) -> Result<Event> {
     let started_by = match name {
         "pull_request_target" => {
             return Err(Error::new(
-                "Countersign refuses `pull_request_target`: it has the repository's secrets but not the pull request's files",
+                "Countersign refuses `pull_request_target`: it has the repository's secrets but \
+                 not the pull request's files",
                 "use `pull_request`; a fork then gets its plan in the job's summary",
             ));
         }

@@ -15,7 +15,8 @@ use crate::input::config::StoreKind;
     name = "countersign",
     version,
     about,
-    after_help = "Exit codes: 0 done, 1 error, 2 changes (with --detailed-exitcode), 3 held for approval, 4 locked."
+    after_help = "Exit codes: 0 done, 1 error, 2 changes (with --detailed-exitcode), 3 held for \
+                  approval, 4 locked."
 )]
 pub struct Arguments {
     /// The project's folder

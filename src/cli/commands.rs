@@ -54,7 +54,14 @@ async fn validate(context: &CliContext, output: &args::FormatArg) -> Result<Exit
     context.console.warnings(&manifests.warnings);
     context.console.errors(&errors);
     if output.is_json() {
-        let result = json!({"valid": errors.is_empty(), "errors": errors, "warnings": manifests.warnings, "resources": counts[0], "workspaces": counts[1], "providers": counts[2]});
+        let result = json!({
+            "valid": errors.is_empty(),
+            "errors": errors,
+            "warnings": manifests.warnings,
+            "resources": counts[0],
+            "workspaces": counts[1],
+            "providers": counts[2],
+        });
         context.console.raw(&render::json(&result));
     } else if errors.is_empty() {
         let counts: Vec<String> = counts

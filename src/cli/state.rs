@@ -24,14 +24,13 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
             return log(context, &open().await?, *limit, output).await;
         }
         StateCommand::Show { unit, sealed, tofu, .. } => {
-            let opened = open().await?;
-            context.console.raw(&match unit.as_deref() {
-                Some(name) if *tofu => opened.tofu_state(name)?,
-                Some(name) if *sealed => render::plain_json(&opened.sealed(&opened.unit(name)?)?),
-                Some(name) => render::json(&opened.readable(&opened.unit(name)?)?),
-                None => render::json(&everything_readable(&opened)?),
-            });
-            return Ok(Exit::Done);
+            let view = match unit.as_deref() {
+                Some(name) if *tofu => View::TofuState(name),
+                Some(name) if *sealed => View::Sealed(name),
+                Some(name) => View::Readable(name),
+                None => View::AllReadable,
+            };
+            return show(context, &open().await?, view);
         }
         StateCommand::Verify { public_key, output } => {
             return verify(context, &open().await?, public_key.as_deref(), output).await;
@@ -57,7 +56,8 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
         StateCommand::Import { file, from: Foreign::Tofu, workspace, reason } => {
             let name = open().await?.import_tofu(file, workspace.as_deref(), reason.text()).await?;
             format!(
-                "Imported the state of `{name}`. Run `countersign plan` to see that nothing is recreated."
+                "Imported the state of `{name}`. Run `countersign plan` to see that nothing is \
+                 recreated."
             )
         }
         StateCommand::Import { file, from: Foreign::GitopsPlugin, reason, .. } => {
@@ -67,31 +67,57 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
             open().await?.recover(file, reason.text()).await?;
             "Recovered. The file can be deleted, and the next apply finishes the run.".into()
         }
-        StateCommand::Settle { name, done: true, reason, .. } => {
-            open().await?.settle(name, Settlement::Happened, reason.text()).await?;
-            format!(
-                "Settled: `{name}` is not sent again. Its reply is lost, so raise its `revision` if a template reads it."
-            )
-        }
-        StateCommand::Settle { name, done: false, reason, .. } => {
-            open().await?.settle(name, Settlement::NeverSent, reason.text()).await?;
-            format!("Settled: the next apply sends `{name}` again.")
+        StateCommand::Settle { name, done, reason, .. } => {
+            let how = if *done { Settlement::Happened } else { Settlement::NeverSent };
+            open().await?.settle(name, how, reason.text()).await?;
+            settled(name, how)
         }
         StateCommand::Rekey(reason) => {
             let key = new_key(context)?;
             open().await?.rekey(&key, reason.text()).await?;
-            "The state has the new key. Replace COUNTERSIGN_STATE_KEY with it, and COUNTERSIGN_PLAN_KEY with its `keygen --plan`; so too any copies in .countersign/.".into()
+            "The state has the new key. Replace COUNTERSIGN_STATE_KEY with it, and \
+             COUNTERSIGN_PLAN_KEY with its `keygen --plan`; so too any copies in .countersign/."
+                .into()
         }
         StateCommand::Migrate { to, reason } => {
             open().await?.migrate(*to, reason.text()).await?;
             format!(
-                "Moved the state and checked the copy. Every run stops until countersign.yaml says `state.store: {}`.",
+                "Moved the state and checked the copy. Every run stops until countersign.yaml \
+                 says `state.store: {}`.",
                 to.name()
             )
         }
     };
     context.console.text(&(escape::visible(&message) + "\n"));
     Ok(Exit::Done)
+}
+
+/// What `state show` prints, with the name of the unit.
+enum View<'a> {
+    AllReadable,
+    Readable(&'a str),
+    Sealed(&'a str),
+    TofuState(&'a str),
+}
+
+fn show(context: &CliContext, opened: &Opened<'_>, view: View<'_>) -> Result<Exit> {
+    context.console.raw(&match view {
+        View::AllReadable => render::json(&everything_readable(opened)?),
+        View::Readable(name) => render::json(&opened.readable(&opened.unit(name)?)?),
+        View::Sealed(name) => render::plain_json(&opened.sealed(&opened.unit(name)?)?),
+        View::TofuState(name) => opened.tofu_state(name)?,
+    });
+    Ok(Exit::Done)
+}
+
+fn settled(name: &str, how: Settlement) -> String {
+    match how {
+        Settlement::Happened => format!(
+            "Settled: `{name}` is not sent again. Its reply is lost, so raise its `revision` if a \
+             template reads it."
+        ),
+        Settlement::NeverSent => format!("Settled: the next apply sends `{name}` again."),
+    }
 }
 
 async fn log(
@@ -124,17 +150,24 @@ fn everything_readable(opened: &Opened<'_>) -> Result<Value> {
         units.insert(unit.to_string(), opened.readable(&unit)?);
     }
     let record = render::json::record(&contents.project()?);
-    Ok(
-        json!({"project": head.project, "lineage": head.lineage, "serial": head.serial, "public_key": head.public_key, "record": record, "units": units}),
-    )
+    Ok(json!({
+        "project": head.project,
+        "lineage": head.lineage,
+        "serial": head.serial,
+        "public_key": head.public_key,
+        "record": record,
+        "units": units,
+    }))
 }
 
 async fn restore(project: &Project, write: Option<&str>, reason: Option<&str>) -> Result<String> {
     let restored = state::restore(project, write, reason).await?;
     let caution = if restored.is_tip_damaged && project.config.state.store == StoreKind::Local {
-        " The latest write was damaged, so what it made and its approval settings are not in the state: read `countersign plan` first."
+        " The latest write was damaged, so what it made and its approval settings are not in the \
+         state: read `countersign plan` first."
     } else if restored.undone > 0 {
-        " What was made since is not in it, and the next apply makes it again, tokens and CAs too: read `countersign plan` first."
+        " What was made since is not in it, and the next apply makes it again, tokens and CAs too: \
+         read `countersign plan` first."
     } else {
         ""
     };
@@ -209,12 +242,19 @@ async fn verify(
     }
     let is_trusted = expected.is_some() || opened.has_state_key();
     if output.is_json() {
-        context.console.raw(&render::json(&json!({"verified": true, "writes": writes, "serial": head.serial, "public_key": head.public_key, "key_is_known": is_trusted})));
+        context.console.raw(&render::json(&json!({
+            "verified": true,
+            "writes": writes,
+            "serial": head.serial,
+            "public_key": head.public_key,
+            "key_is_known": is_trusted,
+        })));
     } else {
         let caveat = if is_trusted {
             ""
         } else {
-            "That key is the one the state itself names. Pass --public-key to check that it is yours.\n"
+            "That key is the one the state itself names. Pass --public-key to check that it is \
+             yours.\n"
         };
         context.console.text(&format!(
             "Verified {} up to serial {}, signed with {}.\n{caveat}",

@@ -182,7 +182,8 @@ impl Api {
             401 | 403 | 404 => Error::new(message, self.token_advice).of_kind(ErrorKind::Forbidden),
             300..=399 => Error::new(
                 message,
-                "redirects are not followed; check the API's address, and whether the repository has moved",
+                "redirects are not followed; check the API's address, and whether the repository \
+                 has moved",
             ),
             _ => Error::new(message, ""),
         }

@@ -12,7 +12,10 @@ use crate::base::error::{Problem, Result};
 use crate::base::http;
 use crate::model::ids::CommitId;
 
-const TOKEN_ADVICE: &str = "set GITEA_TOKEN to an access token with the scopes `write:repository`, `write:issue` and `read:user`, of a user with write access; to check who may give a command, that user must administer the repository";
+const TOKEN_ADVICE: &str = "set GITEA_TOKEN to an access token with the scopes \
+                            `write:repository`, `write:issue` and `read:user`, of a user with \
+                            write access; to check who may give a command, that user must \
+                            administer the repository";
 
 pub struct Gitea(GitHubLike);
 

@@ -16,7 +16,9 @@ use crate::base::http;
 use crate::base::retry::{Repeat, Try, retry, tries};
 use crate::model::ids::CommitId;
 
-const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`, `pull-requests: write` and `statuses: write` (to apply, also `contents: write`, `issues: write` and `actions: read`)";
+const TOKEN_ADVICE: &str = "pass GITHUB_TOKEN, and give the job `contents: read`, `pull-requests: \
+                            write` and `statuses: write` (to apply, also `contents: write`, \
+                            `issues: write` and `actions: read`)";
 
 pub struct GitHub {
     pub(super) common: GitHubLike,

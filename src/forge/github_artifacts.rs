@@ -60,7 +60,8 @@ fn plain_api(url: &str, header: Option<(&'static str, String)>) -> Result<Api> {
         forge: "GitHub's artifact service",
         transport,
         page_size: "",
-        token_advice: "run the job again; GitHub Enterprise Server has no v4 artifacts, so use `state.store: git` there",
+        token_advice: "run the job again; GitHub Enterprise Server has no v4 artifacts, so use \
+                       `state.store: git` there",
     })
 }
 
@@ -169,7 +170,8 @@ impl ArtifactService for GitHubArtifacts {
             let expired = || {
                 Error::new(
                     format!("the state in the artifact `{name}` has expired"),
-                    "upload a copy of it again; a scheduled run renews it, so keep the workflow's schedule on",
+                    "upload a copy of it again; a scheduled run renews it, so keep the workflow's \
+                     schedule on",
                 )
             };
             if artifact.expired {
@@ -226,7 +228,10 @@ impl ArtifactService for GitHubArtifacts {
             .or(created["signedUploadUrl"].as_str())
             .ok_or_else(refused)?;
         upload_blob(signed_url, &zip).await?;
-        let summary = json!({"size": zip.len().to_string(), "hash": format!("sha256:{}", digest::sha256(&zip))});
+        let summary = json!({
+            "size": zip.len().to_string(),
+            "hash": format!("sha256:{}", digest::sha256(&zip)),
+        });
         if service
             .write::<Value>(Method::POST, "/FinalizeArtifact", body(summary), Repeat::Safe)
             .await?["ok"]

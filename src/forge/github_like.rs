@@ -186,7 +186,12 @@ impl GitHubLike {
             CheckState::Failure => "failure",
         };
         let description: String = status.description.chars().take(140).collect();
-        let body = json!({"state": state, "context": status.context, "description": description, "target_url": self.host.run_url()});
+        let body = json!({
+            "state": state,
+            "context": status.context,
+            "description": description,
+            "target_url": self.host.run_url(),
+        });
         self.api
             .write::<Value>(
                 Method::POST,

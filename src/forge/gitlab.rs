@@ -16,7 +16,10 @@ use crate::base::http;
 use crate::base::retry::Repeat;
 use crate::model::ids::CommitId;
 
-const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role Developer (Settings > Access tokens), and add it as the masked CI/CD variable GITLAB_TOKEN; the job token cannot write notes or read approvals";
+const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role \
+                            Developer (Settings > Access tokens), and add it as the masked CI/CD \
+                            variable GITLAB_TOKEN; the job token cannot write notes or read \
+                            approvals";
 /// GitLab's `access_level` for the role Developer, which counts as write access.
 const DEVELOPER: u64 = 30;
 
@@ -340,7 +343,12 @@ impl Forge for GitLab {
             CheckState::Failure => "failed",
         };
         let description: String = status.description.chars().take(250).collect();
-        let mut body = json!({"state": state, "name": status.context, "description": description, "target_url": self.host.run_url()});
+        let mut body = json!({
+            "state": state,
+            "name": status.context,
+            "description": description,
+            "target_url": self.host.run_url(),
+        });
         // Without `pipeline_id`, GitLab would create a second pipeline for the status.
         if self.host.env.get("CI_COMMIT_SHA") == Some(commit) {
             body["pipeline_id"] =
@@ -407,7 +415,8 @@ impl Forge for GitLab {
         }) {
             return Err(Error::new(
                 "someone else ran this job before, and a retry keeps their variables",
-                "comment `/countersign approve PLAN_ID` on the merge request, or start a new pipeline",
+                "comment `/countersign approve PLAN_ID` on the merge request, or start a new \
+                 pipeline",
             ));
         }
         Ok(job.user.name())

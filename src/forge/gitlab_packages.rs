@@ -24,7 +24,9 @@ pub struct GitLabPackages {
 impl GitLabPackages {
     pub fn new(host: &Host) -> Result<Self> {
         let mut gitlab = GitLab::with_token(host, host.state_token()?)?;
-        gitlab.api.token_advice = "set the protected variable COUNTERSIGN_STATE_TOKEN to a project access token with the scope `api` and a role that may merge to the default branch";
+        gitlab.api.token_advice = "set the protected variable COUNTERSIGN_STATE_TOKEN to a \
+                                   project access token with the scope `api` and a role that may \
+                                   merge to the default branch";
         Ok(Self { gitlab, client: host.api()?.1 })
     }
 

@@ -88,7 +88,8 @@ impl Repo {
             return Err(Error::new(
                 format!("this repository has no remote `{name}`"),
                 format!(
-                    "run `git remote add {name} URL`, or set `state.remote` or `state.store: local` in countersign.yaml"
+                    "run `git remote add {name} URL`, or set `state.remote` or `state.store: \
+                     local` in countersign.yaml"
                 ),
             ));
         };

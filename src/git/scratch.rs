@@ -26,7 +26,9 @@ impl Scratch {
         // `unpackLimit=1` keeps objects in the pack they came in, which saves compressing each
         // again.
         let config = format!(
-            "[core]\nrepositoryformatversion=1\nbare=true\nfsync=none\ncompression=1\n[transfer]\nunpackLimit=1\n[extensions]\nobjectformat={format}\n[gc]\nauto=0\n[maintenance]\nauto=false\n"
+            "[core]\nrepositoryformatversion=1\nbare=true\nfsync=none\ncompression=1\n[transfer]\\
+             nunpackLimit=1\n[extensions]\nobjectformat={format}\n[gc]\nauto=0\n[maintenance]\\
+             nauto=false\n"
         );
         files::write(&dir.path().join("config"), config.as_bytes())?;
         files::write(&dir.path().join("HEAD"), b"ref: refs/heads/unused\n")?;
@@ -103,7 +105,8 @@ impl Scratch {
     pub fn unreachable(&self, output: &GitOutput) -> Error {
         Error::new(
             format!("cannot fetch from the Git remote `{}`: {}", self.remote.name, output.stderr),
-            "check the network, and that this job's token or your Git credentials may read the repository",
+            "check the network, and that this job's token or your Git credentials may read the \
+             repository",
         )
     }
 }

@@ -13,7 +13,8 @@ use crate::model::settings::{ApprovalMode, RefreshMode, RefreshSetting, SecretRe
 
 /// The naming rule for projects, Workspaces and Providers, as error messages state it. It is strict
 /// because such names are used in folder names and comment markers.
-pub const NAME_RULE: &str = "use up to 63 lower-case letters, digits, `-`, `_` and `.`, starting and ending with a letter or digit";
+pub const NAME_RULE: &str = "use up to 63 lower-case letters, digits, `-`, `_` and `.`, starting \
+                             and ending with a letter or digit";
 
 pub const APPROVAL_MODE: Choice<ApprovalMode> =
     Choice(&[("auto", ApprovalMode::Auto), ("manual", ApprovalMode::Manual)]);

@@ -86,8 +86,27 @@ pub fn text(loaded: &Loaded) -> String {
 }
 
 pub fn json(loaded: &Loaded) -> Value {
-    let nodes: Value = nodes(loaded).iter().map(|(name, (_, is_workspace))| json!({"name": name, "kind": if *is_workspace { "workspace" } else { "vault" }})).collect();
-    let edges: Value = loaded.graph.edges().into_iter().map(|(node, parent, edge)| json!({"from": parent, "to": node, "implied": edge == Edge::Implied})).collect();
+    let nodes: Value = nodes(loaded)
+        .iter()
+        .map(|(name, (_, is_workspace))| {
+            json!({
+                "name": name,
+                "kind": if *is_workspace { "workspace" } else { "vault" },
+            })
+        })
+        .collect();
+    let edges: Value = loaded
+        .graph
+        .edges()
+        .into_iter()
+        .map(|(node, parent, edge)| {
+            json!({
+                "from": parent,
+                "to": node,
+                "implied": edge == Edge::Implied,
+            })
+        })
+        .collect();
     json!({"nodes": nodes, "edges": edges})
 }
 
@@ -96,7 +115,10 @@ pub fn json(loaded: &Loaded) -> Value {
 /// Vault unit, which every project has.
 pub fn matrix(waves: &[Vec<UnitId>]) -> Value {
     let all = if waves.is_empty() { vec![UnitId::Vault] } else { waves.concat() };
-    json!({"waves": waves.iter().map(|wave| json!({"target": wave})).collect::<Value>(), "all": {"target": all}})
+    json!({
+        "waves": waves.iter().map(|wave| json!({"target": wave})).collect::<Value>(),
+        "all": {"target": all},
+    })
 }
 
 /// The jobs of a GitLab child pipeline. Each extends `.countersign:target`, which the project
@@ -109,7 +131,11 @@ pub fn gitlab(waves: &[Vec<UnitId>]) -> String {
     let mut pipeline = json!({"stages": (0..waves.len()).map(stage).collect::<Value>()});
     for (number, wave) in waves.iter().enumerate() {
         for unit in wave {
-            pipeline[format!("countersign:{unit}:target")] = json!({"extends": ".countersign:target", "stage": stage(number), "variables": {"COUNTERSIGN_ARGS": format!("ci --target {unit}")}});
+            pipeline[format!("countersign:{unit}:target")] = json!({
+                "extends": ".countersign:target",
+                "stage": stage(number),
+                "variables": {"COUNTERSIGN_ARGS": format!("ci --target {unit}")},
+            });
         }
     }
     serde_yaml::to_string(&pipeline).unwrap_or_default()

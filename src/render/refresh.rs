@@ -9,7 +9,8 @@ use crate::engine::commands::refresh::{CheckResult, Refreshed, UnitCheck};
 pub fn text(refreshed: &Refreshed) -> String {
     let mut text: String = refreshed.units.iter().map(unit).collect();
     if refreshed.units.is_empty() {
-        text += "Nothing was checked: no applied unit has a `refresh` setting. `--all` checks them anyway.\n";
+        text += "Nothing was checked: no applied unit has a `refresh` setting. `--all` checks \
+                 them anyway.\n";
     }
     if let Some(inventory) = &refreshed.unmanaged {
         text += &format!(

@@ -75,7 +75,8 @@ fn parse(markdown: &str) -> (Vec<String>, String) {
 fn text_changes_nothing_but_itself_in_markdown() {
     let page = |text: &str| {
         format!(
-            "| a | b |\n|---|---|\n| {} | x {} |\n\n<details><summary>{}</summary>\n\n{}\n\n</details>\n\nend\n",
+            "| a | b |\n|---|---|\n| {} | x {} \
+             |\n\n<details><summary>{}</summary>\n\n{}\n\n</details>\n\nend\n",
             code(text),
             prose(text),
             html_code(text),

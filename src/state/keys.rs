@@ -43,7 +43,8 @@ impl AgeKey {
             None => Err(Error::new(
                 format!("{source} is not a Countersign key"),
                 format!(
-                    "use the whole line that `countersign keygen` printed; it starts with {PREFIX}1"
+                    "use the whole line that `countersign keygen` printed; it starts with \
+                     {PREFIX}1"
                 ),
             )),
         }
@@ -207,7 +208,11 @@ impl Keys {
     pub fn state_key(&self) -> Result<&StateKey> {
         self.state.as_ref().ok_or_else(|| {
             let why = if self.plan.is_some() { "; the plan key cannot do this" } else { "" };
-            Error::new(format!("{STATE_KEY} is not set{why}"), "set it to the project's state key, which `init` left in .countersign/state.key; `countersign keygen` makes one for a new project")
+            Error::new(
+                format!("{STATE_KEY} is not set{why}"),
+                "set it to the project's state key, which `init` left in .countersign/state.key; \
+                 `countersign keygen` makes one for a new project",
+            )
         })
     }
 

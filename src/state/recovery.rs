@@ -149,7 +149,8 @@ pub async fn take_in(writer: &Writer<'_>, path: &Path, audit: &Audit) -> Result<
             {
                 return Err(Error::new(
                     format!("`{}` was written after this recovery file was made", edit.unit),
-                    "taking it in would lose that run's results; `age --decrypt` with the state key shows what is in the file",
+                    "taking it in would lose that run's results; `age --decrypt` with the state \
+                     key shows what is in the file",
                 ));
             }
             contents.set(&edit.unit, edit.part, bytes.map(Into::into));

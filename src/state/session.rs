@@ -163,11 +163,13 @@ impl<'a> Session<'a> {
                 self.lock.id
             ),
             Ok(Some(path)) => format!(
-                "this run's results are in {0}; keep it, fix the cause, and run `countersign state recover {0}`",
+                "this run's results are in {0}; keep it, fix the cause, and run `countersign \
+                 state recover {0}`",
                 path.display()
             ),
             Err(second) => format!(
-                "the recovery file could not be written either ({second}); the next apply redoes what can be repeated"
+                "the recovery file could not be written either ({second}); the next apply redoes \
+                 what can be repeated"
             ),
         };
         error.problems.push(Problem::new("the state was not saved", next_step));

@@ -65,7 +65,8 @@ impl State {
         if head.project != project {
             return Err(Error::new(
                 format!("this state belongs to the project `{}`, not `{project}`", head.project),
-                "set `name` in countersign.yaml back, or give this project state of its own with `countersign state init`",
+                "set `name` in countersign.yaml back, or give this project state of its own with \
+                 `countersign state init`",
             ));
         }
         for (path, expected) in &head.files {
@@ -95,6 +96,7 @@ impl State {
 pub fn missing(store: &dyn Store, project: &str) -> Error {
     Error::new(
         format!("there is no state for the project `{project}` in {}", store.describe()),
-        "if the project is new, run `countersign state init`; if it had state, push its branch back or run `countersign state restore`",
+        "if the project is new, run `countersign state init`; if it had state, push its branch \
+         back or run `countersign state restore`",
     )
 }

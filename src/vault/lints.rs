@@ -24,7 +24,8 @@ pub fn lints(manifests: &Manifests) -> Vec<Problem> {
             .filter_map(|(field, value)| Some((field, mask::literal_password(field, value)?)))
         {
             let message = format!(
-                "`{value}` contains a literal password, which anyone who can read the repository can read"
+                "`{value}` contains a literal password, which anyone who can read the repository \
+                 can read"
             );
             warnings.push(Problem::at(
                 &resource.place_of(field),

@@ -149,8 +149,10 @@ impl Client {
             return Ok(());
         }
         Err(Error::new(
-            "this server has no namespaces: it would ignore the header and write to the root, so nothing was sent",
-            "do without namespaces (in manifests and in VAULT_NAMESPACE), or use Vault Enterprise, OpenBao or Stronghold EE",
+            "this server has no namespaces: it would ignore the header and write to the root, so \
+             nothing was sent",
+            "do without namespaces (in manifests and in VAULT_NAMESPACE), or use Vault \
+             Enterprise, OpenBao or Stronghold EE",
         ))
     }
 
@@ -263,7 +265,12 @@ impl Client {
                 ..request.failed(&self.settings.address, failure, messages)
             });
         }
-        Err(failed(Failure::Refused(307), "a redirect that is not followed: a second one, one to plain HTTP, or redirects are off".into()))
+        Err(failed(
+            Failure::Refused(307),
+            "a redirect that is not followed: a second one, one to plain HTTP, or redirects are \
+             off"
+            .into(),
+        ))
     }
 }
 

@@ -159,11 +159,13 @@ impl ApiError {
             ),
             Failure::Refused(403) => (
                 format!("Vault refused {request} with 403: permission denied"),
-                "give the token's policy this path; auth methods, audit devices and remounts need `sudo` too",
+                "give the token's policy this path; auth methods, audit devices and remounts need \
+                 `sudo` too",
             ),
             Failure::Refused(404) => (
                 format!("Vault has no route for {request} (404){detail}"),
-                "check the path, and that its mount is declared; KV version 2 paths have `data/` after the mount",
+                "check the path, and that its mount is declared; KV version 2 paths have `data/` \
+                 after the mount",
             ),
             Failure::Refused(status) => (
                 format!("Vault refused {request} with {status}{detail}"),

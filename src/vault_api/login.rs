@@ -116,7 +116,10 @@ impl Connection {
             }
             AuthMethod::AppRole => (
                 "approle",
-                json!({"role_id": self.required("ROLE_ID")?, "secret_id": self.required("SECRET_ID")?}),
+                json!({
+                    "role_id": self.required("ROLE_ID")?,
+                    "secret_id": self.required("SECRET_ID")?,
+                }),
             ),
         };
         let mut redactor = Redactor::default();

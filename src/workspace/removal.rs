@@ -27,7 +27,8 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
     let (action, on_resources, note) = match index.deletion_policy {
         DeletionPolicy::Destroy => (Action::Delete, ResourceAction::Delete, None),
         DeletionPolicy::Orphan => {
-            let note = "`deletionPolicy` is Orphan: its state is dropped, and its resources stay as they are";
+            let note = "`deletionPolicy` is Orphan: its state is dropped, and its resources stay \
+                        as they are";
             (Action::Forget, ResourceAction::Forget, Some(note.to_owned()))
         }
     };

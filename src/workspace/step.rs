@@ -45,13 +45,16 @@ impl WorkspaceStep {
         let name = &workspace.name;
         let has_state = |name| contents.get(&UnitId::workspace(name), Part::Index).is_some();
         let stored_as = match &workspace.spec.renamed_from {
-            Some(old) if has_state(old) && has_state(name) => return Err(Error::new(
-                format!(
-                    "both `{name}` and `{old}` have state, so one cannot be renamed to the other"
-                ),
-                "remove `renamedFrom`, or drop one of the two with `countersign state forget`",
-            )
-            .at(&workspace.place)),
+            Some(old) if has_state(old) && has_state(name) => {
+                return Err(Error::new(
+                    format!(
+                        "both `{name}` and `{old}` have state, so one cannot be renamed to the \
+                         other"
+                    ),
+                    "remove `renamedFrom`, or drop one of the two with `countersign state forget`",
+                )
+                .at(&workspace.place));
+            }
             Some(old) if has_state(old) => old,
             _ => name,
         };

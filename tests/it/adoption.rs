@@ -147,8 +147,12 @@ fn an_import_changes_nothing_where_it_came_from_and_rebuilds_it_elsewhere() {
     assert_eq!(rebuilt.run(&["import", "/"]).exits(0).stdout, manifests);
 }
 
-#[test]
-fn settings_that_do_not_read_back_as_they_are_written_are_imported_and_rebuilt() {
+fn lockout(threshold: &str) -> Value {
+    json!({"user_lockout_config": {"lockout_threshold": threshold, "lockout_duration": "5m"}})
+}
+
+/// A Vault with settings that read back differently from how they are written.
+fn vault_with_awkward_settings() -> Vault {
     let vault = Vault::start();
     for (path, kind) in [
         ("auth/userpass", "userpass"),
@@ -160,7 +164,6 @@ fn settings_that_do_not_read_back_as_they_are_written_are_imported_and_rebuilt()
         vault.post(&format!("sys/{path}"), json!({"type": kind}));
     }
     let accessor = vault.text("sys/mounts/auth/userpass", "/accessor");
-    let lockout = |threshold: &str| json!({"user_lockout_config": {"lockout_threshold": threshold, "lockout_duration": "5m"}});
     for (path, body) in [
         ("sys/auth/userpass/tune", lockout("9")),
         ("sys/auth/token/tune", json!({"default_lease_ttl": "2h"})),
@@ -192,7 +195,13 @@ fn settings_that_do_not_read_back_as_they_are_written_are_imported_and_rebuilt()
     }
     let client = vault.get("identity/oidc/client/c");
     vault.post("identity/oidc/provider/p", json!({"allowed_client_ids": [client["client_id"]]}));
+    vault
+}
 
+#[test]
+fn settings_that_do_not_read_back_as_they_are_written_are_imported_and_rebuilt() {
+    let vault = vault_with_awkward_settings();
+    let client = vault.get("identity/oidc/client/c");
     let project = Project::on(&vault);
     let import = project
         .run(&["import"])

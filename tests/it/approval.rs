@@ -9,7 +9,9 @@ use crate::support::*;
 fn team_with(config: &str, mounts: &[&str]) -> Team {
     let team = Team::new(Flavor::GitHub, config);
     team.start_from(|files| {
-        mounts.iter().for_each(|name| _ = files.write(&format!("{name}.yaml"), mount(name, "kv")));
+        for name in mounts.iter() {
+            files.write(&format!("{name}.yaml"), mount(name, "kv"));
+        }
     });
     team
 }
@@ -58,7 +60,9 @@ fn a_skipped_run_is_made_up_for_even_while_githubs_index_lags() {
     }
     team.apply().exits(0);
     assert!(!mounted(&team, "a") && !mounted(&team, "b"));
-    pulls.iter().for_each(|pull| team.assert_comment(*pull, "result", "2 applied"));
+    for pull in pulls.iter() {
+        team.assert_comment(*pull, "result", "2 applied");
+    }
 }
 
 #[test]
@@ -103,7 +107,9 @@ fn reviews_that_do_not_count_hold_with_their_reason() {
         team_with("approval: {required: 2, approvers: [author, reader, Reviewer, second]}", &["a"]);
     for (reviews, reason) in cases {
         let pull = team.propose(deleting("a"));
-        reviews.iter().for_each(|(user, stance)| team.review(pull, user, *stance));
+        for (user, stance) in reviews.iter() {
+            team.review(pull, user, *stance);
+        }
         team.merge_and_apply(pull).exits(3).says(reason);
         assert!(mounted(&team, "a"), "{reason}");
         team.start_from(|files| _ = files.write("a.yaml", mount("a", "kv")));

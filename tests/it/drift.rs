@@ -8,7 +8,9 @@ use crate::support::*;
 
 const NONE: [&str; 0] = [];
 
-/// Each is the resource that it spoils, and a request: a DELETE where the body is null.
+/// Each change has the name of the resource that it makes drift, a path, and the body to POST
+/// there. A null body stands for a DELETE.
+#[expect(clippy::too_many_lines, reason = "a table of test data")]
 fn changes_by_hand(vault: &Vault) -> Vec<(String, String, Value)> {
     let mut changes = Vec::new();
     let mut edit = |path: &str, body: Value| changes.push((path.to_owned(), path.to_owned(), body));
@@ -115,10 +117,9 @@ fn changes_by_hand(vault: &Vault) -> Vec<(String, String, Value)> {
         ),
     ];
     for (start, first, bodies) in by_kind {
-        bodies
-            .into_iter()
-            .enumerate()
-            .for_each(|(n, body)| edit(&format!("{start}{}", first + n), body));
+        for (n, body) in bodies.into_iter().enumerate() {
+            edit(&format!("{start}{}", first + n), body);
+        }
     }
     edit("auth/ldap/config", json!({"userdn": "ou=Others,dc=test"}));
     edit("database/config/pg", json!({"allowed_roles": "*"}));

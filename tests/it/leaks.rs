@@ -109,12 +109,20 @@ fn watched(job: Project) -> Project {
     job
 }
 
+/// The data that comments carry in base64, decoded.
+fn hidden_data(comments: &str) -> String {
+    let encoded = comments.split("countersign:data ").skip(1);
+    let decode = |rest: &str| BASE64_STANDARD.decode(rest.split(' ').next().unwrap()).unwrap();
+    encoded.map(|rest| String::from_utf8_lossy(&decode(rest)).into_owned()).collect()
+}
+
 #[test]
+#[expect(clippy::too_many_lines, reason = "one search has to cover a project's whole life")]
 fn no_canary_reaches_output_comments_arguments_files_or_the_state_branch() {
     let team = Team::new(Flavor::GitHub, "");
-    SECRETS.iter().for_each(|(name, value)| {
-        _ = team.laptop.set(&format!("COUNTERSIGN_SECRET_{name}"), value);
-    });
+    for (name, value) in SECRETS.iter() {
+        team.laptop.set(&format!("COUNTERSIGN_SECRET_{name}"), value);
+    }
     team.vault.post("secret/data/theirs", json!({"data": {"key": "vault-reply-canary"}}));
     let cloud = provider(
         "cloud",
@@ -185,14 +193,7 @@ fn no_canary_reaches_output_comments_arguments_files_or_the_state_branch() {
         SECRETS.iter().map(|(_, value)| (*value).to_owned()).chain(replies).chain(given).collect();
     let comments =
         [first, second].map(|pull| team.comments(pull, "").concat()).concat() + &team.issues()[0].1;
-    let hidden = comments
-        .split("countersign:data ")
-        .skip(1)
-        .map(|rest| BASE64_STANDARD.decode(rest.split(' ').next().unwrap()).unwrap());
-    seen.push((
-        "a comment's hidden data",
-        hidden.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect(),
-    ));
+    seen.push(("a comment's hidden data", hidden_data(&comments)));
     seen.extend([
         ("a comment", comments),
         ("a summary", team.transcript.take()),
@@ -202,7 +203,9 @@ fn no_canary_reaches_output_comments_arguments_files_or_the_state_branch() {
         "the state branch",
         every_object(&team.laptop.home.path().join("remote.git"), "countersign-state"),
     ));
-    seen.iter().for_each(|(place, text)| assert_absent(&canaries, place, text));
+    for (place, text) in seen.iter() {
+        assert_absent(&canaries, place, text);
+    }
 }
 
 #[test]

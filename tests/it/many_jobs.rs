@@ -27,7 +27,9 @@ fn waves(job: &Project) -> Vec<Vec<String>> {
 fn run_at_once(jobs: &[Project], targets: &[String]) -> Vec<i32> {
     let start = |(job, share): (&Project, &[String])| {
         let mut command = job.command(&["ci"]);
-        share.iter().for_each(|target| _ = command.args(["--target", target]));
+        for target in share.iter() {
+            command.args(["--target", target]);
+        }
         let log = std::fs::File::create(job.home.path().join("log")).unwrap();
         command.stdout(Stdio::null()).stderr(log).spawn().unwrap()
     };
@@ -35,8 +37,9 @@ fn run_at_once(jobs: &[Project], targets: &[String]) -> Vec<i32> {
         jobs.iter().zip(targets.chunks(targets.len().div_ceil(jobs.len()))).map(start).collect();
     let codes =
         children.into_iter().map(|mut child| child.wait().unwrap().code().unwrap()).collect();
-    jobs.iter()
-        .for_each(|job| assert!(!job.read("../log").contains("warning"), "{}", job.read("../log")));
+    for job in jobs.iter() {
+        assert!(!job.read("../log").contains("warning"), "{}", job.read("../log"));
+    }
     codes
 }
 

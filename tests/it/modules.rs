@@ -107,7 +107,9 @@ fn every_layout_is_read_and_a_moved_tag_is_a_change() {
         )
         .apply()
         .exits(0);
-    layouts.iter().for_each(|(name, ..)| assert_eq!(project.output(name, "word"), *name));
+    for (name, ..) in layouts.iter() {
+        assert_eq!(project.output(name, "word"), *name);
+    }
     project.forbid_tofu().assert_settled();
 
     let digest = registry.push_zip("flux:1", &[("main.tf", &says("moved"))]);

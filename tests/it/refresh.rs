@@ -18,7 +18,9 @@ fn each_workspace_is_checked_as_it_was_applied_and_repaired_as_its_mode_says() {
         ("gated", "mode: apply}, approval: manual"),
         ("edited", "mode: apply}, vars: {content: one}"),
     ];
-    modes.iter().for_each(|(name, _)| _ = project.module(name, project.file_module(name)));
+    for (name, _) in modes.iter() {
+        project.module(name, project.file_module(name));
+    }
     project
         .declare(
             modes
@@ -34,7 +36,9 @@ fn each_workspace_is_checked_as_it_was_applied_and_repaired_as_its_mode_says() {
         (vec![], "False NoDrift".into())
     );
 
-    modes.iter().for_each(|(name, _)| spoil(&project, name));
+    for (name, _) in modes.iter() {
+        spoil(&project, name);
+    }
     let before = project.run(&["state", "show", "watched", "--tofu"]).stdout;
     project
         .run(&["refresh", "--all"])

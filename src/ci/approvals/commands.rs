@@ -92,7 +92,8 @@ impl CommandReader<'_> {
             && match self.session.can_write(user).await {
                 Err(error) if error.kind == ErrorKind::Forbidden => {
                     return Ok(Err(format!(
-                        "the token may not ask whether {user} has write access (on Gitea, its user must administer the repository); mend that and post a new command"
+                        "the token may not ask whether {user} has write access (on Gitea, its \
+                         user must administer the repository); fix that and post a new command"
                     )));
                 }
                 answer => answer?,

@@ -46,7 +46,8 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
         .plan
         .push(format!("On a new branch, commit these files and a manifest, and open a {request}."));
     steps.apply.push(format!(
-        "Protect {branch} (reviews required, stale approvals dismissed), and forbid force pushes to {}.",
+        "Protect {branch} (reviews required, stale approvals dismissed), and forbid force pushes \
+         to {}.",
         project.config.state.branch
     ));
     context.console.text(&steps.to_string());

@@ -58,10 +58,22 @@ impl Scaffold<'_> {
         let environment = self.own_name().unwrap_or("countersign".into());
         let steps = &mut self.steps;
         if self.args.action.is_none() {
-            steps.plan.push("In .gitlab-ci.yml, set `source` to the URL of Countersign's repository, or `image` to an image that has it.".into());
+            steps.plan.push(
+                "In .gitlab-ci.yml, set `source` to the URL of Countersign's repository, or \
+                 `image` to an image that has it."
+                    .into(),
+            );
         }
-        steps.plan.push("Add the variable GITLAB_TOKEN, masked and not protected: a project access token with the scope `api` and the role Developer.".into());
-        steps.apply.push(format!("Add protected variables for the environment `{environment}`: COUNTERSIGN_STATE_KEY, COUNTERSIGN_STATE_TOKEN (a Maintainer's token with the scope `api`), VAULT_ADDR{token}."));
+        steps.plan.push(
+            "Add the variable GITLAB_TOKEN, masked and not protected: a project access token with \
+             the scope `api` and the role Developer."
+                .into(),
+        );
+        steps.apply.push(format!(
+            "Add protected variables for the environment `{environment}`: COUNTERSIGN_STATE_KEY, \
+             COUNTERSIGN_STATE_TOKEN (a Maintainer's token with the scope `api`), \
+             VAULT_ADDR{token}."
+        ));
         steps.apply.push(
             "Only for Workspaces: add the variable COUNTERSIGN_PLAN_KEY, masked and not protected."
                 .into(),

@@ -23,7 +23,13 @@ impl Scaffold<'_> {
                         error.problems[0].message
                     ),
                 };
-                self.steps.apply.insert(0, format!("{when}, create the state: set COUNTERSIGN_STATE_KEY to what `countersign keygen` prints, and run `countersign state init`."));
+                self.steps.apply.insert(
+                    0,
+                    format!(
+                        "{when}, create the state: set COUNTERSIGN_STATE_KEY to what `countersign \
+                         keygen` prints, and run `countersign state init`."
+                    ),
+                );
                 return Ok(());
             }
         };
@@ -32,8 +38,17 @@ impl Scaffold<'_> {
             return Ok(());
         }
         if project.config.state.store == StoreKind::Git && is_empty_on_a_forge(project).await? {
-            self.steps.plan.push(format!("Push a first commit to {}. An empty one will do: `git commit --allow-empty -m Start`.", self.branch));
-            self.steps.apply.insert(0, "Run this command again to create the keys and the state. In an empty repository, the state's branch would become the default branch.".into());
+            self.steps.plan.push(format!(
+                "Push a first commit to {}. An empty one will do: `git commit --allow-empty -m \
+                 Start`.",
+                self.branch
+            ));
+            self.steps.apply.insert(
+                0,
+                "Run this command again to create the keys and the state. In an empty repository, \
+                 the state's branch would become the default branch."
+                    .into(),
+            );
             return Ok(());
         }
         let plan_key = project.home.join(files::PRIVATE_DIR).join("plan.key");
@@ -54,13 +69,22 @@ impl Scaffold<'_> {
                 &plan_key,
                 format!("{}\n", keys.plan_key()?.reveal()).as_bytes(),
             )?;
-            self.steps.apply.insert(0, format!(
-            "Keep a copy of {0}/state.key: the state cannot be opened without it. The plan key is {0}/plan.key. Git ignores both.",
-            files::PRIVATE_DIR
-        ));
+            self.steps.apply.insert(
+                0,
+                format!(
+                    "Keep a copy of {0}/state.key: the state cannot be opened without it. The \
+                     plan key is {0}/plan.key. Git ignores both.",
+                    files::PRIVATE_DIR
+                ),
+            );
         }
         if self.was_set_up && result == state::Initialized::Created {
-            self.steps.apply.insert(0, "If this project had state before, do not apply: that would make its tokens and CAs again. Push its earlier state branch back.".into());
+            self.steps.apply.insert(
+                0,
+                "If this project had state before, do not apply: that would make its tokens and \
+                 CAs again. Push its earlier state branch back."
+                    .into(),
+            );
         }
         self.context.console.text(&(initialized(&result, &store.describe()) + "\n"));
         Ok(())

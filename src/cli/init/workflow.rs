@@ -57,13 +57,28 @@ impl Scaffold<'_> {
         let lacks_action = self.args.action.is_none() && !self.top().join(LOCAL_ACTION).exists();
         let steps = &mut self.steps;
         if lacks_action {
-            steps.plan.push(format!("In the workflow, replace ./{LOCAL_ACTION} with Countersign's OWNER/REPO@COMMIT, or copy its repository to that folder."));
+            steps.plan.push(format!(
+                "In the workflow, replace ./{LOCAL_ACTION} with Countersign's OWNER/REPO@COMMIT, \
+                 or copy its repository to that folder."
+            ));
         }
         if view.gitea {
-            steps.plan.push("Add the secret COUNTERSIGN_GITEA_TOKEN: a bot user's token with the scopes write:repository, write:issue and read:user.".into());
-            steps.apply.push(format!("Add the variable VAULT_ADDR, and as secrets COUNTERSIGN_STATE_KEY{suffix}{token}. Whoever may push a branch can read them, so let others contribute from forks."));
+            steps.plan.push(
+                "Add the secret COUNTERSIGN_GITEA_TOKEN: a bot user's token with the scopes \
+                 write:repository, write:issue and read:user."
+                    .into(),
+            );
+            steps.apply.push(format!(
+                "Add the variable VAULT_ADDR, and as secrets \
+                 COUNTERSIGN_STATE_KEY{suffix}{token}. Whoever may push a branch can read them, \
+                 so let others contribute from forks."
+            ));
         } else {
-            steps.apply.push(format!("Create the environment `{}`, limited to {}. Give it the variable VAULT_ADDR, and as secrets COUNTERSIGN_STATE_KEY{suffix}{token}.", view.name, self.branch));
+            steps.apply.push(format!(
+                "Create the environment `{}`, limited to {}. Give it the variable VAULT_ADDR, and \
+                 as secrets COUNTERSIGN_STATE_KEY{suffix}{token}.",
+                view.name, self.branch
+            ));
         }
         steps.apply.push(format!(
             "Only for Workspaces: add the repository secret COUNTERSIGN_PLAN_KEY{suffix}."

@@ -42,10 +42,12 @@ pub async fn check_commit(
             {
                 return Err(Error::new(
                     format!(
-                        "this commit is older than the last applied one, {}, so nothing was applied",
+                        "this commit is older than the last applied one, {}, so nothing was \
+                         applied",
                         digest::short(applied)
                     ),
-                    "run the workflow on the branch's latest commit; to go back, revert in a pull request",
+                    "run the workflow on the branch's latest commit; to go back, revert in a pull \
+                     request",
                 ));
             }
         }

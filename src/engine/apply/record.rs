@@ -1,4 +1,5 @@
-//! Writes a finished run into the state: each unit's status, the approval record and the applied commit.
+//! Writes a finished run into the state: each unit's status, the approval record and the applied
+//! commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 

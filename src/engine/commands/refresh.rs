@@ -222,7 +222,8 @@ async fn check_units(context: &RunContext<'_>, units: Vec<UnitId>) -> Result<Che
     Ok(checks)
 }
 
-/// Returns the units whose checks were recorded: those that no other run has locked or written since.
+/// Returns the units whose checks were recorded: those that no other run has locked or written
+/// since.
 async fn record_checks(
     context: &RunContext<'_>,
     writer: &Writer<'_>,

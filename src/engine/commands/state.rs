@@ -51,7 +51,8 @@ pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initializ
     if is_empty && !store.history().await?.is_empty() {
         return Err(Error::new(
             format!(
-                "the state of `{name}` was removed from {}, and starting over would make its tokens and CAs again",
+                "the state of `{name}` was removed from {}, and starting over would make its \
+                 tokens and CAs again",
                 store.describe()
             ),
             "bring it back with `countersign state restore`; a new project needs another `name`",
@@ -122,9 +123,10 @@ impl<'a> Opened<'a> {
     /// A unit's readable files.
     pub fn readable(&self, unit: &UnitId) -> Result<Value> {
         let contents = &self.state.contents;
-        Ok(
-            json!({"index": contents.json::<Value>(unit, Part::Index)?, "status": contents.status(unit)?}),
-        )
+        Ok(json!({
+            "index": contents.json::<Value>(unit, Part::Index)?,
+            "status": contents.status(unit)?,
+        }))
     }
 
     /// A unit's sealed file, secrets included.

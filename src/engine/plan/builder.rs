@@ -160,7 +160,8 @@ fn refuse_to_remove_everything(
                 "no manifest was found, and the state has {} entries: this would remove them all",
                 steps.len()
             ),
-            "check the folder, and `paths` and `exclude` in countersign.yaml; to really remove everything, pass --allow-empty",
+            "check the folder, and `paths` and `exclude` in countersign.yaml; to really remove \
+             everything, pass --allow-empty",
         ));
     }
     Ok(())

@@ -55,7 +55,8 @@ pub fn steps(
     Ok(steps)
 }
 
-// A resource and a Workspace in the state may share a name, so their keys in the graph have a prefix.
+// A resource and a Workspace in the state may share a name, so their keys in the graph have a
+// prefix.
 fn resource_key(key: &str) -> String {
     format!("resource {key}")
 }

@@ -52,7 +52,8 @@ impl Selection {
 }
 
 impl PlanRequest {
-    /// How to plan a declared Workspace. After a rename, its repair may be stored under the old name.
+    /// How to plan a declared Workspace. After a rename, its repair may be stored under the old
+    /// name.
     pub fn mode_of(&self, step: &WorkspaceStep) -> PlanMode {
         let is_repaired = |name: &NodeName| self.repairs.contains(&NodeId::Workspace(name.clone()));
         match self.depth {

@@ -62,8 +62,9 @@ impl Work<'_> {
         earliest
     }
 
-    /// All Vault resources are one unit, so they share one wave. That wave comes after every changed
-    /// Workspace that a resource depends on, unless that Workspace depends on a change in Vault.
+    /// All Vault resources are one unit, so they share one wave. That wave comes after every
+    /// changed Workspace that a resource depends on, unless that Workspace depends on a change in
+    /// Vault.
     fn vault_wave(&self) -> usize {
         let mut is_needed_by_vault = vec![false; self.steps.len()];
         for &index in self.order.iter().rev() {

@@ -69,7 +69,8 @@ impl Project {
         if let Some(root) = above.find(|dir| is_project(dir)).filter(|root| *root != home) {
             return Err(Error::new(
                 format!("this folder lies inside the project at {}", root.display()),
-                "run the command there or name it with -C; to make this folder a project of its own, give it a countersign.yaml",
+                "run the command there or name it with -C; to make this folder a project of its \
+                 own, give it a countersign.yaml",
             ));
         }
         Ok(Self {
@@ -211,7 +212,8 @@ impl Project {
                 name,
             )?),
             StoreKind::Artifact => {
-                let next_step = "outside CI, set GITHUB_REPOSITORY and GITHUB_TOKEN, or CI_API_V4_URL, CI_PROJECT_ID and GITLAB_TOKEN";
+                let next_step = "outside CI, set GITHUB_REPOSITORY and GITHUB_TOKEN, or \
+                                 CI_API_V4_URL, CI_PROJECT_ID and GITLAB_TOKEN";
                 let host = self.host.as_ref().ok_or_else(|| {
                     Error::new("the state is in an artifact, and no forge is named", next_step)
                 })?;

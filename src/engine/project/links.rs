@@ -184,7 +184,8 @@ impl<'a> Links<'a> {
                 || manifests.workspaces.values().any(|other| claims(&other))
             {
                 let message = format!(
-                    "`{name}` is renamed from `{old}`, which is still declared or claimed by another"
+                    "`{name}` is renamed from `{old}`, which is still declared or claimed by \
+                     another"
                 );
                 let next_step = "remove `renamedFrom`, or the other Workspace";
                 self.report(&workspace.place, message, next_step);

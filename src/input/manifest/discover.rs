@@ -60,7 +60,8 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
             }
         }
         if entry.depth() > 0 && is_empty_submodule(path) {
-            let next_step = "check it out (`submodules: true` in CI), or list it under `exclude` in countersign.yaml";
+            let next_step = "check it out (`submodules: true` in CI), or list it under `exclude` \
+                             in countersign.yaml";
             problems.push(Problem::at(
                 &Place::start_of(&name),
                 "this submodule is not checked out, so its manifests would read as deletions",
@@ -144,7 +145,8 @@ fn wanted_paths(root: &Path, config: &Config, problems: &mut Vec<Problem>) -> Ve
             Some(clean) => match root.join(&clean).canonicalize() {
                 Err(_) => report(
                     "does not exist",
-                    "create it, or correct the path; Git keeps an empty folder only with a file in it",
+                    "create it, or correct the path; Git keeps an empty folder only with a file \
+                     in it",
                 ),
                 Ok(real) => match real.strip_prefix(root) {
                     Ok(relative) => wanted.push(relative.to_owned()),

@@ -64,7 +64,11 @@ impl Envelope {
         let is_flat =
             |outer, inner| node.get(outer).is_some_and(Node::is_null) && node.get(inner).is_some();
         if is_flat("metadata", "name") || is_flat("spec", "module") {
-            return slot.reject("this document has lost its indentation: `metadata` or `spec` is empty and its fields stand beside it", "nest `name` under `metadata`, and `module` and the rest under `spec`");
+            return slot.reject(
+                "this document has lost its indentation: `metadata` or `spec` is empty and its \
+                 fields stand beside it",
+                "nest `name` under `metadata`, and `module` and the rest under `spec`",
+            );
         }
         section().read(slot)
     }
@@ -74,7 +78,13 @@ fn api_version(version: String, slot: Slot<'_>) -> Option<()> {
     if version == API_VERSION {
         return Some(());
     }
-    slot.reject("unknown `apiVersion`", format!("write `{API_VERSION}`; if the file is for another tool, list it under `exclude` in countersign.yaml"))
+    slot.reject(
+        "unknown `apiVersion`",
+        format!(
+            "write `{API_VERSION}`; if the file is for another tool, list it under `exclude` in \
+             countersign.yaml"
+        ),
+    )
 }
 
 fn kind_named(name: String, slot: Slot<'_>) -> Option<DocumentKind> {

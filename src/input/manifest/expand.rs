@@ -78,5 +78,6 @@ fn is_resource(node: &Node) -> bool {
 }
 
 fn is_list_of_resources(node: &Node) -> bool {
-    matches!(&node.value, Yaml::List(items) if items.iter().any(|item| item.get("path").and(item.get("data")).is_some()))
+    let is_resource = |item: &Node| item.get("path").is_some() && item.get("data").is_some();
+    matches!(&node.value, Yaml::List(items) if items.iter().any(is_resource))
 }

@@ -25,7 +25,8 @@ mapping! {
         /// Arguments for the `provider` block.
         config: Map<String, Value> = Object.or_default(),
         /// Arguments for the `provider` block whose values come from secrets.
-        config_from as "configFrom": BTreeMap<String, SecretRef> = config_from_secrets().or_default(),
+        config_from as "configFrom": BTreeMap<String, SecretRef> =
+            config_from_secrets().or_default(),
         /// Environment variables whose values come from secrets.
         env_from as "envFrom": BTreeMap<String, SecretRef> = env_from_secrets().or_default(),
         /// Gives the provider the CI job's OIDC identity token, in a file.

@@ -85,7 +85,11 @@ impl Resource {
 
     pub(super) fn read(slot: Slot<'_>) -> Option<Self> {
         if !slot.node.has_in_any_case("path") && !slot.node.has_in_any_case("data") {
-            return slot.reject("this document has a field of a Vault resource, but no `path` and no `data`", "add them; if the file is for another tool, list it under `exclude` in countersign.yaml");
+            return slot.reject(
+                "this document has a field of a Vault resource, but no `path` and no `data`",
+                "add them; if the file is for another tool, list it under `exclude` in \
+                 countersign.yaml",
+            );
         }
         // Elsewhere an empty field gets its default. Here that is refused, because the default
         // deletes the object when its manifest is removed.
@@ -146,7 +150,8 @@ fn read_namespace(text: &str, slot: Slot<'_>) -> Option<String> {
 }
 
 fn read_path(fields: &ResourceFields, slot: Slot<'_>) -> Option<String> {
-    let next_step = "write the API path after /v1/, like `sys/policies/acl/dev`; only a GET may end in `?list=true`";
+    let next_step = "write the API path after /v1/, like `sys/policies/acl/dev`; only a GET may \
+                     end in `?list=true`";
     let (text, query) = match fields.path.trim().strip_suffix(LIST_QUERY) {
         Some(listed) if fields.method == Method::Get => (listed, LIST_QUERY),
         _ => (fields.path.as_str(), ""),

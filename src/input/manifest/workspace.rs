@@ -50,7 +50,8 @@ mapping! {
         /// With `manual`, a plan that has changes waits for approval.
         approval: ApprovalMode = APPROVAL_MODE.or_default(),
         /// What removing the manifest does to the resources.
-        deletion_policy as "deletionPolicy": DeletionPolicy = Choice(&DELETION_POLICIES).or_default(),
+        deletion_policy as "deletionPolicy": DeletionPolicy =
+            Choice(&DELETION_POLICIES).or_default(),
         /// Allows `deletionPolicy: Destroy` to destroy a Workspace that has `imports`.
         allow_destroy_imported as "allowDestroyImported": bool = Flag.or(false),
         /// The Workspace's previous name. Set it to rename the Workspace without recreating

@@ -133,7 +133,12 @@ impl<M: Mapping> Shape for Section<M> {
                 required.push(key);
             }
         }
-        json!({"type": "object", "additionalProperties": false, "properties": properties, "required": required})
+        json!({
+            "type": "object",
+            "additionalProperties": false,
+            "properties": properties,
+            "required": required,
+        })
     }
 }
 

@@ -180,7 +180,9 @@ fn describe(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
     if error.budget_breach().is_none()
         && [": !", ": *", "- !", "- *"].iter().any(|mark| line.contains(mark))
     {
-        return "a value that starts with `!` or `*` is a tag or an alias, and this one is not known; put text in quotes".into();
+        return "a value that starts with `!` or `*` is a tag or an alias, and this one is not \
+                known; put text in quotes"
+            .into();
     }
     UserMessageFormatter.format_message(error.without_snippet()).into_owned()
 }
@@ -189,13 +191,15 @@ fn next_step(error: &serde_saphyr::Error, text: &str) -> &'static str {
     let flat_workspace =
         text.contains("tofu.stackngo.io") && text.lines().any(|line| line.trim_end() == "module:");
     if flat_workspace {
-        "this Workspace has lost its indentation: nest `name` under `metadata`, and `module` and the rest under `spec`"
+        "this Workspace has lost its indentation: nest `name` under `metadata`, and `module` and \
+         the rest under `spec`"
     } else if matches!(error.without_snippet(), serde_saphyr::Error::DuplicateMappingKey { .. }) {
         "keep one of the two keys; if these are two manifests, put a `---` line between them"
     } else if error.budget_breach().is_some() {
         PAST_A_LIMIT
     } else {
-        "correct the syntax here; if the file is not a manifest, list it under `exclude` in countersign.yaml"
+        "correct the syntax here; if the file is not a manifest, list it under `exclude` in \
+         countersign.yaml"
     }
 }
 

@@ -153,7 +153,8 @@ impl Shape for Json {
             Yaml::Number { exact: None, .. } => {
                 return slot.reject(
                     "YAML would read this number differently from how it is written",
-                    "put it in quotes to keep it as text, or write it plainly (1.1 for 1.10, 1000 for 1e3)",
+                    "put it in quotes to keep it as text, or write it plainly (1.1 for 1.10, 1000 \
+                     for 1e3)",
                 );
             }
             Yaml::List(_) => List(Self).read(slot)?.into(),

@@ -73,9 +73,11 @@ impl Head {
     pub fn sign(&self, key: &StateKey) -> Result<Bytes> {
         let signed = serde_json::to_value(self).context("cannot encode the state", "")?;
         let signature = key.sign(&signed_message(self.format_version, &signed));
-        to_json(
-            &json!({"format_version": self.format_version, "signed": signed, "signature": signature}),
-        )
+        to_json(&json!({
+            "format_version": self.format_version,
+            "signed": signed,
+            "signature": signature,
+        }))
     }
 
     pub fn is_of_newer_format(bytes: &[u8]) -> bool {
@@ -100,7 +102,8 @@ impl Head {
             Some(newer) if newer > FORMAT_VERSION => {
                 return Err(Error::new(
                     format!(
-                        "the state has format version {newer}, and this Countersign reads up to {FORMAT_VERSION}"
+                        "the state has format version {newer}, and this Countersign reads up to \
+                         {FORMAT_VERSION}"
                     ),
                     "upgrade Countersign",
                 ));
@@ -150,7 +153,8 @@ impl Head {
             )),
             (Some(key), _) if key.public_key() != self.public_key => Err(Error::new(
                 format!("wrong key: this state was not signed with {STATE_KEY}"),
-                "use the project's current key; `countersign state log` without a key shows whether it was changed by a rekey, and otherwise someone replaced the state",
+                "use the project's current key; `countersign state log` without a key shows \
+                 whether it was changed by a rekey, and otherwise someone replaced the state",
             )),
             (None, Some(key)) if key.id() != self.plan_key_id => Err(Error::new(
                 format!("wrong key: {PLAN_KEY} does not belong to this state"),

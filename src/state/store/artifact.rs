@@ -147,11 +147,13 @@ impl Store for ArtifactStore {
         }
         Err(Error::new(
             format!(
-                "{} is older than the last one saved: it has serial {}, and serial {marked} was written",
+                "{} is older than the last one saved: it has serial {}, and serial {marked} was \
+                 written",
                 self.describe(),
                 head.serial
             ),
-            "the newer one was deleted, with its run or by a rerun of it; docs/state.md says how to go on from the older one",
+            "the newer one was deleted, with its run or by a rerun of it; docs/state.md says how \
+             to go on from the older one",
         ))
     }
 }

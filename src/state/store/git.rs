@@ -126,7 +126,8 @@ impl GitStore {
     fn refusal(&self, stderr: &str) -> Error {
         Error::new(
             format!("cannot push to {}: {stderr}", self.describe()),
-            "the token needs write access (`contents: write` on GitHub, `write_repository` on GitLab), and branch rules must let it push there",
+            "the token needs write access (`contents: write` on GitHub, `write_repository` on \
+             GitLab), and branch rules must let it push there",
         )
     }
 

@@ -80,7 +80,8 @@ impl Sender<'_> {
             (false, Some(_)) => {
                 return Err(Error::new(
                     format!("Vault did not take the repair of {names}"),
-                    "put the value that was found in the manifest, or raise its `revision` to accept the object as it is",
+                    "put the value that was found in the manifest, or raise its `revision` to \
+                     accept the object as it is",
                 ));
             }
             (false, None) => request.note(&format!(

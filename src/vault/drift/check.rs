@@ -169,7 +169,14 @@ impl DriftChecker<'_> {
             && !matches!(kind.write, Write::Mount | Write::Namespace | Write::Audit);
         let is_manual =
             matches!(kind.write, Write::Once | Write::Recreate) || (deleted && makes_a_key);
-        let next_step = is_manual.then(|| format!("a repair never makes a new {}: to make one, raise the `revision` of `{name}` to {}", kind.what, entry.revision.saturating_add(1)));
+        let next_step = is_manual.then(|| {
+            format!(
+                "a repair never makes a new {}: to make one, raise the `revision` of `{name}` to \
+                 {}",
+                kind.what,
+                entry.revision.saturating_add(1)
+            )
+        });
         let fields =
             changed.iter().map(|field| field.show(entry, Mask { salt: self.lineage })).collect();
         let applied = self

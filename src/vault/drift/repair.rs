@@ -41,7 +41,14 @@ pub fn plan_repair(
         .iter()
         .map(|field| json!([field.path, field.expected, field.found]))
         .collect();
-    let meaning = json!({"repair": step.name, "address": entry.address, "revision": entry.revision, "data": entry.data, "deleted": drift.deleted, "found": values});
+    let meaning = json!({
+        "repair": step.name,
+        "address": entry.address,
+        "revision": entry.revision,
+        "data": entry.data,
+        "deleted": drift.deleted,
+        "found": values,
+    });
     let (action, note) = match drift.deleted {
         true if entry.kind().write == Write::Mount => {
             (Action::Create, Some("it was deleted in Vault, and comes back without its contents"))

@@ -109,13 +109,20 @@ fn notes_on(object: &Object, data: &Map<String, Value>) -> Vec<String> {
         );
     }
     if object.is_in("identity/oidc/provider") {
-        notes.push("Its `issuer` is left out, since the server's own address reads back alike. Add it if you set one.".to_owned());
+        notes.push(
+            "Its `issuer` is left out, since the server's own address reads back alike. Add it if \
+             you set one."
+                .to_owned(),
+        );
     }
     if object.is_in("identity/oidc/client") {
         notes.push("An empty Vault gives it a new client id and secret.".to_owned());
     }
     for (field, _) in data.iter().filter(|(_, value)| is_templated(value)) {
-        notes.push(format!("FILL IN: `{field}` contains text that reads as a template. Put that text in a secret, and write `<secret:NAME.KEY>` for it."));
+        notes.push(format!(
+            "FILL IN: `{field}` contains text that reads as a template. Put that text in a \
+             secret, and write `<secret:NAME.KEY>` for it."
+        ));
     }
     notes
 }
@@ -220,7 +227,12 @@ fn link_references(drafts: &mut [(&Object, Draft)]) {
                 } else {
                     let words = text.split(|c: char| !(c.is_alphanumeric() || "_-".contains(c)));
                     let named: BTreeSet<_> = words.filter_map(|word| by_id.get(word)).collect();
-                    notes.extend(named.into_iter().map(|Template { source, key }| format!("`{field}` contains the {key} of `{source}`, which is another in an empty Vault.")));
+                    notes.extend(named.into_iter().map(|Template { source, key }| {
+                        format!(
+                            "`{field}` contains the {key} of `{source}`, which is another in an \
+                             empty Vault."
+                        )
+                    }));
                 }
             }
         }

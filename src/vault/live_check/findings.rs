@@ -169,7 +169,8 @@ impl LiveChecker<'_> {
             }
             _ => {
                 let message = format!(
-                    "Vault has no route that takes a POST to `{address}`; check the path, and that its mount exists or is declared"
+                    "Vault has no route that takes a POST to `{address}`; check the path, and \
+                     that its mount exists or is declared"
                 );
                 vec![self.finding(name, FindingKind::Route, message)]
             }
@@ -305,7 +306,8 @@ impl LiveChecker<'_> {
             named.push(format!("and {} more", lacking.len() - MAX_LISTED));
         }
         let message = format!(
-            "the token lacks every capability that the writes need: {}. For a read-only token that is right; the apply checks its own before it writes",
+            "the token lacks every capability that the writes need: {}. For a read-only token \
+             that is right; the apply checks its own before it writes",
             named.join(", ")
         );
         Ok(vec![self.finding(UnitId::VAULT_NAME, FindingKind::Capability, message)])

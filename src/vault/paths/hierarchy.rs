@@ -187,7 +187,12 @@ pub fn check_writers(manifests: &Manifests) -> Vec<Problem> {
                 "`{}` and `{}` (at {}) write the same object, {}",
                 second.name, first.name, first.place, first.address
             );
-            problems.push(Problem::at(&second.place, message, "merge them into one resource; Vault ignores letter case in the names of policies, roles and users"));
+            problems.push(Problem::at(
+                &second.place,
+                message,
+                "merge them into one resource; Vault ignores letter case in the names of \
+                 policies, roles and users",
+            ));
         }
     }
     problems

@@ -26,7 +26,11 @@ pub fn cautions(entry: &Entry, resource: &Resource, logs_in: bool) -> Vec<String
     let is_child_token = entry.address.path == "auth/token/create"
         && resource.data.get("no_parent") != Some(&Value::Bool(true));
     if logs_in && is_child_token {
-        notes.push("this token dies with the run's login token, when the run ends; use `auth/token/create-orphan`".into());
+        notes.push(
+            "this token dies with the run's login token, when the run ends; use \
+             `auth/token/create-orphan`"
+                .into(),
+        );
     }
     notes
 }

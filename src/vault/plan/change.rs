@@ -29,7 +29,12 @@ impl ChangeBuilder<'_> {
         body: Option<&Map<String, Value>>,
     ) -> Change {
         let describe = |entry: &Entry, data| {
-            let mut described = json!({"address": entry.address, "method": entry.method, "revision": entry.revision, "data": data});
+            let mut described = json!({
+                "address": entry.address,
+                "method": entry.method,
+                "revision": entry.revision,
+                "data": data,
+            });
             if entry.orphan {
                 described["orphan"] = true.into();
             }

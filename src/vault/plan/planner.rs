@@ -183,7 +183,8 @@ impl Planner<'_> {
                     "`{}`: Vault cannot make this change to `{field}` on an existing {}",
                     step.name, kind.what
                 ),
-                "put it back; to start over and lose what is there, remove the resource in one change and add it again in the next",
+                "put it back; to start over and lose what is there, remove the resource in one \
+                 change and add it again in the next",
             )
         };
         edit.refused.iter().map(refuse).collect()
@@ -310,9 +311,11 @@ impl Planner<'_> {
 
 fn outcome_unknown(name: &NodeName) -> Error {
     Error::new(
-        "outcome unknown: an earlier run sent this request and did not record the answer, and a second one would make a second result",
+        "outcome unknown: an earlier run sent this request and did not record the answer, and a \
+         second one would make a second result",
         format!(
-            "look in Vault, then run `countersign state settle {name} --retry` to send it again, or `countersign state settle {name} --done` to leave it"
+            "look in Vault, then run `countersign state settle {name} --retry` to send it again, \
+             or `countersign state settle {name} --done` to leave it"
         ),
     )
 }

@@ -45,7 +45,8 @@ pub fn unfinished_moves(
         let problem = Problem::new(
             format!("`{key}` may be at either path: a run that stopped was moving it to {to}"),
             format!(
-                "declare it at {to} and apply that first, or drop it with `countersign state forget {key}`"
+                "declare it at {to} and apply that first, or drop it with `countersign state \
+                 forget {key}`"
             ),
         );
         (!moves.contains(&(entry.address.clone(), to))).then_some(problem)
@@ -95,7 +96,8 @@ pub fn removals(
             report(
                 format!("lies in `{name}`, which this change deletes"),
                 format!(
-                    "remove it too; or, to stop managing `{name}` and keep it, run `countersign state forget {name}`"
+                    "remove it too; or, to stop managing `{name}` and keep it, run `countersign \
+                     state forget {name}`"
                 ),
             );
         } else if let Some((_, name)) = deleted_prefixes.iter().find(|(prefix, _)| overlaps(prefix))
@@ -113,17 +115,8 @@ pub fn removals(
             );
         }
     }
-    let orphans = plan.removals.iter().filter_map(|step| {
-        Some((&step.change.name, index.resources.get(&step.key).filter(|entry| entry.orphan)?))
-    });
-    for (orphan, entry) in orphans {
-        if let Some((_, name)) = deleted_prefixes
-            .iter()
-            .find(|(prefix, _)| entry.address.to_string().starts_with(prefix))
-        {
-            problems.push(Problem::new(format!("`{orphan}` has `deletion_policy: orphan`, and would be lost with `{name}`, which this change deletes"), format!("give `{name}` that policy too, and apply it before removing both")));
-        }
-    }
+    problems.extend(lost_orphans(plan, index, &deleted_prefixes));
+
     for (name, entry) in deleted {
         let goes_with_mount = deleted_prefixes
             .iter()
@@ -138,6 +131,34 @@ pub fn removals(
             problems.push(Problem::new(
                 format!("`{name}` was applied with `deletion_allowed: false`"),
                 "set it to true in one change, and remove the key in the next",
+            ));
+        }
+    }
+    problems
+}
+
+/// Refuses to delete a mount or namespace around a resource that has `deletion_policy: orphan`.
+/// `deleted_prefixes` has the path and the name of each deleted mount or namespace.
+fn lost_orphans(
+    plan: &VaultPlan,
+    index: &VaultIndex,
+    deleted_prefixes: &[(String, &str)],
+) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let orphans = plan.removals.iter().filter_map(|step| {
+        Some((&step.change.name, index.resources.get(&step.key).filter(|entry| entry.orphan)?))
+    });
+    for (orphan, entry) in orphans {
+        if let Some((_, name)) = deleted_prefixes
+            .iter()
+            .find(|(prefix, _)| entry.address.to_string().starts_with(prefix))
+        {
+            problems.push(Problem::new(
+                format!(
+                    "`{orphan}` has `deletion_policy: orphan`, and would be lost with `{name}`, \
+                     which this change deletes"
+                ),
+                format!("give `{name}` that policy too, and apply it before removing both"),
             ));
         }
     }

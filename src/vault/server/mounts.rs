@@ -61,7 +61,8 @@ pub async fn ensure(request: &ResourceRequest<'_>) -> Result<Value> {
                 engine_type(&live),
                 differences.join(", ")
             ),
-            "make the manifest match the mount, or choose another path; unmounting would erase its contents",
+            "make the manifest match the mount, or choose another path; unmounting would erase \
+             its contents",
         ));
     }
     tune(request, &live).await

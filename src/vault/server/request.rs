@@ -40,7 +40,10 @@ impl ResourceRequest<'_> {
     pub fn explain(&self, error: &ApiError) -> Error {
         let explained = error.explain(&self.redactor);
         if self.is_new && error.status() == Some(400) && self.kind.is_exclusive {
-            return explained.with_next_step("if this takes the place of another, remove that in one change and add this in the next");
+            return explained.with_next_step(
+                "if this takes the place of another, remove that in one change and add this in \
+                 the next",
+            );
         }
         explained
     }

@@ -127,11 +127,13 @@ impl VaultIndex {
         {
             return Err(Error::new(
                 format!(
-                    "this is another Vault cluster: the state was applied to {}, and the server is {}",
+                    "this is another Vault cluster: the state was applied to {}, and the server \
+                     is {}",
                     describe(&bound.id, &bound.namespace),
                     describe(&cluster.id, &cluster.namespace)
                 ),
-                "check VAULT_ADDR and VAULT_NAMESPACE; if Vault's data really moved there, run `countersign state rebind`",
+                "check VAULT_ADDR and VAULT_NAMESPACE; if Vault's data really moved there, run \
+                 `countersign state rebind`",
             ));
         }
         Ok(())

@@ -313,11 +313,13 @@ impl TofuRun {
             let is_generated =
                 diagnostic.position.as_ref().is_some_and(|(file, ..)| file.contains("countersign"));
             let next_step = if diagnostic.is_about_for_each() {
-                "a variable that is fed from a secret is sensitive; wrap the keys in `nonsensitive()`"
+                "a variable that is fed from a secret is sensitive; wrap the keys in \
+                 `nonsensitive()`"
             } else if diagnostic.is_about_variables() {
                 "set it under `vars` or `varsFrom` in the Workspace's manifest"
             } else if is_generated {
-                "this comes from the Workspace's `imports`, or from the `config` of one of its Providers"
+                "this comes from the Workspace's `imports`, or from the `config` of one of its \
+                 Providers"
             } else {
                 ""
             };

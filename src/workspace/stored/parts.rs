@@ -176,7 +176,8 @@ pub fn import(contents: &mut Contents, name: &NodeName, text: &str, key: &StateK
         return Err(Error::new(
             format!("the Workspace `{name}` has resources in its state already"),
             format!(
-                "keep a copy with `countersign state show {name} --tofu`, drop it with `countersign state forget {name}`, then import"
+                "keep a copy with `countersign state show {name} --tofu`, drop it with \
+                 `countersign state forget {name}`, then import"
             ),
         ));
     }

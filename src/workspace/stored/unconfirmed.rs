@@ -34,7 +34,8 @@ impl SealedWorkspace {
         let addresses: Vec<&str> = self.unconfirmed.keys().map(String::as_str).collect();
         (!addresses.is_empty()).then(|| {
             format!(
-                "an earlier apply was killed, so these may exist and may be missing from its state: {}; look for them, and adopt them with `imports` or delete them",
+                "an earlier apply was killed, so these may exist and may be missing from its \
+                 state: {}; look for them, and adopt them with `imports` or delete them",
                 addresses.join(", ")
             )
         })

@@ -199,7 +199,9 @@ impl<'a> Estate<'a> {
             let there = self.really_there(n, once);
             if Some(n) != self.declared {
                 // A token that is forgotten stays valid, and would slow every later audit.
-                there.iter().for_each(|accessor| self.revoke(accessor));
+                for accessor in there.iter() {
+                    self.revoke(accessor);
+                }
                 continue;
             }
             let exists = made.recorded.as_ref().map_or(!there.is_empty(), |id| there.contains(id));

@@ -120,7 +120,9 @@ impl Recorder {
 impl Drop for Recorder {
     fn drop(&mut self) {
         let differences = self.differences.take();
-        differences.iter().for_each(|diff| eprintln!("{diff}"));
+        for diff in differences.iter() {
+            eprintln!("{diff}");
+        }
         assert!(
             differences.is_empty() || std::thread::panicking(),
             "{} snapshots differ; if that is meant, run this test with INSTA_UPDATE=always",

@@ -61,6 +61,7 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
     response
 }
 
+#[expect(clippy::too_many_lines, reason = "a table of routes")]
 fn repository(world: &mut World, request: &Request, path: &str) -> Response {
     let (body, segments) = (request.json(), path.split('/').skip(1).collect::<Vec<_>>());
     let number = |text: &str| text.parse::<u64>().unwrap();

@@ -34,6 +34,7 @@ fn standing(pull: &Pull, stance: Stance) -> Vec<&(String, Stance, jiff::Timestam
         .collect()
 }
 
+#[expect(clippy::too_many_lines, reason = "a table of routes")]
 pub fn answer(world: &mut World, request: &Request) -> Response {
     let refuse = |status, message: &str| Response::json(status, json!({"message": message}));
     let path = request.path().trim_start_matches("/gitlab/api/v4");

@@ -81,7 +81,7 @@ impl World {
 
     pub fn next_id(&mut self) -> u64 {
         self.tick();
-        self.ticks as u64
+        self.ticks.cast_unsigned()
     }
 
     pub fn notes(&mut self, number: u64) -> &mut Vec<Note> {
