@@ -26,9 +26,11 @@ impl Scratch {
         // `unpackLimit=1` keeps objects in the pack they came in, which saves compressing each
         // again.
         let config = format!(
-            "[core]\nrepositoryformatversion=1\nbare=true\nfsync=none\ncompression=1\n[transfer]\\
-             nunpackLimit=1\n[extensions]\nobjectformat={format}\n[gc]\nauto=0\n[maintenance]\\
-             nauto=false\n"
+            "[core]\nrepositoryformatversion=1\nbare=true\nfsync=none\ncompression=1\n\
+             [transfer]\nunpackLimit=1\n\
+             [extensions]\nobjectformat={format}\n\
+             [gc]\nauto=0\n\
+             [maintenance]\nauto=false\n"
         );
         files::write(&dir.path().join("config"), config.as_bytes())?;
         files::write(&dir.path().join("HEAD"), b"ref: refs/heads/unused\n")?;
