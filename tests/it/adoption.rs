@@ -206,7 +206,7 @@ fn settings_that_do_not_read_back_as_they_are_written_are_imported_and_rebuilt()
     let import = project
         .run(&["import"])
         .exits(0)
-        .says("holds the accessor of `sys/auth/userpass`")
+        .says("contains the accessor of `sys/auth/userpass`")
         .says("<identity/oidc/client/c:client_id>");
     let manifests = import.lacks(client["client_secret"].as_str().unwrap()).stdout;
     let settings = |vault: &Vault| {

@@ -199,7 +199,7 @@ fn validate_warns_of_the_formats_traps_and_quotes_no_password() {
         ),
         (
             "path: apps/data/db\ndata: {data: {db_password: literal-canary}}",
-            "`data.db_password` holds",
+            "`data.db_password` contains",
         ),
     ];
     for (manifest, warning) in traps {

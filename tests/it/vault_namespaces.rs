@@ -38,7 +38,7 @@ fn answer(objects: &mut Objects, request: &Request) -> Response {
             Response::json(200, json!({"data": rights}))
         }
         (_, Some(_)) if path.matches('/').count() > 2 => {
-            refuse(400, "a namespace's name cannot hold a slash")
+            refuse(400, "a namespace's name cannot contain a slash")
         }
         ("POST", Some(_)) if objects.contains_key(&key) => refuse(400, "namespace already exists"),
         ("PATCH", _) if request.header("content-type") != "application/merge-patch+json" => {
@@ -109,7 +109,7 @@ fn nested_namespaces_go_through_the_parents_header_and_are_deleted_from_the_insi
     );
 
     project.declare("").apply().exits(3);
-    assert_eq!(stored(&objects).len(), 3, "a held deletion holds the deletions inside it");
+    assert_eq!(stored(&objects).len(), 3, "deletions inside a held deletion wait too");
     project.approve().exits(0);
     assert_eq!(stored(&objects), [""; 0]);
 }
