@@ -45,7 +45,7 @@ pub fn approve(
 /// without the state key it misses the Workspace repairs that only a new credential reveals.
 fn changes_named<'p>(id: &PlanId, plan: &'p Plan) -> Option<Vec<&'p Change>> {
     let views: [fn(&Change) -> bool; 3] =
-        [|_| true, |change| !change.needs_vault_to_plan(), |change| !change.is_repair()];
+        [|_| true, |change| !change.needs_vault_to_plan(), |change| change.cause.is_edit()];
     views.into_iter().find_map(|is_seen| {
         let seen: Vec<&Change> = plan.changes.iter().filter(|change| is_seen(change)).collect();
         let mut by_unit: BTreeMap<UnitId, Vec<&Change>> = BTreeMap::new();

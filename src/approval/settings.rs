@@ -94,12 +94,14 @@ pub fn stricter(old: &ApprovalSettings, new: &ApprovalSettings) -> ApprovalSetti
 
 /// The change from `in_force` to `declared`, if they differ.
 fn loosening(project: &str, in_force: &Settings, declared: &Settings) -> Option<Change> {
-    let (strict, new) = (&in_force.approval, &declared.approval);
+    // Every field is named here, so that a new setting cannot be loosened without approval.
+    let ApprovalSettings { vault, removal, required, approvers } = &in_force.approval;
+    let new = &declared.approval;
     let of_project = [
-        Field::changed("approval.vault", json!(strict.vault), json!(new.vault)),
-        Field::changed("approval.removal", json!(strict.removal), json!(new.removal)),
-        Field::changed("approval.required", strict.required, new.required),
-        Field::changed("approval.approvers", strict.approvers.clone(), new.approvers.clone()),
+        Field::changed("approval.vault", json!(vault), json!(new.vault)),
+        Field::changed("approval.removal", json!(removal), json!(new.removal)),
+        Field::changed("approval.required", *required, new.required),
+        Field::changed("approval.approvers", approvers.clone(), new.approvers.clone()),
     ];
     let of_workspaces = in_force
         .manual_workspaces

@@ -64,7 +64,8 @@ impl fmt::Display for Action {
     }
 }
 
-/// Why a change is in the plan.
+/// Why a change is in the plan. Grants and held changes store it, so its variants are part of the
+/// state format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
@@ -73,6 +74,17 @@ pub enum Cause {
     Manifest,
     /// The change is a repair: it undoes something that was changed outside Countersign.
     Drift,
+}
+
+impl Cause {
+    /// Whether someone's commit brought the change. Every command's plan shows such a change, and
+    /// a run that only repairs drift leaves it alone.
+    pub fn is_edit(self) -> bool {
+        match self {
+            Self::Manifest => true,
+            Self::Drift => false,
+        }
+    }
 }
 
 /// How sure the plan is that a change will run as shown.
@@ -160,7 +172,10 @@ impl Change {
     /// Whether planning this change needs access to Vault and to the sealed state. The `plan`
     /// command cannot plan such a change.
     pub fn needs_vault_to_plan(&self) -> bool {
-        self.kind == ChangeKind::Vault && self.is_repair()
+        match self.cause {
+            Cause::Manifest => false,
+            Cause::Drift => self.kind == ChangeKind::Vault,
+        }
     }
 
     pub fn is_follow_up(&self) -> bool {

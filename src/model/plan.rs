@@ -110,7 +110,7 @@ impl Plan {
     /// `apply` can see repairs in Vault, but `plan` cannot. If the plan has any change that is not
     /// a repair, Vault repairs are left out of the id, so that both commands compute the same id.
     pub fn identified(&self) -> impl Iterator<Item = &Change> {
-        let has_edits = self.changes.iter().any(|change| !change.is_repair());
+        let has_edits = self.changes.iter().any(|change| change.cause.is_edit());
         self.changes.iter().filter(move |change| !(has_edits && change.needs_vault_to_plan()))
     }
 

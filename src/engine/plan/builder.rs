@@ -80,7 +80,7 @@ pub async fn repairable_alone(
     let plan = build(context, &request).await?.judged.plan;
     let is_edit = |change: &&Change| {
         change.kind != ChangeKind::Settings
-            && !change.is_repair()
+            && change.cause.is_edit()
             && (!change.is_follow_up() || change.is_carried_over())
     };
     let edited = plan.changes.iter().filter(is_edit).map(|change| change.name.as_str());

@@ -5,11 +5,38 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::parts::Inputs;
+use super::spec::AppliedSpec;
 use crate::base::digest;
 use crate::base::redact::Redactor;
 use crate::model::diff::{Field, Shown};
 use crate::model::sources::Module;
 use crate::secrets::Output;
+
+/// The fields of `spec` that a diff shows as they are. The pattern names every field, so that the
+/// compiler asks how a new one is shown. Those bound to `_` have diff lines of their own.
+fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 6] {
+    let AppliedSpec {
+        module: _,
+        providers: _,
+        vars: _,
+        vars_from: _,
+        imports: _,
+        depends_on,
+        outputs_secret,
+        refresh,
+        approval,
+        deletion_policy,
+        allow_destroy_imported,
+    } = spec;
+    [
+        ("dependsOn", json!(depends_on)),
+        ("outputs.secretName", json!(outputs_secret)),
+        ("refresh", json!(refresh)),
+        ("approval", json!(approval)),
+        ("deletionPolicy", json!(deletion_policy)),
+        ("allowDestroyImported", json!(allow_destroy_imported)),
+    ]
+}
 
 impl Inputs {
     pub fn add_secrets_to(&self, redactor: &mut Redactor) {
@@ -99,21 +126,10 @@ impl Inputs {
                 ));
             }
         }
-        let settings = |inputs: &Self| {
-            let spec = &inputs.spec;
-            [
-                ("dependsOn", json!(spec.depends_on)),
-                ("outputs.secretName", json!(spec.outputs_secret)),
-                ("refresh", json!(spec.refresh)),
-                ("approval", json!(spec.approval)),
-                ("deletionPolicy", json!(spec.deletion_policy)),
-                ("allowDestroyImported", json!(spec.allow_destroy_imported)),
-            ]
-        };
         fields.extend(
-            settings(old)
+            settings(&old.spec)
                 .into_iter()
-                .zip(settings(self))
+                .zip(settings(&self.spec))
                 .filter_map(|((name, before), (_, after))| Field::changed(name, before, after)),
         );
         fields
