@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::approvals::Approvals;
-use super::quorum::{Requirement, Voter};
+use super::quorum::{Requirements, Voter};
 use crate::forge::Comment;
 use crate::model::ids::PlanId;
 use crate::state::format::record::{Grant, Held, HoldReason};
@@ -69,13 +69,13 @@ impl ApprovalCommand {
     pub fn carry_out(
         &self,
         sender: &Sender<'_>,
-        requirement: Requirement<'_>,
+        requirements: &Requirements<'_>,
         approvals: &mut Approvals,
     ) -> Result<(), String> {
-        self.admit(sender, requirement, &approvals.held)?;
+        self.admit(sender, requirements, &approvals.held)?;
         let past_tense = match self.verb {
             Verb::Approve => {
-                self.approve(sender.user, requirement, approvals);
+                self.approve(sender, requirements, approvals);
                 "approved"
             }
             Verb::Reject => {
@@ -88,10 +88,11 @@ impl ApprovalCommand {
         Ok(())
     }
 
+    /// The command counts if its sender may decide on at least one of the changes that it names.
     fn admit(
         &self,
         sender: &Sender<'_>,
-        requirement: Requirement<'_>,
+        requirements: &Requirements<'_>,
         held: &[Held],
     ) -> Result<(), String> {
         let user = sender.user;
@@ -108,13 +109,25 @@ impl ApprovalCommand {
                         it with `countersign apply --approve`, or revert it"
                 .into());
         }
-        requirement.admit(&Voter { name: user, is_author, can_write: sender.can_write })
+        let voter = Voter { name: user, is_author, can_write: sender.can_write };
+        let answers = named.iter().map(|held| requirements.of(&held.fingerprint).admit(&voter));
+        answers.reduce(Result::or).unwrap_or(Ok(()))
     }
 
-    fn approve(&self, user: &str, requirement: Requirement<'_>, approvals: &mut Approvals) {
-        for held in
-            approvals.held.iter_mut().filter(|held| self.names(held) && !held.may_be_by(user))
-        {
+    fn approve(
+        &self,
+        sender: &Sender<'_>,
+        requirements: &Requirements<'_>,
+        approvals: &mut Approvals,
+    ) {
+        let user = sender.user;
+        for held in approvals.held.iter_mut().filter(|held| self.names(held)) {
+            let requirement = requirements.of(&held.fingerprint);
+            let voter =
+                Voter { name: user, is_author: held.may_be_by(user), can_write: sender.can_write };
+            if requirement.admit(&voter).is_err() {
+                continue;
+            }
             if !held.approvers.iter().any(|approver| approver == user) {
                 held.approvers.push(user.to_owned());
             }
@@ -173,6 +186,35 @@ pub fn check_comment(comment: &Comment, counts_from: Option<Timestamp>) -> Resul
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::approval::gate::Gate;
+    use crate::approval::holds::hold_all;
+    use crate::approval::quorum::Requirement;
+    use crate::model::settings::VaultGate;
+    use crate::state::format::record::ProjectRecord;
+    use crate::testing::{deletion, judged, rules};
+
+    #[test]
+    fn each_change_that_a_command_names_is_counted_against_its_own_requirement() {
+        let changes = vec![deletion("ordinary"), deletion("guarded")];
+        let judged = judged(changes.clone(), &rules(VaultGate::Manual), &ProjectRecord::default());
+        let nothing = Approvals::default();
+        let holds = hold_all(&Gate::new(&judged, &nothing), changes.clone(), &[].into());
+        let mut approvals = Approvals { held: holds.records, ..Approvals::default() };
+
+        let security = ["s1", "s2"].map(String::from);
+        let mut requirements = judged.requirements();
+        let guarded = changes[1].fingerprint.as_ref().unwrap();
+        requirements.planned.insert(guarded, Requirement { count: 2, from: &security });
+
+        let command = ApprovalCommand { verb: Verb::Approve, plan_id: judged.plan.id.clone() };
+        for (user, is_released) in [("w1", false), ("s1", false), ("w2", false), ("s2", true)] {
+            let sender = Sender { user, can_write: true, pull_request: None, key: user };
+            command.carry_out(&sender, &requirements, &mut approvals).unwrap();
+            let gate = Gate::new(&judged, &approvals);
+            assert!(gate.is_granted(&changes[0]));
+            assert_eq!(gate.is_granted(&changes[1]), is_released, "after {user}");
+        }
+    }
 
     #[test]
     fn only_a_plain_first_line_is_a_command() {

@@ -97,14 +97,11 @@ pub fn attribute<'m>(
 /// each by its number, with `None` where it has no approval request.
 pub fn grant_reviewed(
     approvals: &mut Approvals,
-    JudgedPlan { plan, rules, .. }: &JudgedPlan,
+    judged: &JudgedPlan,
     pulls: &[(u64, Option<ReviewedRequest>)],
 ) {
-    let planned: HashMap<_, _> = plan
-        .changes
-        .iter()
-        .filter_map(|change| Some((change.fingerprint.as_ref()?, change)))
-        .collect();
+    let plan = &judged.plan;
+    let requirements = judged.requirements();
     let held: HashMap<_, _> = approvals.held.iter().map(|held| (&held.fingerprint, held)).collect();
     // When a run was skipped, a later pull request lists an earlier one's change as its own. The
     // author of the earlier one must not approve it there.
@@ -128,7 +125,7 @@ pub fn grant_reviewed(
                 let entry = first_authors.entry(grant.fingerprint.clone());
                 first_author = Some(*entry.or_insert(&reviews.author));
             }
-            let requirement = rules.requirement_for(planned.get(&grant.fingerprint).copied());
+            let requirement = requirements.of(&grant.fingerprint);
             match reviews.count(requirement) {
                 Ok(mut approvers) => {
                     approvers.retain(|name| {

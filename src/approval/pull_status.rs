@@ -72,7 +72,7 @@ pub fn of_reviews(
 ) -> Status {
     let mut approvers = BTreeSet::new();
     for change in changes {
-        match reviews.count(rules.requirement_for(Some(change))) {
+        match reviews.count(rules.requirement_for(change)) {
             Ok(names) => approvers.extend(names),
             Err(why) => {
                 let state = match position {

@@ -1,7 +1,9 @@
 //! Who may approve, and whether enough of them have. Reviews and commands are both counted here.
 
+use std::collections::HashMap;
 use std::fmt;
 
+use crate::model::ids::Fingerprint;
 use crate::state::format::record::ApprovalSettings;
 
 /// The approvals that a gated change needs.
@@ -10,6 +12,24 @@ pub struct Requirement<'a> {
     pub count: u64,
     /// The users who may approve, in lower case. Empty means anyone with write access.
     pub from: &'a [String],
+}
+
+/// The requirement of each gated change, by fingerprint.
+pub struct Requirements<'a> {
+    pub planned: HashMap<&'a Fingerprint, Requirement<'a>>,
+    /// For a change that this run has not planned.
+    pub otherwise: Requirement<'a>,
+}
+
+impl<'a> Requirements<'a> {
+    /// For a run that has no plan yet.
+    pub fn all(requirement: Requirement<'a>) -> Self {
+        Self { planned: HashMap::new(), otherwise: requirement }
+    }
+
+    pub fn of(&self, fingerprint: &Fingerprint) -> Requirement<'a> {
+        self.planned.get(fingerprint).copied().unwrap_or(self.otherwise)
+    }
 }
 
 /// A user who has reviewed a change, or written a command about it.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::quorum::Requirement;
+use super::quorum::{Requirement, Requirements};
 use super::settings::Transition;
 use crate::base::error::Error;
 use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
@@ -30,6 +30,16 @@ pub struct JudgedPlan {
     pub rules: Rules,
     /// The grants and held changes that the state had when the plan was made.
     pub record: ProjectRecord,
+}
+
+impl JudgedPlan {
+    /// What reviews and commands are counted against.
+    pub fn requirements(&self) -> Requirements<'_> {
+        let planned = self.plan.gated().filter_map(|change| {
+            Some((change.fingerprint.as_ref()?, self.rules.requirement_for(change)))
+        });
+        Requirements { planned: planned.collect(), otherwise: self.rules.base_requirement() }
+    }
 }
 
 impl Rules {
@@ -61,12 +71,11 @@ impl Rules {
         Requirement::of(&self.settings.in_force.approval)
     }
 
-    /// What an approval of `change` has to meet. `None` stands for a change that is not in this
-    /// run's plan.
-    pub fn requirement_for(&self, change: Option<&Change>) -> Requirement<'_> {
-        match change.map(|change| self.judge(change)) {
-            Some(Judgement::Require(requirement)) => requirement,
-            Some(Judgement::Allow | Judgement::Deny(_)) | None => self.base_requirement(),
+    /// What an approval of `change` has to meet.
+    pub fn requirement_for(&self, change: &Change) -> Requirement<'_> {
+        match self.judge(change) {
+            Judgement::Require(requirement) => requirement,
+            Judgement::Allow | Judgement::Deny(_) => self.base_requirement(),
         }
     }
 

@@ -10,7 +10,7 @@ use super::event::{StartedBy, Trigger};
 use super::job::{Invocation, JobResult, Work, destination, refuse_local_store};
 use super::post_result::ResultComment;
 use crate::approval::Approvals;
-use crate::approval::quorum::Requirement;
+use crate::approval::quorum::{Requirement, Requirements};
 use crate::approval::settings::stricter;
 use crate::base::error::{Error, Result, problems_of};
 use crate::engine::commands::refresh::{self, Refreshed};
@@ -157,7 +157,8 @@ async fn check_commands_before_planning(
         .as_ref()
         .map_or(declared.clone(), |applied| stricter(&applied.approval, &declared));
     let mut approvals = Approvals::none(&record);
-    let refusal = reader.read_commands(&record, Requirement::of(&in_force), &mut approvals).await?;
+    let requirements = Requirements::all(Requirement::of(&in_force));
+    let refusal = reader.read_commands(&record, &requirements, &mut approvals).await?;
 
     // The CI may have cancelled a queued run in favour of this one. This run must then apply that
     // run's merge or command, even if its own command was refused.

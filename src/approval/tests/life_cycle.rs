@@ -10,6 +10,7 @@ use crate::approval::command::{ApprovalCommand, Sender, Verb};
 use crate::approval::gate::{Decision, Gate};
 use crate::approval::holds;
 use crate::approval::merges::{self, Merge, Push, ReviewedRequest};
+use crate::approval::quorum::Requirements;
 use crate::approval::record::{RunResults, StepResult, after_run};
 use crate::approval::request::{ApprovalRequest, RequestRow, approvable, merged_earlier};
 use crate::approval::review::Reviews;
@@ -161,7 +162,7 @@ impl Team {
         };
         let outcome = ApprovalCommand { verb, plan_id }.carry_out(
             &sender,
-            self.rules.base_requirement(),
+            &Requirements::all(self.rules.base_requirement()),
             &mut approvals,
         );
         assert!(sender.can_write || outcome.is_err());

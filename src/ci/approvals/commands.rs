@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::approval::Approvals;
 use crate::approval::command::{ApprovalCommand, Sender, Verb, check_comment};
-use crate::approval::quorum::Requirement;
+use crate::approval::quorum::Requirements;
 use crate::base::error::{ErrorKind, Result};
 use crate::ci::comments::{ForgeSession, Thread};
 use crate::ci::event::StartedBy;
@@ -49,7 +49,7 @@ impl CommandReader<'_> {
     pub async fn read(
         &self,
         spent: &[String],
-        requirement: Requirement<'_>,
+        requirements: &Requirements<'_>,
         approvals: &mut Approvals,
     ) -> Result<CommandsRead> {
         let mut read = CommandsRead::default();
@@ -57,7 +57,7 @@ impl CommandReader<'_> {
             if spent.contains(&found.key) {
                 continue;
             }
-            match self.carry_out(&found, requirement, approvals).await? {
+            match self.carry_out(&found, requirements, approvals).await? {
                 Ok(command) => {
                     read.topics.extend(found.topic);
                     if command.verb == Verb::Approve {
@@ -78,7 +78,7 @@ impl CommandReader<'_> {
     async fn carry_out<'f>(
         &self,
         found: &'f FoundCommand,
-        requirement: Requirement<'_>,
+        requirements: &Requirements<'_>,
         approvals: &mut Approvals,
     ) -> Result<Result<&'f ApprovalCommand, String>> {
         let FoundCommand { key, user, topic, .. } = found;
@@ -99,7 +99,7 @@ impl CommandReader<'_> {
                 answer => answer?,
             };
         let sender = Sender { user, can_write, pull_request: topic.and_then(Topic::pull), key };
-        Ok(command.carry_out(&sender, requirement, approvals).map(|()| command))
+        Ok(command.carry_out(&sender, requirements, approvals).map(|()| command))
     }
 
     async fn find_all(&self, held: &[Held]) -> Result<Vec<FoundCommand>> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::commands::CommandReader;
 use crate::approval::merges::{self, Merge, Push, ReviewedRequest};
-use crate::approval::quorum::Requirement;
+use crate::approval::quorum::Requirements;
 use crate::approval::{Approvals, JudgedPlan};
 use crate::base::error::{Error, Result};
 use crate::ci::comments::ForgeSession;
@@ -55,7 +55,7 @@ impl<'a> ApprovalReader<'a> {
     async fn read(&mut self, judged: &JudgedPlan) -> Result<Approvals> {
         let mut approvals = Approvals::none(&judged.record);
         self.read_merges(judged, &mut approvals).await?;
-        self.read_commands(&judged.record, judged.rules.base_requirement(), &mut approvals).await?;
+        self.read_commands(&judged.record, &judged.requirements(), &mut approvals).await?;
         Ok(approvals)
     }
 
@@ -64,7 +64,7 @@ impl<'a> ApprovalReader<'a> {
     pub async fn read_commands(
         &mut self,
         record: &ProjectRecord,
-        requirement: Requirement<'_>,
+        requirements: &Requirements<'_>,
         approvals: &mut Approvals,
     ) -> Result<Option<String>> {
         let reader = CommandReader {
@@ -72,7 +72,7 @@ impl<'a> ApprovalReader<'a> {
             project: self.project,
             started_by: &self.trigger.started_by,
         };
-        let read = reader.read(&record.spent_commands, requirement, approvals).await?;
+        let read = reader.read(&record.spent_commands, requirements, approvals).await?;
         self.topics.extend(read.topics);
         Ok(read.refusal)
     }
