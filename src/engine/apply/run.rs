@@ -117,7 +117,8 @@ async fn attempt_once(
     writer: &Writer<'_>,
     audit: &Audit,
 ) -> Result<Report> {
-    let (request, notices) = repairs_to_plan(context, request).await?;
+    let mut request = request.clone();
+    request.repairs.extend(open_repairs(&context.contents.project()?));
     let planned = builder::build(context, &request).await?;
     let (plan, project) = (&planned.judged.plan, context.project);
     let vault = guards::connect_to_vault(context, &planned.steps).await?;
@@ -161,29 +162,23 @@ async fn attempt_once(
     {
         report.notices.push(error.to_string());
     }
-    report.notices.extend(notices);
+    report.notices.extend(repairs_left_out(&request, &planned));
     Ok(report)
 }
 
-/// Adds the repairs that are held or granted to `request`. In a repair-only run it also selects
-/// the repairs that can run without applying an edit, and returns a notice for each of the others.
-async fn repairs_to_plan(
-    context: &RunContext<'_>,
-    request: &PlanRequest,
-) -> Result<(PlanRequest, Vec<String>)> {
-    let mut request = request.clone();
-    request.repairs.extend(open_repairs(&context.contents.project()?));
-    let Selection::Repairs(selected) = &mut request.selection else {
-        return Ok((request, Vec::new()));
-    };
-    *selected = builder::repairable_alone(context, &request.repairs).await?;
-    let waiting =
-        request.repairs.iter().filter_map(NodeId::name).filter(|name| !selected.contains(*name));
+/// A notice for each repair that a repair-only run has left out, because it would apply an edit.
+fn repairs_left_out(request: &PlanRequest, planned: &Planned) -> Vec<String> {
+    if !matches!(request.selection, Selection::Repairs) {
+        return Vec::new();
+    }
+    let mut names: BTreeSet<_> = request.repairs.iter().filter_map(NodeId::name).collect();
+    for step in &planned.steps {
+        names.remove(step.name());
+    }
     let notice = |name| {
         format!("`{name}` is not repaired: it has, or waits for, a change that is not applied yet")
     };
-    let notices = waiting.collect::<BTreeSet<_>>().into_iter().map(notice).collect();
-    Ok((request, notices))
+    names.into_iter().map(notice).collect()
 }
 
 /// Checks the token's rights, then saves the locks and the intended requests in one write.

@@ -95,7 +95,7 @@ pub async fn refresh(project: &Project, options: &RefreshOptions) -> Result<Refr
         let mut refreshed = check(project, &loaded, fetched, options).await?;
         if !refreshed.to_repair.is_empty() {
             let request = PlanRequest {
-                selection: Selection::Repairs(BTreeSet::new()),
+                selection: Selection::Repairs,
                 repairs: refreshed.to_repair.clone(),
                 ..PlanRequest::default()
             };

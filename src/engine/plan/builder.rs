@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::context::RunContext;
 use super::request::{PlanRequest, Selection};
-use super::select::select;
 use super::step::{Step, Task};
-use super::{follow_ups, order, repairs, workspaces};
+use super::{follow_ups, order, repairs, select, workspaces};
 use crate::approval::{JudgedPlan, Judgement, Rules, settings};
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::project::loaded::Loaded;
@@ -35,7 +34,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     let record = context.contents.project()?;
     let mut rules = rules_of(context, &record, &renames_in(&steps));
 
-    let (mut steps, coverage) = select(steps, &request.selection)?;
+    let (mut steps, coverage) = selected(context, request, steps).await?;
     if coverage == Coverage::Repairs {
         rules.settings.loosening = None;
     }
@@ -55,9 +54,28 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     Ok(Planned { judged: JudgedPlan { plan, rules, record }, renamed: renames_in(&steps), steps })
 }
 
+async fn selected(
+    context: &RunContext<'_>,
+    request: &PlanRequest,
+    steps: Vec<Step>,
+) -> Result<(Vec<Step>, Coverage)> {
+    Ok(match &request.selection {
+        Selection::All => (steps, Coverage::Whole),
+        Selection::Targets(targets) => {
+            let steps = select::targets(steps, targets)?;
+            let names = steps.iter().map(|step| step.name().clone()).collect();
+            (steps, Coverage::Targets(names))
+        }
+        Selection::Repairs => {
+            let names = Box::pin(repairable_alone(context, &request.repairs)).await?;
+            (select::writes_of(steps, &names), Coverage::Repairs)
+        }
+    })
+}
+
 /// The nodes that a repair-only run may touch: `repairs` and their dependants, without any node
 /// that has an unapplied edit or depends on one. A refresh must not apply an edit by accident.
-pub async fn repairable_alone(
+async fn repairable_alone(
     context: &RunContext<'_>,
     repairs: &BTreeSet<NodeId>,
 ) -> Result<BTreeSet<NodeName>> {
@@ -149,7 +167,7 @@ fn refuse_to_remove_everything(
     request: &PlanRequest,
     steps: &[Step],
 ) -> Result<()> {
-    let may_remove = !matches!(request.selection, Selection::Repairs(_));
+    let may_remove = !matches!(request.selection, Selection::Repairs);
     if context.loaded.manifests.is_empty()
         && !steps.is_empty()
         && may_remove

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::step::{Step, Task};
 use crate::engine::project::loaded::Loaded;
 use crate::input::manifest::template::Template;
-use crate::model::change::Change;
+use crate::model::change::{Cause, Change};
 use crate::model::ids::Fingerprint;
 use crate::state::format::record::ProjectRecord;
 
@@ -20,12 +20,29 @@ struct Upcoming<'a> {
 
 /// The follow-ups to list in the plan.
 ///
-/// Repairs cause none here: `plan` may be unable to see a repair, and must still list the same
-/// changes as `apply`. A resource that reads a repaired node is checked when its own step runs.
+/// A follow-up that only a repair in Vault brings about counts as a part of that repair. `plan`
+/// sees neither of the two, so both have to stay out of the plan id that `plan` and `apply` share.
 pub fn foresee(loaded: &Loaded, steps: &[Step], record: &ProjectRecord) -> Vec<Change> {
+    let mut follow_ups = caused_by(steps.iter(), loaded, record);
+    let is_vault_repair = |step: &Step| step.change().is_some_and(Change::needs_vault_to_plan);
+    if steps.iter().any(is_vault_repair) {
+        let others = caused_by(steps.iter().filter(|step| !is_vault_repair(step)), loaded, record);
+        let others: HashSet<_> = others.into_iter().map(|change| change.name).collect();
+        for change in follow_ups.iter_mut().filter(|change| !others.contains(&change.name)) {
+            change.cause = Cause::Drift;
+        }
+    }
+    follow_ups
+}
+
+fn caused_by<'s>(
+    steps: impl Iterator<Item = &'s Step>,
+    loaded: &Loaded,
+    record: &ProjectRecord,
+) -> Vec<Change> {
     let held: HashSet<&Fingerprint> = record.held.iter().map(|held| &held.fingerprint).collect();
     let (mut upcoming, mut follow_ups) = (Upcoming::default(), Vec::new());
-    for step in steps.iter().filter(|step| !step.change().is_some_and(Change::is_repair)) {
+    for step in steps {
         match (&step.task, step.follow_up()) {
             (Task::Workspace(workspace), _) => {
                 upcoming.changed_outputs.insert(&workspace.name, &workspace.changed_outputs);

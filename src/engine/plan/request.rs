@@ -1,5 +1,5 @@
-//! What a caller asks the plan builder for. The builder has no other input besides the project and
-//! its state, so equal requests give equal plans.
+//! What a caller asks the plan builder for. `plan`, `apply` and `refresh` differ only in this
+//! request, so equal requests give equal plans of the same project, state and infrastructure.
 
 use std::collections::BTreeSet;
 
@@ -23,9 +23,9 @@ pub enum Selection {
     All,
     /// The nodes and units that `--target` names, and all that they depend on.
     Targets(Vec<String>),
-    /// Only these declared nodes, in a run that repairs drift and applies no edit. Such a plan has
-    /// no removals and no change of the approval settings.
-    Repairs(BTreeSet<NodeName>),
+    /// Only the request's `repairs` and what follows from them, for a run that applies no edit.
+    /// Such a plan has no removals and no change of the approval settings.
+    Repairs,
 }
 
 /// Whether Workspaces are planned with `tofu`.
@@ -46,7 +46,7 @@ impl Selection {
     pub fn targets(&self) -> &[String] {
         match self {
             Self::Targets(targets) => targets,
-            Self::All | Self::Repairs(_) => &[],
+            Self::All | Self::Repairs => &[],
         }
     }
 }

@@ -1,30 +1,22 @@
 //! Keeps the part of the steps that a request selects.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::request::Selection;
 use super::step::Step;
 use crate::base::error::{Error, Result, suggest};
-use crate::model::ids::UnitId;
-use crate::model::plan::Coverage;
+use crate::model::ids::{NodeName, UnitId};
 
-pub fn select(steps: Vec<Step>, selection: &Selection) -> Result<(Vec<Step>, Coverage)> {
-    Ok(match selection {
-        Selection::All => (steps, Coverage::Whole),
-        Selection::Targets(targets) => {
-            let keep = needed_for(&steps, targets)?;
-            let steps = retain(steps, &keep);
-            let names = steps.iter().map(|step| step.name().clone()).collect();
-            (steps, Coverage::Targets(names))
-        }
-        Selection::Repairs(names) => {
-            let keep: Vec<bool> = steps
-                .iter()
-                .map(|step| !step.is_removal() && names.contains(step.name()))
-                .collect();
-            (retain(steps, &keep), Coverage::Repairs)
-        }
-    })
+/// The steps that `targets` name, and all that they depend on.
+pub fn targets(steps: Vec<Step>, targets: &[String]) -> Result<Vec<Step>> {
+    let keep = needed_for(&steps, targets)?;
+    Ok(retain(steps, &keep))
+}
+
+/// The steps that write exactly these nodes.
+pub fn writes_of(steps: Vec<Step>, names: &BTreeSet<NodeName>) -> Vec<Step> {
+    let is_kept = |step: &Step| !step.is_removal() && names.contains(step.name());
+    let keep: Vec<bool> = steps.iter().map(is_kept).collect();
+    retain(steps, &keep)
 }
 
 /// For each step, whether it is one of `targets` or a dependency of one.

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::request::Selection;
 use super::schedule::{Bounds, Schedule};
-use super::select::select;
+use super::select;
 use super::step::{Step, Task};
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::NodeName;
@@ -128,7 +127,7 @@ fn a_target_brings_all_that_it_waits_for_and_nothing_else() {
         let steps = random_steps(&mut random);
         let all = edges(&steps);
         let target = steps[random.usize(..steps.len())].name().clone();
-        let kept = edges(&select(steps, &Selection::Targets(vec![target.to_string()])).unwrap().0);
+        let kept = edges(&select::targets(steps, &[target.to_string()]).unwrap());
         assert!(kept.contains_key(&target));
         for (name, after) in &kept {
             assert_eq!(*after, all[name]);
