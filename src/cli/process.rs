@@ -9,6 +9,7 @@ use clap::Parser;
 
 use super::args::{Arguments, Command};
 use super::commands;
+use super::console::Console;
 use super::context::CliContext;
 use super::exit::Exit;
 use crate::base::env::Env;
@@ -23,6 +24,11 @@ pub fn run() -> ExitCode {
             // clap exits with 2 on a usage error, but here 2 means "there are changes". Use 1
             // instead.
             let _ = error.print();
+            if error.use_stderr() && asks_for_json() {
+                let message = error.kind().as_str().unwrap_or("invalid arguments");
+                let error = Error::new(message, "stderr has the details, and `--help` the usage");
+                print_as_json(&Console::default(), &error);
+            }
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
@@ -45,13 +51,22 @@ pub fn run() -> ExitCode {
     let exit = result.unwrap_or_else(|error| {
         context.console.errors(&error.problems);
         if arguments.command.wants_json() {
-            context
-                .console
-                .raw(&crate::render::json(&serde_json::json!({"errors": error.problems})));
+            print_as_json(&context.console, &error);
         }
         if error.kind == ErrorKind::Locked { Exit::Locked } else { Exit::Failed }
     });
     ExitCode::from(exit as u8)
+}
+
+/// Whether arguments that clap has refused contain `--format json`.
+fn asks_for_json() -> bool {
+    let words: Vec<_> = std::env::args_os().collect();
+    words.iter().any(|word| word == "--format=json")
+        || words.windows(2).any(|pair| pair == ["--format", "json"])
+}
+
+fn print_as_json(console: &Console, error: &Error) {
+    console.raw(&crate::render::json(&serde_json::json!({"errors": error.problems})));
 }
 
 /// Runs the command until it ends or signals stop it.

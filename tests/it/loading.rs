@@ -233,7 +233,9 @@ fn the_graph_is_drawn_with_implied_edges() {
 #[test]
 fn usage_errors_exit_with_1_and_help_with_0() {
     let project = Project::new();
-    project.run(&["plan", "--no-such-flag"]).exits(1);
+    assert_eq!(project.run(&["plan", "--no-such-flag"]).exits(1).stdout, "");
+    let run = project.run(&["plan", "--no-such-flag", "--format", "json"]).exits(1);
+    assert_eq!(run.json()["errors"][0]["message"], "unexpected argument found");
     project.run(&[]).exits(1);
     project.run(&["--help"]).exits(0).says("Exit codes");
     project.run(&["-C", "nowhere", "plan"]).exits(1).says("check the path after -C");
