@@ -55,16 +55,20 @@ impl<'a> Gate<'a> {
     }
 
     /// Handles `--approve` with the wrong plan id. Such a run applies nothing. If the plan has
-    /// gated changes, the run goes on to hold them, so that the user learns their id. Otherwise it
-    /// fails here, before it writes any state.
+    /// changes that wait for approval, the run goes on to hold them, so that the user learns their
+    /// id. Otherwise it fails here, before it writes any state.
     pub fn check_approved_id(&self) -> Result<()> {
         let (Some(mismatch), plan) = (self.approvals.mismatch(), &self.judged.plan) else {
             return Ok(());
         };
-        if plan.gated().any(|change| change.certainty == Certainty::Exact) {
+        let waiting: Vec<&Change> =
+            plan.gated().filter(|change| !self.is_granted(change)).collect();
+        if waiting.iter().any(|change| change.certainty == Certainty::Exact) {
             return Ok(());
         }
-        let next_step = if plan.gated().next().is_some() {
+        let next_step = if waiting.iter().any(|change| change.fingerprint.is_some()) {
+            "check the id against the one that `countersign plan` prints"
+        } else if !waiting.is_empty() {
             "nothing in this plan can be approved yet; run `countersign apply` without --approve, \
              and it holds what needs approval under an id of its own"
         } else {
@@ -74,6 +78,11 @@ impl<'a> Gate<'a> {
             format!("PlanChangedSinceApproval: {mismatch}, so nothing was applied"),
             next_step,
         ))
+    }
+
+    /// Whether there is a grant for this very change.
+    pub fn is_granted(&self, change: &Change) -> bool {
+        change.fingerprint.as_ref().is_some_and(|own| self.grants.contains_key(own))
     }
 
     /// The record of this very change, if an earlier run held it.

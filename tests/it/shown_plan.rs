@@ -105,11 +105,74 @@ fn a_wrong_id_is_an_error_when_only_a_follow_up_is_gated() {
         project.change("# one", "# two").changes(),
         ["replace pki/root/generate/internal", "update source"]
     );
-    project.run(&["apply", "--approve", "deadbeef"]).exits(1).says("nothing was applied");
+    project
+        .run(&["apply", "--approve", "deadbeef"])
+        .exits(1)
+        .says("nothing was applied")
+        .says("check the id");
     assert_eq!(
         (project.log().len(), vault.text("sys/policies/acl/a", "/policy")),
         (writes, "# one".into())
     );
+}
+
+#[test]
+fn a_wrong_id_leaves_a_stored_grant_in_place() {
+    let project = Project::new();
+    project.module("app", project.file_module("app")).declare(workspace("app", "approval: manual"));
+    // A file in the place of the cloud's folder makes the approved apply fail.
+    std::fs::write(project.cloud(), "").unwrap();
+    project.approve().exits(1);
+    std::fs::remove_file(project.cloud()).unwrap();
+
+    project.run(&["apply", "--approve", "deadbeef"]).exits(1).says("without --approve");
+    assert_eq!(project.in_cloud("app"), None);
+    project.apply().exits(0).says("updated app");
+}
+
+#[test]
+fn a_wrong_id_holds_a_new_change_and_leaves_the_grant_of_another() {
+    let project = Project::new();
+    let manual = |name| workspace(name, "approval: manual");
+    project.module("app", project.file_module("app")).declare(manual("app"));
+    std::fs::write(project.cloud(), "").unwrap();
+    project.approve().exits(1);
+    std::fs::remove_file(project.cloud()).unwrap();
+
+    project.module("web", project.file_module("web")).write("web.yaml", manual("web"));
+    let report = project.run(&["apply", "--approve", "deadbeef", "--format", "json"]).exits(3);
+    assert_eq!(results(&report.json()), ["skipped update app", "held create web"]);
+    project.apply().exits(3).says("updated app");
+}
+
+#[test]
+fn the_plan_lists_what_follows_from_a_held_workspace_repair() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let output = "output \"id\" { value = local_file.it.id }\n";
+    let reader = "---\npath: kv/reader\ndependencies: [app, sys/mounts/kv]\ndata: {id: <app:id>}\n";
+    project
+        .module("app", project.file_module("app") + output)
+        .declare(workspace("app", "approval: manual") + &mount("kv", "kv") + reader)
+        .approve()
+        .exits(0);
+    std::fs::remove_dir_all(project.cloud()).unwrap();
+    project.run(&["refresh", "--all", "--repair"]).exits(3);
+
+    assert_eq!(project.changes(), ["update kv/reader", "update app"]);
+    project.approve().exits(0);
+    assert_eq!(project.in_cloud("app").as_deref(), Some("made"));
+}
+
+#[test]
+fn what_follows_from_a_held_vault_repair_stays_out_of_the_printed_id() {
+    let vault = Vault::start();
+    let reader = "---\npath: kv/reader\ndependencies: [sys/policies/acl/a, sys/mounts/kv]\ndata: {of: <sys/policies/acl/a:name>}\n";
+    let project = with_held_repair(&vault, &(policy("b", "list") + &mount("kv", "kv") + reader));
+    assert_eq!(project.change("list", "update").changes(), ["update sys/policies/acl/b"]);
+
+    project.approve().exits(3).says("updated sys/policies/acl/b");
+    assert!(!is_repaired(&vault));
 }
 
 #[test]

@@ -80,7 +80,9 @@ fn destroy_is_refused_while_imports_remain() {
         "deletionPolicy: Destroy, imports: [{to: terraform_data.adopted, id: theirs}]",
     );
     project.module("app", logged(&project, "adopted")).declare(&manifest).apply().exits(0);
+    let last_plan = project.status("app")["lastPlan"].clone();
     project.declare("").apply().exits(1).says("allowDestroyImported");
+    assert_eq!(project.status("app")["lastPlan"], last_plan, "a refused removal has no id");
     project
         .declare(manifest)
         .change("Destroy,", "Destroy, allowDestroyImported: true,")

@@ -120,6 +120,8 @@ fn own_obstacle(step: &Step, gate: &Gate<'_>, locks: &BTreeMap<UnitId, Lock>) ->
     let change = step.listed_change()?;
     match gate.decide(change) {
         Decision::Deny(why) => Some(Ending::Failed(why)),
+        // After `--approve` with a wrong id, a change that has a grant is skipped and keeps the grant.
+        Decision::Hold if gate.is_granted(change) => None,
         // A provisional change meets the gate again once it has been planned for real.
         Decision::Hold if !change.is_provisional() => Some(Ending::held(change.clone())),
         Decision::Hold | Decision::Run(_) => None,

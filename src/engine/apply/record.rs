@@ -101,6 +101,7 @@ impl Finished<'_> {
             let run = UnitRun {
                 steps,
                 coverage,
+                rules: &self.gate.judged.rules,
                 had_lock: self.locked.contains(unit),
                 was_cancelled: self.context.project.cancel.is_requested(),
                 has_rejection: self

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::endings::{Ended, Ending, final_change};
+use crate::approval::{Judgement, Rules};
 use crate::engine::plan::step::{Step, Task};
 use crate::model::change::Change;
 use crate::model::drift::DriftCheck;
@@ -19,6 +20,7 @@ pub struct UnitRun<'a> {
     /// Never empty.
     pub steps: &'a [&'a Ended<'a>],
     pub coverage: &'a Coverage,
+    pub rules: &'a Rules,
     pub had_lock: bool,
     pub was_cancelled: bool,
     /// One of the unit's held changes is rejected.
@@ -73,7 +75,10 @@ impl UnitRun<'_> {
     }
 
     fn last_plan(&self) -> Option<LastPlan> {
-        let changes: Vec<&Change> = self.steps.iter().copied().filter_map(final_change).collect();
+        let mut changes: Vec<&Change> =
+            self.steps.iter().copied().filter_map(final_change).collect();
+        // A plan lists a denied change as a failure, and no id releases it.
+        changes.retain(|change| !matches!(self.rules.judge(change), Judgement::Deny(_)));
         if changes.is_empty() {
             return None;
         }
