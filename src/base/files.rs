@@ -34,10 +34,10 @@ pub fn read_text(path: &Path, name: &str) -> Result<String> {
     let bytes = std::fs::read(path).on_file(path)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     // UTF-16 without a byte order mark decodes as UTF-8 with a NUL beside each ASCII letter.
-    let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
-    else {
+    if !is_malformed && !text.contains('\0') {
         return Ok(text.into_owned());
-    };
+    }
+    let at = text.find(['\0', char::REPLACEMENT_CHARACTER]).unwrap_or_default();
     let line = u32::try_from(text[..at].split('\n').count()).unwrap_or(u32::MAX);
     Err(Problem::at(
         &Place::new(name, line, 1),
