@@ -9,7 +9,7 @@ use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Loss};
 use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::ids::{Fingerprint, NodeName};
 use crate::model::plan::Plan;
-use crate::model::settings::{ApprovalMode, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, VaultGate};
 use crate::state::format::record::{ApprovalSettings, ProjectRecord, Settings};
 
 /// An update of a Vault resource. Each `version` of it has a fingerprint of its own.
@@ -59,9 +59,18 @@ pub fn rules(vault: VaultGate) -> Rules {
         required: 1,
         approvers: Vec::new(),
     };
-    let settings = Settings { approval, manual_workspaces: [NodeName::new("manual")].into() };
+    let settings = Settings {
+        edition: Edition::ONE,
+        approval,
+        manual_workspaces: [NodeName::new("manual")].into(),
+    };
     Rules {
-        settings: Transition { in_force: settings.clone(), declared: settings, loosening: None },
+        settings: Transition {
+            in_force: settings.clone(),
+            declared: settings,
+            loosening: None,
+            is_moving: false,
+        },
     }
 }
 

@@ -44,6 +44,12 @@ pub trait NodeStep {
         true
     }
 
+    /// Whether the step drops from the state something that stays, and that the same manifest would
+    /// make a second time: a token, a CA, or a Workspace's resources.
+    fn forgets_what_it_made(&self) -> bool {
+        false
+    }
+
     /// Whether a step that ended as `done` leaves the node free of the drift on record.
     fn ends_drift(&self, _done: &Done) -> bool {
         true

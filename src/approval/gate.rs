@@ -80,6 +80,14 @@ impl<'a> Gate<'a> {
         ))
     }
 
+    /// Whether the config names another namespace or secret store, and that is not approved. No step
+    /// may run then, because its approval was for the old one.
+    pub fn holds_a_move(&self) -> bool {
+        let settings = &self.judged.rules.settings;
+        let decision = settings.loosening.as_ref().map(|change| self.decide(change));
+        settings.is_moving && !matches!(decision, Some(Decision::Run(_)))
+    }
+
     /// Whether there is a grant for this very change.
     pub fn is_granted(&self, change: &Change) -> bool {
         change.fingerprint.as_ref().is_some_and(|own| self.grants.contains_key(own))

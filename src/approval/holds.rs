@@ -176,10 +176,28 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
     if let Some(rejected) = earlier.filter(|held| held.is_rejected()) {
         return (rejected.reason, rejected.message.clone());
     }
+    if change.follows_a_kill() {
+        let message = format!(
+            "its last apply was killed; look at what that left behind, then release this plan or \
+             run `countersign state settle {} --retry`",
+            change.name
+        );
+        return (
+            HoldReason::ApprovalRequired,
+            earlier.map_or(message, |held| held.message.clone()),
+        );
+    }
     let for_same_node =
         gate.grants().filter(|grant| grant.name == change.name && grant.unit == change.unit());
     if let Some(lapsed) = for_same_node.max_by_key(|grant| grant.pull_request) {
-        return (HoldReason::PlanChangedSinceApproval, differences(&lapsed.parts, &change.parts()));
+        let message = if change.fingerprint_in_0_1.as_ref() == Some(&lapsed.fingerprint) {
+            "it was approved under Countersign 0.1, whose approvals did not cover which credentials \
+             and which `tofu` a Workspace uses, or where its outputs go"
+                .into()
+        } else {
+            differences(&lapsed.parts, &change.parts())
+        };
+        return (HoldReason::PlanChangedSinceApproval, message);
     }
     if let Some(mismatch) = approvals.mismatch() {
         return (HoldReason::PlanChangedSinceApproval, mismatch.to_owned());
@@ -208,8 +226,8 @@ fn differences(approved: &BTreeMap<String, String>, now: &BTreeMap<String, Strin
         .filter(|name| approved.get(*name) != now.get(*name))
         .collect();
     if names.is_empty() {
-        return "it differs from what was approved in a hidden value, an input or a provider \
-                version (a module that uses plantimestamp() always does)"
+        return "it differs from what was approved in a hidden value, an input, a provider \
+                version or the `tofu` binary (a module that uses plantimestamp() always does)"
             .into();
     }
     format!("it differs from what was approved in {}", first_few(names, NAMED_PARTS))

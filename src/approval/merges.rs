@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::approvals::Approvals;
-use super::request::{ApprovalRequest, approvable};
+use super::request::ApprovalRequest;
 use super::review::Reviews;
 use super::rules::JudgedPlan;
 use crate::forge::PullRequest;
@@ -105,7 +105,12 @@ pub fn grant_reviewed(
     let held: HashMap<_, _> = approvals.held.iter().map(|held| (&held.fingerprint, held)).collect();
     // When a run was skipped, a later pull request lists an earlier one's change as its own. The
     // author of the earlier one must not approve it there.
-    let mut first_authors: HashMap<Fingerprint, &String> = HashMap::new();
+    let mut first_askers: HashMap<Fingerprint, (u64, &String)> = HashMap::new();
+    let planned: HashMap<_, _> = plan
+        .changes
+        .iter()
+        .filter_map(|change| Some((change.fingerprint.as_ref()?, change)))
+        .collect();
     for (number, reviewed) in pulls {
         if approvals.unattributed.is_none() {
             let why = why_not_asked(reviewed.as_ref().map(|reviewed| &reviewed.request), plan);
@@ -120,10 +125,15 @@ pub fn grant_reviewed(
         for grant in request.grants(plan, *number) {
             let held = held.get(&grant.fingerprint);
             let is_own = held.is_none_or(|held| held.pull_request == Some(*number));
-            let mut first_author = None;
+            let mut first = None;
             if is_own {
-                let entry = first_authors.entry(grant.fingerprint.clone());
-                first_author = Some(*entry.or_insert(&reviews.author));
+                let entry = first_askers.entry(grant.fingerprint.clone());
+                first = Some(*entry.or_insert((*number, &reviews.author)));
+            }
+            let (first_pull, first_author) = first.unzip();
+            let change = planned.get(&grant.fingerprint).copied();
+            if first_pull != Some(*number) && !judged.rules.lets_later_review_release(change) {
+                continue;
             }
             let requirement = requirements.of(&grant.fingerprint);
             match reviews.count(requirement) {
@@ -155,7 +165,7 @@ fn why_not_asked(request: Option<&ApprovalRequest>, plan: &Plan) -> &'static str
             "has no approval request from this token's user: the change was provisional, or was \
              not planned there"
         }
-        Some(request) if request.set_id.is_some() && !request.asks_for(&approvable(plan)) => {
+        Some(request) if request.set_id.is_some() && request.whole_set(plan).is_none() => {
             "asked for another set of changes (PlanChangedSinceApproval)"
         }
         Some(_) => "did not ask for this change, which was provisional or not in its plan",

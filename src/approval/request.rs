@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::rules::JudgedPlan;
-use crate::model::change::{Cause, Change, ChangeKind};
+use crate::model::change::{Cause, Change, ChangeKind, Gating};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::model::plan::Plan;
 use crate::state::format::record::{Grant, ProjectRecord};
@@ -27,12 +27,15 @@ pub struct RequestRow {
     pub parts: BTreeMap<String, String>,
 }
 
-/// The changes that a review can approve. That leaves out provisional changes, which have no
-/// fingerprint, and repairs in Vault, which a pull request's plan cannot show.
+/// The changes that a review of this plan can approve. That leaves out provisional changes, which
+/// have no fingerprint, repairs in Vault, which a pull request's plan cannot show, and the changes
+/// that only a command releases.
 pub fn approvable(plan: &Plan) -> Vec<&Change> {
-    plan.gated()
-        .filter(|change| change.fingerprint.is_some() && !change.needs_vault_to_plan())
-        .collect()
+    shown_and_gated(plan).filter(|change| change.gating != Gating::HeldForCommand).collect()
+}
+
+fn shown_and_gated(plan: &Plan) -> impl Iterator<Item = &Change> {
+    plan.gated().filter(|change| change.fingerprint.is_some() && !change.needs_vault_to_plan())
 }
 
 /// The fingerprints that earlier merges brought, and that are held or granted now.
@@ -69,11 +72,19 @@ impl ApprovalRequest {
         own_wanted.is_empty() || own_wanted != asked.filter(|own| !earlier.contains(own)).collect()
     }
 
+    /// The changes of the apply job's `plan` that `set_id` stands for. If a run could not read the
+    /// reviews, it has held the pull request's own changes since the request was written.
+    pub fn whole_set<'p>(&self, plan: &'p Plan) -> Option<Vec<&'p Change>> {
+        self.set_id.as_ref()?;
+        [approvable(plan), shown_and_gated(plan).collect()]
+            .into_iter()
+            .find(|set| self.asks_for(set))
+    }
+
     /// A grant without approvers for each change that the request asks for. `plan` is the apply
     /// job's.
     pub fn grants(&self, plan: &Plan, pull_request: u64) -> Vec<Grant> {
-        let changes = approvable(plan);
-        if self.set_id.is_some() && self.asks_for(&changes) {
+        if let Some(changes) = self.whole_set(plan) {
             return changes
                 .iter()
                 .filter_map(|change| Grant::for_change(change, Vec::new(), Some(pull_request)))

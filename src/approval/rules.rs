@@ -8,7 +8,7 @@ use crate::base::error::Error;
 use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
-use crate::model::settings::{ApprovalMode, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, VaultGate};
 use crate::state::format::record::{ProjectRecord, Settings};
 
 #[derive(Clone)]
@@ -59,7 +59,8 @@ impl Rules {
                  Orphan`, apply that, then remove it",
             ));
         }
-        if self.is_gated_by_settings(change) {
+        let is_in_doubt = change.is_out_of_sight() || change.follows_a_kill();
+        if is_in_doubt || self.is_gated_by_settings(change) || self.is_gated_as_risk(change) {
             Judgement::Require(self.base_requirement())
         } else {
             Judgement::Allow
@@ -88,14 +89,31 @@ impl Rules {
             change.gating = match (self.judge(change), was_held) {
                 (Judgement::Allow, false) => Gating::Free,
                 (Judgement::Allow, true) => Gating::NoLongerGated,
+                _ if change.follows_a_kill() => Gating::HeldForCommand,
                 (_, false) => Gating::Gated,
+                (_, true) if !self.lets_later_review_release(Some(change)) => {
+                    Gating::HeldForCommand
+                }
                 (_, true) => Gating::StillHeld,
             };
         }
     }
 
+    /// Whether the review of a later pull request can release a change that an earlier merge
+    /// brought. `change` is `None` if this run has not planned it, so that it may be destructive.
+    pub fn lets_later_review_release(&self, change: Option<&Change>) -> bool {
+        self.settings.in_force.edition < Edition::TWO
+            || change.is_some_and(|change| !change.is_destructive() && !change.is_out_of_sight())
+    }
+
+    fn is_gated_as_risk(&self, change: &Change) -> bool {
+        let Settings { edition, approval, .. } = &self.settings.in_force;
+        let is_exempt = change.kind == ChangeKind::Vault && approval.vault == VaultGate::Auto;
+        *edition >= Edition::TWO && change.is_risky() && !is_exempt
+    }
+
     fn is_gated_by_settings(&self, change: &Change) -> bool {
-        let Settings { approval, manual_workspaces } = &self.settings.in_force;
+        let Settings { approval, manual_workspaces, .. } = &self.settings.in_force;
         let is_manual = manual_workspaces.contains(&change.name);
         let removal_is_manual = approval.removal == ApprovalMode::Manual;
         // A provisional plan may turn out to touch any resource.

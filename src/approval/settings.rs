@@ -1,5 +1,8 @@
 //! Protects the approval settings themselves. Tightening one takes effect at once. Loosening one
 //! is a gated change, and until that is applied the stricter value stays in force.
+//!
+//! Moving the project to another namespace or secret store is part of that same change. Until it is
+//! applied, nothing else is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +13,11 @@ use crate::input::config::ApprovalConfig;
 use crate::model::change::{Action, Change, ChangeKind, Gating};
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
-use crate::model::settings::ApprovalMode;
+use crate::model::settings::{ApprovalMode, Edition};
 use crate::state::format::record::{ApprovalSettings, Settings};
+
+/// The name of the change that moves the project to another namespace or secret store.
+pub const MOVE_NAME: &str = "settings";
 
 /// The settings of one run.
 #[derive(Clone)]
@@ -21,15 +27,20 @@ pub struct Transition {
     /// What will be in force once `loosening` is applied.
     pub declared: Settings,
     pub loosening: Option<Change>,
+    /// Whether the config names another namespace or secret store than the last apply used.
+    pub is_moving: bool,
 }
 
 /// What the config and the manifests say about approval now.
 pub struct Declared<'a> {
+    pub edition: Edition,
     pub config: &'a ApprovalConfig,
     /// Every declared Workspace.
     pub workspaces: BTreeMap<NodeName, ApprovalMode>,
     /// Workspaces' new names, by their old ones.
     pub renamed: &'a BTreeMap<NodeName, NodeName>,
+    /// How the namespace and the secret store differ from those of the last apply.
+    pub moves: Vec<Field>,
 }
 
 impl From<&ApprovalConfig> for ApprovalSettings {
@@ -48,12 +59,11 @@ impl From<&ApprovalConfig> for ApprovalSettings {
 pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>) -> Transition {
     let manual = now.workspaces.iter().filter(|(_, mode)| **mode == ApprovalMode::Manual);
     let mut declared = Settings {
+        edition: now.edition,
         approval: now.config.into(),
         manual_workspaces: manual.map(|(name, _)| name.clone()).collect(),
     };
-    let Some(applied) = applied else {
-        return Transition { in_force: declared.clone(), declared, loosening: None };
-    };
+    let applied = &applied.unwrap_or(&declared).clone();
 
     // Neither renaming a manual Workspace nor removing its manifest takes its gate away.
     let was_manual: BTreeSet<NodeName> = applied
@@ -66,10 +76,16 @@ pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>)
     declared.manual_workspaces.extend(undeclared.cloned());
 
     let in_force = Settings {
+        edition: applied.edition.max(declared.edition),
         approval: stricter(&applied.approval, &declared.approval),
         manual_workspaces: &was_manual | &declared.manual_workspaces,
     };
-    Transition { loosening: loosening(project, &in_force, &declared), in_force, declared }
+    Transition {
+        loosening: loosening(project, &in_force, &declared, &now.moves),
+        is_moving: !now.moves.is_empty(),
+        in_force,
+        declared,
+    }
 }
 
 /// The stricter of two settings, field by field. The result never requires more approvals than its
@@ -92,12 +108,18 @@ pub fn stricter(old: &ApprovalSettings, new: &ApprovalSettings) -> ApprovalSetti
     }
 }
 
-/// The change from `in_force` to `declared`, if they differ.
-fn loosening(project: &str, in_force: &Settings, declared: &Settings) -> Option<Change> {
+/// The change from `in_force` to `declared`, with `moves`. `None` if nothing differs.
+fn loosening(
+    project: &str,
+    in_force: &Settings,
+    declared: &Settings,
+    moves: &[Field],
+) -> Option<Change> {
     // Every field is named here, so that a new setting cannot be loosened without approval.
     let ApprovalSettings { vault, removal, required, approvers } = &in_force.approval;
     let new = &declared.approval;
     let of_project = [
+        Field::changed("edition", in_force.edition.number(), declared.edition.number()),
         Field::changed("approval.vault", json!(vault), json!(new.vault)),
         Field::changed("approval.removal", json!(removal), json!(new.removal)),
         Field::changed("approval.required", *required, new.required),
@@ -107,21 +129,33 @@ fn loosening(project: &str, in_force: &Settings, declared: &Settings) -> Option<
         .manual_workspaces
         .difference(&declared.manual_workspaces)
         .map(|name| Field::changed(format!("Workspace {name}: approval"), "manual", "auto"));
-    let diff: Vec<Field> = of_project.into_iter().chain(of_workspaces).flatten().collect();
+    let mut diff: Vec<Field> = of_project.into_iter().chain(of_workspaces).flatten().collect();
+    let mut notes = Vec::new();
+    if !diff.is_empty() {
+        notes
+            .push("this loosens a gate; until it is approved, the stricter settings stay in force");
+    }
+    if !moves.is_empty() {
+        notes.push("this changes where secrets are read or resources are written; until it is approved, nothing is applied");
+    }
+    diff.extend_from_slice(moves);
     if diff.is_empty() {
         return None;
     }
     let meaning = json!({"project": project, "settings": diff});
+    let (name, what) = if moves.is_empty() {
+        ("approval", "approval settings")
+    } else {
+        (MOVE_NAME, "project settings")
+    };
     Some(Change {
-        name: NodeName::new("approval"),
+        name: NodeName::new(name),
         kind: ChangeKind::Settings,
         action: Action::Update,
-        what: "approval settings".into(),
+        what: what.into(),
         fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
         gating: Gating::Gated,
-        notes: vec![
-            "this loosens a gate; until it is approved, the stricter settings stay in force".into(),
-        ],
+        notes: notes.into_iter().map(str::to_owned).collect(),
         diff,
         ..Change::default()
     })

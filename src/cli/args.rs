@@ -346,7 +346,7 @@ pub enum StateCommand {
         #[command(flatten)]
         reason: Reason,
     },
-    /// Say what became of a request whose outcome is unknown
+    /// Say what became of a request whose outcome is unknown, or let a killed Workspace run again
     #[command(group = clap::ArgGroup::new("outcome").args(["retry", "done"]).required(true))]
     Settle {
         name: String,

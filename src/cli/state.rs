@@ -116,7 +116,7 @@ fn settled(name: &str, how: Settlement) -> String {
             "Settled: `{name}` is not sent again. Its reply is lost, so raise its `revision` if a \
              template reads it."
         ),
-        Settlement::NeverSent => format!("Settled: the next apply sends `{name}` again."),
+        Settlement::NeverSent => format!("Settled: the next apply tries `{name}` again."),
     }
 }
 

@@ -12,7 +12,7 @@ use super::yaml::{
 };
 use crate::base::error::{Error, Place, Problem, Result};
 use crate::model::address::clean_path;
-use crate::model::settings::{ApprovalMode, RefreshSetting, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, VaultGate};
 
 pub const FILE_NAMES: [&str; 2] = ["countersign.yaml", "countersign.yml"];
 const DEFAULT_NAME: &str = "default";
@@ -20,6 +20,8 @@ const DEFAULT_NAME: &str = "default";
 mapping! {
     #[derive(Clone, Debug)]
     pub struct Config {
+        /// Which defaults apply. Edition 2 has the stricter ones; the default is 1.
+        edition: Edition = edition().or_default(),
         /// The project's name, which distinguishes it from other projects in the repository.
         name: String = plain_name().or(DEFAULT_NAME.into()),
         /// The folders and files to search for manifests.
@@ -271,6 +273,21 @@ fn read_documents(root: &Path, name: &str) -> Result<Vec<Node>> {
     Error::check(broken.into_iter().map(|(problem, _)| problem).collect())?;
     documents.retain(|document| !document.is_null());
     Ok(documents)
+}
+
+fn edition() -> impl Shape<Value = Edition> {
+    let latest = Edition::LATEST.number();
+    let check = move |text: String, slot: Slot<'_>| {
+        text.parse().ok().and_then(Edition::numbered).or_else(|| {
+            slot.reject(
+                format!("unknown edition `{text}`"),
+                format!(
+                    "write `edition: {latest}`, or 1; a later edition needs a later Countersign"
+                ),
+            )
+        })
+    };
+    Text.then(check).with_schema(|| json!({"enum": Vec::from_iter(1..=Edition::LATEST.number())}))
 }
 
 /// A whole number from 1 to 256.

@@ -1,7 +1,11 @@
 //! How a change affects access in Vault. The change is to a policy, or to a role, group or entity
 //! that has policies attached.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
+
+use super::alarm::Alarm;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Access {
@@ -13,6 +17,8 @@ pub struct Access {
     pub policies_lost: Vec<String>,
     /// Reasons why `paths` may be incomplete, such as a policy that cannot be parsed.
     pub unknown: Vec<String>,
+    /// The fields that let someone else log in to the role, or belong to the group or entity.
+    pub wider_login: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -32,22 +38,23 @@ pub struct PathAccess {
     pub alarms: Vec<Alarm>,
 }
 
-/// A widening of access that a reviewer should look at. The most serious comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Alarm {
-    Sudo,
-    WritesToSys,
-    DenyRemoved,
-    NewWildcard,
-}
-
 impl Access {
     pub fn gains_root(&self) -> bool {
         self.policies_gained.iter().any(|name| name == "root")
     }
 
     pub fn is_unchanged(&self) -> bool {
-        self.paths.is_empty() && self.unknown.is_empty() && !self.gains_root()
+        self.paths.is_empty()
+            && self.unknown.is_empty()
+            && !self.gains_root()
+            && self.wider_login.is_empty()
+    }
+
+    pub fn alarms(&self) -> BTreeSet<Alarm> {
+        let mut alarms: BTreeSet<Alarm> =
+            self.paths.iter().flat_map(|path| path.alarms.iter().copied()).collect();
+        alarms.extend(self.gains_root().then_some(Alarm::Root));
+        alarms.extend((!self.wider_login.is_empty()).then_some(Alarm::WiderLogin));
+        alarms
     }
 }

@@ -1,12 +1,13 @@
 //! A change: what a plan shows for one node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::access::Access;
+use super::alarm::Alarm;
 use super::diff::{Counts, Field, ResourceChange};
 use super::ids::{Fingerprint, NodeId, NodeName, UnitId};
 use crate::base::digest;
@@ -115,6 +116,21 @@ impl Loss {
     }
 }
 
+/// A reason to think that a change is not what its author meant, or does more than it shows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// The change removes a node whose manifest is still there, but is not loaded. The text says
+    /// what hides the manifest.
+    OutOfSight(String),
+    /// The change is to a policy whose text cannot be read, so its alarms are not known.
+    UnreadablePolicy,
+    /// The Workspace's last apply was killed, and nobody has looked at what it left behind.
+    Killed {
+        /// The fingerprint that the change has after `state settle`. `None` while provisional.
+        once_settled: Option<Fingerprint>,
+    },
+}
+
 /// Whether a change needs approval, and whether an earlier run held it already.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Gating {
@@ -125,6 +141,9 @@ pub enum Gating {
     Gated,
     /// The change needs approval, and has been held since an earlier run.
     StillHeld,
+    /// An earlier merge brought the change, and no review of a later pull request releases it. Only
+    /// a command that names its plan id does.
+    HeldForCommand,
     /// An earlier run held the change, but the approval settings no longer gate it.
     NoLongerGated,
 }
@@ -143,9 +162,14 @@ pub struct Change {
     pub previous_name: Option<NodeName>,
     /// `None` for a provisional change, and for a follow-up that is not destructive.
     pub fingerprint: Option<Fingerprint>,
+    /// The fingerprint that Countersign 0.1 gave this change, if that is another one. It approves
+    /// nothing, and only explains why an approval from that version has lapsed.
+    pub fingerprint_in_0_1: Option<Fingerprint>,
     pub cause: Cause,
     pub certainty: Certainty,
     pub loss: Loss,
+    pub alarms: BTreeSet<Alarm>,
+    pub doubt: Option<Doubt>,
     pub gating: Gating,
     pub diff: Vec<Field>,
     /// A Workspace's own resources and outputs.
@@ -190,13 +214,27 @@ impl Change {
         self.loss != Loss::Nothing
     }
 
+    /// Whether the change has an alarm that is a risk, or may have one that cannot be seen.
+    pub fn is_risky(&self) -> bool {
+        self.alarms.iter().any(|alarm| alarm.is_risk())
+            || self.doubt == Some(Doubt::UnreadablePolicy)
+    }
+
+    pub fn follows_a_kill(&self) -> bool {
+        matches!(self.doubt, Some(Doubt::Killed { .. }))
+    }
+
+    pub fn is_out_of_sight(&self) -> bool {
+        matches!(self.doubt, Some(Doubt::OutOfSight(_)))
+    }
+
     pub fn is_gated(&self) -> bool {
-        matches!(self.gating, Gating::Gated | Gating::StillHeld)
+        matches!(self.gating, Gating::Gated | Gating::StillHeld | Gating::HeldForCommand)
     }
 
     /// Whether an earlier run held this change.
     pub fn is_carried_over(&self) -> bool {
-        matches!(self.gating, Gating::StillHeld | Gating::NoLongerGated)
+        matches!(self.gating, Gating::StillHeld | Gating::HeldForCommand | Gating::NoLongerGated)
     }
 
     /// A short digest of each field and resource as shown, by name. Comparing these tells which

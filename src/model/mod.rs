@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod address;
+pub mod alarm;
 pub mod change;
 pub mod diff;
 pub mod drift;

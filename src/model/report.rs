@@ -11,6 +11,8 @@ use super::ids::{NodeName, PlanId, UnitId};
 pub struct Report {
     pub project: String,
     pub plan_id: PlanId,
+    /// The address of the Vault server that the run used, if it used one.
+    pub server: Option<String>,
     pub results: Vec<ResultLine>,
     /// The held changes, as they were last planned.
     #[serde(skip)]

@@ -4,6 +4,32 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Which defaults a project has. A later edition turns on the changes that would alter a project
+/// that works under an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Edition(u64);
+
+impl Edition {
+    pub const ONE: Self = Self(1);
+    pub const TWO: Self = Self(2);
+    pub const LATEST: Self = Self::TWO;
+
+    /// `None` if this version of Countersign has no such edition.
+    pub fn numbered(number: u64) -> Option<Self> {
+        (Self::ONE.0..=Self::LATEST.0).contains(&number).then_some(Self(number))
+    }
+
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
+impl Default for Edition {
+    fn default() -> Self {
+        Self::ONE
+    }
+}
+
 /// Which Vault changes need approval, from loosest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

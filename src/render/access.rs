@@ -1,7 +1,8 @@
 //! Describes an access diff in words. Each view passes its own `quote`, which escapes a name or a
 //! path for that view.
 
-use crate::model::access::{Access, Alarm, PathAccess};
+use crate::model::access::{Access, PathAccess};
+use crate::model::alarm::Alarm;
 
 /// How many names a list shows before "and N more".
 const MAX_NAMES: usize = 10;
@@ -9,13 +10,7 @@ const MAX_NAMES: usize = 10;
 type Quote<'a> = &'a dyn Fn(&str) -> String;
 
 pub fn alarms(path: &PathAccess) -> String {
-    let words = path.alarms.iter().map(|alarm| match alarm {
-        Alarm::Sudo => "sudo",
-        Alarm::WritesToSys => "writes to sys/",
-        Alarm::DenyRemoved => "deny removed",
-        Alarm::NewWildcard => "new wildcard",
-    });
-    words.collect::<Vec<_>>().join(", ")
+    path.alarms.iter().map(|alarm| alarm.words()).collect::<Vec<_>>().join(", ")
 }
 
 /// Describes one path, such as "`apps/*` gains create, update; loses list".
@@ -56,6 +51,7 @@ pub fn heading(access: &Access, quote: Quote<'_>) -> String {
     if access.is_unchanged() {
         parts.push("no change in access".to_owned());
     }
+    parts.extend(list("admits someone else by", &access.wider_login));
     parts.extend(list("gains the policy", &access.policies_gained));
     parts.extend(list("loses the policy", &access.policies_lost));
     if !access.is_unchanged() {

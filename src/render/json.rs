@@ -47,6 +47,7 @@ fn change(change: &Change) -> Value {
         "previous_name": change.previous_name,
         "fingerprint": change.fingerprint,
         "destructive": change.is_destructive(),
+        "alarms": change.alarms,
         "gated": change.is_gated(),
         "carried_over": change.is_carried_over(),
         "follow_up": change.is_follow_up(),

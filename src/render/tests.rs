@@ -9,7 +9,8 @@ use super::text;
 use crate::approval::quorum::Requirement;
 use crate::base::error::Error;
 use crate::engine::commands::status::{Overview, UnitOverview};
-use crate::model::access::{Access, Alarm, PathAccess};
+use crate::model::access::{Access, PathAccess};
+use crate::model::alarm::Alarm;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Gating};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift, DriftCheck};
@@ -146,6 +147,7 @@ fn change_with(text: &str) -> Change {
         policies_gained: vec![word()],
         policies_lost: vec![word()],
         unknown: vec![word()],
+        wider_login: vec![word()],
     };
     let name = || NodeName::new(word());
     Change {

@@ -14,18 +14,29 @@ use crate::base::retry::Repeat;
 use crate::input::config::KvLocation;
 use crate::model::address::Address;
 use crate::model::settings::SecretRef;
-use crate::vault_api::Connection;
+use crate::vault_api::{Client, Cluster, Connection};
 
 pub struct KvSecrets<'a> {
     vault: &'a Connection,
     location: &'a KvLocation,
+    /// The cluster that the store was in at earlier applies, if it has to be the same now.
+    cluster: Option<String>,
     /// A cache of the secrets read so far, by name.
     read: RefCell<HashMap<String, Value>>,
 }
 
 impl<'a> KvSecrets<'a> {
-    pub fn new(vault: &'a Connection, location: &'a KvLocation) -> Self {
-        Self { vault, location, read: RefCell::default() }
+    pub fn new(vault: &'a Connection, location: &'a KvLocation, cluster: Option<String>) -> Self {
+        Self { vault, location, cluster, read: RefCell::default() }
+    }
+
+    /// Another cluster may have other credentials under the same names.
+    async fn client(&self) -> Result<&Client> {
+        let found = self.vault.cluster().await?.to_string();
+        if let Some(bound) = self.cluster.as_ref().filter(|bound| **bound != found) {
+            return Err(Cluster::mismatch(bound, &found));
+        }
+        self.vault.client().await
     }
 
     fn address(&self, name: &str) -> Address {
@@ -37,7 +48,7 @@ impl<'a> KvSecrets<'a> {
         if let Some(values) = self.read.borrow().get(name) {
             return Ok(values.clone());
         }
-        let found = self.vault.client().await?.read(&self.address(name)).await?;
+        let found = self.client().await?.read(&self.address(name)).await?;
         let values = found.map(|data| data["data"].clone()).unwrap_or_default();
         self.read.borrow_mut().insert(name.to_owned(), values.clone());
         Ok(values)
@@ -74,7 +85,6 @@ impl Secrets for KvSecrets<'_> {
         redactor.add_json(&values);
         self.read.borrow_mut().remove(name);
         let written = self
-            .vault
             .client()
             .await?
             .post(&self.address(name), &json!({"data": values}), Repeat::Safe)
@@ -84,7 +94,7 @@ impl Secrets for KvSecrets<'_> {
 
     async fn withdraw(&self, name: &str) -> Result<()> {
         self.read.borrow_mut().remove(name);
-        match self.vault.client().await?.delete(&self.address(name)).await {
+        match self.client().await?.delete(&self.address(name)).await {
             Err(error) if !error.is_absent() => Err(error.into()),
             _ => Ok(()),
         }

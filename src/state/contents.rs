@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::encoding::{Bytes, from_json, to_json};
+use super::format::places::{PLACES_FILE, Places};
 use super::format::record::{ApplyResult, Lock, PROJECT_FILE, ProjectRecord, UnitStatus};
 use super::keys::{Keys, StateKey};
 use crate::base::error::{Context, Error, ErrorKind, Result};
@@ -162,6 +163,16 @@ impl Contents {
         self.files
             .get(PROJECT_FILE)
             .map_or_else(|| Ok(ProjectRecord::default()), |bytes| from_json(PROJECT_FILE, bytes))
+    }
+
+    /// `None` until this version of Countersign has applied something.
+    pub fn places(&self) -> Result<Option<Places>> {
+        self.files.get(PLACES_FILE).map(|bytes| from_json(PLACES_FILE, bytes)).transpose()
+    }
+
+    pub fn set_places(&mut self, places: &Places) -> Result<()> {
+        self.files.insert(PLACES_FILE.to_owned(), to_json(places)?);
+        Ok(())
     }
 
     pub fn edit_project<T>(&mut self, edit: impl FnOnce(&mut ProjectRecord) -> T) -> Result<T> {

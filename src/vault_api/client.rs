@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -35,10 +36,34 @@ pub struct Client {
 }
 
 /// Identifies the Vault cluster that a client is connected to.
+#[derive(Clone, PartialEq)]
 pub struct Cluster {
     pub id: String,
     /// The client's own namespace. The namespace of every `Address` is relative to this one.
     pub namespace: String,
+}
+
+impl Cluster {
+    /// The error for state that was applied to `bound`, when the server is `found`.
+    pub fn mismatch(bound: impl fmt::Display, found: impl fmt::Display) -> Error {
+        Error::new(
+            format!(
+                "this is another Vault cluster: the state was applied to {bound}, and the server is {found}"
+            ),
+            "check VAULT_ADDR and VAULT_NAMESPACE; if Vault's data really moved there, run \
+             `countersign state rebind`",
+        )
+    }
+}
+
+/// The state stores this text for the secret store's cluster, so it must stay as it is.
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.id),
+            namespace => write!(f, "{}, namespace {namespace}", self.id),
+        }
+    }
 }
 
 impl Client {

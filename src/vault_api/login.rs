@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use reqwest::Method;
+use reqwest::{Method, Url};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::client::{Client, Cluster, HttpRequest};
 use super::settings::{ClientSettings, variable};
 use crate::base::env::Env;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Problem, Result};
 use crate::base::progress::Cancel;
 use crate::base::redact::Redactor;
 use crate::base::retry::Repeat;
@@ -45,6 +45,31 @@ impl Connection {
 
     pub async fn cluster(&self) -> Result<&Cluster> {
         Ok(&self.opened().await?.1)
+    }
+
+    /// `None` unless something has used the connection.
+    pub fn cluster_if_connected(&self) -> Option<&Cluster> {
+        Some(&self.opened.get()?.as_ref().ok()?.1)
+    }
+
+    /// The server's address. `None` unless something has used the connection.
+    pub fn address_if_connected(&self) -> Option<&str> {
+        Some(&self.opened.get()?.as_ref().ok()?.0.settings.address)
+    }
+
+    /// A warning if a variable sends requests to another server than `vault.address` names.
+    pub fn overridden_address(&self) -> Option<Problem> {
+        let (name, given) = variable(&self.env, "ADDR")?;
+        // Compare only the origins, which never contain a password.
+        let origin =
+            |text: &str| Some(Url::parse(text.trim()).ok()?.origin().ascii_serialization());
+        let (given, configured) = (origin(given)?, origin(self.config.address.as_ref()?)?);
+        (given != configured).then(|| {
+            Problem::new(
+                format!("{name} is {given} and `vault.address` is {configured}; {name} is used"),
+                "make sure that this job has this project's variable, or remove one of the two",
+            )
+        })
     }
 
     /// Whether this job was given an address and something to log in with.

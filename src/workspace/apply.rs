@@ -128,7 +128,7 @@ async fn apply_and_publish(
     };
     let saver = StateSaver::new(name, session, index, sealed);
     if let Some(mut run) = step.run.take() {
-        saver.stage_inputs(&run, step.change.as_ref())?;
+        saver.stage_inputs(context, &run, step.change.as_ref())?;
         // Apply even a plan without resource changes: `tofu apply` records a resource's new
         // provider or dependencies in its state.
         if run.has_changes || step.change.is_some() {

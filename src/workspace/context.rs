@@ -3,18 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::{Value, json};
-
 use super::module::local::Folders;
 use super::module::oci::Registries;
 use super::tofu::command::Tofu;
 use super::tofu::init_cache::InitCache;
 use crate::base::env::Env;
-use crate::base::error::Result;
 use crate::base::progress::{Cancel, Progress};
 use crate::input::manifest::Manifests;
 use crate::model::graph::Graph;
-use crate::model::ids::{Fingerprint, NodeName};
+use crate::model::ids::NodeName;
 use crate::secrets::Sources;
 use crate::state::{Contents, Keys};
 
@@ -50,14 +47,5 @@ impl Tools {
             tofu: Tofu::new(binary, home, env, cancel),
             init_cache: InitCache::default(),
         }
-    }
-}
-
-impl WorkspaceContext<'_> {
-    /// The fingerprint of a change to the Workspace `name`. The hash is keyed with the plan key,
-    /// because a plain hash of the inputs would let someone guess a weak secret.
-    pub(super) fn fingerprint(&self, name: &NodeName, meaning: &Value) -> Result<Fingerprint> {
-        let message = json!({"project": self.project, "workspace": name, "meaning": meaning});
-        Ok(Fingerprint::from_digest(self.keys.plan_key()?.digest(message.to_string().as_bytes())))
     }
 }

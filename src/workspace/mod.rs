@@ -3,6 +3,7 @@
 mod apply;
 mod as_applied;
 mod context;
+mod fingerprint;
 mod inputs;
 pub mod module;
 mod outputs;
@@ -21,4 +22,5 @@ pub use plan::{Parents, PlanMode, plan};
 pub use removal::plan_removal;
 pub use step::{WorkspaceRemoval, WorkspaceStep};
 pub use stored::parts::{SealedWorkspace, WorkspaceIndex, import};
+pub use stored::unconfirmed::settle;
 pub use validate::{check_local_modules, tofu_version};

@@ -2,12 +2,11 @@
 
 use std::cell::RefCell;
 
-use serde_json::json;
-
 use super::as_applied::saved_package;
 use super::context::WorkspaceContext;
+use super::fingerprint::fingerprinted;
 use super::inputs::{Resolved, credentials, pull, resolve};
-use super::module::inspect::{self, Declarations};
+use super::module::inspect::Declarations;
 use super::module::package::Package;
 use super::run::inputs::{Goal, RunInputs};
 use super::run::work_dir::{OnFailure, PlanFailure, TofuRun};
@@ -15,7 +14,7 @@ use super::step::WorkspaceStep;
 use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::input::manifest::Workspace;
-use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Loss};
+use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Doubt, Loss};
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::sources::{Module, OciModule};
 use crate::state::Part;
@@ -83,6 +82,9 @@ pub async fn plan(
         .map_err(|error| error.at(&workspace.module_place))?;
     let declarations = Declarations::of(&package);
     declarations.check(workspace)?;
+    change
+        .notes
+        .extend(context.tools.tofu.identity().map(|binary| format!("runs with `{binary}`")));
     change.notes.extend(unused_providers(&resolved.inputs, &declarations));
     let credentials = credentials(context, &resolved.inputs).await?;
     if credentials.is_none() {
@@ -125,6 +127,7 @@ fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
         action: if exists { Action::Update } else { Action::Create },
         what: "Workspace".into(),
         notes: sealed.warning().into_iter().collect(),
+        doubt: sealed.was_killed().then_some(Doubt::Killed { once_settled: None }),
         previous_name: (step.stored_as != step.name).then(|| step.stored_as.clone()),
         ..Change::default()
     }
@@ -215,6 +218,8 @@ async fn plan_with_tofu(
 
     let has_resources = !change.resources.is_empty();
     let is_renamed = change.previous_name.is_some();
+    // A plan that touches no resource cannot make one twice.
+    change.doubt.take_if(|_| !has_resources);
     if !has_resources && is_renamed {
         change.action = Action::Rename;
     } else if !has_resources {
@@ -283,30 +288,4 @@ async fn package(
         (None, Module::Oci(oci)) if !is_saved => pull(context, oci).await,
         (None, _) => saved_package(context, &step.stored_as, &resolved.inputs),
     }
-}
-
-/// Returns `change` with its fingerprint set.
-fn fingerprinted(
-    context: &WorkspaceContext<'_>,
-    change: Change,
-    inputs: &Inputs,
-    run: Option<&TofuRun>,
-) -> Result<Change> {
-    // The rest of a plan that failed partway keeps that plan's fingerprint, so its approval still
-    // applies.
-    if let Some(run) = run
-        && let Some(attempt) = &run.made_from.sealed.attempt
-        && run.made_from.sealed.inputs.as_ref() == Some(inputs)
-        && run.plan.is_remainder_of(&attempt.changes)
-    {
-        return Ok(Change { fingerprint: Some(attempt.fingerprint.clone()), ..change });
-    }
-    let versions = run.and_then(TofuRun::lock_file).map(|text| inspect::locked_versions(&text));
-    let meaning = json!({
-        "inputs": inputs.meaning(),
-        "versions": versions,
-        "changes": run.map(|run| run.plan.meaning()),
-        "from": change.previous_name,
-    });
-    Ok(Change { fingerprint: Some(context.fingerprint(&change.name, &meaning)?), ..change })
 }

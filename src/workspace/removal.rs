@@ -1,15 +1,14 @@
 //! Plans and carries out the removal of a Workspace whose manifest is gone.
 
-use serde_json::json;
-
 use super::as_applied::as_applied;
 use super::context::WorkspaceContext;
+use super::fingerprint::fingerprinted_removal;
 use super::outputs::withdraw_outputs;
 use super::run::inputs::{Goal, RunInputs};
 use super::run::work_dir::{OnFailure, TofuRun};
 use super::saver::StateSaver;
 use super::step::WorkspaceRemoval;
-use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
+use super::stored::parts::{Destruction, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::base::redact::Redactor;
 use crate::model::change::{Action, Change, ChangeKind, Loss};
@@ -25,26 +24,15 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
     let sealed = SealedWorkspace::read(context.contents, name, context.keys)?;
     let resources = sealed.resources();
     let (action, on_resources, note) = match index.deletion_policy {
-        DeletionPolicy::Destroy => (Action::Delete, ResourceAction::Delete, None),
+        DeletionPolicy::Destroy => {
+            let note = context.tools.tofu.identity().map(|binary| format!("runs with `{binary}`"));
+            (Action::Delete, ResourceAction::Delete, note)
+        }
         DeletionPolicy::Orphan => {
             let note = "`deletionPolicy` is Orphan: its state is dropped, and its resources stay \
                         as they are";
             (Action::Forget, ResourceAction::Forget, Some(note.to_owned()))
         }
-    };
-    // The rest of a destroy that failed partway keeps that destroy's fingerprint.
-    let fingerprint = if let Some(begun) = &sealed.destruction
-        && action == Action::Delete
-        && resources.iter().all(|left| begun.resources.contains(left))
-    {
-        begun.fingerprint.clone()
-    } else {
-        let meaning = json!({
-            "removal": index.deletion_policy,
-            "resources": resources,
-            "inputs": sealed.inputs.as_ref().map(Inputs::meaning),
-        });
-        context.fingerprint(name, &meaning)?
     };
     let protects_imports = sealed
         .inputs
@@ -71,12 +59,12 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
         action,
         what: "Workspace".into(),
         target: index.module.unwrap_or_default(),
-        fingerprint: Some(fingerprint),
         loss,
         resources: resources.iter().map(shown).collect(),
         notes: note.into_iter().chain(sealed.warning()).collect(),
         ..Change::default()
     };
+    let change = fingerprinted_removal(context, change, index.deletion_policy, &sealed)?;
     Ok(WorkspaceRemoval { name: name.clone(), change: Some(change) })
 }
 
@@ -111,10 +99,11 @@ async fn destroy(
     sealed: SealedWorkspace,
     session: &Session<'_>,
 ) -> Result<()> {
-    let destruction = change
-        .fingerprint
-        .clone()
-        .map(|fingerprint| Destruction { fingerprint, resources: sealed.resources() });
+    let destruction = change.fingerprint.clone().map(|fingerprint| Destruction {
+        fingerprint,
+        resources: sealed.resources(),
+        binary: context.tools.tofu.identity().map(str::to_owned),
+    });
     let begun = SealedWorkspace { complete: false, destruction, ..sealed.clone() };
     let saver = StateSaver::new(&change.name, session, index, begun);
     let mut made_from =

@@ -2,16 +2,15 @@
 //! once that write is in the store.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use serde_json::Value;
 
 use super::context::WorkspaceContext;
 use super::run::inputs::RunInputs;
 use super::run::work_dir::TofuRun;
 use super::stored::parts::{Attempt, SealedWorkspace, WorkspaceIndex};
 use super::tofu::command::TofuStateStore;
+use crate::base::digest;
 use crate::base::error::Result;
 use crate::model::change::Change;
 use crate::model::ids::{NodeName, UnitId};
@@ -23,9 +22,6 @@ pub struct StateSaver<'a> {
     session: &'a Session<'a>,
     index: RefCell<WorkspaceIndex>,
     sealed: RefCell<SealedWorkspace>,
-    /// The resources that earlier applies left unconfirmed. They stay unconfirmed if this apply
-    /// fails.
-    earlier_unconfirmed: BTreeMap<String, Value>,
     exited_abnormally: Cell<bool>,
 }
 
@@ -39,7 +35,6 @@ impl<'a> StateSaver<'a> {
         Self {
             unit: UnitId::workspace(name),
             session,
-            earlier_unconfirmed: sealed.unconfirmed.clone(),
             index: RefCell::new(index),
             sealed: RefCell::new(sealed),
             exited_abnormally: Cell::new(false),
@@ -61,7 +56,12 @@ impl<'a> StateSaver<'a> {
 
     /// Stages the module, inputs and credentials before `tofu` changes anything, so that whatever
     /// it creates can be destroyed later.
-    pub fn stage_inputs(&self, run: &TofuRun, change: Option<&Change>) -> Result<()> {
+    pub fn stage_inputs(
+        &self,
+        context: &WorkspaceContext<'_>,
+        run: &TofuRun,
+        change: Option<&Change>,
+    ) -> Result<()> {
         let RunInputs { inputs, credentials, package, .. } = &run.made_from;
         let key = self.session.key();
         let mut sealed = self.sealed.borrow_mut();
@@ -88,6 +88,7 @@ impl<'a> StateSaver<'a> {
                 fingerprint,
                 changes: run.plan.changes(),
                 repair: change.is_some_and(Change::is_repair),
+                binary: context.tools.tofu.identity().map(str::to_owned),
             });
         }
         (sealed.inputs, sealed.lock_file, sealed.complete) =
@@ -97,17 +98,15 @@ impl<'a> StateSaver<'a> {
         self.stage()
     }
 
-    /// Runs `tofu apply`. The resources that `change` will create are first saved as unconfirmed,
-    /// and stay unconfirmed if `tofu` is killed or crashes.
+    /// Runs `tofu apply`. The apply is first saved as begun, and stays so if `tofu` is killed or
+    /// crashes.
     pub async fn apply(
         &self,
         context: &WorkspaceContext<'_>,
         run: &mut TofuRun,
         change: Option<&Change>,
     ) -> Result<()> {
-        if let Some(change) = change {
-            self.sealed.borrow_mut().mark_unconfirmed(change);
-        }
+        self.sealed.borrow_mut().begin_apply(digest::random_id()?, change);
         self.stage()?;
         let applied = async {
             self.session.save().await?;
@@ -115,7 +114,7 @@ impl<'a> StateSaver<'a> {
         }
         .await;
         if !self.exited_abnormally.get() {
-            self.sealed.borrow_mut().unconfirmed.clone_from(&self.earlier_unconfirmed);
+            self.sealed.borrow_mut().end_apply();
         }
         self.stage().and(applied)
     }
@@ -135,7 +134,7 @@ impl<'a> StateSaver<'a> {
         let sealed = self.sealed.get_mut();
         (index.outputs_secret, index.published_at) = (Some(secret), published_at);
         (sealed.complete, sealed.attempt, sealed.destruction) = (true, None, None);
-        sealed.unconfirmed.clear();
+        sealed.end_apply();
         self.stage()
     }
 }
@@ -149,7 +148,6 @@ impl TofuStateStore for StateSaver<'_> {
     async fn store(&self, state: String) -> bool {
         self.sealed.borrow_mut().tofu_state = Some(state);
         self.sealed.borrow_mut().confirm_saved();
-        self.sealed.borrow_mut().unconfirmed.extend(self.earlier_unconfirmed.clone());
         // If the save fails, the staged state goes to the recovery file.
         self.stage().is_ok() && self.session.save().await.is_ok()
     }

@@ -110,4 +110,9 @@ impl NodeStep for WorkspaceRemoval {
     fn change(&self) -> Option<&Change> {
         self.change.as_ref()
     }
+
+    fn forgets_what_it_made(&self) -> bool {
+        self.change()
+            .is_some_and(|change| change.action == Action::Forget && change.is_destructive())
+    }
 }

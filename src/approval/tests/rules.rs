@@ -7,7 +7,7 @@ use crate::approval::settings::{Declared, Transition, transition};
 use crate::input::config::ApprovalConfig;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
 use crate::model::ids::NodeName;
-use crate::model::settings::{ApprovalMode, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, VaultGate};
 use crate::state::format::record::Settings;
 use crate::testing::{deletion, edit, provisional, repair, rules, workspace_change};
 
@@ -68,6 +68,17 @@ fn a_workspace_is_gated_if_it_is_manual_or_removed_and_touches_resources() {
     }
 }
 
+fn declared(config: &ApprovalConfig) -> Declared<'_> {
+    static NO_RENAMES: BTreeMap<NodeName, NodeName> = BTreeMap::new();
+    Declared {
+        edition: Edition::ONE,
+        config,
+        workspaces: BTreeMap::new(),
+        renamed: &NO_RENAMES,
+        moves: Vec::new(),
+    }
+}
+
 fn random_config(random: &mut fastrand::Rng) -> ApprovalConfig {
     let approvers: Vec<String> =
         ["a", "b", "c"].into_iter().filter(|_| random.bool()).map(str::to_owned).collect();
@@ -86,9 +97,13 @@ fn no_edit_of_the_config_weakens_the_settings_in_force_or_locks_everyone_out() {
     for _ in 0..5000 {
         let old = random_config(&mut random);
         let new = random_config(&mut random);
-        let applied = Settings { approval: (&old).into(), manual_workspaces: BTreeSet::new() };
-        let now = Declared { config: &new, workspaces: BTreeMap::new(), renamed: &BTreeMap::new() };
-        let Transition { in_force, declared, loosening } = transition("p", Some(&applied), &now);
+        let [was, edition] = [(); 2].map(|()| [Edition::ONE, Edition::TWO][random.usize(..2)]);
+        let applied =
+            Settings { edition: was, approval: (&old).into(), manual_workspaces: BTreeSet::new() };
+        let now = Declared { edition, ..declared(&new) };
+        let Transition { in_force, declared, loosening, .. } =
+            transition("p", Some(&applied), &now);
+        assert_eq!(in_force.edition, was.max(edition));
         let strict = &in_force.approval;
         let case = format!("{old:?} to {new:?}");
 
@@ -115,13 +130,13 @@ fn no_edit_of_the_config_weakens_the_settings_in_force_or_locks_everyone_out() {
 fn a_manual_workspace_stays_manual_when_it_is_renamed_or_removed() {
     let config = random_config(&mut fastrand::Rng::with_seed(1));
     let [old, new] = ["old", "new"].map(NodeName::new);
-    let applied = Settings { approval: (&config).into(), manual_workspaces: [old.clone()].into() };
+    let applied = Settings {
+        edition: Edition::ONE,
+        approval: (&config).into(),
+        manual_workspaces: [old.clone()].into(),
+    };
 
-    let removed = transition(
-        "p",
-        Some(&applied),
-        &Declared { config: &config, workspaces: BTreeMap::new(), renamed: &BTreeMap::new() },
-    );
+    let removed = transition("p", Some(&applied), &declared(&config));
     assert!(removed.in_force.manual_workspaces.contains(&old) && removed.loosening.is_none());
 
     let renamed = [(old, new.clone())].into();
@@ -129,9 +144,9 @@ fn a_manual_workspace_stays_manual_when_it_is_renamed_or_removed() {
         "p",
         Some(&applied),
         &Declared {
-            config: &config,
             workspaces: [(new.clone(), ApprovalMode::Auto)].into(),
             renamed: &renamed,
+            ..declared(&config)
         },
     );
     assert!(freed.in_force.manual_workspaces.contains(&new));

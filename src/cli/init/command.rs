@@ -13,6 +13,7 @@ use crate::engine::Project;
 use crate::forge::Flavor;
 use crate::input::config::{self, AuthMethod};
 use crate::input::shapes::{NAME_RULE, is_plain_name};
+use crate::model::settings::Edition;
 
 pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
     if let Some(name) = args.name.as_ref().filter(|name| !is_plain_name(name)) {
@@ -76,6 +77,7 @@ fn check_action(args: &InitArgs) -> Result<()> {
 
 fn new_config(args: &InitArgs) -> Result<String> {
     let mut config = Mapping::new();
+    config.insert("edition".into(), Edition::LATEST.number().into());
     config.extend(args.name.as_deref().map(|name| ("name".into(), name.into())));
     config.insert("state".into(), mapping([("store", "git".into())]));
     let auth = args.vault_role.as_deref().map(|role| {

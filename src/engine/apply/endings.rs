@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use crate::approval::settings::MOVE_NAME;
 use crate::approval::{Decision, Gate};
 use crate::base::error::Error;
 use crate::engine::plan::step::Step;
-use crate::model::change::{Change, Gating};
+use crate::model::change::{Action, Change, Gating};
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::report::Outcome;
 use crate::state::format::record::Lock;
@@ -18,6 +19,9 @@ pub enum Ending {
     Ignored(Error),
     /// The gate stopped this change.
     Held(Box<Change>),
+    /// The step would forget something that cannot be made twice, and waits for the held change of
+    /// this node. If that change is reverted instead, the state still has what was made.
+    Deferred(NodeName),
     Locked(Lock),
     /// The step was not started. `cause` is the node whose step blocked it, if there is one.
     Stopped {
@@ -45,7 +49,7 @@ impl Ending {
             Self::Done(_) => Outcome::Applied,
             Self::Failed(_) => Outcome::Failed,
             Self::Ignored(_) => Outcome::Ignored,
-            Self::Held(_) => Outcome::Held,
+            Self::Held(_) | Self::Deferred(_) => Outcome::Held,
             Self::Locked(_) => Outcome::Locked,
             Self::Stopped { outcome, .. } => *outcome,
         }
@@ -63,6 +67,8 @@ impl Ending {
     pub fn for_dependant(&self, name: &NodeName) -> Option<Self> {
         let outcome = match self.outcome() {
             Outcome::Applied => return None,
+            // Forgetting sends no request, so nothing needs it to have happened.
+            Outcome::Held if matches!(self, Self::Deferred(_)) => return None,
             Outcome::Failed | Outcome::Ignored => Outcome::Skipped,
             other => other,
         };
@@ -106,8 +112,32 @@ pub fn before_start(
         for ending in &mut endings {
             ending.get_or_insert(Ending::Stopped { outcome: Outcome::Skipped, cause: None });
         }
+    } else if gate.holds_a_move() {
+        let cause = Some(NodeName::new(MOVE_NAME));
+        for ending in &mut endings {
+            ending.get_or_insert(Ending::Stopped { outcome: Outcome::Held, cause: cause.clone() });
+        }
     }
+    defer_forgetting(steps, &mut endings);
     endings
+}
+
+/// While an edit is held, keeps in the state each token, CA and orphaned Workspace that would be
+/// forgotten. One that goes with a mount or a role that this run deletes is forgotten all the same.
+fn defer_forgetting(steps: &[Step], endings: &mut [Option<Ending>]) {
+    let held_edit = endings.iter().find_map(|ending| match ending {
+        Some(Ending::Held(change)) if change.cause.is_edit() => Some(change.name.clone()),
+        _ => None,
+    });
+    let Some(held) = held_edit else { return };
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.forgets_what_it_made()) {
+        let is_deleted = |outer: &usize| {
+            steps[*outer].change().is_some_and(|change| change.action == Action::Delete)
+        };
+        if !step.inside.iter().any(is_deleted) {
+            endings[index].get_or_insert_with(|| Ending::Deferred(held.clone()));
+        }
+    }
 }
 
 fn own_obstacle(step: &Step, gate: &Gate<'_>, locks: &BTreeMap<UnitId, Lock>) -> Option<Ending> {

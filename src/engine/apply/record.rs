@@ -10,9 +10,10 @@ use crate::approval::{Decision, Gate};
 use crate::base::error::Result;
 use crate::engine::plan::builder::Planned;
 use crate::engine::plan::context::RunContext;
+use crate::engine::plan::places::{self, Moves};
 use crate::engine::plan::step::Step;
 use crate::engine::project::folder::Project;
-use crate::model::change::Change;
+use crate::model::change::{Change, Doubt};
 use crate::model::ids::{CommitId, NodeName, UnitId};
 use crate::model::plan::Coverage;
 use crate::state::format::record::{Held, ProjectRecord};
@@ -44,7 +45,7 @@ impl Finished<'_> {
         let applies_commit = self.gate.judged.plan.coverage != Coverage::Repairs
             && self.gate.approvals.mismatch().is_none()
             && (steps.is_empty() || steps.iter().any(|(_, result)| result.is_conclusive()));
-        contents.edit_project(|record| {
+        let displaced = contents.edit_project(|record| {
             after_run(
                 record,
                 self.gate,
@@ -56,7 +57,21 @@ impl Finished<'_> {
             }
             let replaced = record.applied_commit.replace(commit.clone());
             if replaced == self.gate.judged.record.applied_commit { None } else { replaced }
-        })
+        })?;
+        self.record_places(contents)?;
+        Ok(displaced)
+    }
+
+    /// State that lacks a record of its places gets one only with a write that happens anyway, so
+    /// that a run with nothing to do writes nothing.
+    fn record_places(&self, contents: &mut Contents) -> Result<()> {
+        let is_idle = self.context.places.is_none() && *contents == self.context.contents;
+        if is_idle || self.gate.judged.plan.coverage == Coverage::Repairs {
+            return Ok(());
+        }
+        let moves = if self.gate.holds_a_move() { Moves::Held } else { Moves::Applied };
+        let places = places::after_run(self.context, contents, moves)?;
+        contents.set_places(&places)
     }
 
     fn result_of(&self, step: &Step, ending: &Ending) -> StepResult {
@@ -65,6 +80,12 @@ impl Finished<'_> {
             || change.is_some_and(|change| {
                 change.is_provisional() || matches!(self.gate.decide(change), Decision::Deny(_))
             });
+        // The approval of a killed apply counts again once someone has settled that apply.
+        if let Ending::Held(held) = ending
+            && let Some(Doubt::Killed { once_settled: Some(fingerprint) }) = &held.doubt
+        {
+            return StepResult::Unfinished(fingerprint.clone());
+        }
         match ending {
             Ending::Done(_) | Ending::Held(_) => StepResult::Settled,
             Ending::Locked(_) if change.is_none() && !is_unplanned => StepResult::Unseen,

@@ -132,6 +132,7 @@ fn lines(
                 (planned.unwrap_or_default(), Some(error.to_string()))
             }
             Ending::Held(change) => (change.action, why_held(change)),
+            Ending::Deferred(cause) => (planned?, Some(format!("waits for `{cause}`"))),
             Ending::Locked(lock) => (
                 planned.or(follow_ups.get(step.name()).copied())?,
                 Some(locked(&step.unit(), lock)),

@@ -98,7 +98,7 @@ pub async fn plan_and_apply(
             guards::free_dead_locks(&writer, forge, &audit).await?;
         }
         let state = writer.state();
-        let context = RunContext::new(project, loaded, &keys, Some(&state));
+        let context = RunContext::new(project, loaded, &keys, Some(&state))?;
         match Box::pin(attempt_once(&context, &options.request, source, &writer, &audit)).await {
             Err(error) if error.kind == ErrorKind::Outdated && attempt < ATTEMPTS => attempt += 1,
             Ok(report) if options.renew && writer.state().head.serial == state.head.serial => {
@@ -121,10 +121,17 @@ async fn attempt_once(
     request.repairs.extend(open_repairs(&context.contents.project()?));
     let planned = builder::build(context, &request).await?;
     let (plan, project) = (&planned.judged.plan, context.project);
-    let vault = guards::connect_to_vault(context, &planned.steps).await?;
+    // Connect early, so that a wrong address fails before anyone is asked. A run that moves to another
+    // namespace or secret store may connect only once that is approved.
+    let is_moving = planned.judged.rules.settings.is_moving;
+    let connect = || guards::connect_to_vault(context, &planned.steps);
+    let mut vault = if is_moving { None } else { connect().await? };
     let approvals = source.approvals(&planned.judged).await?;
     let gate = Gate::new(&planned.judged, &approvals);
     gate.check_approved_id()?;
+    if is_moving && !gate.holds_a_move() {
+        vault = connect().await?;
+    }
 
     let audit = Audit { plan_id: Some(plan.id.clone()), ..audit.clone() };
     let locks = context.contents.units().into_iter().filter_map(|unit| {
@@ -163,6 +170,8 @@ async fn attempt_once(
         report.notices.push(error.to_string());
     }
     report.notices.extend(repairs_left_out(&request, &planned));
+    report.notices.extend(project.vault.overridden_address().map(|warning| warning.message));
+    report.server = project.vault.address_if_connected().map(str::to_owned);
     Ok(report)
 }
 

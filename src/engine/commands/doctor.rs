@@ -91,7 +91,13 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     found.push(of_keys(project, &keys, readable, !manifests.workspaces.is_empty()));
     let (keys, state) = keys.ok().zip(state.ok()).unwrap_or_default();
 
-    let run = RunContext::new(project, &loaded, &keys, state.as_ref());
+    let run = match RunContext::new(project, &loaded, &keys, state.as_ref()) {
+        Ok(run) => run,
+        Err(error) => {
+            found.push(diagnosis("state", Health::Failed, Err(error)));
+            return found;
+        }
+    };
     // A job that has the state key is meant to apply, so for that job Vault has to work.
     let if_not = if keys.state.is_some() || project.vault.has_credentials() {
         Health::Failed

@@ -141,7 +141,7 @@ async fn check(
     let state =
         State::of(snapshot, &*store, name, &keys)?.ok_or_else(|| state::missing(&*store, name))?;
     let writer = Writer::new(&*store, keys.state_key()?, state).await?;
-    let context = RunContext::new(project, loaded, &keys, Some(&writer.state()));
+    let context = RunContext::new(project, loaded, &keys, Some(&writer.state()))?;
 
     let (mut results, mut due) = (BTreeMap::new(), Vec::new());
     for unit in

@@ -10,6 +10,7 @@ use crate::engine::project::folder::Project;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::secrets::Outputs;
+use crate::state::format::places::Places;
 use crate::state::restore::{self, Restored};
 use crate::state::store::contract::Store;
 use crate::state::{
@@ -248,16 +249,36 @@ impl<'a> Opened<'a> {
             working.rebind(cluster);
             Ok(())
         };
-        self.edit("rebind", reason, |contents| self.edit_vault(contents, rebind))
-            .await
-            .map(|()| cluster.id.as_str())
+        let edit = |contents: &mut Contents| {
+            if let Some(places) = contents.places()?.filter(|places| places.secret_store.is_some())
+            {
+                contents.set_places(&Places {
+                    secret_store_cluster: Some(cluster.to_string()),
+                    ..places
+                })?;
+            }
+            self.edit_vault(contents, rebind)
+        };
+        self.edit("rebind", reason, edit).await.map(|()| cluster.id.as_str())
     }
 
     pub async fn settle(&self, name: &str, how: Settlement, reason: Option<&str>) -> Result<()> {
-        self.edit("settle", reason, |contents| {
-            self.edit_vault(contents, |working| working.settle(name, how))
-        })
-        .await
+        let settle = |contents: &mut Contents| {
+            let node = NodeName::new(name);
+            match how {
+                _ if !contents.workspaces().contains(&node) => {
+                    self.edit_vault(contents, |working| working.settle(name, how))
+                }
+                Settlement::NeverSent => workspace::settle(contents, &node, &self.keys),
+                Settlement::Happened => Err(Error::new(
+                    format!(
+                        "`{name}` is a Workspace, and --done cannot add resources to its state"
+                    ),
+                    "adopt what the killed apply made with `imports`, or delete it; then pass --retry",
+                )),
+            }
+        };
+        self.edit("settle", reason, settle).await
     }
 
     pub async fn recover(&self, file: &Path, reason: Option<&str>) -> Result<()> {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::context::RunContext;
 use super::request::{PlanRequest, Selection};
 use super::step::{Step, Task};
-use super::{follow_ups, order, repairs, select, workspaces};
+use super::{follow_ups, order, places, repairs, select, workspaces};
 use crate::approval::{JudgedPlan, Judgement, Rules, settings};
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::project::loaded::Loaded;
@@ -32,7 +32,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
     let record = context.contents.project()?;
-    let mut rules = rules_of(context, &record, &renames_in(&steps));
+    let mut rules = rules_of(context, &record, &renames_in(&steps))?;
 
     let (mut steps, coverage) = selected(context, request, steps).await?;
     if coverage == Coverage::Repairs {
@@ -46,6 +46,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
         coverage,
         ..Plan::default()
     };
+    plan.warnings.extend(context.project.vault.overridden_address());
     list_steps(&mut plan, &steps, &rules, context.contents.status(&UnitId::Vault)?.lock.as_ref());
     plan.changes.extend(follow_ups::foresee(context.loaded, &steps, &record));
     plan.changes.extend(rules.settings.loosening.clone());
@@ -149,17 +150,19 @@ fn rules_of(
     context: &RunContext<'_>,
     record: &ProjectRecord,
     renamed: &BTreeMap<NodeName, NodeName>,
-) -> Rules {
+) -> Result<Rules> {
     let (config, workspaces) = (&context.project.config, &context.loaded.manifests.workspaces);
     let declared = settings::Declared {
+        edition: config.edition,
         config: &config.approval,
         workspaces: workspaces
             .iter()
             .map(|(name, workspace)| (name.clone(), workspace.spec.approval))
             .collect(),
         renamed,
+        moves: places::moves(context)?,
     };
-    Rules { settings: settings::transition(&config.name, record.settings.as_ref(), &declared) }
+    Ok(Rules { settings: settings::transition(&config.name, record.settings.as_ref(), &declared) })
 }
 
 fn refuse_to_remove_everything(

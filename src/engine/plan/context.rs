@@ -8,6 +8,7 @@ use crate::engine::project::loaded::Loaded;
 use crate::model::ids::UnitId;
 use crate::model::settings::RefreshSetting;
 use crate::secrets::Sources;
+use crate::state::format::places::Places;
 use crate::state::{Contents, Keys, State};
 use crate::vault::{DriftChecker, DriftFindings, WorkingState};
 use crate::workspace::{Tools, WorkspaceContext};
@@ -20,6 +21,8 @@ pub struct RunContext<'a> {
     pub contents: Contents,
     /// The random id that the state got when it was created. Empty while there is no state.
     pub lineage: String,
+    /// `None` until this version of Countersign has applied something.
+    pub places: Option<Places>,
     pub sources: Sources<'a>,
     tools: Tools,
 }
@@ -30,21 +33,27 @@ impl<'a> RunContext<'a> {
         loaded: &'a Loaded,
         keys: &'a Keys,
         state: Option<&State>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        let contents = state.map(|state| state.contents.clone()).unwrap_or_default();
+        let places = contents.places()?;
+        // A pull request may plan with a secret store of its own, but whoever can write may not.
+        let store_cluster =
+            keys.state.as_ref().and_then(|_| places.as_ref()?.secret_store_cluster.clone());
+        Ok(Self {
             project,
             loaded,
             keys,
-            contents: state.map(|state| state.contents.clone()).unwrap_or_default(),
+            contents,
+            places,
             lineage: state.map(|state| state.head.lineage.clone()).unwrap_or_default(),
-            sources: Sources::new(project.secrets(), &loaded.manifests),
+            sources: Sources::new(project.secrets(store_cluster), &loaded.manifests),
             tools: Tools::new(
                 &project.config.tofu.binary,
-                &project.home,
+                project.folder_of_tofu(),
                 &project.env,
                 &project.cancel,
             ),
-        }
+        })
     }
 
     /// The part of this context that Workspaces use.

@@ -30,7 +30,7 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
         project.keys_or_create(&*store).await?
     };
     let state = State::of(snapshot, &*store, &project.config.name, &keys)?;
-    let context = RunContext::new(project, &loaded, &keys, state.as_ref());
+    let context = RunContext::new(project, &loaded, &keys, state.as_ref())?;
     let record = context.contents.project()?;
 
     let mut notices = Vec::new();

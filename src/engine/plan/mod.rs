@@ -5,6 +5,7 @@ pub mod context;
 pub mod dry_run;
 mod follow_ups;
 mod order;
+pub mod places;
 pub mod repairs;
 pub mod request;
 pub mod schedule;

@@ -29,6 +29,7 @@ pub fn step(change: Change, after: &[usize]) -> Step {
             change,
             successor: None,
             is_listed: true,
+            was_made_once: false,
             ignore_failures: false,
         })),
         _ => Task::Write(Box::new(VaultWrite {

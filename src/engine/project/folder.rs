@@ -115,6 +115,17 @@ impl Project {
             .unwrap_or(Path::new(""))
     }
 
+    /// [`Project::path_in_repo`] as the state stores it.
+    pub fn folder(&self) -> String {
+        files::normalize(self.path_in_repo()).unwrap_or_default()
+    }
+
+    /// The folder that a relative `tofu.binary` starts from. A temporary merge has the binary only
+    /// if Git tracks it.
+    pub fn folder_of_tofu(&self) -> &Path {
+        if self.root.join(&self.config.tofu.binary).is_file() { &self.root } else { &self.home }
+    }
+
     pub fn folders(&self) -> Folders<'_> {
         Folders { root: &self.root, boundary: &self.boundary, home: &self.home }
     }
@@ -288,9 +299,10 @@ impl Project {
         Ok((store, keys, state))
     }
 
-    pub fn secrets(&self) -> Box<dyn Secrets + '_> {
+    /// The secret store. One that is in Vault refuses to work on another cluster than `cluster`.
+    pub fn secrets(&self, cluster: Option<String>) -> Box<dyn Secrets + '_> {
         match &self.config.secrets {
-            Some(location) => Box::new(KvSecrets::new(&self.vault, location)),
+            Some(location) => Box::new(KvSecrets::new(&self.vault, location, cluster)),
             None => Box::new(EnvSecrets(self.env.clone())),
         }
     }

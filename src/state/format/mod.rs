@@ -2,5 +2,6 @@
 //! format versions.
 
 pub mod head;
+pub mod places;
 pub mod record;
 pub mod upgrade;

@@ -7,11 +7,12 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::base::json::is_default;
 use crate::model::change::{Action, Cause};
 use crate::model::diff::Counts;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{CommitId, Fingerprint, NodeId, NodeName, PlanId, UnitId};
-use crate::model::settings::{ApprovalMode, RefreshSetting, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, VaultGate};
 
 pub const PROJECT_FILE: &str = "project.json";
 
@@ -38,6 +39,8 @@ pub struct ProjectRecord {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edition: Edition,
     pub approval: ApprovalSettings,
     /// The Workspaces with `approval: manual`.
     pub manual_workspaces: BTreeSet<NodeName>,

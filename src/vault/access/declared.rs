@@ -2,18 +2,19 @@
 //! is a role, group or entity that lists a policy.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::diff;
+use super::new_ground::NewGround;
 use super::policy::Policy;
+use super::{diff, login};
 use crate::base::json::as_text;
 use crate::input::manifest::template::Template;
 use crate::model::access::Access;
 use crate::model::settings::Method;
 use crate::vault::paths::mask::is_masked;
-use crate::vault::stored::index::Entry;
+use crate::vault::stored::index::{Entry, VaultIndex};
 
 const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];
 
@@ -38,21 +39,49 @@ fn parse(entry: &Entry) -> Result<Policy, String> {
 
 type Parsed = OnceCell<Result<Policy, String>>;
 
+type Policies<'a> = HashMap<PolicyId, (&'a Entry, Parsed)>;
+
+fn policies_among<'a>(entries: impl Iterator<Item = &'a Entry>) -> Policies<'a> {
+    entries.filter_map(|entry| Some((policy_id(entry)?, (entry, OnceCell::new())))).collect()
+}
+
 /// The declared policies, and the carriers of each.
 pub struct Declared<'a> {
     entries: HashMap<&'a str, &'a Entry>,
-    policies: HashMap<PolicyId, (&'a Entry, Parsed)>,
+    /// The names of the resources that the plan creates.
+    created: HashSet<&'a str>,
+    new_ground: NewGround,
+    policies: Policies<'a>,
+    /// The policies that the plan deletes, as they were applied.
+    deleted_policies: Policies<'a>,
     carriers: HashMap<PolicyId, BTreeSet<&'a str>>,
 }
 
+/// What a plan does besides the change whose access diff is asked for.
+pub struct RestOfPlan<'a> {
+    /// The names of the resources that it creates.
+    pub created: HashSet<&'a str>,
+    pub deleted: Vec<&'a Entry>,
+    pub index: &'a VaultIndex,
+}
+
 impl<'a> Declared<'a> {
-    pub fn of(entries: impl Iterator<Item = (&'a str, &'a Entry)> + Clone) -> Self {
-        let (all, entries): (_, HashMap<_, _>) = (entries.clone(), entries.collect());
-        let policies = entries
-            .values()
-            .filter_map(|entry| Some((policy_id(entry)?, (*entry, OnceCell::new()))))
-            .collect();
-        let mut declared = Self { entries, policies, carriers: HashMap::new() };
+    pub fn of(
+        all: impl Iterator<Item = (&'a str, &'a Entry)> + Clone,
+        RestOfPlan { created, deleted, index }: RestOfPlan<'a>,
+    ) -> Self {
+        let entries: HashMap<_, _> = all.clone().collect();
+        let mut declared = Self {
+            new_ground: NewGround::of(
+                created.iter().filter_map(|name| entries.get(name).copied()),
+                index.resources.values(),
+            ),
+            policies: policies_among(entries.values().copied()),
+            deleted_policies: policies_among(deleted.into_iter()),
+            carriers: HashMap::new(),
+            entries,
+            created,
+        };
         for (name, entry) in all {
             for policy in declared.carried_by(entry) {
                 declared
@@ -98,7 +127,9 @@ impl<'a> Declared<'a> {
                 .map_err(|why| format!("{which} cannot be parsed: {why}"))
         };
         match read(new, "the policy").and_then(|new| Ok((read(old, "its earlier text")?, new))) {
-            Ok((old, new)) => compared(&old, &new, Access { carriers, ..Access::default() }),
+            Ok((old, new)) => {
+                self.compared(&id.0, [&old, &new], Access { carriers, ..Access::default() })
+            }
             Err(why) => Access { carriers, unknown: vec![why], ..Access::default() },
         }
     }
@@ -124,11 +155,10 @@ impl<'a> Declared<'a> {
         let mut sums = [Policy::default(), Policy::default()];
         for name in before.union(&after) {
             let sides = [before.contains(name), after.contains(name)];
-            match self
-                .policies
-                .get(&(namespace.to_owned(), name.clone()))
-                .map(|(entry, parsed)| parsed.get_or_init(|| parse(entry)))
-            {
+            let id = (namespace.to_owned(), name.clone());
+            let deleted = || self.deleted_policies.get(&id).filter(|_| sides == [true, false]);
+            let policy = self.policies.get(&id).or_else(deleted);
+            match policy.map(|(entry, parsed)| parsed.get_or_init(|| parse(entry))) {
                 Some(Ok(policy)) => sums
                     .iter_mut()
                     .zip(sides)
@@ -141,7 +171,7 @@ impl<'a> Declared<'a> {
                 None => access.unknown.push(format!("the policy `{name}` is not declared here")),
             }
         }
-        Some(compared(&sums[0], &sums[1], access))
+        Some(self.compared(namespace, [&sums[0], &sums[1]], access))
     }
 
     /// The access diff of changing `old` to `new`, or `None` if the change does not concern
@@ -154,22 +184,42 @@ impl<'a> Declared<'a> {
                 old.filter(|old| policy_id(old).as_ref() == Some(&id)),
                 new,
             )),
-            None => self.of_carrier(&entry.address.namespace, old, new),
+            None => {
+                let access = self.of_carrier(&entry.address.namespace, old, new);
+                let wider_login = new.map(|new| self.wider_login(old, new)).unwrap_or_default();
+                if wider_login.is_empty() {
+                    return access;
+                }
+                Some(Access { wider_login, ..access.unwrap_or_default() })
+            }
         }
     }
-}
 
-fn compared(old: &Policy, new: &Policy, mut access: Access) -> Access {
-    match diff::between(old, new) {
-        Some(paths) => access.paths = paths,
-        None => access.unknown.push("there are too many rules to compare".into()),
+    /// The fields of `new` that admit someone else to policies. A group or an entity may get
+    /// policies from groups that are not declared here, so it always counts as having some.
+    fn wider_login(&self, old: Option<&Entry>, new: &Entry) -> Vec<String> {
+        let is_at_stake = if login::is_alias(new) {
+            let owner = new.data.get("canonical_id").and_then(Template::of);
+            owner.is_none_or(|owner| !self.created.contains(owner.source.as_str()))
+        } else {
+            new.address.path.starts_with("identity/")
+                || (new.address.path.starts_with("auth/")
+                    && (new.data.contains_key("groups") || !self.carried_by(new).is_empty()))
+        };
+        if is_at_stake { login::widening_fields(old, new) } else { Vec::new() }
     }
-    access
+
+    fn compared(&self, namespace: &str, [old, new]: [&Policy; 2], mut access: Access) -> Access {
+        match diff::between(old, new, |pattern| self.new_ground.contains(namespace, pattern)) {
+            Some(paths) => access.paths = paths,
+            None => access.unknown.push("there are too many rules to compare".into()),
+        }
+        access
+    }
 }
 
 #[cfg(test)]
 pub fn of_texts(old: &str, new: &str) -> Access {
-    Policy::parse(old)
-        .and_then(|old| Ok(compared(&old, &Policy::parse(new)?, Access::default())))
-        .unwrap_or_default()
+    let paths = || diff::between(&Policy::parse(old).ok()?, &Policy::parse(new).ok()?, |_| false);
+    Access { paths: paths().unwrap_or_default(), ..Access::default() }
 }

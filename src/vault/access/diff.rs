@@ -7,14 +7,20 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::pattern::Pattern;
 use super::policy::{DENY, Policy, Rule};
-use crate::model::access::{Alarm, PathAccess};
+use crate::model::access::PathAccess;
+use crate::model::alarm::Alarm;
 
 /// The limit on comparisons of a path with a rule. More would make a plan noticeably slow.
 const MAX_WORK: usize = 20_000_000;
 
 /// Returns the paths on which access differs, those with alarms first. `None` if the policies are
-/// too large to compare.
-pub fn between(old: &Policy, new: &Policy) -> Option<Vec<PathAccess>> {
+/// too large to compare. A wildcard raises no alarm if `is_all_new` says that the same plan creates
+/// everything that it can match.
+pub fn between(
+    old: &Policy,
+    new: &Policy,
+    is_all_new: impl Fn(&Pattern) -> bool,
+) -> Option<Vec<PathAccess>> {
     let all: BTreeSet<&Pattern> = old.0.keys().chain(new.0.keys()).collect();
     let depth = all.iter().map(|pattern| pattern.depth() + 1).max().unwrap_or(0);
     let edited: Vec<&Pattern> =
@@ -40,7 +46,7 @@ pub fn between(old: &Policy, new: &Policy) -> Option<Vec<PathAccess>> {
             if seen.insert([before, after].map(|side| side.map(|(pattern, _)| pattern.to_string())))
             {
                 let is_new_wildcard = after.is_some_and(|(pattern, _)| {
-                    pattern.has_wildcard() && !old.0.contains_key(pattern)
+                    pattern.has_wildcard() && !old.0.contains_key(pattern) && !is_all_new(pattern)
                 });
                 paths.extend(difference(
                     &place,

@@ -4,6 +4,8 @@
 pub mod declared;
 mod diff;
 mod hcl;
+mod login;
+mod new_ground;
 mod pattern;
 mod policy;
 

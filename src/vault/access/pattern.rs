@@ -34,6 +34,12 @@ impl Pattern {
         self.is_prefix || self.segments.iter().any(|segment| segment == "+")
     }
 
+    /// The segments before the first one that has a wildcard.
+    pub fn fixed_segments(&self) -> &[String] {
+        let is_fixed = |index: &usize| self.segments[*index] != "+" && !self.is_open_at(*index);
+        &self.segments[..(0..self.depth()).take_while(is_fixed).count()]
+    }
+
     pub fn matches(&self, path: &[String]) -> bool {
         let fits = |(index, (own, other)): (usize, (&String, &String))| {
             own == "+"

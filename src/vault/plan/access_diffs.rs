@@ -1,40 +1,60 @@
-//! Attaches an access diff to each change that alters who may do what.
+//! Attaches an access diff, and the alarms that it raises, to each change that alters who may do what.
 
-use super::step::VaultPlan;
-use crate::model::access::Access;
-use crate::model::change::Action;
-use crate::vault::access::declared::Declared;
-use crate::vault::stored::index::VaultIndex;
+use super::step::{VaultPlan, VaultRemoval};
+use crate::model::change::{Action, Doubt};
+use crate::vault::access::declared::{Declared, RestOfPlan, policy_id};
+use crate::vault::stored::index::{Entry, VaultIndex};
 
-/// Sets `access` on each change to a policy, or to the policies of a role, group or entity.
+/// Explains each change to a policy, to the policies of a role, group or entity, or to who can log
+/// in as one of them.
 pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
     if plan.removals.is_empty() && !plan.writes.values().any(|step| step.sends()) {
         return;
     }
-    let declared =
-        Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)));
     let applied = |key: &String| index.resources.get(key).filter(|entry| entry.is_confirmed());
+    let deleted =
+        |step: &VaultRemoval| applied(&step.key).filter(|_| step.change.action == Action::Delete);
+    let created = plan.writes.values().filter_map(|step| step.change.as_ref());
+    let rest = RestOfPlan {
+        created: created
+            .filter(|change| change.action == Action::Create)
+            .map(|change| change.name.as_str())
+            .collect(),
+        deleted: plan.removals.iter().filter_map(deleted).collect(),
+        index,
+    };
+    let declared =
+        Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)), rest);
+    let explained = |old: Option<&Entry>, new: Option<&Entry>| {
+        let access = declared.access(old, new)?;
+        let is_policy = policy_id(new.or(old)?).is_some();
+        let doubt = (is_policy && !access.unknown.is_empty()).then_some(Doubt::UnreadablePolicy);
+        Some((access, doubt))
+    };
     let of_writes = plan.writes.values().map(|step| {
         if !step.sends() {
             return None;
         }
-        declared.access(step.continues.as_ref().and_then(applied), Some(&step.entry))
+        explained(step.continues.as_ref().and_then(applied), Some(&step.entry))
     });
-    let of_removals = plan.removals.iter().map(|step| {
-        if step.change.action != Action::Delete {
-            return None;
-        }
-        declared.access(applied(&step.key), None)
-    });
-    let diffs: Vec<Option<Access>> = of_writes.chain(of_removals).collect();
+    let of_removals = plan.removals.iter().map(|step| explained(deleted(step), None));
+    let diffs: Vec<_> = of_writes.chain(of_removals).collect();
     let changes = plan
         .writes
         .values_mut()
         .map(|step| step.change.as_mut())
         .chain(plan.removals.iter_mut().map(|step| Some(&mut step.change)));
-    for (change, access) in changes.zip(diffs) {
-        if let Some(change) = change {
-            change.access = access;
+    for (change, diff) in changes.zip(diffs) {
+        if let (Some(change), Some((access, doubt))) = (change, diff) {
+            (change.alarms, change.access, change.doubt) = (access.alarms(), Some(access), doubt);
+        }
+    }
+    // The plan lists a replacement as one change, so that change has the old object's alarms too.
+    for removal in plan.removals.iter().filter(|removal| !removal.is_listed) {
+        let successor = removal.successor.as_deref().and_then(|name| plan.writes.get_mut(name));
+        if let Some(change) = successor.and_then(|step| step.change.as_mut()) {
+            change.alarms.extend(&removal.change.alarms);
+            change.doubt = change.doubt.take().or(removal.change.doubt.clone());
         }
     }
 }

@@ -93,6 +93,7 @@ impl<'a> RemovalPlanner<'a> {
             change,
             successor,
             is_listed: true,
+            was_made_once: kind.write == Write::Once && old.method == Method::Post,
             ignore_failures: old.ignore_failures,
         }
     }

@@ -123,6 +123,10 @@ impl NodeStep for VaultRemoval {
     fn is_listed(&self) -> bool {
         self.is_listed
     }
+
+    fn forgets_what_it_made(&self) -> bool {
+        self.is_listed && self.was_made_once
+    }
 }
 
 /// The step that deletes or forgets one entry.
@@ -134,6 +138,8 @@ pub struct VaultRemoval {
     /// The resource that replaces this one, and has to be written first.
     pub successor: Option<String>,
     pub is_listed: bool,
+    /// Whether each request to the entry's path makes something new, as for a token.
+    pub was_made_once: bool,
     pub ignore_failures: bool,
 }
 

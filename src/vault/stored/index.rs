@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::json::is_default;
 use crate::input::manifest::template::{self, Template};
 use crate::model::address::Address;
@@ -114,29 +114,17 @@ impl VaultIndex {
 
     /// Fails if the index has entries that were applied to another cluster or namespace.
     pub fn require_cluster(&self, cluster: &Cluster) -> Result<()> {
-        let describe = |id: &str, namespace: &str| {
-            if namespace.is_empty() {
-                id.to_owned()
-            } else {
-                format!("{id}, namespace {namespace}")
-            }
-        };
-        if let Some(bound) = &self.cluster
-            && !self.resources.is_empty()
-            && (bound.id != cluster.id || bound.namespace != cluster.namespace)
-        {
-            return Err(Error::new(
-                format!(
-                    "this is another Vault cluster: the state was applied to {}, and the server \
-                     is {}",
-                    describe(&bound.id, &bound.namespace),
-                    describe(&cluster.id, &cluster.namespace)
-                ),
-                "check VAULT_ADDR and VAULT_NAMESPACE; if Vault's data really moved there, run \
-                 `countersign state rebind`",
-            ));
+        match self.bound_cluster() {
+            Some(bound) if bound != *cluster => Err(Cluster::mismatch(bound, cluster)),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    /// The cluster that the entries were applied to. `None` while there are no entries.
+    pub fn bound_cluster(&self) -> Option<Cluster> {
+        let Binding { id, namespace } =
+            self.cluster.clone().filter(|_| !self.resources.is_empty())?;
+        Some(Cluster { id, namespace })
     }
 
     pub fn hierarchy(&self) -> hierarchy::Hierarchy<'_> {

@@ -5,24 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::parts::Inputs;
-use super::spec::AppliedSpec;
+use super::spec::{AppliedOidc, AppliedProvider, AppliedSpec};
 use crate::base::digest;
 use crate::base::redact::Redactor;
 use crate::model::diff::{Field, Shown};
-use crate::model::sources::Module;
+use crate::model::settings::SecretRef;
+use crate::model::sources::{ImportId, Module, Origin};
 use crate::secrets::Output;
 
 /// The fields of `spec` that a diff shows as they are. The pattern names every field, so that the
 /// compiler asks how a new one is shown. Those bound to `_` have diff lines of their own.
-fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 6] {
+fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 5] {
     let AppliedSpec {
         module: _,
         providers: _,
         vars: _,
         vars_from: _,
         imports: _,
+        outputs_secret: _,
         depends_on,
-        outputs_secret,
         refresh,
         approval,
         deletion_policy,
@@ -30,7 +31,6 @@ fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 6] {
     } = spec;
     [
         ("dependsOn", json!(depends_on)),
-        ("outputs.secretName", json!(outputs_secret)),
         ("refresh", json!(refresh)),
         ("approval", json!(approval)),
         ("deletionPolicy", json!(deletion_policy)),
@@ -61,8 +61,7 @@ impl Inputs {
         }
     }
 
-    /// The inputs that go into the fingerprint: the values that reach `tofu`. Credentials and the
-    /// names of Providers and secrets are left out.
+    /// The values that reach `tofu`, without credentials. They go into the fingerprint.
     pub fn meaning(&self) -> Value {
         let providers: Vec<Value> = self
             .providers
@@ -75,6 +74,47 @@ impl Inputs {
             "providers": providers,
             "imports": self.imports,
         })
+    }
+
+    /// Which credentials and secrets the Workspace uses, and where its outputs go, by the name of
+    /// their line in a diff. They go into the fingerprint; the credentials' values do not.
+    pub fn references(&self) -> BTreeMap<String, Shown> {
+        let text = |text: &str| Shown::Value(text.into());
+        let secret = |secret: &SecretRef| Shown::Reference(format!("<secret:{secret}>"));
+        let mut found = BTreeMap::new();
+        for (name, provider) in &self.providers {
+            let AppliedProvider { r#type, alias, config: _, config_from, env_from, oidc } =
+                provider;
+            let block = alias.as_ref().map_or(r#type.clone(), |alias| format!("{type}.{alias}"));
+            found.insert(format!("provider.{name}"), text(&block));
+            for (field, secrets) in [("configFrom", config_from), ("envFrom", env_from)] {
+                found.extend(
+                    secrets.iter().map(|(key, from)| {
+                        (format!("provider.{name}.{field}.{key}"), secret(from))
+                    }),
+                );
+            }
+            if let Some(AppliedOidc { audience, token_file_env }) = oidc {
+                found.insert(format!("provider.{name}.oidc.{token_file_env}"), text(audience));
+            }
+        }
+        for (name, source) in &self.spec.vars_from {
+            if let Origin::Secret(from) = &source.from {
+                found.insert(format!("varsFrom.{name}"), secret(from));
+            }
+        }
+        for import in &self.spec.imports {
+            if let ImportId::Secret(from) = &import.id {
+                found.insert(format!("imports.{}", import.to), secret(from));
+            }
+        }
+        found.extend(
+            self.spec
+                .outputs_secret
+                .as_deref()
+                .map(|name| ("outputs.secretName".into(), text(name))),
+        );
+        found
     }
 
     /// The fields that differ from `old`, with sensitive values hidden.
@@ -104,26 +144,19 @@ impl Inputs {
                 }
             }
         }
-        let Some(old) = old else {
-            fields.extend(Field::changed(
-                "outputs.secretName",
-                Value::Null,
-                self.spec.outputs_secret.clone(),
-            ));
-            return fields;
-        };
-        for name in old.providers.keys().chain(self.providers.keys()).collect::<BTreeSet<_>>() {
+        let (before, after) = (old.map(Self::references).unwrap_or_default(), self.references());
+        for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+            if before.get(name) != after.get(name) {
+                fields.push(Field::new(name, before.get(name).cloned(), after.get(name).cloned()));
+            }
+        }
+        let Some(old) = old else { return fields };
+        for (name, provider) in &self.providers {
             // A Provider's `config` may contain a literal credential, so show only that it has
             // changed.
-            let before = old.providers.get(name);
-            let after = self.providers.get(name);
-            let show = |_| Shown::Sensitive;
-            if before != after {
-                fields.push(Field::new(
-                    format!("provider.{name}"),
-                    before.map(show),
-                    after.map(show),
-                ));
+            if old.providers.get(name).is_some_and(|before| before.config != provider.config) {
+                let hidden = Some(Shown::Sensitive);
+                fields.push(Field::new(format!("provider.{name}.config"), hidden.clone(), hidden));
             }
         }
         fields.extend(

@@ -50,6 +50,8 @@ pub struct SealedWorkspace {
     pub attempt: Option<Attempt>,
     /// The plan of a destroy that has not finished.
     pub destruction: Option<Destruction>,
+    /// A random id of the `tofu apply` that is running, or that was killed or crashed.
+    pub unended_apply: Option<String>,
     /// The resources that a killed or crashed `tofu` may have created without saving them. Maps
     /// each address to the id that it had before, or to null.
     pub unconfirmed: BTreeMap<String, Value>,
@@ -61,6 +63,9 @@ pub struct Attempt {
     pub changes: Vec<PlannedResource>,
     #[serde(default)]
     pub repair: bool,
+    /// The `tofu` that made the plan, if it was not the usual one.
+    #[serde(default)]
+    pub binary: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,6 +73,9 @@ pub struct Destruction {
     pub fingerprint: Fingerprint,
     /// The address and id of each resource to destroy.
     pub resources: Vec<(String, Value)>,
+    /// The `tofu` that was to destroy them, if it was not the usual one.
+    #[serde(default)]
+    pub binary: Option<String>,
 }
 
 /// A spec with everything that it refers to filled in, except Provider credentials.

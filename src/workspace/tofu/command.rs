@@ -1,6 +1,7 @@
 //! Starts `tofu`, serves its state, and reads its output. No other module depends on the wording of
 //! its messages.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -14,6 +15,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::backend::{Backend, Call};
 use super::watchdog::Watchdog;
 use super::{environment, install};
+use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::progress::Cancel;
@@ -21,6 +23,9 @@ use crate::base::progress::Cancel;
 /// How long to keep reading output after `tofu` has exited. A process that it started may keep the
 /// pipes open.
 const DRAIN: Duration = Duration::from_secs(2);
+/// How long to wait for `tofu` to say that it has a signal already. Some CI runners signal every
+/// process of a job, and `tofu` before Countersign.
+const SIGNAL_ECHO: Duration = Duration::from_millis(300);
 
 /// Where one `tofu` command reads and writes the Workspace's state.
 #[async_trait(?Send)]
@@ -38,6 +43,7 @@ pub struct Tofu {
     env: Env,
     cancel: Cancel,
     path: OnceCell<Result<PathBuf>>,
+    identity: std::cell::OnceCell<String>,
     /// Lets only one `tofu init` run at a time if there is a plugin cache. Two that fill the same
     /// cache corrupt each other.
     shared_cache: Mutex<()>,
@@ -61,6 +67,8 @@ pub struct TofuOutput {
     pub errors: Vec<Diagnostic>,
     /// Whether `tofu` fetched its state from Countersign's backend.
     pub read_state: bool,
+    /// Whether `tofu` said that it got a signal.
+    was_interrupted: bool,
 }
 
 /// An error that `tofu` reported. Its source snippet is never shown, because the file may contain
@@ -108,6 +116,7 @@ impl Tofu {
             env: env.clone(),
             cancel: cancel.clone(),
             path: OnceCell::new(),
+            identity: std::cell::OnceCell::new(),
             shared_cache: Mutex::new(()),
         }
     }
@@ -115,6 +124,19 @@ impl Tofu {
     /// The path of the binary. The first call looks for it, and may install it.
     pub async fn path(&self) -> Result<&Path> {
         self.path.get_or_init(|| self.locate()).await.as_deref().map_err(Error::clone)
+    }
+
+    /// Names the binary for fingerprints and notes. `None` for the usual one, `tofu` on the `PATH`. A
+    /// file of the repository is named with its digest, because a push can change it.
+    pub fn identity(&self) -> Option<&str> {
+        let identify = || {
+            let is_in_repository = self.name.contains('/') && Path::new(&self.name).is_relative();
+            match is_in_repository.then(|| std::fs::read(self.home.join(&self.name))) {
+                Some(Ok(bytes)) => format!("{} (sha256 {})", self.name, digest::sha256(bytes)),
+                _ => self.name.clone(),
+            }
+        };
+        (self.name != "tofu").then(|| self.identity.get_or_init(identify).as_str())
     }
 
     async fn locate(&self) -> Result<PathBuf> {
@@ -206,17 +228,22 @@ impl Tofu {
             }
             std::future::pending::<()>().await;
         };
-        // Send exactly one signal: a second would make `tofu` abandon the resource that it is
+        // `tofu` must get exactly one signal: a second would make it abandon the resource that it is
         // working on.
+        let (has_signal, sent_signal) = (Cell::new(false), Cell::new(false));
         let interrupt = async {
-            self.cancel.requested().await;
-            interrupt(id);
+            self.cancel.after(SIGNAL_ECHO).await;
+            if !has_signal.get() {
+                sent_signal.set(true);
+                interrupt(id);
+            }
             std::future::pending::<()>().await;
         };
         let read_stdout = async {
             let mut lines = BufReader::new(stdout?).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
                 finished.parse_line(&String::from_utf8_lossy(&line), command.log);
+                has_signal.set(finished.was_interrupted);
             }
             Some(())
         };
@@ -240,7 +267,9 @@ impl Tofu {
         }
         let code =
             status.transpose().context(&failed, "run it again")?.and_then(|ended| ended.code());
-        if !matches!(code, Some(0 | 1)) {
+        // A signal from elsewhere may have killed the providers too, in the middle of their work.
+        let is_cut_short = code == Some(1) && finished.was_interrupted && !sent_signal.get();
+        if is_cut_short || !matches!(code, Some(0 | 1)) {
             command.state_store.note_abnormal_exit();
         }
         if code.is_some() && !self.cancel.is_requested() {
@@ -292,6 +321,9 @@ impl TofuOutput {
                     position: position(),
                     code: text(&diagnostic["snippet"]["code"]),
                 });
+            }
+            "log" if text(&message["@message"]).trim_start().starts_with("Interrupt received") => {
+                self.was_interrupted = true;
             }
             "provision_progress" => log(&text(&message["@message"])),
             // Cut off the resource id, which can be a secret or be derived from one.

@@ -1,0 +1,39 @@
+//! Alarms: the things about a change that a reviewer should look at first.
+
+use serde::{Deserialize, Serialize};
+
+/// The most serious alarm comes first. The serialized names are those of the JSON plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Alarm {
+    /// A role, group, entity or token gains the policy `root`.
+    Root,
+    Sudo,
+    WritesToSys,
+    DenyRemoved,
+    /// Someone else can now log in to a role, or belong to a group, that carries policies.
+    WiderLogin,
+    /// A new wildcard reaches beyond the mounts and folders that the same plan creates.
+    NewWildcard,
+}
+
+impl Alarm {
+    /// Whether the alarm is a risk. Edition 2 gates a change that has one.
+    pub fn is_risk(self) -> bool {
+        match self {
+            Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved => true,
+            Self::WiderLogin | Self::NewWildcard => false,
+        }
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Root => "root",
+            Self::Sudo => "sudo",
+            Self::WritesToSys => "writes to sys/",
+            Self::DenyRemoved => "deny removed",
+            Self::WiderLogin => "wider login",
+            Self::NewWildcard => "new wildcard",
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds the fields of a change that let someone else log in to a role, or belong to a group or an
+//! entity.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::base::json::as_text;
+use crate::vault::stored::index::Entry;
+
+/// The fields that together say whose login an alias turns into which entity or group.
+const ALIAS_FIELDS: [&str; 3] = ["name", "mount_accessor", "canonical_id"];
+const MEMBER_FIELDS: [&str; 3] = ["member_entity_ids", "member_group_ids", "groups"];
+/// The fields of a role, besides `bound_…` and `…_bound_cidrs`, that decide who can log in.
+const LOGIN_FIELDS: [&str; 12] = [
+    "bind_secret_id",
+    "certificate",
+    "user_claim",
+    "groups_claim",
+    "required_extensions",
+    "allowed_names",
+    "allowed_common_names",
+    "allowed_dns_sans",
+    "allowed_email_sans",
+    "allowed_uri_sans",
+    "allowed_organizational_units",
+    "allowed_entity_aliases",
+];
+
+pub fn is_alias(entry: &Entry) -> bool {
+    entry.kind().natural_key.contains(&"mount_accessor")
+}
+
+/// The names of the fields in which `new` admits someone whom `old` did not. Only an alias can do
+/// that without an earlier version: whoever a new role or group admits is part of creating it.
+pub fn widening_fields(old: Option<&Entry>, new: &Entry) -> Vec<String> {
+    let before = |name: &str| old?.data.get(name);
+    if is_alias(new) {
+        let changed = ALIAS_FIELDS.into_iter().filter(|name| before(name) != new.data.get(*name));
+        return changed.map(str::to_owned).collect();
+    }
+    let Some(old) = old.filter(|_| !new.kind().is_secret()) else { return Vec::new() };
+    let names: BTreeSet<&String> = old.data.keys().chain(new.data.keys()).collect();
+    let widens = |name: &&String| {
+        let (before, after) = (before(name), new.data.get(*name));
+        if MEMBER_FIELDS.contains(&name.as_str()) {
+            !items(after).is_subset(&items(before))
+        } else {
+            is_login_field(name) && !is_at_least_as_narrow(name, before, after)
+        }
+    };
+    names.into_iter().filter(widens).cloned().collect()
+}
+
+fn is_login_field(name: &str) -> bool {
+    name.starts_with("bound_") || name.ends_with("_bound_cidrs") || LOGIN_FIELDS.contains(&name)
+}
+
+/// Whether the restriction `after` admits nobody whom `before` refused. In doubt, it does not.
+fn is_at_least_as_narrow(name: &str, before: Option<&Value>, after: Option<&Value>) -> bool {
+    match (before, after) {
+        _ if before == after => true,
+        // Each claim has to match, so a further claim only narrows the login.
+        (Some(Value::Object(before)), Some(Value::Object(after))) => before
+            .iter()
+            .all(|(claim, value)| is_at_least_as_narrow("", Some(value), after.get(claim))),
+        _ if name == "bind_secret_id" => after == Some(&Value::Bool(true)),
+        // These fields say how a login's claims are read, and are no list of who is admitted.
+        _ if name == "bound_claims_type" || name.ends_with("_claim") => false,
+        _ => {
+            let (before, after) = (items(before), items(after));
+            before.is_empty() || (!after.is_empty() && after.is_subset(&before))
+        }
+    }
+}
+
+/// The items of a list, or of a text with commas.
+fn items(value: Option<&Value>) -> BTreeSet<String> {
+    let values = value.map_or(&[][..], |value| {
+        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    let texts: Vec<String> = values.iter().filter(|item| !item.is_null()).map(as_text).collect();
+    let items = texts.iter().flat_map(|text| text.split(',')).map(str::trim);
+    items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}
