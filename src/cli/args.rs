@@ -276,7 +276,11 @@ pub enum Foreign {
 #[derive(Subcommand)]
 pub enum StateCommand {
     /// Create empty state
-    Init,
+    Init {
+        /// Go on although this folder has state under another name
+        #[arg(long)]
+        new: bool,
+    },
     /// Print the audit trail, newest first
     Log {
         /// Only the latest N writes
@@ -361,6 +365,25 @@ pub enum StateCommand {
     },
     /// Seal and sign the state with the key in COUNTERSIGN_NEW_STATE_KEY from now on
     Rekey(Reason),
+    /// Give the state of a project the `name` that the config has now
+    Rename {
+        /// The project's old name
+        #[arg(long, value_name = "NAME")]
+        from: String,
+        #[command(flatten)]
+        reason: Reason,
+    },
+    /// Take over resources and Workspaces whose manifests have moved here from another project
+    Take {
+        /// The other project's folder, from the current folder
+        #[arg(long, value_name = "DIR")]
+        from: PathBuf,
+        /// Only these [default: all that have moved]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        #[command(flatten)]
+        reason: Reason,
+    },
     /// Move the state from the configured store to another, and check the copy
     Migrate {
         #[arg(long, value_enum, value_name = "STORE")]

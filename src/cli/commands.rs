@@ -45,7 +45,8 @@ pub async fn dispatch(context: &CliContext, command: &Command) -> Result<Exit> {
 async fn validate(context: &CliContext, output: &args::FormatArg) -> Result<Exit> {
     let (manifests, errors) = match context.project().await {
         Ok(project) => {
-            let (loaded, problems) = project.check();
+            let (loaded, mut problems) = project.check();
+            problems.extend(project.twins().map(|twin| twin.twin_problem()));
             (loaded.manifests, problems)
         }
         Err(error) => (Default::default(), error.problems),

@@ -1,20 +1,27 @@
 //! The `countersign state` subcommands: each calls the engine and prints what happened.
 
+use std::path::Path;
+
 use serde_json::{Map, Value, json};
 
 use super::args::{Foreign, FormatArg, StateCommand};
 use super::context::CliContext;
 use super::exit::Exit;
 use crate::base::error::{Error, Problem, Result};
+use crate::base::text::first_few;
 use crate::engine::Project;
-use crate::engine::commands::state::{self, Initialized, Opened};
+use crate::engine::commands::projects;
+use crate::engine::commands::state::{self, IfRenamed, Initialized, Opened};
 use crate::input::config::StoreKind;
+use crate::model::ids::NodeId;
 use crate::render::{self, escape, text};
 use crate::state::{Head, StateKey};
 use crate::vault::import::gitops::Taken;
 use crate::vault::working_state::Settlement;
 
 const NEW_KEY: &str = "COUNTERSIGN_NEW_STATE_KEY";
+/// The state key of the project that `state take` takes from, if it is not this project's.
+const FROM_KEY: &str = "COUNTERSIGN_FROM_STATE_KEY";
 
 pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
     let project = context.project().await?;
@@ -35,8 +42,12 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
         StateCommand::Verify { public_key, output } => {
             return verify(context, &open().await?, public_key.as_deref(), output).await;
         }
-        StateCommand::Init => {
-            initialized(&state::init(&project, None).await?, &project.store().await?.describe())
+        StateCommand::Init { new } => {
+            init(&project, if *new { IfRenamed::StartAnew } else { IfRenamed::Refuse }).await?
+        }
+        StateCommand::Rename { from, reason } => rename(&project, from, reason.text()).await?,
+        StateCommand::Take { from, names, reason } => {
+            take(context, &open().await?, from, names, reason.text()).await?
         }
         StateCommand::Forget { names, reason } => {
             open().await?.forget(names, reason.text()).await?;
@@ -73,23 +84,68 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
             settled(name, how)
         }
         StateCommand::Rekey(reason) => {
-            let key = new_key(context)?;
-            open().await?.rekey(&key, reason.text()).await?;
-            "The state has the new key. Replace COUNTERSIGN_STATE_KEY with it, and \
-             COUNTERSIGN_PLAN_KEY with its `keygen --plan`; so too any copies in .countersign/."
-                .into()
+            rekey(&new_key(context)?, &open().await?, reason.text()).await?
         }
-        StateCommand::Migrate { to, reason } => {
-            open().await?.migrate(*to, reason.text()).await?;
-            format!(
-                "Moved the state and checked the copy. Every run stops until countersign.yaml \
-                 says `state.store: {}`.",
-                to.name()
-            )
-        }
+        StateCommand::Migrate { to, reason } => migrate(&open().await?, *to, reason.text()).await?,
     };
     context.console.text(&(escape::visible(&message) + "\n"));
     Ok(Exit::Done)
+}
+
+async fn init(project: &Project, if_renamed: IfRenamed) -> Result<String> {
+    Ok(initialized(
+        &state::init(project, None, if_renamed).await?,
+        &project.store().await?.describe(),
+    ))
+}
+
+async fn rekey(key: &StateKey, opened: &Opened<'_>, reason: Option<&str>) -> Result<String> {
+    opened.rekey(key, reason).await?;
+    Ok("The state has the new key. Replace COUNTERSIGN_STATE_KEY with it, and COUNTERSIGN_PLAN_KEY \
+        with its `keygen --plan`; so too any copies in .countersign/.".into())
+}
+
+async fn migrate(opened: &Opened<'_>, to: StoreKind, reason: Option<&str>) -> Result<String> {
+    opened.migrate(to, reason).await?;
+    Ok(format!(
+        "Moved the state and checked the copy. Every run stops until countersign.yaml says `state.store: {}`.",
+        to.name()
+    ))
+}
+
+async fn rename(project: &Project, old: &str, reason: Option<&str>) -> Result<String> {
+    projects::rename(project, old, reason).await?;
+    Ok(format!(
+        "Renamed the project `{old}`. Every run stops until countersign.yaml says `name: {}`.",
+        project.config.name
+    ))
+}
+
+async fn take(
+    context: &CliContext,
+    taker: &Opened<'_>,
+    from: &Path,
+    names: &[String],
+    reason: Option<&str>,
+) -> Result<String> {
+    let env = match context.env.get(FROM_KEY) {
+        Some(key) => context.env.with("COUNTERSIGN_STATE_KEY", key),
+        None => context.env.clone(),
+    };
+    let project = Project::open(from, &env, context.console.clone(), &context.cancel).await?;
+    let giver = Opened::open(&project).await.map_err(|error| {
+        error.about(format!(
+            "the project `{}` (if its state key is another one, set {FROM_KEY})",
+            project.config.name
+        ))
+    })?;
+    let taken = projects::take(taker, &giver, names, reason).await?;
+    Ok(format!(
+        "Took {} from `{}`: {}. Nothing outside the two states changed. Run `countersign plan` in both projects.",
+        taken.len(),
+        project.config.name,
+        first_few(taken.iter().filter_map(NodeId::name), 20)
+    ))
 }
 
 /// What `state show` prints, with the name of the unit.

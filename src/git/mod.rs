@@ -2,6 +2,7 @@
 //! and committing happen in a [`Scratch`] repository.
 
 pub mod ancestry;
+pub mod checkout;
 pub mod command;
 pub mod merge;
 pub mod repo;

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::config_file::{self, FILE_NAMES};
 use super::shapes::{self, APPROVAL_MODE, is_plain_name, plain_name, string};
 use super::yaml::{
-    self, Choice, Count, Custom, List, Node, ParseBudget, Presence, Reader, Shape, ShapeExt, Slot,
-    Text, Unchecked, Yaml, mapping, section,
+    self, Choice, Count, Custom, List, Mapping, Node, ParseBudget, Presence, Reader, Shape,
+    ShapeExt, Slot, Text, Unchecked, Yaml, mapping, section,
 };
 use crate::base::error::{Error, Place, Problem, Result};
 use crate::model::address::clean_path;
 use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, VaultGate};
 
-pub const FILE_NAMES: [&str; 2] = ["countersign.yaml", "countersign.yml"];
 const DEFAULT_NAME: &str = "default";
 
 mapping! {
@@ -213,6 +213,7 @@ impl Config {
     /// Loads the config from the folder `root`. Without a config file, every setting has its
     /// default.
     pub fn load(root: &Path) -> Result<Self> {
+        Error::check(config_file::near_misses(root, Self::KEYS))?;
         let documents = match FILE_NAMES.map(|name| root.join(name).exists()) {
             [false, false] => Vec::new(),
             [true, false] => read_documents(root, FILE_NAMES[0])?,

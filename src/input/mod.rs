@@ -4,6 +4,7 @@
 //! fields and its JSON Schema. Nothing here is serialized: the state has types of its own.
 
 pub mod config;
+pub mod config_file;
 pub mod manifest;
 pub mod schema;
 pub mod shapes;

@@ -18,6 +18,9 @@ pub struct Plan {
     pub changes: Vec<Change>,
     #[serde(skip)]
     pub coverage: Coverage,
+    /// Whether the state's store has other projects too.
+    #[serde(skip)]
+    pub has_neighbours: bool,
     /// Workspaces that this run could not plan, and why.
     pub not_planned: Vec<Remark>,
     /// Nodes that cannot be applied. Each stops only the nodes that depend on it.

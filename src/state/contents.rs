@@ -53,6 +53,10 @@ impl Part {
         }
     }
 
+    pub fn is_sealed(self) -> bool {
+        !matches!(self, Self::Status | Self::Index)
+    }
+
     fn opens_with_plan_key(self, unit: &UnitId) -> bool {
         *unit != UnitId::Vault && self != Self::Credentials
     }
@@ -139,7 +143,7 @@ impl Contents {
     /// Decrypts every sealed file with `old` and encrypts it again for `new`.
     pub(super) fn reseal(&mut self, old: &StateKey, new: &StateKey) -> Result<()> {
         for unit in &self.units() {
-            for part in [Part::Sealed, Part::Recent, Part::Module, Part::Credentials] {
+            for part in Part::ALL.into_iter().filter(|part| part.is_sealed()) {
                 let plain = self.get(unit, part).map(|sealed| old.open(sealed)).transpose()?;
                 self.set(unit, part, plain.map(|plain| part.seal(unit, new, &plain)).transpose()?);
             }

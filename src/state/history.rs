@@ -37,15 +37,15 @@ pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {
         Some(first) if has_latest => first,
         _ => return Err(tampered("its history lacks the latest write")),
     };
-    if first.previous.is_some() && !is_migration(first) {
+    if first.previous.is_some() && !first.is_move() {
         return Err(tampered(&format!("the writes before serial {} are missing", first.serial)));
     }
     for (index, pair) in heads.windows(2).enumerate() {
         let (newer, older) = (&pair[0], &pair[1]);
         let linked = newer.previous == Some(digest::sha256(&stored[index + 1]))
             && newer.serial == older.serial + 1;
-        // If the state was migrated away and back, the writes in between are in the other store.
-        let returned = is_migration(newer) && is_migration(older) && newer.serial > older.serial;
+        // If the state was moved away and back, the writes in between are in the other place.
+        let returned = newer.is_move() && older.is_move() && newer.serial > older.serial;
         if newer.lineage != older.lineage || !(linked || returned) {
             return Err(tampered(&format!(
                 "serial {} does not follow serial {}",
@@ -60,8 +60,4 @@ pub async fn verified(store: &dyn Store, state: &State) -> Result<Vec<Head>> {
         }
     }
     Ok(heads)
-}
-
-fn is_migration(head: &Head) -> bool {
-    head.audit.operation == "migrate"
 }

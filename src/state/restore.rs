@@ -74,8 +74,8 @@ pub async fn restore(
     let is_tip_damaged =
         history.first().is_none_or(|(_, bytes)| digest::sha256(bytes) != intact.head_digest);
     let record = intact.contents.project()?;
-    if record.moved_to.is_some() {
-        return Err(Error::new("the state was moved to another store", "restore it there"));
+    if record.has_moved() {
+        return Err(Error::new("the state was moved to another store or name", "restore it there"));
     }
     let last_bytes =
         history.iter().find(|(version, _)| version == last_version).map(|(_, bytes)| &bytes[..]);

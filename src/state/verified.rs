@@ -36,7 +36,16 @@ impl State {
     ) -> Result<Option<Self>> {
         let Some(state) = Self::open(snapshot, project)? else { return Ok(None) };
         state.head.check_keys(keys)?;
-        match state.contents.project()?.moved_to {
+        let record = state.contents.project()?;
+        if let Some(name) = record.renamed_to {
+            return Err(Error::new(
+                format!("the project `{project}` was renamed to `{name}`"),
+                format!(
+                    "set `name: {name}` in countersign.yaml, or update this branch; a new project needs another name"
+                ),
+            ));
+        }
+        match record.moved_to {
             Some(kind) => Err(Error::new(
                 format!("the state was moved from {} to the {kind} store", store.describe()),
                 format!("set `state.store: {kind}` in countersign.yaml, or update this branch"),
@@ -52,7 +61,7 @@ impl State {
 
     /// Verifies `snapshot` and upgrades it to the current format. Does not check whose key signed
     /// it.
-    pub(super) fn open(snapshot: Snapshot, project: &str) -> Result<Option<Self>> {
+    pub fn open(snapshot: Snapshot, project: &str) -> Result<Option<Self>> {
         let Snapshot { mut files, version } = snapshot;
         let Some(head_bytes) = files.remove(HEAD_FILE) else {
             return if files.is_empty() {
@@ -65,8 +74,8 @@ impl State {
         if head.project != project {
             return Err(Error::new(
                 format!("this state belongs to the project `{}`, not `{project}`", head.project),
-                "set `name` in countersign.yaml back, or give this project state of its own with \
-                 `countersign state init`",
+                "move its files back to that project's folder in the store; to give a project another \
+                 name, use `countersign state rename`",
             ));
         }
         for (path, expected) in &head.files {

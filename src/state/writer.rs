@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::contents::Contents;
 use super::errors::tampered;
-use super::format::head::{Audit, FORMAT_VERSION, Head, handover_message};
+use super::format::head::{
+    Audit, FORMAT_VERSION, Head, MIGRATE, RENAME, RENAMED_FROM, handover_message,
+};
 use super::format::record;
 use super::keys::{Keys, StateKey};
 use super::store::contract::Store;
@@ -31,6 +33,15 @@ fn race_pauses() -> impl Iterator<Item = Duration> {
 enum IfUnchanged {
     Skip,
     Write,
+}
+
+/// Where [`Writer::move_to`] takes the state.
+#[derive(Clone, Copy)]
+pub enum Move<'a> {
+    /// To the store of this kind.
+    ToStore(&'a str),
+    /// To this name, in the same store.
+    ToName(&'a str),
 }
 
 pub struct Writer<'a> {
@@ -117,28 +128,36 @@ impl<'a> Writer<'a> {
     }
 
     /// Copies the state to `target`, checks the copy, and marks this one as moved.
-    pub async fn migrate(self, target: &dyn Store, kind: &str, audit: &Audit) -> Result<()> {
+    pub async fn move_to(self, target: &dyn Store, how: Move<'_>, audit: &Audit) -> Result<()> {
         let state = self.state();
+        let (project, audit) = match how {
+            Move::ToStore(_) => (state.head.project.as_str(), audit.named(MIGRATE)),
+            Move::ToName(name) => (
+                name,
+                Audit {
+                    result: Some(format!("{RENAMED_FROM}{}", state.head.project)),
+                    ..audit.named(RENAME)
+                },
+            ),
+        };
         state.contents.refuse_if_locked(state.contents.units())?;
         let snapshot = target.load().await?;
         let base = snapshot.version.clone();
-        if let Some(found) = State::open(snapshot, &state.head.project)? {
-            // State in the target may be replaced only if an earlier migration left it there: as
-            // the old copy, or because that migration was interrupted.
-            let leftover = found.contents.project()?.moved_to.is_some()
-                || found.head.audit.operation == "migrate";
+        if let Some(found) = State::open(snapshot, project)? {
+            // State in the target may be replaced only if an earlier move left it there: as the old
+            // copy, or because that move was interrupted.
+            let leftover = found.contents.project()?.has_moved() || found.head.is_move();
             if found.head.lineage != state.head.lineage || !leftover {
                 return Err(Error::new(
-                    format!("{} has state for this project already", target.describe()),
-                    "remove that state, or choose another store",
+                    format!("{} has state for the project `{project}` already", target.describe()),
+                    "remove that state, or choose another store or name",
                 ));
             }
         }
-        let audit = audit.named("migrate");
-        let head = Head { base, ..successor(&state, &self.key, &audit) };
+        let head =
+            Head { base, project: project.to_owned(), ..successor(&state, &self.key, &audit) };
         write(target, head, state.contents.clone(), &self.key).await?;
-        let copy =
-            State::require(target, &state.head.project, &Keys::from(self.key.clone())).await?;
+        let copy = State::require(target, project, &Keys::from(self.key.clone())).await?;
         if copy.contents != state.contents {
             return Err(Error::new(
                 "the copy differs from the state",
@@ -152,7 +171,10 @@ impl<'a> Writer<'a> {
                     "run the command again",
                 ));
             }
-            contents.edit_project(|project| project.moved_to = Some(kind.to_owned()))
+            contents.edit_project(|record| match how {
+                Move::ToStore(kind) => record.moved_to = Some(kind.to_owned()),
+                Move::ToName(name) => record.renamed_to = Some(name.to_owned()),
+            })
         })
         .await
     }
@@ -204,9 +226,9 @@ impl<'a> Writer<'a> {
         if newer.head.lineage != known.head.lineage || newer.head.serial < known.head.serial {
             return Err(tampered("it was replaced or rolled back during this run"));
         }
-        if newer.contents.project()?.moved_to.is_some() {
+        if newer.contents.project()?.has_moved() {
             return Err(Error::new(
-                "the state was moved to another store during this run",
+                "the state was moved to another store or name during this run",
                 "update this branch and run again",
             ));
         }

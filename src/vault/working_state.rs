@@ -105,11 +105,11 @@ impl WorkingState {
     }
 
     fn require(&mut self, name: &str) -> Result<&mut Entry> {
-        let next_step = suggest(
-            name,
-            self.index.resources.keys().map(String::as_str),
-            "`countersign state show vault` lists the names",
-        );
+        let mut next_step = String::new();
+        if !self.index.resources.contains_key(name) {
+            let names = self.index.resources.keys().map(String::as_str);
+            next_step = suggest(name, names, "`countersign state show vault` lists the names");
+        }
         self.index.resources.get_mut(name).ok_or_else(|| {
             Error::new(format!("the state has no resource or Workspace `{name}`"), next_step)
         })

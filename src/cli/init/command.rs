@@ -3,26 +3,44 @@
 
 use serde_yaml::Mapping;
 
+use super::other_tools;
 use super::scaffold::{Scaffold, mapping, write, yaml};
 use super::steps::Steps;
 use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::text::first_few;
 use crate::cli::args::InitArgs;
 use crate::cli::context::CliContext;
 use crate::cli::exit::Exit;
 use crate::engine::Project;
+use crate::engine::project::neighbours;
 use crate::forge::Flavor;
-use crate::input::config::{self, AuthMethod};
+use crate::git::Repo;
+use crate::input::config::AuthMethod;
+use crate::input::config::{Config, StoreKind};
+use crate::input::config_file;
 use crate::input::shapes::{NAME_RULE, is_plain_name};
 use crate::model::settings::Edition;
+use crate::render::escape;
 
 pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
     if let Some(name) = args.name.as_ref().filter(|name| !is_plain_name(name)) {
         return Err(Error::new(format!("`{name}` is not a valid name"), NAME_RULE));
     }
     check_action(args)?;
-    let was_set_up = config::FILE_NAMES.iter().any(|name| context.dir.join(name).exists());
+    let was_set_up = config_file::is_in(&context.dir);
     if !was_set_up {
-        write(context, &context.dir.join(config::FILE_NAMES[0]), &new_config(args)?)?;
+        refuse_twin(context, args).await?;
+        let exclude = other_tools::exclusions(&context.dir)?;
+        write(
+            context,
+            &context.dir.join(config_file::FILE_NAMES[0]),
+            &new_config(args, &exclude)?,
+        )?;
+        if !exclude.is_empty() {
+            let listed = escape::visible(&first_few(&exclude, 10));
+            context.console.text(&format!("Listed other tools' files under `exclude`: {listed}\n"));
+        }
     }
     let project = context.project().await?;
     if args.vault_role.is_some() && project.config.vault.auth.method != AuthMethod::Jwt {
@@ -55,6 +73,23 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
+/// Fails, before anything is written, if another project in the repository has the new one's name.
+async fn refuse_twin(context: &CliContext, args: &InitArgs) -> Result<()> {
+    let Ok(dir) = context.dir.canonicalize() else { return Ok(()) };
+    let Some(repo) = Repo::find(&dir).await? else { return Ok(()) };
+    let mut config = Config::load(&dir)?;
+    config.name = args.name.clone().unwrap_or(config.name);
+    config.state.store = StoreKind::Git;
+    let folder = dir.strip_prefix(&repo.top).ok().and_then(files::normalize).unwrap_or_default();
+    let others = neighbours::below(&repo.top, &folder);
+    match others.iter().find(|other| other.is_twin_of(&config, &repo.top, &folder)) {
+        Some(twin) => {
+            Err(Error::new(twin.twin_problem().message, "pass --name with a name of its own"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Checks that `--action` has the form that the chosen forge needs.
 fn check_action(args: &InitArgs) -> Result<()> {
     let Some(action) = &args.action else { return Ok(()) };
@@ -75,10 +110,13 @@ fn check_action(args: &InitArgs) -> Result<()> {
     Err(Error::new(format!("--action cannot be `{action}`"), format!("give {shape}")))
 }
 
-fn new_config(args: &InitArgs) -> Result<String> {
+fn new_config(args: &InitArgs, exclude: &[String]) -> Result<String> {
     let mut config = Mapping::new();
     config.insert("edition".into(), Edition::LATEST.number().into());
     config.extend(args.name.as_deref().map(|name| ("name".into(), name.into())));
+    if !exclude.is_empty() {
+        config.insert("exclude".into(), exclude.into());
+    }
     config.insert("state".into(), mapping([("store", "git".into())]));
     let auth = args.vault_role.as_deref().map(|role| {
         mapping([("method", "jwt".into()), ("role", role.into()), ("audience", "vault".into())])

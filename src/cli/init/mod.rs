@@ -3,6 +3,7 @@
 
 pub mod command;
 mod gitlab;
+mod other_tools;
 pub mod scaffold;
 mod state;
 mod steps;

@@ -33,7 +33,7 @@ impl Scaffold<'_> {
                 return Ok(());
             }
         };
-        if !store.load().await?.files.is_empty() {
+        if project.state_in(store.load().await?, &*store, &Keys::default())?.is_some() {
             self.context.console.text(&format!("Kept the state in {}\n", store.describe()));
             return Ok(());
         }
@@ -56,14 +56,15 @@ impl Scaffold<'_> {
         // the local store has state, the state has gone missing and must not be created again.
         let local_state = project.store_of(StoreKind::Local).await?.load().await?;
         if plan_key.exists() && local_state.files.is_empty() {
-            return Err(crate::state::missing(&*store, &project.config.name));
+            return Err(project.missing_state(&*store).await);
         }
         let given = Keys::from_env(&project.env)?;
         let is_given = given.state.is_some();
         // New keys are written to files and not printed, because a terminal's output gets copied
         // into logs and chats.
         let keys = if is_given { given } else { Keys::create_local(&project.home)? };
-        let result = state::init(project, Some(keys.state_key()?)).await?;
+        let result =
+            state::init(project, Some(keys.state_key()?), state::IfRenamed::Refuse).await?;
         if !is_given && !plan_key.exists() {
             files::create_private(
                 &plan_key,

@@ -1,14 +1,18 @@
-//! What an apply checks before it writes anything.
+//! What an apply checks before it changes anything.
 
+use std::collections::HashMap;
+
+use super::endings::Ending;
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::engine::plan::context::RunContext;
+use crate::engine::plan::ownership::Others;
 use crate::engine::plan::step::{Step, Task};
 use crate::engine::project::folder::Project;
 use crate::forge::Forge;
 use crate::model::ids::CommitId;
 use crate::state::{Audit, Writer};
-use crate::vault::{Applier, WorkingState};
+use crate::vault::{Applier, VaultIndex, WorkingState};
 
 /// Whether to apply a checkout that lacks the last applied commit, which would undo later changes.
 #[derive(Clone, Copy, Default)]
@@ -69,6 +73,39 @@ pub async fn free_dead_locks(writer: &Writer<'_>, forge: &dyn Forge, audit: &Aud
         }
     }
     Ok(())
+}
+
+/// Fails each step that would harm another project, now that this run's intents are in the store. Of
+/// two projects that create one object at the same time, the one that saved later sees the other's
+/// intent here.
+pub async fn fail_conflicts(
+    context: &RunContext<'_>,
+    steps: &[Step],
+    endings: &mut [Option<Ending>],
+) {
+    let conflicts = async {
+        let others = Others::load(context.store, &context.lineage).await?;
+        if others.is_empty() {
+            return Ok(Vec::new());
+        }
+        let cluster = context.project.vault.cluster_if_connected();
+        Ok::<_, Error>(others.conflicts(
+            context,
+            steps,
+            &VaultIndex::read(&context.contents)?,
+            cluster,
+        ))
+    };
+    let conflicts = conflicts.await.map(HashMap::<_, _>::from_iter);
+    for (step, ending) in steps.iter().zip(endings).filter(|(step, _)| !step.is_workspace()) {
+        let error = match &conflicts {
+            Ok(conflicts) => conflicts.get(step.name()).cloned().map(Error::from),
+            Err(error) => Some(error.clone()),
+        };
+        if ending.is_none() {
+            *ending = error.map(Ending::Failed);
+        }
+    }
 }
 
 /// Connects to Vault, and checks the cluster, its namespaces and the secrets that the steps read.

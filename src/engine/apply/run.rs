@@ -21,7 +21,7 @@ use crate::forge::Forge;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
-use crate::state::{self, Audit, Edits, Session, State, Writer};
+use crate::state::{Audit, Edits, Session, Writer};
 use crate::vault::Applier;
 
 /// How often a run plans again because another run has changed the state meanwhile.
@@ -76,7 +76,11 @@ pub async fn plan_and_apply(
     };
     let keys = project.keys_or_create(&*store).await?;
     let key = keys.state_key()?;
-    if project.config.state.store == StoreKind::Local {
+    if project.config.state.store == StoreKind::Local
+        && first.is_none()
+        && store.load().await?.files.is_empty()
+    {
+        project.refuse_if_renamed(&*store).await?;
         Writer::create(&*store, name, key, &audit).await?;
     }
     let mut attempt = 1;
@@ -85,8 +89,7 @@ pub async fn plan_and_apply(
             Some(snapshot) => snapshot,
             None => store.load().await?,
         };
-        let state = State::of(snapshot, &*store, name, &keys)?
-            .ok_or_else(|| state::missing(&*store, name))?;
+        let state = project.require_state(snapshot, &*store, &keys).await?;
         guards::check_commit(
             project,
             options.old_commit,
@@ -98,7 +101,7 @@ pub async fn plan_and_apply(
             guards::free_dead_locks(&writer, forge, &audit).await?;
         }
         let state = writer.state();
-        let context = RunContext::new(project, loaded, &keys, Some(&state))?;
+        let context = RunContext::new(project, loaded, &keys, &*store, Some(&state))?;
         match Box::pin(attempt_once(&context, &options.request, source, &writer, &audit)).await {
             Err(error) if error.kind == ErrorKind::Outdated && attempt < ATTEMPTS => attempt += 1,
             Ok(report) if options.renew && writer.state().head.serial == state.head.serial => {
@@ -138,8 +141,11 @@ async fn attempt_once(
         let lock = context.contents.status(&unit).ok()?.lock?;
         Some((unit, lock))
     });
-    let endings = endings::before_start(&planned.steps, &gate, &locks.collect());
+    let mut endings = endings::before_start(&planned.steps, &gate, &locks.collect());
     let session = lock_units(context, &planned, &endings, vault.as_ref(), writer, &audit).await?;
+    if session.units.contains(&UnitId::Vault) {
+        guards::fail_conflicts(context, &planned.steps, &mut endings).await;
+    }
 
     project.progress.begin(plan.changes.len());
     let executor = Executor { context, gate: &gate, vault: vault.as_ref(), session: &session };

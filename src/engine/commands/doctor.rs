@@ -10,6 +10,7 @@ use crate::engine::plan::request::{Depth, PlanRequest};
 use crate::engine::plan::step::vault_steps;
 use crate::engine::project::folder::Project;
 use crate::input::config::StoreKind;
+use crate::state::store::LocalStore;
 use crate::state::store::contract::Store;
 use crate::state::{self, Keys, State};
 use crate::vault::{Applier, WorkingState};
@@ -77,12 +78,18 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     let store = project.store().await;
     let (keys, state) = match &store {
         Ok(store) => {
-            (project.keys(), State::load(&**store, &project.config.name, &Keys::default()).await)
+            let state = store
+                .load()
+                .await
+                .and_then(|snapshot| project.state_in(snapshot, &**store, &Keys::default()));
+            (project.keys(), state)
         }
         Err(error) => (Keys::from_env(&project.env), Err(error.clone())),
     };
     let writes = keys.as_ref().is_ok_and(|keys| keys.state.is_some());
-    let examined = async { of_state(project, store?.as_ref(), state.clone()?, writes).await };
+    let examined = async {
+        of_state(project, store.as_deref().map_err(Error::clone)?, state.clone()?, writes).await
+    };
     found.push(diagnosis("state", Health::Failed, examined.await));
     let readable = state.as_ref().ok().and_then(Option::as_ref);
     let keys = keys.and_then(|keys| {
@@ -91,7 +98,9 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     found.push(of_keys(project, &keys, readable, !manifests.workspaces.is_empty()));
     let (keys, state) = keys.ok().zip(state.ok()).unwrap_or_default();
 
-    let run = match RunContext::new(project, &loaded, &keys, state.as_ref()) {
+    let no_store = LocalStore::new(&project.home, &project.config.name);
+    let store = store.as_deref().unwrap_or(&no_store);
+    let run = match RunContext::new(project, &loaded, &keys, store, state.as_ref()) {
         Ok(run) => run,
         Err(error) => {
             found.push(diagnosis("state", Health::Failed, Err(error)));
@@ -127,9 +136,10 @@ async fn of_state(
     let is_local = project.config.state.store == StoreKind::Local;
     let Some(state) = state else {
         return if is_local {
+            project.refuse_if_renamed(store).await?;
             Ok("none yet; the first apply creates it in .countersign/".into())
         } else {
-            Err(state::missing(store, &project.config.name))
+            Err(project.missing_state(store).await)
         };
     };
     store.check_latest(&state.head).await?;

@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod import;
+pub mod projects;
 pub mod refresh;
 pub mod state;
 pub mod status;

@@ -25,7 +25,7 @@ use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
 use crate::model::settings::{RefreshMode, RefreshSetting};
 use crate::state::format::record::{self, ApplyResult, Held, LastPlan, Lock, UnitStatus};
-use crate::state::{self, Audit, Contents, Part, State, Writer};
+use crate::state::{Audit, Contents, Part, Writer};
 use crate::workspace;
 
 #[derive(Default)]
@@ -138,10 +138,9 @@ async fn check(
     options: &RefreshOptions,
 ) -> Result<Refreshed> {
     let (name, keys) = (&project.config.name, project.keys()?);
-    let state =
-        State::of(snapshot, &*store, name, &keys)?.ok_or_else(|| state::missing(&*store, name))?;
+    let state = project.require_state(snapshot, &*store, &keys).await?;
     let writer = Writer::new(&*store, keys.state_key()?, state).await?;
-    let context = RunContext::new(project, loaded, &keys, Some(&writer.state()))?;
+    let context = RunContext::new(project, loaded, &keys, &*store, Some(&writer.state()))?;
 
     let (mut results, mut due) = (BTreeMap::new(), Vec::new());
     for unit in

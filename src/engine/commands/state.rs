@@ -1,5 +1,6 @@
 //! The `state` commands. Each write is signed and recorded with its actor and reason.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -14,18 +15,18 @@ use crate::state::format::places::Places;
 use crate::state::restore::{self, Restored};
 use crate::state::store::contract::Store;
 use crate::state::{
-    self, Audit, Contents, Head, Keys, Part, State, StateKey, Writer, history, recovery,
+    Audit, Contents, Head, Keys, Move, Part, State, StateKey, Writer, history, recovery,
 };
 use crate::vault::import::gitops;
 use crate::vault::working_state::Settlement;
-use crate::vault::{Planner, WorkingState};
+use crate::vault::{Owners, Planner, WorkingState};
 use crate::{approval, workspace};
 
 /// A project's state, loaded and checked.
 pub struct Opened<'a> {
-    project: &'a Project,
+    pub(super) project: &'a Project,
     pub store: Box<dyn Store>,
-    keys: Keys,
+    pub(super) keys: Keys,
     pub state: State,
 }
 
@@ -38,7 +39,18 @@ pub enum Initialized {
     Existing,
 }
 
-pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initialized> {
+/// Whether `state init` goes on in a folder that has state under another name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfRenamed {
+    Refuse,
+    StartAnew,
+}
+
+pub async fn init(
+    project: &Project,
+    key: Option<&StateKey>,
+    if_renamed: IfRenamed,
+) -> Result<Initialized> {
     let name = &project.config.name;
     let kind = project.config.state.store;
     let store = project.store().await?;
@@ -48,7 +60,10 @@ pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initializ
     };
     let (key, audit) = (keys.state_key()?, project.audit(None));
     let local = project.store_of(StoreKind::Local).await?;
-    let is_empty = store.load().await?.files.is_empty();
+    let is_empty = project.state_in(store.load().await?, &*store, &keys)?.is_none();
+    if is_empty && if_renamed == IfRenamed::Refuse {
+        project.refuse_if_renamed(&*store).await?;
+    }
     if is_empty && !store.history().await?.is_empty() {
         return Err(Error::new(
             format!(
@@ -65,7 +80,10 @@ pub async fn init(project: &Project, key: Option<&StateKey>) -> Result<Initializ
             .await
             .map_err(|error| error.about("there is state in the local store"))?
     {
-        Writer::new(&*local, key, trial).await?.migrate(&*store, kind.name(), &audit).await?;
+        Writer::new(&*local, key, trial)
+            .await?
+            .move_to(&*store, Move::ToStore(kind.name()), &audit)
+            .await?;
         return Ok(Initialized::MovedFromLocal);
     }
     let created = Writer::create(&*store, name, key, &audit).await?.is_some();
@@ -95,7 +113,7 @@ pub async fn restore(
 impl<'a> Opened<'a> {
     pub async fn open(project: &'a Project) -> Result<Self> {
         let (store, keys, state) = project.read_state().await?;
-        let state = state.ok_or_else(|| state::missing(&*store, &project.config.name))?;
+        let Some(state) = state else { return Err(project.missing_state(&*store).await) };
         Ok(Self { project, store, keys, state })
     }
 
@@ -105,7 +123,25 @@ impl<'a> Opened<'a> {
 
     /// Every write, newest first, with the whole chain checked.
     pub async fn history(&self) -> Result<Vec<Head>> {
-        history::verified(&*self.store, &self.state).await
+        let mut heads = history::verified(&*self.store, &self.state).await?;
+        // The writes from before a rename are under the old name, unless someone removed them.
+        while let Some(first) = heads.last().cloned()
+            && let Some(old) = first.renamed_from().filter(|old| *old != first.project)
+        {
+            let store = self.project.store_named(self.project.config.state.store, old).await?;
+            let Some(state) = State::open(store.load().await?, old)?
+                .filter(|state| state.head.lineage == first.lineage)
+            else {
+                break;
+            };
+            let mut earlier = history::verified(&*store, &state).await?;
+            earlier.retain(|head| head.serial < first.serial);
+            if earlier.first().is_none_or(|last| last.public_key != first.public_key) {
+                break;
+            }
+            heads.extend(earlier);
+        }
+        Ok(heads)
     }
 
     /// The unit that a user has named, if the state has it.
@@ -178,7 +214,7 @@ impl<'a> Opened<'a> {
         Audit { r#override: true, ..self.project.audit(reason).named(operation) }
     }
 
-    async fn edit<T>(
+    pub(super) async fn edit<T>(
         &self,
         operation: &str,
         reason: Option<&str>,
@@ -187,7 +223,7 @@ impl<'a> Opened<'a> {
         self.writer().await?.commit(&self.audit(operation, reason), edit).await
     }
 
-    fn edit_vault<T>(
+    pub(super) fn edit_vault<T>(
         &self,
         contents: &mut Contents,
         edit: impl FnOnce(&mut WorkingState) -> Result<T>,
@@ -203,29 +239,51 @@ impl<'a> Opened<'a> {
 
     /// Drops resources or Workspaces from state. Nothing outside it changes.
     pub async fn forget(&self, names: &[String], reason: Option<&str>) -> Result<()> {
-        let forget = |contents: &mut Contents| {
-            let mut nodes = Vec::new();
-            for name in names.iter().map(NodeName::new) {
-                if contents.workspaces().contains(&name) {
-                    let unit = UnitId::workspace(&name);
-                    contents.refuse_if_locked([unit.clone()])?;
-                    for part in Part::ALL {
-                        contents.set(&unit, part, None);
-                    }
-                    nodes.push(NodeId::Workspace(name));
-                } else {
-                    self.edit_vault(contents, |working| working.forget(&name))?;
-                    contents.edit_status(&UnitId::Vault, |status| {
-                        if let Some(check) = &mut status.check {
-                            check.settle(&[name.as_str()].into());
+        let workspaces = self.state.contents.workspaces();
+        let node = |name| {
+            if workspaces.contains(&name) {
+                NodeId::Workspace(name)
+            } else {
+                NodeId::Resource(name)
+            }
+        };
+        let nodes: Vec<NodeId> = names.iter().map(NodeName::new).map(node).collect();
+        self.drop_nodes(&nodes, "forget", reason).await
+    }
+
+    pub(super) async fn drop_nodes(
+        &self,
+        nodes: &[NodeId],
+        operation: &str,
+        reason: Option<&str>,
+    ) -> Result<()> {
+        let drop_all = |contents: &mut Contents| {
+            let mut resources = BTreeSet::new();
+            for node in nodes {
+                match node {
+                    NodeId::Workspace(name) => {
+                        let unit = UnitId::workspace(name);
+                        contents.refuse_if_locked([unit.clone()])?;
+                        for part in Part::ALL {
+                            contents.set(&unit, part, None);
                         }
-                    })?;
-                    nodes.push(NodeId::Resource(name));
+                    }
+                    _ => resources.extend(node.name().map(NodeName::as_str)),
                 }
             }
-            contents.edit_project(|record| approval::record::forget(record, &nodes))
+            if !resources.is_empty() {
+                self.edit_vault(contents, |working| {
+                    resources.iter().try_for_each(|name| working.forget(name))
+                })?;
+                contents.edit_status(&UnitId::Vault, |status| {
+                    if let Some(check) = &mut status.check {
+                        check.settle(&resources);
+                    }
+                })?;
+            }
+            contents.edit_project(|record| approval::record::forget(record, nodes))
         };
-        self.edit("forget", reason, forget).await
+        self.edit(operation, reason, drop_all).await
     }
 
     pub async fn unlock(&self, id: &str, reason: Option<&str>) -> Result<()> {
@@ -328,6 +386,7 @@ impl<'a> Opened<'a> {
             manifests: &loaded.manifests,
             lineage: &self.state.head.lineage,
             logs_in: false,
+            owners: &Owners::default(),
         };
 
         let import = |working: &mut WorkingState| {
@@ -348,6 +407,9 @@ impl<'a> Opened<'a> {
             ));
         }
         let target = self.project.store_of(to).await?;
-        self.writer().await?.migrate(&*target, to.name(), &self.audit("migrate", reason)).await
+        self.writer()
+            .await?
+            .move_to(&*target, Move::ToStore(to.name()), &self.audit("migrate", reason))
+            .await
     }
 }

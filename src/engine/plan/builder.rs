@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::context::RunContext;
+use super::ownership::Others;
 use super::request::{PlanRequest, Selection};
 use super::step::{Step, Task};
-use super::{follow_ups, order, places, repairs, select, workspaces};
+use super::{follow_ups, order, out_of_sight, places, repairs, select, workspaces};
 use crate::approval::{JudgedPlan, Judgement, Rules, settings};
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::project::loaded::Loaded;
@@ -28,7 +29,8 @@ pub struct Planned {
 
 pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Planned> {
     let index = VaultIndex::read(&context.contents)?;
-    let steps = all_steps(context, &index)?;
+    let others = Others::load(context.store, &context.lineage).await?;
+    let steps = all_steps(context, &index, &others)?;
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
     let record = context.contents.project()?;
@@ -39,20 +41,54 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
         rules.settings.loosening = None;
     }
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
+    let mut warnings = context.loaded.manifests.warnings.clone();
+    warnings.extend(context.project.vault.overridden_address());
+    warnings.extend(check_ownership(context, &steps, &index, &others).await?);
     let mut plan = Plan {
         project: context.project.config.name.clone(),
-        warnings: context.loaded.manifests.warnings.clone(),
+        has_neighbours: !others.is_empty(),
+        warnings,
         not_planned: workspaces::plan_all(context, &mut steps, request).await?,
         coverage,
         ..Plan::default()
     };
-    plan.warnings.extend(context.project.vault.overridden_address());
+    out_of_sight::mark(context, request, &mut steps, &index, &others).await?;
     list_steps(&mut plan, &steps, &rules, context.contents.status(&UnitId::Vault)?.lock.as_ref());
     plan.changes.extend(follow_ups::foresee(context.loaded, &steps, &record));
     plan.changes.extend(rules.settings.loosening.clone());
     rules.mark(&mut plan.changes, &record);
     finish(&mut plan, &steps);
     Ok(Planned { judged: JudgedPlan { plan, rules, record }, renamed: renames_in(&steps), steps })
+}
+
+/// Fails if a step would harm another project. Returns warnings for what cannot be told, as before
+/// the first apply in a job that cannot ask Vault which cluster it is.
+async fn check_ownership(
+    context: &RunContext<'_>,
+    steps: &[Step],
+    index: &VaultIndex,
+    others: &Others,
+) -> Result<Vec<Problem>> {
+    if others.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (vault, mut cluster) = (&context.project.vault, index.bound_cluster());
+    if cluster.is_none() && vault.has_credentials() && steps.iter().any(|step| !step.is_workspace())
+    {
+        cluster = vault.cluster().await.ok().cloned();
+    }
+    let conflicts = others
+        .conflicts(context, steps, index, cluster.as_ref())
+        .into_iter()
+        .map(|(_, problem)| problem);
+    let (mut problems, mut warnings) =
+        (others.in_transit(context, steps, cluster.as_ref()), Vec::from_iter(others.unreadable()));
+    if cluster.is_some() {
+        problems.extend(conflicts);
+    } else {
+        warnings.extend(conflicts);
+    }
+    Error::check(problems).map(|()| warnings)
 }
 
 async fn selected(
@@ -111,7 +147,7 @@ async fn repairable_alone(
 
 /// A step for every node that is declared or in the state. Vault's steps are planned already.
 /// Those of Workspaces are placeholders until `workspaces::plan_all` fills them in.
-fn all_steps(context: &RunContext<'_>, index: &VaultIndex) -> Result<Vec<Step>> {
+fn all_steps(context: &RunContext<'_>, index: &VaultIndex, others: &Others) -> Result<Vec<Step>> {
     let (config, manifests) = (&context.project.config, &context.loaded.manifests);
     let (mut workspaces, mut renamed) = (BTreeMap::new(), BTreeMap::new());
     for (name, workspace) in &manifests.workspaces {
@@ -126,6 +162,7 @@ fn all_steps(context: &RunContext<'_>, index: &VaultIndex) -> Result<Vec<Step>> 
         manifests,
         lineage: &context.lineage,
         logs_in: config.vault.auth.method != AuthMethod::Token,
+        owners: &others.owners(index.bound_cluster().as_ref()),
     };
     order::steps(
         &context.loaded.graph,
@@ -182,7 +219,7 @@ fn refuse_to_remove_everything(
                 steps.len()
             ),
             "check the folder, and `paths` and `exclude` in countersign.yaml; to really remove \
-             everything, pass --allow-empty",
+             everything, or to hand it all to another project, pass --allow-empty",
         ));
     }
     Ok(())

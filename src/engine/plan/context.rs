@@ -9,6 +9,7 @@ use crate::model::ids::UnitId;
 use crate::model::settings::RefreshSetting;
 use crate::secrets::Sources;
 use crate::state::format::places::Places;
+use crate::state::store::Store;
 use crate::state::{Contents, Keys, State};
 use crate::vault::{DriftChecker, DriftFindings, WorkingState};
 use crate::workspace::{Tools, WorkspaceContext};
@@ -17,6 +18,7 @@ pub struct RunContext<'a> {
     pub project: &'a Project,
     pub loaded: &'a Loaded,
     pub keys: &'a Keys,
+    pub store: &'a dyn Store,
     /// The state's files. Empty while there is no state.
     pub contents: Contents,
     /// The random id that the state got when it was created. Empty while there is no state.
@@ -32,6 +34,7 @@ impl<'a> RunContext<'a> {
         project: &'a Project,
         loaded: &'a Loaded,
         keys: &'a Keys,
+        store: &'a dyn Store,
         state: Option<&State>,
     ) -> Result<Self> {
         let contents = state.map(|state| state.contents.clone()).unwrap_or_default();
@@ -43,6 +46,7 @@ impl<'a> RunContext<'a> {
             project,
             loaded,
             keys,
+            store,
             contents,
             places,
             lineage: state.map(|state| state.head.lineage.clone()).unwrap_or_default(),

@@ -9,7 +9,6 @@ use crate::base::error::Result;
 use crate::engine::project::folder::Project;
 use crate::model::ids::NodeId;
 use crate::model::plan::Finding;
-use crate::state::State;
 use crate::vault::{LiveChecker, VaultIndex, WorkingState};
 
 /// Whether to ask Vault what it makes of the changes.
@@ -29,15 +28,18 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
     } else {
         project.keys_or_create(&*store).await?
     };
-    let state = State::of(snapshot, &*store, &project.config.name, &keys)?;
-    let context = RunContext::new(project, &loaded, &keys, state.as_ref())?;
+    let state = project.state_in(snapshot, &*store, &keys)?;
+    let context = RunContext::new(project, &loaded, &keys, &*store, state.as_ref())?;
     let record = context.contents.project()?;
 
     let mut notices = Vec::new();
     if state.is_none() {
+        project.refuse_if_renamed(&*store).await?;
+        let hint = project.rename_hint(&*store).await.map(|hint| format!(" But {hint}."));
         notices.push(format!(
-            "There is no state in {} yet, so this plans from nothing.",
-            store.describe()
+            "There is no state in {} yet, so this plans from nothing.{}",
+            store.describe(),
+            hint.unwrap_or_default()
         ));
     }
     if let Some(behind) = project.behind(record.applied_commit.as_ref()).await?

@@ -5,6 +5,8 @@ pub mod context;
 pub mod dry_run;
 mod follow_ups;
 mod order;
+mod out_of_sight;
+pub mod ownership;
 pub mod places;
 pub mod repairs;
 pub mod request;

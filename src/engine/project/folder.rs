@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::loaded::Loaded;
+use super::neighbours::{self, Neighbour};
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
@@ -14,13 +15,14 @@ use crate::base::{digest, files};
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
 use crate::git::{self, Remote, Repo};
-use crate::input::config::{self, Config, StoreKind};
+use crate::input::config::{Config, StoreKind};
+use crate::input::config_file;
 use crate::model::ids::CommitId;
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
 use crate::state::format::record::{self, Lock};
 use crate::state::store::contract::Store;
 use crate::state::store::{ArtifactStore, GitStore, LocalStore, Snapshot};
-use crate::state::{Audit, Keys, State};
+use crate::state::{Audit, Keys};
 use crate::vault_api::Connection;
 use crate::workspace;
 use crate::workspace::module::local::Folders;
@@ -42,10 +44,11 @@ pub struct Project {
     /// request with its target branch.
     pub root: PathBuf,
     /// No module or comment template may lie outside this folder: the top of the repository.
-    boundary: PathBuf,
+    pub boundary: PathBuf,
     /// The temporary merge that `root` points into, if there is one.
     merged: Option<TempDir>,
     remote: OnceCell<Result<Remote>>,
+    neighbours: std::cell::OnceCell<Vec<Neighbour>>,
 }
 
 impl Project {
@@ -82,6 +85,7 @@ impl Project {
             cancel: cancel.clone(),
             merged: None,
             remote: OnceCell::new(),
+            neighbours: std::cell::OnceCell::new(),
             config,
             repo,
             progress,
@@ -113,6 +117,18 @@ impl Project {
             .as_ref()
             .and_then(|repo| self.home.strip_prefix(&repo.top).ok())
             .unwrap_or(Path::new(""))
+    }
+
+    /// The other projects in the repository.
+    pub fn neighbours(&self) -> &[Neighbour] {
+        self.neighbours.get_or_init(|| neighbours::below(&self.boundary, &self.folder()))
+    }
+
+    /// The project `name` in this project's store, if its folder is in the repository.
+    pub fn neighbour_named(&self, name: &str) -> Option<&Neighbour> {
+        self.neighbours()
+            .iter()
+            .find(|other| other.config.name == name && other.shares_store_with(&self.config))
     }
 
     /// [`Project::path_in_repo`] as the state stores it.
@@ -213,7 +229,11 @@ impl Project {
     }
 
     pub async fn store_of(&self, kind: StoreKind) -> Result<Box<dyn Store>> {
-        let name = &self.config.name;
+        self.store_named(kind, &self.config.name).await
+    }
+
+    /// The store of this kind for the project `name`.
+    pub async fn store_named(&self, kind: StoreKind, name: &str) -> Result<Box<dyn Store>> {
         Ok(match kind {
             StoreKind::Local => Box::new(LocalStore::new(&self.home, name)),
             StoreKind::Git => Box::new(GitStore::new(
@@ -291,14 +311,6 @@ impl Project {
         Ok((loaded, fetched?))
     }
 
-    /// The store, the keys at hand, and the state if there is any.
-    pub async fn read_state(&self) -> Result<(Box<dyn Store>, Keys, Option<State>)> {
-        let store = self.store().await?;
-        let keys = self.keys()?;
-        let state = State::load(&*store, &self.config.name, &keys).await?;
-        Ok((store, keys, state))
-    }
-
     /// The secret store. One that is in Vault refuses to work on another cluster than `cluster`.
     pub fn secrets(&self, cluster: Option<String>) -> Box<dyn Secrets + '_> {
         match &self.config.secrets {
@@ -337,6 +349,5 @@ impl Project {
 }
 
 fn is_project(dir: &Path) -> bool {
-    config::FILE_NAMES.iter().any(|name| dir.join(name).exists())
-        || dir.join(files::PRIVATE_DIR).join("state").exists()
+    config_file::is_in(dir) || dir.join(files::PRIVATE_DIR).join("state").exists()
 }

@@ -3,3 +3,5 @@
 pub mod folder;
 pub mod links;
 pub mod loaded;
+pub mod neighbours;
+mod own_state;

@@ -1,6 +1,6 @@
 //! All of a project's manifests, by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::provider::Provider;
 use super::resource::Resource;
@@ -16,6 +16,10 @@ pub struct Manifests {
     pub resources: BTreeMap<NodeName, Resource>,
     pub workspaces: BTreeMap<NodeName, Workspace>,
     pub providers: BTreeMap<String, Provider>,
+    /// The YAML files that were read, relative to the project's folder.
+    pub files: BTreeSet<String>,
+    /// Those of `files` in which a document was skipped, because it is not a manifest.
+    pub files_with_skips: BTreeSet<String>,
     pub warnings: Vec<Problem>,
     /// The names of manifests that failed to load. A dependency on one of these is not reported as
     /// a second error.
@@ -30,6 +34,15 @@ impl Manifests {
     /// The names of the graph's nodes.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.resources.keys().chain(self.workspaces.keys()).map(NodeName::as_str)
+    }
+
+    /// The files that have at least one manifest.
+    pub fn declaring_files(&self) -> BTreeSet<&str> {
+        let nodes = self.names().filter_map(|name| self.place_of(name));
+        nodes
+            .chain(self.providers.values().map(|provider| &provider.place))
+            .map(|place| &*place.file)
+            .collect()
     }
 
     /// The declared node that has `name`.

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::base::error::{Place, Problem};
 use crate::base::files;
-use crate::input::config::{self, Config};
+use crate::input::config::Config;
+use crate::input::config_file;
 
 /// Returns the YAML files' paths, relative to `root` and in a stable order, and the problems found
 /// while looking for them.
@@ -25,8 +27,7 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
             return false;
         }
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        let nested_project =
-            is_dir && config::FILE_NAMES.iter().any(|name| path.join(name).exists());
+        let nested_project = is_dir && config_file::is_in(path);
         wanted.iter().any(|want| {
             want.starts_with(relative) || (relative.starts_with(want) && !hidden && !nested_project)
         })
@@ -68,7 +69,7 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
                 next_step,
             ));
         }
-        if is_yaml(path) && path.is_file() && !config::FILE_NAMES.contains(&name.as_str()) {
+        if is_yaml(path) && path.is_file() && !config_file::FILE_NAMES.contains(&name.as_str()) {
             found.push(name);
         }
     }
@@ -95,6 +96,41 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
     (found, problems)
 }
 
+/// Whether the config's `exclude` matches `folder`, a path below `root`.
+pub fn is_excluded(root: &Path, config: &Config, folder: &Path) -> bool {
+    exclusions(root, config, &mut Vec::new()).matched_path_or_any_parents(folder, true).is_ignore()
+}
+
+/// Why [`files`] does not list `file`, a path below `root`, worded to follow the file's name.
+pub fn why_skipped(root: &Path, config: &Config, file: &str) -> String {
+    let path = Path::new(file);
+    let matching =
+        |rules: &Gitignore, path: &Path| match rules.matched_path_or_any_parents(path, false) {
+            Match::Ignore(pattern) => Some(pattern.original().to_owned()),
+            Match::None | Match::Whitelist(_) => None,
+        };
+    if !is_yaml(path) {
+        return "does not end in .yaml or .yml".into();
+    }
+    if let Some(pattern) = matching(&exclusions(root, config, &mut Vec::new()), path) {
+        return format!("matches `{pattern}` under `exclude` in countersign.yaml");
+    }
+    for folder in path.ancestors().skip(1) {
+        let rules = folder.join(".gitignore");
+        let below = path.strip_prefix(folder).unwrap_or(path);
+        if let Some(pattern) = matching(&Gitignore::new(root.join(&rules)).0, below) {
+            return format!("matches `{pattern}` in `{}`", rules.display());
+        }
+    }
+    if !wanted_paths(root, config, &mut Vec::new()).iter().any(|wanted| path.starts_with(wanted)) {
+        return "is outside `paths` in countersign.yaml".into();
+    }
+    if file.split('/').any(|part| part.starts_with('.')) {
+        return "is hidden: its name, or that of a folder, starts with a dot".into();
+    }
+    "is not among the files that Countersign reads".into()
+}
+
 fn is_empty_submodule(path: &Path) -> bool {
     let lists_as_submodule = |top: &Path| {
         let modules = std::fs::read_to_string(top.join(".gitmodules")).unwrap_or_default();
@@ -107,7 +143,7 @@ fn is_empty_submodule(path: &Path) -> bool {
         && path.ancestors().any(lists_as_submodule)
 }
 
-fn is_yaml(path: &Path) -> bool {
+pub fn is_yaml(path: &Path) -> bool {
     path.extension()
         .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
 }
@@ -134,7 +170,7 @@ fn check_link(root: &Path, path: &Path, name: &str) -> Result<(), Problem> {
 
 /// The config's `paths`, relative to `root` and with symbolic links resolved.
 fn wanted_paths(root: &Path, config: &Config, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
-    let place = Place::start_of(config::FILE_NAMES[0]);
+    let place = Place::start_of(config_file::FILE_NAMES[0]);
     let mut wanted = Vec::new();
     for path in &config.paths {
         let mut report = |why: &str, next_step: &str| {
@@ -165,7 +201,7 @@ fn exclusions(root: &Path, config: &Config, problems: &mut Vec<Problem>) -> Giti
     for pattern in &config.exclude {
         let anchored = pattern.strip_prefix("./").map(|rest| format!("/{rest}"));
         if let Err(error) = builder.add_line(None, anchored.as_deref().unwrap_or(pattern)) {
-            let place = Place::start_of(config::FILE_NAMES[0]);
+            let place = Place::start_of(config_file::FILE_NAMES[0]);
             problems.push(Problem::at(
                 &place,
                 format!("bad pattern in `exclude`: {error}"),

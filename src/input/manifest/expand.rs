@@ -6,7 +6,7 @@
 //! origin in `Place::expanded_from`.
 
 use super::envelope::{DocumentKind, GROUP};
-use crate::base::error::Problem;
+use crate::base::error::{Place, Problem};
 use crate::input::yaml::{Node, Yaml};
 
 /// A manifest whose fields have not been read yet.
@@ -20,7 +20,8 @@ pub enum Unread {
 pub struct Expanded {
     pub manifests: Vec<Unread>,
     pub problems: Vec<Problem>,
-    pub warnings: Vec<Problem>,
+    /// Where the documents are that are not manifests.
+    pub skipped: Vec<Place>,
 }
 
 pub fn expand(documents: Vec<Node>) -> Expanded {
@@ -37,11 +38,7 @@ pub fn expand(documents: Vec<Node>) -> Expanded {
                 "make each resource a document of its own, with `---` between them",
             ));
         } else {
-            expanded.warnings.push(Problem::at(
-                &node.place,
-                "skipped: this document is not a manifest",
-                "list the file under `exclude` in countersign.yaml to silence this",
-            ));
+            expanded.skipped.push(node.place);
         }
     }
     expanded

@@ -17,12 +17,16 @@ use super::workspace::Workspace;
 use crate::base::error::{Place, Problem};
 use crate::base::limits;
 use crate::input::config::Config;
-use crate::input::yaml::{self, Node, ParseBudget, Reader, Shape, section};
+use crate::input::config_file;
+use crate::input::yaml::{self, Mapping, Node, ParseBudget, Reader, Shape, section};
 use crate::model::ids::{NodeName, UnitId};
 
 /// Returns the manifests that load, and the problems of those that do not.
 pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     let (files, mut problems) = discover::files(root, config);
+    // A subfolder with a misspelt config would not be a project of its own, but a part of this one.
+    let misspelt = files.iter().filter(|file| config_file::differs_in_case(file));
+    problems.extend(misspelt.filter_map(|file| config_file::near_miss(root, file, Config::KEYS)));
     if let Some(too_many) = check_document_count(root, &files) {
         return (Manifests::default(), vec![too_many]);
     }
@@ -30,7 +34,15 @@ pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     let documents = parse_all(root, &files, &mut problems, &mut manifests.broken);
     let expanded = expand(documents);
     problems.extend(expanded.problems);
-    manifests.warnings = expanded.warnings;
+    manifests.files = files.into_iter().collect();
+    for place in expanded.skipped {
+        manifests.files_with_skips.insert(place.file.to_string());
+        manifests.warnings.push(Problem::at(
+            &place,
+            "skipped: this document is not a manifest",
+            "list the file under `exclude` in countersign.yaml to silence this",
+        ));
+    }
     let reader = Reader::default();
     for manifest in expanded.manifests {
         match &manifest {

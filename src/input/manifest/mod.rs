@@ -2,10 +2,11 @@
 //! them.
 
 mod collection;
-mod discover;
+pub mod discover;
 pub mod envelope;
 mod expand;
 mod load;
+pub mod lookalike;
 mod module;
 pub mod provider;
 pub mod resource;

@@ -15,6 +15,11 @@ use crate::state::keys::{Keys, PLAN_KEY, STATE_KEY, StateKey};
 
 /// The format version of every new write. All earlier versions, from 1 on, can still be read.
 pub const FORMAT_VERSION: u64 = 2;
+/// The operations that copy the state to another store, and to another name.
+pub const MIGRATE: &str = "migrate";
+pub const RENAME: &str = "rename";
+/// The result of a rename is this text, followed by the project's old name.
+pub const RENAMED_FROM: &str = "from ";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Head {
@@ -78,6 +83,20 @@ impl Head {
             "signed": signed,
             "signature": signature,
         }))
+    }
+
+    /// Whether the write before this one may be in another store, or under another name.
+    pub fn is_move(&self) -> bool {
+        [MIGRATE, RENAME].contains(&self.audit.operation.as_str())
+    }
+
+    /// The project's old name, if this write is a rename.
+    pub fn renamed_from(&self) -> Option<&str> {
+        self.audit
+            .result
+            .as_ref()
+            .filter(|_| self.audit.operation == RENAME)?
+            .strip_prefix(RENAMED_FROM)
     }
 
     pub fn is_of_newer_format(bytes: &[u8]) -> bool {

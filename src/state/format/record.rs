@@ -35,6 +35,16 @@ pub struct ProjectRecord {
     /// The name of the store that `state migrate` moved the state to. Set only in the old store's
     /// copy.
     pub moved_to: Option<String>,
+    /// The name that `state rename` gave the project. Set only in the copy under the old name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub renamed_to: Option<String>,
+}
+
+impl ProjectRecord {
+    /// Whether this is only the copy that `state migrate` or `state rename` left behind.
+    pub fn has_moved(&self) -> bool {
+        self.moved_to.is_some() || self.renamed_to.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

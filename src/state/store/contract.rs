@@ -10,11 +10,14 @@ use crate::state::format::head::Head;
 
 pub const HEAD_FILE: &str = "head.json";
 
+/// Files by their path in a project's state.
+pub type Files = BTreeMap<String, Bytes>;
+
 /// One project's files.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     /// Empty when the project has no state.
-    pub files: BTreeMap<String, Bytes>,
+    pub files: Files,
     /// The store's id for this version, such as a commit id. A save uses it for compare-and-swap.
     pub version: Option<String>,
 }
@@ -43,6 +46,15 @@ pub trait Store {
 
     /// The files at a version from the history. Empty if the store no longer has them all.
     async fn load_earlier(&self, version: &str) -> Result<Snapshot>;
+
+    /// The files that `is_wanted` picks of every other project in the store, by the project's name, as
+    /// of the last load or save. Empty for a store that cannot list its projects.
+    async fn other_projects(
+        &self,
+        _is_wanted: &dyn for<'p> Fn(&'p str) -> bool,
+    ) -> Result<BTreeMap<String, Files>> {
+        Ok(BTreeMap::new())
+    }
 
     /// Fails if the store would refuse a save, as far as that can be checked without saving.
     async fn check_writable(&self) -> Result<()> {

@@ -2,11 +2,12 @@
 //! compare-and-swap.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 
 use async_trait::async_trait;
 
-use super::contract::{HEAD_FILE, Saved, Snapshot, Store};
+use super::contract::{Files, HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Error, Result};
 use crate::base::retry::{Try, retry, tries};
 use crate::git::{Remote, Repo, Scratch};
@@ -103,12 +104,33 @@ impl GitStore {
         Ok(names.iter().map(|_| next()).collect())
     }
 
-    async fn read(&self, commit: &str) -> Result<Snapshot> {
-        let folder = format!("{}/", self.project);
-        let listing =
-            self.scratch.git(&["ls-tree", "-r", "-z", commit, "--", &folder], &[]).await?.text();
-        let entries: Vec<(&str, &str)> =
-            listing.split('\0').filter_map(|entry| entry.split_once('\t')).collect();
+    /// The files of `commit` that `is_wanted` picks among those below `folder`, and the commit's id.
+    async fn read_below(
+        &self,
+        commit: &str,
+        folder: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Snapshot> {
+        let listing = self
+            .scratch
+            .git(
+                &[
+                    "ls-tree",
+                    "-r",
+                    "-z",
+                    commit,
+                    "--",
+                    if folder.is_empty() { "." } else { folder },
+                ],
+                &[],
+            )
+            .await?
+            .text();
+        let entries: Vec<(&str, &str)> = listing
+            .split('\0')
+            .filter_map(|entry| entry.split_once('\t'))
+            .filter(|(_, path)| is_wanted(path))
+            .collect();
         let ids =
             entries.iter().map(|(meta, _)| meta.rsplit(' ').next().unwrap_or_default().to_owned());
         let mut objects =
@@ -116,11 +138,15 @@ impl GitStore {
         let version = objects.pop().flatten().map(|(id, _)| id);
         let file = |((_, path), object): (&(&str, &str), Option<(String, Bytes)>)| {
             (
-                path.strip_prefix(&folder).unwrap_or(path).to_owned(),
+                path.strip_prefix(folder).unwrap_or(path).to_owned(),
                 object.map(|(_, bytes)| bytes).unwrap_or_default(),
             )
         };
         Ok(Snapshot { files: entries.iter().zip(objects).map(file).collect(), version })
+    }
+
+    async fn read(&self, commit: &str) -> Result<Snapshot> {
+        self.read_below(commit, &format!("{}/", self.project), |_| true).await
     }
 
     fn refusal(&self, stderr: &str) -> Error {
@@ -302,6 +328,24 @@ impl Store for GitStore {
             )
             .await?;
         if pushed.is_ok() { Ok(()) } else { Err(self.refusal(&pushed.stderr)) }
+    }
+
+    async fn other_projects(
+        &self,
+        is_wanted: &dyn for<'p> Fn(&'p str) -> bool,
+    ) -> Result<BTreeMap<String, Files>> {
+        let mut projects: BTreeMap<String, Files> = BTreeMap::new();
+        let Some(commit) = self.known.borrow().version.clone() else { return Ok(projects) };
+        let is_others = |path: &str| {
+            path.split_once('/')
+                .is_some_and(|(project, file)| project != self.project && is_wanted(file))
+        };
+        for (path, bytes) in self.read_below(&commit, "", is_others).await?.files {
+            if let Some((project, file)) = path.split_once('/') {
+                projects.entry(project.to_owned()).or_default().insert(file.to_owned(), bytes);
+            }
+        }
+        Ok(projects)
     }
 
     async fn load_earlier(&self, version: &str) -> Result<Snapshot> {

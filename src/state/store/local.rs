@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::contract::{HEAD_FILE, Saved, Snapshot, Store};
+use super::contract::{Files, HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Context, Result};
 use crate::base::files;
 use crate::state::encoding::Bytes;
@@ -112,6 +112,21 @@ impl Store for LocalStore {
             Ok((number.to_string(), std::fs::read(&path).on_file(&path)?.into()))
         };
         self.numbers()?.into_iter().map(read).collect()
+    }
+
+    async fn other_projects(
+        &self,
+        is_wanted: &dyn for<'p> Fn(&'p str) -> bool,
+    ) -> Result<BTreeMap<String, Files>> {
+        let mut projects = BTreeMap::new();
+        let folders = self.dir.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+        for folder in folders.filter(|folder| folder.path() != self.dir && folder.path().is_dir()) {
+            let name = folder.file_name().to_string_lossy().into_owned();
+            let mut files = Self::new(&self.project_dir, &name).load().await?.files;
+            files.retain(|path, _| is_wanted(path));
+            projects.insert(name, files);
+        }
+        Ok(projects)
     }
 
     async fn load_earlier(&self, version: &str) -> Result<Snapshot> {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::kinds::{self, Engine, Kind, Write};
 use super::mount;
 use crate::base::error::Problem;
-use crate::input::manifest::Manifests;
+use crate::input::manifest::{Manifests, Resource};
 use crate::model::address::{Address, LIST_QUERY};
 use crate::model::settings::Method;
 
@@ -19,6 +19,17 @@ pub struct Item<'a> {
     pub address: &'a Address,
     pub method: Method,
     pub data: &'a Map<String, Value>,
+}
+
+impl<'a> Item<'a> {
+    pub fn of(resource: &'a Resource) -> Self {
+        Self {
+            name: &resource.name,
+            address: &resource.address,
+            method: resource.method,
+            data: &resource.data,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -102,12 +113,7 @@ impl<'a> Hierarchy<'a> {
 }
 
 fn items(manifests: &Manifests) -> impl Iterator<Item = Item<'_>> + Clone {
-    manifests.resources.values().map(|resource| Item {
-        name: &resource.name,
-        address: &resource.address,
-        method: resource.method,
-        data: &resource.data,
-    })
+    manifests.resources.values().map(Item::of)
 }
 
 /// `a/b`, then `a`, for `a/b/c`.

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::cautions::cautions;
 use super::change::{ChangeBuilder, envelope_diff};
+use super::owners::Owners;
 use super::pair::{Pairing, pair_all};
 use super::removal::RemovalPlanner;
 use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
@@ -30,6 +31,7 @@ pub struct Planner<'a> {
     pub lineage: &'a str,
     /// Whether the run's token comes from a login, and so is revoked when the run ends.
     pub logs_in: bool,
+    pub owners: &'a Owners<'a>,
 }
 
 impl Planner<'_> {
@@ -57,7 +59,7 @@ impl Planner<'_> {
         let mut problems = refusals::displaced_mounts(self.manifests, &declared, &stored, &pairs);
         problems.extend(refusals::unfinished_moves(&stored, &moves));
 
-        let removals = RemovalPlanner::new(self.changes(), self.manifests, index);
+        let removals = RemovalPlanner::new(self.changes(), self.manifests, index, self.owners);
         let mut plan = VaultPlan::default();
         for resource in resources {
             let Some(entry) = declared.remove(resource.name.as_str()) else { continue };

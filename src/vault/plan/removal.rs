@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::change::ChangeBuilder;
+use super::owners::Owners;
 use super::step::VaultRemoval;
 use crate::input::manifest::Manifests;
 use crate::model::address::Address;
@@ -16,6 +17,7 @@ pub struct RemovalPlanner<'a> {
     changes: ChangeBuilder<'a>,
     manifests: &'a Manifests,
     index: &'a VaultIndex,
+    owners: &'a Owners<'a>,
     /// Each declared address, as (its text in lower case, the address). An object at one of these
     /// is still wanted, and must not be deleted.
     paths: BTreeSet<(String, &'a Address)>,
@@ -26,12 +28,13 @@ impl<'a> RemovalPlanner<'a> {
         changes: ChangeBuilder<'a>,
         manifests: &'a Manifests,
         index: &'a VaultIndex,
+        owners: &'a Owners<'a>,
     ) -> Self {
         let paths = manifests
             .resources
             .values()
             .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
-        Self { changes, manifests, index, paths: paths.collect() }
+        Self { changes, manifests, index, owners, paths: paths.collect() }
     }
 
     /// Plans the removal of the entry `old`. Its object is either deleted, or forgotten and left in
@@ -45,10 +48,13 @@ impl<'a> RemovalPlanner<'a> {
             .range((folded.clone(), &lowest)..)
             .take_while(|(path, _)| *path == folded)
             .map(|(_, address)| *address);
+        let shared =
+            self.owners.of_entry(old).map(|owner| format!("the project `{owner}` manages it too"));
         let why_kept = match kind.removal {
             _ if old.method == Method::Get => Some("it was only read"),
             _ if old.orphan => Some("its `deletion_policy` is orphan"),
             Removal::Forget(why) => Some(why),
+            Removal::Delete if shared.is_some() => shared.as_deref(),
             Removal::Delete if matches!(kind.write, Write::ById { .. }) => None,
             Removal::Delete if alike.clone().any(|address| *address == old.address) => {
                 Some("its path is still declared")

@@ -14,7 +14,13 @@ use crate::vault::paths::mask::Mask;
 use crate::vault::stored::index::VaultIndex;
 
 fn planner(manifests: &Manifests) -> Planner<'_> {
-    Planner { project: "p", manifests, lineage: "salt", logs_in: false }
+    Planner {
+        project: "p",
+        manifests,
+        lineage: "salt",
+        logs_in: false,
+        owners: Box::leak(Box::default()),
+    }
 }
 
 /// The index after `yaml` has been applied.

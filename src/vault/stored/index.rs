@@ -204,11 +204,15 @@ impl Entry {
             && is_mount_address(&self.address)
     }
 
+    /// A key that is equal for two entries that write the same object, from [`object_of`].
+    pub fn object(&self) -> Option<String> {
+        object_of(self.item(""), self.kind())
+    }
+
     pub fn is_same_object(&self, new: &Self) -> bool {
-        let object = |entry: &Self| object_of(entry.item(""), entry.kind());
         self.method == new.method
             && (self.address == new.address
-                || object(self).is_some_and(|found| Some(found) == object(new)))
+                || self.object().is_some_and(|found| Some(found) == new.object()))
     }
 
     /// Whether `new` is this mount at another path, so that Vault can move it with its contents.

@@ -8,7 +8,8 @@ use crate::vault_api;
 /// Variables that contain a credential. Any other variable with the same value in it is removed
 /// too.
 const SECRET_PREFIXES: [&str; 2] = ["COUNTERSIGN_SECRET_", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
-const SECRET_NAMES: [&str; 18] = [
+const SECRET_NAMES: [&str; 19] = [
+    "COUNTERSIGN_FROM_STATE_KEY",
     "COUNTERSIGN_STATE_TOKEN",
     "COUNTERSIGN_NEW_STATE_KEY",
     "COUNTERSIGN_STATE_KEY",

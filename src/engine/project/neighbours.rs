@@ -1,0 +1,83 @@
+//! The other projects in the repository.
+
+use std::path::Path;
+
+use crate::base::error::{Place, Problem};
+use crate::base::files;
+use crate::input::config::{Config, StoreKind};
+use crate::input::config_file;
+use crate::input::manifest::{self, Manifests, discover};
+
+pub struct Neighbour {
+    /// The project's folder, from the repository's root.
+    pub folder: String,
+    pub config: Config,
+}
+
+/// The projects below `top`, except the one in `own_folder` and those whose config does not load.
+/// Hidden and ignored folders and other repositories are not searched.
+pub fn below(top: &Path, own_folder: &str) -> Vec<Neighbour> {
+    let mut walker = files::walker(top);
+    walker.filter_entry(|entry| {
+        entry.file_type().is_some_and(|kind| kind.is_dir()) && !entry.path().join(".git").exists()
+    });
+    let neighbour = |entry: ignore::DirEntry| {
+        let folder = files::normalize(entry.path().strip_prefix(top).ok()?)?;
+        if folder == own_folder || !config_file::is_in(entry.path()) {
+            return None;
+        }
+        Some(Neighbour { folder, config: Config::load(entry.path()).ok()? })
+    };
+    walker.build().flatten().filter_map(neighbour).collect()
+}
+
+impl Neighbour {
+    /// Whether this project keeps its state in the same branch, or the same artifact store, as the
+    /// one with `config`.
+    pub fn shares_store_with(&self, config: &Config) -> bool {
+        let (own, other) = (&self.config.state, &config.state);
+        match (own.store, other.store) {
+            (StoreKind::Git, StoreKind::Git) => {
+                (&own.branch, &own.remote) == (&other.branch, &other.remote)
+            }
+            (StoreKind::Artifact, StoreKind::Artifact) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether this project would use the very state of the one with `config`, in `folder` below
+    /// `top`. A folder that the config excludes is an example or a copy, and does not count.
+    pub fn is_twin_of(&self, config: &Config, top: &Path, folder: &str) -> bool {
+        let is_excluded = Path::new(&self.folder)
+            .strip_prefix(folder)
+            .is_ok_and(|below| discover::is_excluded(&top.join(folder), config, below));
+        self.config.name == config.name && self.shares_store_with(config) && !is_excluded
+    }
+
+    pub fn twin_problem(&self) -> Problem {
+        Problem::at(
+            &Place::start_of(config_file::FILE_NAMES[0]),
+            format!(
+                "the project in {} has the name `{}` too, so the two would share one state and \
+                 delete each other's resources",
+                self.describe_folder(),
+                self.config.name
+            ),
+            "give the newer project a `name` of its own; to move a project, remove the \
+             countersign.yaml in its old folder",
+        )
+    }
+
+    pub fn describe_folder(&self) -> String {
+        if self.folder.is_empty() {
+            "the repository's root".into()
+        } else {
+            format!("the folder `{}`", self.folder)
+        }
+    }
+
+    /// The manifests that load. `top` is the repository's root.
+    pub fn manifests(&self, top: &Path) -> Manifests {
+        manifest::load(&top.join(&self.folder), &self.config).0
+    }
+}
