@@ -16,6 +16,8 @@ inputs:
   token:
     description: The forge's token, for comments, reviews and the state branch.
     default: ${{ github.token }}
+  state-token:
+    description: Another token for the state branch, such as that of an App that may bypass a ruleset.
   state-key:
     description: The state key. Give it only to a job on the default branch.
   plan-key:

@@ -47,6 +47,18 @@ spec:
       description: The OpenTofu version to install, if a Workspace needs it and the image has none.
       type: string
       default: 1.11.5
+    require-approval:
+      description: Adds a job that fails until the merge request has the approval that it needs.
+      type: boolean
+      default: false
+    timeout:
+      description: The timeout of a job that applies. A runner's own limit may be shorter.
+      type: string
+      default: 3h
+    script-timeout:
+      description: When such a job is stopped. It must be shorter than the timeout, after which GitLab uploads no recovery file.
+      type: string
+      default: 2h50m
 ---
 # Installs Countersign if the image lacks it, and sets COUNTERSIGN_BINARY to the command that runs
 # it. A job with its own script can run this script first.
@@ -218,9 +230,26 @@ spec:
     reports:
       terraform: countersign-report.json
 
+# GitLab starts no pipeline for an approval, so retry this job after approving.
+"$[[ inputs.name ]]:approval":
+  extends: ".$[[ inputs.name ]]"
+  interruptible: true
+  needs: ["$[[ inputs.name ]]:plan"]
+  cache:
+    key: $[[ inputs.name ]]-binary
+    paths: [.countersign/binaries/]
+    policy: pull
+  variables:
+    COUNTERSIGN_ARGS: ci --require-approval
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && "$[[ inputs.require-approval ]]" == "true"
+
 ".$[[ inputs.name ]]:writes":
   extends: ".$[[ inputs.name ]]"
   interruptible: false
+  timeout: $[[ inputs.timeout ]]
+  variables:
+    RUNNER_SCRIPT_TIMEOUT: $[[ inputs.script-timeout ]]
   # One apply at a time.
   resource_group: $[[ inputs.name ]]
   # Scope the state key and Vault's credentials to this environment, and protect them.

@@ -10,6 +10,7 @@ import { run } from "./run.mjs";
 /** @type {Record<string, string>} */
 const VARIABLES = {
   token: "GITHUB_TOKEN",
+  "state-token": "COUNTERSIGN_STATE_TOKEN",
   "state-key": "COUNTERSIGN_STATE_KEY",
   "plan-key": "COUNTERSIGN_PLAN_KEY",
   "tofu-version": "COUNTERSIGN_TOFU_VERSION",

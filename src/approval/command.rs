@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::approvals::Approvals;
 use super::quorum::{Requirements, Voter};
-use crate::forge::Comment;
+use crate::forge::{Comment, LastEdit};
 use crate::model::ids::PlanId;
 use crate::state::format::record::{Grant, Held, HoldReason};
 
@@ -33,11 +33,24 @@ pub struct ApprovalCommand {
 /// Who gave a command, and where.
 pub struct Sender<'a> {
     pub user: &'a str,
+    /// The user that Countersign's own token acts as.
+    pub countersign: &'a str,
     pub can_write: bool,
     /// `None` on the drift issue, and for a run that was started by hand.
     pub pull_request: Option<u64>,
     /// Identifies the comment or the run, so that the command counts once.
     pub key: &'a str,
+}
+
+impl Sender<'_> {
+    fn voter(&self, is_author: bool) -> Voter<'_> {
+        Voter {
+            name: self.user,
+            countersign: self.countersign,
+            is_author,
+            can_write: self.can_write,
+        }
+    }
 }
 
 impl ApprovalCommand {
@@ -109,7 +122,7 @@ impl ApprovalCommand {
                         it with `countersign apply --approve`, or revert it"
                 .into());
         }
-        let voter = Voter { name: user, is_author, can_write: sender.can_write };
+        let voter = sender.voter(is_author);
         let answers = named.iter().map(|held| requirements.of(&held.fingerprint).admit(&voter));
         answers.reduce(Result::or).unwrap_or(Ok(()))
     }
@@ -123,11 +136,11 @@ impl ApprovalCommand {
         let user = sender.user;
         for held in approvals.held.iter_mut().filter(|held| self.names(held)) {
             let requirement = requirements.of(&held.fingerprint);
-            let voter =
-                Voter { name: user, is_author: held.may_be_by(user), can_write: sender.can_write };
-            if requirement.admit(&voter).is_err() {
+            if requirement.admit(&sender.voter(held.may_be_by(user))).is_err() {
                 continue;
             }
+            // Countersign 0.1 counted the vote of its own user.
+            held.approvers.retain(|approver| approver != sender.countersign);
             if !held.approvers.iter().any(|approver| approver == user) {
                 held.approvers.push(user.to_owned());
             }
@@ -170,14 +183,23 @@ impl ApprovalCommand {
 
 /// Says why `comment` cannot be a command, whatever its text. Only comments written after
 /// `counts_from` count. `counts_from` is `None` for a pull request that is not merged.
-pub fn check_comment(comment: &Comment, counts_from: Option<Timestamp>) -> Result<(), String> {
+pub fn check_comment(
+    comment: &Comment,
+    last_edit: &LastEdit,
+    counts_from: Option<Timestamp>,
+) -> Result<(), String> {
     if counts_from.is_none_or(|start| comment.created_at <= start) {
         return Err(
             "a command counts only after the merge; until then, approve with a review".into()
         );
     }
     // Anyone with write access can edit anyone's comment, and its author stays the same.
-    if comment.updated_at != comment.created_at {
+    let is_edited = match last_edit {
+        LastEdit::Never => false,
+        LastEdit::By { .. } => true,
+        LastEdit::Unknown => comment.updated_at != comment.created_at,
+    };
+    if is_edited {
         return Err("an edited comment does not count; post a new one".into());
     }
     Ok(())
@@ -208,7 +230,8 @@ mod tests {
 
         let command = ApprovalCommand { verb: Verb::Approve, plan_id: judged.plan.id.clone() };
         for (user, is_released) in [("w1", false), ("s1", false), ("w2", false), ("s2", true)] {
-            let sender = Sender { user, can_write: true, pull_request: None, key: user };
+            let sender =
+                Sender { user, countersign: "bot", can_write: true, pull_request: None, key: user };
             command.carry_out(&sender, &requirements, &mut approvals).unwrap();
             let gate = Gate::new(&judged, &approvals);
             assert!(gate.is_granted(&changes[0]));

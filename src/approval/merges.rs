@@ -74,11 +74,13 @@ pub fn attribute<'m>(
     let last_read = merges.get(usize::from(is_direct_push)).map(|merge| &merge.commit);
     approvals.reviewed_commit = last_read.or(before).cloned();
 
-    let unread: Vec<(&CommitId, &PullRequest)> = merges
+    let mut unread: Vec<(&CommitId, &PullRequest)> = merges
         .iter()
         .filter_map(|merge| Some((&merge.commit, merge.pull.as_ref()?)))
         .filter(|(_, pull)| !record.read_pull_requests.contains(&pull.number))
         .collect();
+    // A fast-forward merge puts each of a pull request's commits on the branch.
+    unread.dedup_by_key(|(_, pull)| pull.number);
     approvals.pull_requests = unread.iter().map(|(_, pull)| pull.number).collect();
     approvals.authors.extend(unread.iter().map(|(_, pull)| pull.author.clone()));
     // An earlier run may have held a change before the forge could name its pull request.

@@ -27,10 +27,9 @@ pub struct Status {
 /// they never block an urgent fix.
 pub fn awaiting_review<'p>(
     JudgedPlan { plan, record, .. }: &'p JudgedPlan,
-    request: Option<&ApprovalRequest>,
+    request: &ApprovalRequest,
     position: Position,
 ) -> Result<Vec<&'p Change>, Status> {
-    let Some(request) = request else { return Err(nothing_to_approve(plan)) };
     let earlier = merged_earlier(record);
     let own_rows = || request.rows.iter().filter(|row| !row.carried_over);
     let is_own = |change: &&Change| {
@@ -46,6 +45,11 @@ pub fn awaiting_review<'p>(
     }
     let asked: HashSet<_> = own_rows().map(|row| Some(&row.fingerprint)).collect();
     match own.iter().find(|change| !asked.contains(&change.fingerprint.as_ref())) {
+        Some(_) if plan.is_behind => Err(Status {
+            state: CheckState::Failure,
+            description:
+                "The plan is behind the last apply; run it again, or merge the target branch".into(),
+        }),
         Some(moved) if request.set_id.is_none() => Err(Status {
             state: CheckState::Failure,
             description: format!("PlanChangedSinceApproval: {}", moved.name),
@@ -54,7 +58,7 @@ pub fn awaiting_review<'p>(
     }
 }
 
-fn nothing_to_approve(plan: &Plan) -> Status {
+pub fn nothing_to_approve(plan: &Plan) -> Status {
     let description = if plan.gated().any(Change::is_provisional) || !plan.not_planned.is_empty() {
         "Nothing to approve yet; what is planned after the merge may need it"
     } else {

@@ -35,6 +35,8 @@ impl<'a> Requirements<'a> {
 /// A user who has reviewed a change, or written a command about it.
 pub struct Voter<'a> {
     pub name: &'a str,
+    /// The user that Countersign's own token acts as. Pull requests' jobs can use that token.
+    pub countersign: &'a str,
     pub is_author: bool,
     pub can_write: bool,
 }
@@ -52,7 +54,9 @@ impl<'a> Requirement<'a> {
 
     /// Checks that the voter may approve. `Err` says why not.
     pub fn admit(self, voter: &Voter<'_>) -> Result<(), String> {
-        let why = if voter.is_author {
+        let why = if voter.name == voter.countersign {
+            "is the user of Countersign's own token"
+        } else if voter.is_author {
             "is the author"
         } else if !voter.can_write {
             "has no write access"

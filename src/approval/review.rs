@@ -11,8 +11,15 @@ use crate::forge::{Review, Stance};
 /// case.
 pub struct Reviews {
     pub author: String,
+    /// The user that Countersign's own token acts as.
+    pub countersign: String,
     /// The last edit of the approval request, by the forge's clock.
     pub asked_at: Timestamp,
+    /// The person who edited the approval request last, if the forge knows that it was not
+    /// Countersign.
+    pub request_editor: Option<String>,
+    /// Whether a reviewer has to revoke an approval before they can give a new one, as on GitLab.
+    pub needs_revoking: bool,
     /// Each reviewer's last review, from [`latest_by_user`].
     pub latest: Vec<Review>,
     /// The reviewers who have write access.
@@ -35,10 +42,15 @@ pub fn is_presumed_writer(review: &Review) -> bool {
 impl Reviews {
     /// The reviewers whose approval counts, if they meet `requirement`. Otherwise, why they do not.
     pub fn count(&self, requirement: Requirement<'_>) -> Result<Vec<String>, String> {
+        if let Some(editor) = &self.request_editor {
+            let editor = if editor.is_empty() { "a deleted user" } else { editor };
+            return Err(format!("{editor} edited the approval request, so it proves nothing"));
+        }
         let (mut approvers, mut remarks) = (Vec::new(), Vec::new());
         for Review { user, stance, time, .. } in &self.latest {
             let voter = Voter {
                 name: user,
+                countersign: &self.countersign,
                 is_author: *user == self.author,
                 can_write: self.writers.contains(user),
             };
@@ -53,7 +65,9 @@ impl Reviews {
                 (Stance::Approve, Err(why)) => remarks.push(why),
                 // Forges count whole seconds, so a review in the same second may have come first.
                 (Stance::Approve, Ok(())) if *time <= self.asked_at => {
-                    remarks.push(format!("the approval by {user} is older than the plan"));
+                    let advice =
+                        if self.needs_revoking { ": revoke it, then approve again" } else { "" };
+                    remarks.push(format!("the approval by {user} is older than the plan{advice}"));
                 }
                 (Stance::Approve, Ok(())) => approvers.push(user.clone()),
             }
@@ -94,9 +108,12 @@ mod tests {
         let approvers: Vec<String> = approvers.iter().map(|name| (*name).into()).collect();
         let reviews = Reviews {
             author: "author".into(),
+            countersign: "bot".into(),
             asked_at: at(ASKED_AT),
+            request_editor: None,
+            needs_revoking: false,
             latest: latest_by_user(reviews.iter().map(review).collect()),
-            writers: ["author", "w1", "w2", "w3"].map(String::from).into(),
+            writers: ["author", "bot", "w1", "w2", "w3"].map(String::from).into(),
         };
         reviews.count(Requirement { count: required, from: &approvers })
     }
@@ -123,6 +140,10 @@ mod tests {
         let cases = [
             (count(&[], 1, &[]), "no approving review"),
             (count(&[("author", Approve, 101)], 1, &[]), "author is the author"),
+            (
+                count(&[("bot", Approve, 101)], 1, &["bot"]),
+                "bot is the user of Countersign's own token",
+            ),
             (count(&[("reader", Approve, 101)], 1, &[]), "reader has no write access"),
             (count(&[("w1", Approve, 101)], 1, &["w2"]), "w1 is not among `approvers`"),
             (
@@ -150,11 +171,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let mut approved = 0;
         for _ in 0..5000 {
-            let users = ["author", "reader", "w1", "w2", "w3"];
+            let users = ["author", "bot", "reader", "w1", "w2", "w3"];
             let stances = [Approve, Approve, Approve, RequestChanges, Dismissed];
             let mut reviews: Vec<_> = (0..random.usize(..7))
                 .map(|_| {
-                    (users[random.usize(..5)], stances[random.usize(..5)], random.i64(98..106))
+                    (users[random.usize(..6)], stances[random.usize(..5)], random.i64(98..106))
                 })
                 .collect();
             reviews.sort_by_key(|review| review.2);

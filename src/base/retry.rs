@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
+use super::duration;
+use super::env::Env;
 use super::error::{Error, Result};
 
 /// The result of one attempt.
@@ -62,4 +64,14 @@ pub async fn retry<T>(
 pub enum Repeat {
     Safe,
     Never,
+}
+
+/// How long to keep trying where a forge is known to need time: a minute, unless
+/// `COUNTERSIGN_RETRY_TIME` says otherwise.
+pub fn patience(env: &Env) -> Result<Duration> {
+    const NAME: &str = "COUNTERSIGN_RETRY_TIME";
+    let Some(text) = env.get(NAME) else { return Ok(Duration::from_secs(60)) };
+    duration::parse(text.trim()).ok_or_else(|| {
+        Error::new(format!("{NAME} is not valid"), "set it to a duration such as 60s")
+    })
 }

@@ -10,12 +10,13 @@ use crate::approval::request::ApprovalRequest;
 use crate::approval::review::{Reviews, is_presumed_writer, latest_by_user};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::retry::{Try, retry, tries};
-use crate::forge::{Comment, Forge, Issue, Topic};
+use crate::forge::{Comment, Flavor, Forge, Host, Issue, LastEdit, Topic};
 use crate::render::markdown;
 
 /// A forge client that caches, for one run, the token's user and who has write access.
 pub struct ForgeSession {
     pub client: Box<dyn Forge>,
+    pub flavor: Flavor,
     me: OnceCell<String>,
     writers: RefCell<HashMap<String, bool>>,
 }
@@ -27,9 +28,24 @@ pub struct Thread<'a> {
     pub comments: Vec<Comment>,
 }
 
+/// The approval request on a pull request.
+pub struct PostedRequest {
+    pub request: ApprovalRequest,
+    comment: u64,
+    /// The time of the last edit.
+    asked_at: jiff::Timestamp,
+    /// The person who edited it last, if the forge knows that it was not Countersign.
+    pub editor: Option<String>,
+}
+
 impl ForgeSession {
-    pub fn new(forge: Box<dyn Forge>) -> Self {
-        Self { client: forge, me: OnceCell::new(), writers: RefCell::default() }
+    pub fn new(host: &Host) -> Result<Self> {
+        Ok(Self {
+            client: host.forge()?,
+            flavor: host.flavor,
+            me: OnceCell::new(),
+            writers: RefCell::default(),
+        })
     }
 
     pub async fn me(&self) -> Result<&str> {
@@ -123,18 +139,31 @@ impl Thread<'_> {
         Ok(true)
     }
 
-    /// The approval request and the time of its last edit.
-    pub async fn request(
-        &self,
-        project: &str,
-    ) -> Result<Option<(ApprovalRequest, jiff::Timestamp)>> {
-        let found = self.find(&markdown::marker("approval", project)).await?;
-        Ok(found.map(|comment| (markdown::request::read(&comment.body), comment.updated_at)))
+    pub async fn request(&self, project: &str) -> Result<Option<PostedRequest>> {
+        let Some(comment) = self.find(&markdown::marker("approval", project)).await? else {
+            return Ok(None);
+        };
+        let (asked_at, editor) = match self.session.client.last_edit(comment).await? {
+            LastEdit::Never => (comment.created_at, None),
+            LastEdit::By { user, at } => (at, Some(user).filter(|user| *user != comment.author)),
+            LastEdit::Unknown => (comment.updated_at, None),
+        };
+        Ok(Some(PostedRequest {
+            request: markdown::request::read(&comment.body),
+            comment: comment.id,
+            asked_at,
+            editor,
+        }))
     }
 
-    /// Fetches each user's latest review, and which of those users have write access. `asked_at` is
-    /// the time of the approval request's last edit.
-    pub async fn reviews(&self, author: &str, asked_at: jiff::Timestamp) -> Result<Reviews> {
+    pub async fn delete_request(&mut self, posted: &PostedRequest) -> Result<()> {
+        self.comments.retain(|comment| comment.id != posted.comment);
+        self.session.client.delete(self.topic, posted.comment).await
+    }
+
+    /// Fetches each user's latest review of the `posted` request, and which of those users have
+    /// write access.
+    pub async fn reviews(&self, author: &str, posted: &PostedRequest) -> Result<Reviews> {
         let latest = latest_by_user(self.session.client.reviews(self.topic.number()).await?);
         let mut writers = BTreeSet::new();
         for review in &latest {
@@ -146,6 +175,14 @@ impl Thread<'_> {
                 writers.insert(review.user.clone());
             }
         }
-        Ok(Reviews { author: author.to_owned(), asked_at, latest, writers })
+        Ok(Reviews {
+            author: author.to_owned(),
+            countersign: self.session.me().await?.to_owned(),
+            asked_at: posted.asked_at,
+            request_editor: posted.editor.clone(),
+            needs_revoking: self.session.flavor == Flavor::GitLab,
+            latest,
+            writers,
+        })
     }
 }

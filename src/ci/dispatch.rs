@@ -6,7 +6,7 @@ use super::job::{Invocation, JobResult, Work};
 use super::{job_output, on_default_branch, on_pull_request};
 use crate::base::error::{Error, Result, problems_of};
 use crate::engine::{self, Depth, LiveCheck, PlanRequest};
-use crate::forge::Host;
+use crate::forge::{Host, RUN_URL};
 use crate::model::ids::UnitId;
 
 pub async fn run(invocation: &Invocation<'_>) -> JobResult {
@@ -17,6 +17,13 @@ pub async fn run(invocation: &Invocation<'_>) -> JobResult {
              `plan` and `apply`",
         )));
     };
+    let run_url = match host.forge() {
+        Ok(forge) => forge.run_url().await,
+        Err(_) => None,
+    };
+    let env = &run_url.map_or(invocation.env.clone(), |url| invocation.env.with(RUN_URL, &url));
+    let (invocation, host) =
+        (&Invocation { env, ..invocation.clone() }, Host::detect(env).unwrap_or(host));
     let mut result = match Event::read(&host, invocation.env).await {
         Ok(Event::Proposal(proposal)) => on_pull_request::run(invocation, &host, &proposal).await,
         Ok(Event::DefaultBranch(trigger)) => {

@@ -21,25 +21,16 @@ pub enum Event {
 /// The pull request that a job plans.
 pub struct Proposal {
     pub number: u64,
-    /// `None` if the event does not name the author. The forge is then asked.
-    pub author: Option<String>,
     /// The commit to set the status on.
     pub head: CommitId,
+    /// The pull request's own latest commit when the event happened.
+    pub source: CommitId,
     /// The branch that the pull request will be merged into.
     pub target: String,
-    pub checkout: Checkout,
     pub position: Position,
     /// Whether the pull request is from a fork or from Dependabot. Its job then has no secrets, and
     /// its token cannot write.
     pub is_restricted: bool,
-}
-
-/// What the runner has checked out: the pull request merged with its target, or its head alone.
-pub enum Checkout {
-    Merged,
-    Head,
-    /// GitHub checks out the merge, unless the workflow asks for the head.
-    Either,
 }
 
 /// An event on the default branch.
@@ -136,7 +127,7 @@ async fn actions_event(host: &Host, env: &Env) -> Result<Event> {
             ));
         }
         // Gitea names its review events `pull_request_approved` and the like.
-        _ if name.starts_with("pull_request") => return pull_request(&payload, host, env),
+        _ if name.starts_with("pull_request") => return pull_request(&payload, env),
         "merge_group" => return merge_group(&payload),
         "push" if json["deleted"] == true => {
             return Ok(Event::Other("the branch was deleted".into()));
@@ -171,7 +162,7 @@ async fn actions_event(host: &Host, env: &Env) -> Result<Event> {
     })
 }
 
-fn pull_request(payload: &Payload<'_>, host: &Host, env: &Env) -> Result<Event> {
+fn pull_request(payload: &Payload<'_>, env: &Env) -> Result<Event> {
     let pull = &payload.json["pull_request"];
     if pull["state"] == "closed" {
         return Ok(Event::Other("the pull request is closed".into()));
@@ -179,10 +170,9 @@ fn pull_request(payload: &Payload<'_>, host: &Host, env: &Env) -> Result<Event> 
     let repository = |side: &str| (&pull[side]["repo"]["id"], &pull[side]["repo"]["full_name"]);
     Ok(Event::Proposal(Proposal {
         head: payload.commit("/pull_request/head/sha")?,
-        author: payload.text("/pull_request/user/login").ok().map(str::to_lowercase),
         number: payload.number("/pull_request/number").or_else(|_| payload.number("/number"))?,
         target: payload.text("/pull_request/base/ref")?.to_owned(),
-        checkout: if host.flavor == Flavor::GitHub { Checkout::Either } else { Checkout::Head },
+        source: payload.commit("/pull_request/head/sha")?,
         position: Position::PullRequest,
         is_restricted: repository("head") != repository("base")
             || env.get("GITHUB_ACTOR") == Some("dependabot[bot]"),
@@ -196,10 +186,9 @@ fn merge_group(payload: &Payload<'_>) -> Result<Event> {
         last_part.and_then(|name| name.strip_prefix("pr-")?.split('-').next()?.parse().ok());
     Ok(Event::Proposal(Proposal {
         number: number.ok_or_else(|| payload.lacks("/merge_group/head_ref"))?,
-        author: None,
         head: payload.commit("/merge_group/head_sha")?,
         target: payload.text("/merge_group/base_ref")?.trim_start_matches("refs/heads/").to_owned(),
-        checkout: Checkout::Merged,
+        source: payload.commit("/merge_group/head_sha")?,
         position: Position::MergeQueue,
         is_restricted: false,
     }))
@@ -211,13 +200,13 @@ fn gitlab_event(env: &Env) -> Result<Event> {
             number: number
                 .parse()
                 .context("CI_MERGE_REQUEST_IID is not a number", "do not set it yourself")?,
-            author: None,
             head: CommitId::new(env.of_ci("CI_COMMIT_SHA")?),
             target: env.of_ci("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")?.to_owned(),
-            checkout: match env.get("CI_MERGE_REQUEST_EVENT_TYPE") {
-                Some("merged_result" | "merge_train") => Checkout::Merged,
-                _ => Checkout::Head,
-            },
+            // In a merged results pipeline, the job's own commit is a merge with the target.
+            source: CommitId::new(
+                env.get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA")
+                    .map_or_else(|| env.of_ci("CI_COMMIT_SHA"), Ok)?,
+            ),
             position: match env.get("CI_MERGE_REQUEST_EVENT_TYPE") {
                 Some("merge_train") => Position::MergeQueue,
                 _ => Position::PullRequest,

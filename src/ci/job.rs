@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use crate::approval::pull_status::Status;
 use crate::base::env::Env;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::progress::{Cancel, Progress};
@@ -19,6 +20,7 @@ use crate::render::markdown::Destination;
 /// GitHub's limit for a step's summary in bytes, with room to spare.
 const SUMMARY_LIMIT: usize = 1_000_000;
 
+#[derive(Clone)]
 pub struct Invocation<'a> {
     pub dir: &'a Path,
     pub env: &'a Env,
@@ -54,6 +56,8 @@ pub struct JobResult {
     pub work: Result<Work>,
     /// The result of the drift check that a scheduled run makes before it applies.
     pub refreshed: Option<Refreshed>,
+    /// Whether the pull request has the approval that it needs, if this job has found out.
+    pub approval: Option<Status>,
     /// Problems that do not fail the job, such as a result comment that could not be posted.
     pub warnings: Vec<Problem>,
     /// Problems that fail the job even if `work` succeeded, such as a plan that could not be
@@ -63,7 +67,7 @@ pub struct JobResult {
 
 impl JobResult {
     pub(super) fn of(work: Result<Work>) -> Self {
-        Self { work, refreshed: None, warnings: Vec::new(), errors: Vec::new() }
+        Self { work, refreshed: None, approval: None, warnings: Vec::new(), errors: Vec::new() }
     }
 }
 

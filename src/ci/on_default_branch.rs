@@ -25,7 +25,7 @@ use crate::state::format::record::ApprovalSettings;
 pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) -> JobResult {
     let name = invocation.project_name();
     let run_url = host.run_url();
-    let session = host.forge().map(ForgeSession::new);
+    let session = ForgeSession::new(host);
     let project = invocation.open().await;
     let from_ci = || {
         ["GITHUB_SHA", "CI_COMMIT_SHA"]

@@ -3,17 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
 use super::comments::{ForgeSession, Thread};
-use super::event::{Checkout, Proposal};
+use super::event::Proposal;
 use super::job::{Invocation, JobResult, Work, destination, refuse_local_store};
 use super::job_output;
 use super::multi_job::shared_comment::{self, SharedComment};
 use super::multi_job::shares::{self, PlanShare};
 use crate::approval::JudgedPlan;
 use crate::approval::pull_status::{self, Position};
-use crate::approval::request::{approvable, merged_earlier};
+use crate::approval::request::{ApprovalRequest, approvable, merged_earlier};
 use crate::base::error::{Error, ErrorKind, Problem, Result, problems_of};
 use crate::engine::plan::request::Selection;
 use crate::engine::{self, Depth, LiveCheck, PlanRequest, Project};
@@ -31,6 +29,16 @@ struct JobPlan<'a> {
     /// Only for a job with targets: a skeleton plan (made without running `tofu`) of the whole
     /// project. It shows which units the other jobs will report on.
     skeleton: Option<JudgedPlan>,
+}
+
+/// What a job has written to the pull request.
+enum Posted {
+    /// The comments and this status.
+    Status(pull_status::Status),
+    /// Its part of the plan comment. The job that reports last writes the rest.
+    Share,
+    /// Nothing, for this reason.
+    Nothing(&'static str),
 }
 
 pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> JobResult {
@@ -66,22 +74,24 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) 
                 "read the plan in the job's summary",
             ));
         }
-        posted => result.errors = problems_of(posted),
+        Err(error) => result.errors = error.problems,
+        Ok(Posted::Status(status)) => result.approval = Some(status),
+        Ok(Posted::Share) => {}
+        Ok(Posted::Nothing(why)) => result.warnings.push(Problem::new(
+            format!("nothing was posted, because {why}"),
+            "read the plan in the job's summary",
+        )),
     }
     result
 }
 
-/// Opens the project as merged with the pull request's target branch. Without the merge, a branch
-/// that is behind would show everyone else's additions as deletions.
+/// Opens the project as merged with the current tip of the pull request's target branch. Otherwise
+/// everything that was merged since the checkout was made would show as deletions. A merge queue's
+/// commit is what will be on that branch, and is taken as it is.
 pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<Project> {
     let mut project = invocation.open().await?;
-    let is_head = match proposal.checkout {
-        Checkout::Merged => false,
-        Checkout::Head => true,
-        Checkout::Either => project.commit() == Some(&proposal.head),
-    };
-    if is_head {
-        project.merge_with(&proposal.target).await?;
+    if proposal.position == Position::PullRequest {
+        project.merge_with(&proposal.target, &proposal.source).await?;
     }
     refuse_local_store(&project).map(|()| project)
 }
@@ -126,8 +136,19 @@ async fn post_comments_and_status(
     proposal: &Proposal,
     planned: &JobPlan<'_>,
     destination: &Destination<'_>,
-) -> Result<()> {
-    let session = ForgeSession::new(host.forge()?);
+) -> Result<Posted> {
+    let session = ForgeSession::new(host)?;
+    // A rerun keeps its commit. It must not put an old plan in place of the current one, or edit the
+    // approval request, which would void the reviews.
+    let pull = session.client.pull_request(proposal.number).await?;
+    if proposal.position == Position::PullRequest {
+        if pull.merged_at.is_some() {
+            return Ok(Posted::Nothing("the pull request is merged"));
+        }
+        if pull.head.is_some_and(|head| head != proposal.source) {
+            return Ok(Posted::Nothing("the pull request has newer commits than this job's"));
+        }
+    }
     let destination = &Destination { limit: session.client.comment_limit(), ..*destination };
     let mut thread = session.thread(Topic::Pull(proposal.number)).await?;
     let of_all_jobs = match (&planned.skeleton, proposal.position) {
@@ -151,7 +172,7 @@ async fn post_comments_and_status(
             let Some(plan) =
                 post_share(&mut thread, &skeleton.plan, own, &proposal.head, destination).await?
             else {
-                return Ok(());
+                return Ok(Posted::Share);
             };
             Some(JudgedPlan {
                 plan,
@@ -162,16 +183,10 @@ async fn post_comments_and_status(
     };
     let status = match of_all_jobs.as_ref().or(planned.own.as_ref().ok()) {
         Some(judged) if judged.plan.failures.is_empty() => {
-            let has_posted = proposal.position == Position::PullRequest
-                && update_request(&mut thread, judged, destination).await?;
-            // Two jobs may each conclude that they are the last, and both post a request.
-            if has_posted && of_all_jobs.is_some() {
-                thread.reload().await?;
-                thread
-                    .find_and_deduplicate(&markdown::marker("approval", destination.project))
-                    .await?;
+            if proposal.position == Position::PullRequest {
+                update_request(&mut thread, judged, destination).await?;
             }
-            approval_status(&session, &thread, proposal, judged).await?
+            approval_status(&thread, &pull.author, proposal.position, judged).await?
         }
         // Leave the approval request unchanged, so that a temporary failure does not invalidate the
         // approvals already given.
@@ -184,17 +199,10 @@ async fn post_comments_and_status(
         "default" => "countersign/approval".into(),
         project => format!("countersign/{project}/approval"),
     };
-    session
-        .client
-        .set_status(
-            &proposal.head,
-            &CommitStatus {
-                context: &context,
-                state: status.state,
-                description: &status.description,
-            },
-        )
-        .await
+    let shown =
+        CommitStatus { context: &context, state: status.state, description: &status.description };
+    session.client.set_status(&proposal.head, &shown).await?;
+    Ok(Posted::Status(status))
 }
 
 async fn post_plan(
@@ -203,7 +211,7 @@ async fn post_plan(
     destination: &Destination<'_>,
 ) -> Result<()> {
     let previous = thread
-        .find(&markdown::marker("plan", destination.project))
+        .find_and_deduplicate(&markdown::marker("plan", destination.project))
         .await?
         .map(|comment| comment.body.clone());
     // Keep the line with the other jobs' shares, so that one job's temporary failure does not erase
@@ -240,44 +248,58 @@ async fn post_share(
     Ok((is_complete || !plan.failures.is_empty()).then_some(plan))
 }
 
-/// Posts or edits the approval request if it is outdated. Returns whether it wrote to the forge.
+/// Posts or edits the approval request if it is outdated.
 async fn update_request(
     thread: &mut Thread<'_>,
     judged: &JudgedPlan,
     destination: &Destination<'_>,
-) -> Result<bool> {
-    let posted = thread.request(destination.project).await?.map(|(request, _)| request);
-    if !posted.unwrap_or_default().is_outdated(judged) {
-        return Ok(false);
+) -> Result<()> {
+    let asked = match thread.request(destination.project).await? {
+        // Only a new comment shows that no person has changed it.
+        Some(posted) if posted.editor.is_some() => {
+            thread.delete_request(&posted).await?;
+            ApprovalRequest::default()
+        }
+        // A plan that is behind has changes that the merge will not have.
+        Some(_) if judged.plan.is_behind => return Ok(()),
+        posted => posted.map(|posted| posted.request).unwrap_or_default(),
+    };
+    if !asked.is_outdated(judged) {
+        return Ok(());
     }
     let earlier = merged_earlier(&judged.record);
     let is_carried_over =
         |change: &Change| change.fingerprint.as_ref().is_some_and(|own| earlier.contains(own));
+    let requirement = judged.rules.base_requirement();
     thread
         .put(&markdown::request::write(
             &approvable(&judged.plan),
             is_carried_over,
-            judged.rules.base_requirement(),
+            requirement,
             destination,
         )?)
-        .await
+        .await?;
+    // Two jobs that run at the same time may both have posted a request.
+    thread.reload().await?;
+    thread.find_and_deduplicate(&markdown::marker("approval", destination.project)).await.map(drop)
 }
 
 async fn approval_status(
-    session: &ForgeSession,
     thread: &Thread<'_>,
-    proposal: &Proposal,
+    author: &str,
+    position: Position,
     judged: &JudgedPlan,
 ) -> Result<pull_status::Status> {
-    let (request, asked_at) = thread.request(&judged.plan.project).await?.unzip();
-    let changes = match pull_status::awaiting_review(judged, request.as_ref(), proposal.position) {
-        Ok(changes) => changes,
-        Err(status) => return Ok(status),
+    let Some(posted) = thread.request(&judged.plan.project).await? else {
+        return Ok(pull_status::nothing_to_approve(&judged.plan));
     };
-    let author = match &proposal.author {
-        Some(author) => author.clone(),
-        None => session.client.pull_request(proposal.number).await?.author,
-    };
-    let reviews = thread.reviews(&author, asked_at.unwrap_or(Timestamp::MAX)).await?;
-    Ok(pull_status::of_reviews(&judged.rules, &changes, &reviews, proposal.position))
+    Ok(match pull_status::awaiting_review(judged, &posted.request, position) {
+        Ok(changes) => pull_status::of_reviews(
+            &judged.rules,
+            &changes,
+            &thread.reviews(author, &posted).await?,
+            position,
+        ),
+        Err(status) => status,
+    })
 }

@@ -35,7 +35,7 @@ pub enum Command {
     /// Plan, then apply what is not gated
     Apply(ApplyArgs),
     /// Do what the CI's event asks for: plan and comment, or apply and report
-    Ci(Scope),
+    Ci(CiArgs),
     /// Look for drift in the units that are due, and repair it where `mode` is `apply`
     Refresh(RefreshArgs),
     /// Print manifests for what lives in Vault already
@@ -171,6 +171,15 @@ impl Scope {
             ..PlanRequest::default()
         }
     }
+}
+
+#[derive(Args)]
+pub struct CiArgs {
+    #[command(flatten)]
+    pub scope: Scope,
+    /// On a pull request, exit with 3 until it has the approval that it needs
+    #[arg(long)]
+    pub require_approval: bool,
 }
 
 #[derive(Args)]
@@ -346,6 +355,7 @@ pub enum StateCommand {
     },
     /// Take in the recovery file of a run that could not save
     Recover {
+        /// The recovery file, or the job's log if that has it
         file: PathBuf,
         #[command(flatten)]
         reason: Reason,

@@ -5,12 +5,14 @@ use super::context::CliContext;
 use super::exit::{Exit, exit_of, exit_of_checks};
 use crate::base::error::Problem;
 use crate::ci::{self, Work};
+use crate::forge::{CheckState, Host};
 use crate::model::plan::FindingKind;
 use crate::render::{self, escape, text};
+use crate::state::recovery;
 
-pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
+pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
     let CliContext { dir, env, console, .. } = context;
-    let mut finished = ci::run(&context.invocation(scope.request())).await;
+    let mut finished = ci::run(&context.invocation(args.scope.request())).await;
     let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
     if let Some(refreshed) = &refreshed {
         console.text(&render::refresh::text(refreshed));
@@ -18,7 +20,7 @@ pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
     let exit = match finished.work {
         Ok(Work::Planned(plan)) => {
             console.text(&text::plan(&plan));
-            finished.warnings.extend(plan.warnings);
+            finished.warnings.extend(plan.warnings.clone());
             // Only the `Route` and `Field` findings of the live check become annotations.
             let mistakes =
                 plan.findings.iter().flatten().filter(|finding| finding.kind <= FindingKind::Field);
@@ -32,7 +34,18 @@ pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
             let problems: Vec<_> =
                 plan.failures.iter().flat_map(|failure| failure.problems.clone()).collect();
             console.raw(&ci::annotations("error", &problems, dir, env));
-            if plan.failures.is_empty() { Exit::Done } else { Exit::Failed }
+            let waiting =
+                finished.approval.as_ref().filter(|status| status.state != CheckState::Success);
+            if let Some(status) = waiting {
+                console.text(&format!("{}.\n", escape::visible(&status.description)));
+            }
+            let lacks_approval =
+                waiting.is_some() || (finished.approval.is_none() && plan.gated().next().is_some());
+            match plan.failures.is_empty() {
+                false => Exit::Failed,
+                true if args.require_approval && lacks_approval => Exit::Held,
+                true => Exit::Done,
+            }
         }
         Ok(Work::Applied(report)) => {
             console.text(&text::report(&report));
@@ -48,6 +61,9 @@ pub async fn run(context: &CliContext, scope: &args::Scope) -> Exit {
         }
         Err(error) => {
             finished.errors.splice(0..0, error.problems);
+            if Host::detect(env).is_some_and(|host| !host.keeps_artifacts()) {
+                console.text(&recovery::for_log(dir));
+            }
             Exit::Failed
         }
     };

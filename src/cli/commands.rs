@@ -26,7 +26,7 @@ pub async fn dispatch(context: &CliContext, command: &Command) -> Result<Exit> {
         Command::Validate(output) => validate(context, output).await,
         Command::Plan(args) => Box::pin(plan(context, args)).await,
         Command::Apply(args) => Box::pin(apply(context, args)).await,
-        Command::Ci(scope) => Ok(Box::pin(super::ci::run(context, scope)).await),
+        Command::Ci(args) => Ok(Box::pin(super::ci::run(context, args)).await),
         Command::Refresh(args) => Box::pin(refresh::refresh(context, args)).await,
         Command::Import { paths } => Box::pin(refresh::import(context, paths)).await,
         Command::Status(output) => status(context, output).await,

@@ -62,7 +62,7 @@ impl Reply {
     }
 
     /// The forge's explanation of an error, cut to 300 characters. Empty if the body has none.
-    fn message(&self) -> String {
+    pub fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
         let message = ["message", "error_description", "error", "msg"]
             .iter()
@@ -225,6 +225,15 @@ impl Api {
             return Ok(None);
         }
         self.parse(&Method::GET, path, &reply).map(Some)
+    }
+
+    /// Like [`Api::find`], but also returns `None` if the token, or the account's plan, may not read
+    /// the path.
+    pub async fn find_if_allowed<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        match self.get(path).await {
+            Err(error) if error.kind == ErrorKind::Forbidden => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Sends a DELETE. A 404 counts as success.

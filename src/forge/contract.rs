@@ -13,7 +13,42 @@ pub struct Comment {
     pub author: String,
     pub body: String,
     pub created_at: Timestamp,
+    /// It may move without an edit, as after a reaction. [`Forge::last_edit`] knows better.
     pub updated_at: Timestamp,
+    /// The comment's id in the forge's GraphQL API, if it has one.
+    pub global_id: Option<String>,
+}
+
+/// The last edit of a comment's text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LastEdit {
+    Never,
+    /// `user` is empty for an account that was deleted.
+    By {
+        user: String,
+        at: Timestamp,
+    },
+    /// The forge does not say.
+    Unknown,
+}
+
+/// What the project relies on in the forge's settings.
+pub struct Setup<'a> {
+    /// `None` if the state is not in a branch of this repository.
+    pub state_branch: Option<&'a str>,
+    /// The committer of the state's commits, as `Name <address>`.
+    pub committer: &'a str,
+    /// The CI environments that have the state key.
+    pub environments: &'a [String],
+}
+
+/// The settings on the forge that do not fit a [`Setup`].
+#[derive(Default)]
+pub struct Misfits {
+    /// Each of these makes an apply fail.
+    pub blocking: Vec<Problem>,
+    /// Each of these exposes the state key, or may make an apply fail.
+    pub doubtful: Vec<Problem>,
 }
 
 /// The pull request or issue that a comment belongs to. The number alone is not enough, because
@@ -36,6 +71,8 @@ pub struct PullRequest {
     pub number: u64,
     pub author: String,
     pub merged_at: Option<Timestamp>,
+    /// The pull request's latest commit, if the forge names it.
+    pub head: Option<CommitId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +139,8 @@ pub trait Forge {
     async fn post(&self, topic: Topic, body: &str) -> Result<Comment>;
     async fn edit(&self, topic: Topic, comment: u64, body: &str) -> Result<Comment>;
 
+    async fn last_edit(&self, comment: &Comment) -> Result<LastEdit>;
+
     /// Deletes a comment. Succeeds if the comment is already deleted.
     async fn delete(&self, topic: Topic, comment: u64) -> Result<()>;
 
@@ -125,4 +164,12 @@ pub trait Forge {
     /// anything. `applies` is true for an apply job, which needs no permission to set a commit
     /// status.
     async fn missing_rights(&self, applies: bool) -> Result<Vec<Problem>>;
+
+    /// Compares `setup` with the forge's settings, as far as the token may read them.
+    async fn misfits(&self, setup: &Setup<'_>) -> Result<Misfits>;
+
+    /// The address of this run's page, where the job's variables are not enough to tell it.
+    async fn run_url(&self) -> Option<String> {
+        None
+    }
 }

@@ -5,7 +5,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::api::{Api, Plain};
-use super::contract::{Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic};
+use super::contract::{
+    Comment, CommitStatus, Forge, Issue, LastEdit, Misfits, PullRequest, Review, Setup, Stance,
+    Topic,
+};
 use super::github_like::{GitHubLike, User, WirePull, login};
 use super::host::Host;
 use crate::base::error::{Problem, Result};
@@ -71,6 +74,11 @@ impl Forge for Gitea {
 
     async fn edit(&self, _: Topic, comment: u64, body: &str) -> Result<Comment> {
         self.0.edit(comment, body).await
+    }
+
+    /// Gitea's API has no history of a comment.
+    async fn last_edit(&self, _: &Comment) -> Result<LastEdit> {
+        Ok(LastEdit::Unknown)
     }
 
     async fn delete(&self, _: Topic, comment: u64) -> Result<()> {
@@ -151,6 +159,30 @@ impl Forge for Gitea {
             .map(|(_, why)| Problem::new(format!("the token's user {why}"), TOKEN_ADVICE))
             .into_iter()
             .collect())
+    }
+
+    /// Gitea has no environments, and tells a branch's protection to anyone who can read it.
+    async fn misfits(&self, setup: &Setup<'_>) -> Result<Misfits> {
+        let mut misfits = Misfits::default();
+        let Some(branch) = setup.state_branch else { return Ok(misfits) };
+        let found: Option<serde_json::Value> =
+            self.0.api.find(&format!("{}/branches/{}", self.0.repo, http::encode(branch))).await?;
+        if found.is_some_and(|found| found["protected"] == true && found["user_can_push"] == false)
+        {
+            misfits.blocking.push(Problem::new(
+                format!(
+                    "the protection of the branch `{branch}` does not let the token's user push"
+                ),
+                "enable pushes in the branch's rule, and allow that user",
+            ));
+        }
+        Ok(misfits)
+    }
+
+    /// Some versions address a run's page by its number, and others by its id.
+    async fn run_url(&self) -> Option<String> {
+        let run = self.0.run(&self.0.host.run_id()).await.ok()??;
+        run["html_url"].as_str().map(str::to_owned)
     }
 
     async fn starter(&self) -> Result<String> {

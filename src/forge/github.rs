@@ -8,8 +8,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Body, Reply, Transport};
-use super::contract::{Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic};
+use super::contract::{
+    Comment, CommitStatus, Forge, Issue, LastEdit, Misfits, PullRequest, Review, Setup, Stance,
+    Topic,
+};
 use super::github_like::{GitHubLike, User, WirePull, login};
+use super::github_settings;
 use super::host::Host;
 use crate::base::error::{Context, Error, Problem, Result, causes};
 use crate::base::http;
@@ -52,6 +56,11 @@ fn describe(error: &octocrab::Error) -> String {
     std::error::Error::source(error).map_or_else(|| "the request failed".into(), causes)
 }
 
+/// A bot's name as the REST API gives it. GraphQL leaves the suffix out in most places.
+fn as_bot(name: &str) -> String {
+    format!("{}[bot]", name.trim_end_matches("[bot]").to_lowercase())
+}
+
 impl GitHub {
     pub fn new(host: &Host) -> Result<Self> {
         let (root, client) = host.api()?;
@@ -82,31 +91,30 @@ impl GitHub {
         Ok(Self { common: GitHubLike::new(host, api)?, graphql })
     }
 
-    /// Asks GraphQL for the login that the token acts as. Returns `None` if GitHub refuses the
-    /// query.
-    async fn viewer(&self) -> Result<Option<String>> {
-        let query_login = async || {
-            let error =
-                match self.graphql.graphql::<Value>(&json!({"query": "{viewer{login}}"})).await {
-                    Ok(data) => {
-                        return Ok(Try::Done(data["viewer"]["login"].as_str().map(str::to_owned)));
-                    }
-                    Err(error) => error,
-                };
+    /// The `data` of a GraphQL request. Null if GitHub refuses the request.
+    async fn query(&self, request: &Value) -> Result<Value> {
+        let send = async || {
+            let error = match self.graphql.graphql::<Value>(request).await {
+                Ok(data) => return Ok(Try::Done(data)),
+                Err(error) => error,
+            };
             let is_refusal = match &error {
                 octocrab::Error::GitHub { source, .. } => {
                     source.status_code.is_client_error() && !source.message.contains("rate limit")
                 }
-                other => matches!(other, octocrab::Error::Graphql { .. }),
+                octocrab::Error::Graphql { source, .. } => {
+                    !source.to_string().contains("rate limit")
+                }
+                _ => false,
             };
             let why = format!("GitHub cannot be reached for its GraphQL API: {}", describe(&error));
             Ok(if is_refusal {
-                Try::Done(None)
+                Try::Done(Value::Null)
             } else {
                 Try::Again(Error::new(why, "run the job again later"))
             })
         };
-        retry(tries(4), query_login).await
+        retry(tries(4), send).await
     }
 }
 
@@ -124,8 +132,9 @@ impl Forge for GitHub {
         if !matches!(reply.status, 403 | 404) {
             return Ok(login(self.common.api.parse(&Method::GET, "/user", &reply)?));
         }
-        let name = self.viewer().await?.unwrap_or_else(|| "github-actions".into());
-        Ok(format!("{}[bot]", name.trim_end_matches("[bot]").to_lowercase()))
+        let data = self.query(&json!({"query": "{viewer{login}}"})).await?;
+        let name = data["viewer"]["login"].as_str().unwrap_or("github-actions");
+        Ok(as_bot(name))
     }
 
     async fn default_branch(&self) -> Result<String> {
@@ -138,11 +147,15 @@ impl Forge for GitHub {
 
     async fn merged_by(&self, commit: &CommitId, branch: &str) -> Result<Option<PullRequest>> {
         let GitHubLike { api, repo, .. } = &self.common;
-        let mut pulls: Vec<WirePull> =
-            api.list(&format!("{repo}/commits/{}/pulls", http::encode(commit)), None).await?;
-        if pulls.is_empty() {
-            // GitHub's list of a commit's pull requests lags behind a merge. The list of closed
-            // pull requests does not.
+        let path = format!("{repo}/commits/{}/pulls?per_page=100", http::encode(commit));
+        let reply = api.exchange(Method::GET, &path, &Body::None, Repeat::Safe).await?;
+        let mut pulls: Vec<WirePull> = match reply.status {
+            404 | 422 => Vec::new(),
+            _ => api.parse(&Method::GET, &path, &reply)?,
+        };
+        if !pulls.iter().any(|pull| pull.merged_as(commit, branch)) {
+            // For some seconds after a merge, GitHub's list of a commit's pull requests is empty or
+            // an error. The list of closed pull requests catches up sooner.
             let recent = format!(
                 "{repo}/pulls?state=closed&base={}&sort=updated&direction=desc&per_page=50",
                 http::encode(branch)
@@ -162,6 +175,23 @@ impl Forge for GitHub {
 
     async fn edit(&self, _: Topic, comment: u64, body: &str) -> Result<Comment> {
         self.common.edit(comment, body).await
+    }
+
+    async fn last_edit(&self, comment: &Comment) -> Result<LastEdit> {
+        const QUERY: &str = "query($id:ID!){node(id:$id){... on IssueComment{lastEditedAt editor{__typename login}}}}";
+        let Some(id) = &comment.global_id else { return Ok(LastEdit::Unknown) };
+        let node = &self.query(&json!({"query": QUERY, "variables": {"id": id}})).await?["node"];
+        let editor = node["editor"]["login"].as_str().unwrap_or_default();
+        let user = if node["editor"]["__typename"] == "Bot" {
+            as_bot(editor)
+        } else {
+            editor.to_lowercase()
+        };
+        Ok(match node.get("lastEditedAt").map(Option::<Timestamp>::deserialize) {
+            Some(Ok(Some(at))) => LastEdit::By { user, at },
+            Some(Ok(None)) => LastEdit::Never,
+            Some(Err(_)) | None => LastEdit::Unknown,
+        })
     }
 
     async fn delete(&self, _: Topic, comment: u64) -> Result<()> {
@@ -255,6 +285,10 @@ impl Forge for GitHub {
             }
         }
         Ok(missing)
+    }
+
+    async fn misfits(&self, setup: &Setup<'_>) -> Result<Misfits> {
+        github_settings::misfits(&self.common, setup).await
     }
 
     async fn starter(&self) -> Result<String> {

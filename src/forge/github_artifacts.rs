@@ -45,12 +45,13 @@ struct Artifact {
     workflow_run: Option<Run>,
 }
 
+/// GitHub may leave out any of these fields.
 #[derive(Deserialize)]
 struct Run {
-    id: u64,
-    repository_id: u64,
-    head_repository_id: u64,
-    head_branch: String,
+    id: Option<u64>,
+    repository_id: Option<u64>,
+    head_repository_id: Option<u64>,
+    head_branch: Option<String>,
 }
 
 fn plain_api(url: &str, header: Option<(&'static str, String)>) -> Result<Api> {
@@ -79,11 +80,16 @@ impl GitHubArtifacts {
     /// branch's name alone proves nothing: artifacts from forks appear in the same list, and a
     /// fork's branch can have any name.
     async fn is_trusted(&self, run: &Run, default_branch: &str) -> Result<bool> {
-        if run.head_repository_id != run.repository_id || run.head_branch != default_branch {
+        let (Some(id), branch) = (run.id, run.head_branch.as_deref()) else { return Ok(false) };
+        if branch.is_some_and(|branch| branch != default_branch) {
             return Ok(false);
         }
-        let found = self.github.common.run(&run.id.to_string()).await?;
-        Ok(found.is_some_and(|found| TRUSTED_EVENTS.iter().any(|event| found["event"] == *event)))
+        let Some(found) = self.github.common.run(&id.to_string()).await? else { return Ok(false) };
+        let base = run.repository_id.or(found["repository"]["id"].as_u64());
+        Ok(base.is_some()
+            && base == run.head_repository_id.or(found["head_repository"]["id"].as_u64())
+            && branch.or(found["head_branch"].as_str()) == Some(default_branch)
+            && TRUSTED_EVENTS.iter().any(|event| found["event"] == *event))
     }
 
     /// Returns a client for the artifact service, and the ids of the run and the job, which every
@@ -114,6 +120,32 @@ impl GitHubArtifacts {
         )?;
         Ok((api, json!({"workflow_run_backend_id": run, "workflow_job_run_backend_id": job})))
     }
+}
+
+/// Deletes this run's artifact `name`. The request needs the ids of the job that made the artifact,
+/// which may be another job than the one that has `own_ids`.
+async fn delete(service: &Api, own_ids: &Value, name: &str) -> Result<()> {
+    let mut request = own_ids.clone();
+    request["name_filter"] = name.into();
+    let listed: Value =
+        service.write(Method::POST, "/ListArtifacts", request, Repeat::Safe).await?;
+    for artifact in listed["artifacts"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|artifact| artifact["name"] == name)
+    {
+        let id = |snake: &str, camel: &str| {
+            artifact.get(snake).or(artifact.get(camel)).unwrap_or(&own_ids[snake]).clone()
+        };
+        let request = json!({
+            "name": name,
+            "workflow_run_backend_id": id("workflow_run_backend_id", "workflowRunBackendId"),
+            "workflow_job_run_backend_id": id("workflow_job_run_backend_id", "workflowJobRunBackendId"),
+        });
+        service.write::<Value>(Method::POST, "/DeleteArtifact", request, Repeat::Safe).await?;
+    }
+    Ok(())
 }
 
 /// Uploads `zip` as blocks, followed by the list of those blocks. Every implementation of the blob
@@ -211,9 +243,7 @@ impl ArtifactService for GitHubArtifacts {
         let mut reply = create().await?;
         // This run already has an artifact of that name, from an earlier save.
         if reply.status == 409 {
-            service
-                .write::<Value>(Method::POST, "/DeleteArtifact", body(json!({})), Repeat::Safe)
-                .await?;
+            delete(&service, &ids, &format!("{name}.{}", SLOTS[slot])).await?;
             reply = create().await?;
         }
         let created: Value = service.parse(&Method::POST, "/CreateArtifact", &reply)?;

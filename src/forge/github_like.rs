@@ -17,7 +17,7 @@ pub struct GitHubLike {
     pub api: Api,
     /// The repository's path in the API: `/repos/OWNER/NAME`.
     pub repo: String,
-    host: Host,
+    pub host: Host,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +33,7 @@ pub fn login(user: Option<User>) -> String {
 #[derive(Deserialize)]
 struct WireComment {
     id: u64,
+    node_id: Option<String>,
     user: Option<User>,
     body: Option<String>,
     created_at: Timestamp,
@@ -47,6 +48,7 @@ impl From<WireComment> for Comment {
             body: wire.body.unwrap_or_default(),
             created_at: wire.created_at,
             updated_at: wire.updated_at,
+            global_id: wire.node_id,
         }
     }
 }
@@ -58,6 +60,8 @@ pub struct WirePull {
     merged_at: Option<Timestamp>,
     merge_commit_sha: Option<String>,
     base: Value,
+    #[serde(default)]
+    head: Value,
 }
 
 impl WirePull {
@@ -72,7 +76,12 @@ impl WirePull {
 
 impl From<WirePull> for PullRequest {
     fn from(wire: WirePull) -> Self {
-        Self { number: wire.number, author: login(wire.user), merged_at: wire.merged_at }
+        Self {
+            number: wire.number,
+            author: login(wire.user),
+            merged_at: wire.merged_at,
+            head: wire.head["sha"].as_str().map(CommitId::new),
+        }
     }
 }
 
@@ -218,10 +227,10 @@ impl GitHubLike {
                 .zip(attempt.parse::<u64>().ok())
                 .is_some_and(|(now, then)| now > then)
         };
-        Ok(self
-            .run(id)
-            .await?
-            .is_some_and(|found| found["status"] == "completed" || was_rerun(&found)))
+        // Forgejo has no `completed`, and gives the run's result as its status.
+        let ended = ["completed", "success", "failure", "cancelled", "skipped"];
+        let is_over = |found: &Value| ended.iter().any(|status| found["status"] == *status);
+        Ok(self.run(id).await?.is_some_and(|found| is_over(&found) || was_rerun(&found)))
     }
 
     /// `GITHUB_ACTOR` can be trusted: a workflow cannot overwrite variables that start with

@@ -1,5 +1,7 @@
 //! The [`Forge`] for GitLab, hosted or self-managed.
 
+use std::collections::BTreeMap;
+
 use ::http::Method;
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -8,12 +10,14 @@ use serde_json::{Value, json};
 
 use super::api::{Api, Body, Plain};
 use super::contract::{
-    CheckState, Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic,
+    CheckState, Comment, CommitStatus, Forge, Issue, LastEdit, Misfits, PullRequest, Review, Setup,
+    Stance, Topic,
 };
+use super::gitlab_settings;
 use super::host::Host;
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::http;
-use crate::base::retry::Repeat;
+use crate::base::retry::{self, Repeat, Try, retry};
 use crate::model::ids::CommitId;
 
 const TOKEN_ADVICE: &str = "create a project access token with the scope `api` and the role \
@@ -22,6 +26,9 @@ const TOKEN_ADVICE: &str = "create a project access token with the scope `api` a
                             approvals";
 /// GitLab's `access_level` for the role Developer, which counts as write access.
 const DEVELOPER: u64 = 30;
+/// The texts of the system notes that record a review.
+const APPROVED: &str = "approved this merge request";
+const REQUESTED_CHANGES: &str = "requested changes";
 
 pub struct GitLab {
     pub(super) api: Api,
@@ -60,6 +67,7 @@ impl From<Note> for Comment {
             body: note.body,
             created_at: note.created_at,
             updated_at: note.updated_at,
+            global_id: Some(format!("gid://gitlab/Note/{}", note.id)),
         }
     }
 }
@@ -82,6 +90,7 @@ impl From<MergeRequest> for PullRequest {
             number: request.iid,
             author: request.author.name(),
             merged_at: if request.state == "merged" { request.merged_at } else { None },
+            head: request.sha.filter(|sha| sha.contains(|digit| digit != '0')).map(CommitId::new),
         }
     }
 }
@@ -111,6 +120,26 @@ impl GitLab {
             project: format!("/projects/{}", http::encode(project)),
             host: host.clone(),
         })
+    }
+
+    /// A client for the folder above the REST API's root, which has `/graphql`.
+    fn graphql(&self) -> Result<Api> {
+        let (mut root, client) = self.host.api()?;
+        root.set_path(root.clone().path().trim_end_matches('/').trim_end_matches("/v4"));
+        let header = self.host.token()?.map(|token| ("Authorization", format!("Bearer {token}")));
+        Ok(Api { transport: Box::new(Plain { client, root, header }), ..self.api })
+    }
+
+    /// Whether `commit` has a status named `context`.
+    async fn has_status(&self, commit: &CommitId, context: &str) -> Result<bool> {
+        let path = format!(
+            "{}/repository/commits/{}/statuses?name={}",
+            self.project,
+            http::encode(commit),
+            http::encode(context)
+        );
+        let statuses: Vec<Value> = self.api.find(&path).await?.unwrap_or_default();
+        Ok(statuses.iter().any(|status| status["name"] == context))
     }
 
     fn merge_request_path(&self, pull: u64) -> String {
@@ -162,21 +191,21 @@ impl Forge for GitLab {
                 None,
             )
             .await?;
-        // A fast-forward merge has neither a merge commit nor a squash commit.
-        let ends_in = |request: &MergeRequest| {
-            request
-                .merge_commit_sha
-                .as_ref()
-                .or(request.squash_commit_sha.as_ref())
-                .or(request.sha.as_ref())
-                .is_some_and(|end| end == commit.as_str())
+        // Without a merge commit, GitLab may have rebased the request or its squashed commit, as it
+        // does in a merge train. No field has the commit then, and only this lookup links the two.
+        let rank = |request: &MergeRequest| match &request.merge_commit_sha {
+            _ if request.state != "merged" || request.target_branch != branch => None,
+            Some(merge) => (merge == commit.as_str()).then_some(0),
+            None => Some(u8::from(
+                request
+                    .squash_commit_sha
+                    .as_ref()
+                    .or(request.sha.as_ref())
+                    .is_none_or(|end| end != commit.as_str()),
+            )),
         };
-        Ok(requests
-            .into_iter()
-            .find(|request| {
-                request.state == "merged" && request.target_branch == branch && ends_in(request)
-            })
-            .map(Into::into))
+        let ranked = requests.into_iter().filter_map(|request| Some((rank(&request)?, request)));
+        Ok(ranked.min_by_key(|(rank, _)| *rank).map(|(_, request)| request.into()))
     }
 
     async fn comments(&self, topic: Topic) -> Result<Vec<Comment>> {
@@ -213,6 +242,26 @@ impl Forge for GitLab {
             )
             .await?
             .into())
+    }
+
+    /// `lastEditedAt` falls back to `updated_at`, so only `lastEditedBy` shows whether there was an edit.
+    async fn last_edit(&self, comment: &Comment) -> Result<LastEdit> {
+        const QUERY: &str = "query($id:NoteID!){note(id:$id){lastEditedAt lastEditedBy{username}}}";
+        let request = Body::Json(json!({"query": QUERY, "variables": {"id": comment.global_id}}));
+        let reply =
+            self.graphql()?.exchange(Method::POST, "/graphql", &request, Repeat::Safe).await?;
+        let note =
+            &serde_json::from_slice::<Value>(&reply.body).unwrap_or_default()["data"]["note"];
+        Ok(
+            match (
+                note.get("lastEditedBy").map(Option::<User>::deserialize),
+                Timestamp::deserialize(&note["lastEditedAt"]),
+            ) {
+                (Some(Ok(None)), _) => LastEdit::Never,
+                (Some(Ok(Some(user))), Ok(at)) => LastEdit::By { user: user.name(), at },
+                _ => LastEdit::Unknown,
+            },
+        )
     }
 
     async fn delete(&self, topic: Topic, comment: u64) -> Result<()> {
@@ -282,20 +331,13 @@ impl Forge for GitLab {
             .get::<Approvals>(&format!("{}/approvals", self.merge_request_path(pull)))
             .await?
             .approved_by;
+        let mut notes = self.notes(Topic::Pull(pull)).await?;
+        notes.retain(|note| note.system);
         // Older servers give the time of an approval only in a system note.
-        let notes = if approvals.iter().any(|entry| entry.approved_at.is_none()) {
-            self.notes(Topic::Pull(pull)).await?
-        } else {
-            Vec::new()
-        };
         let time_from_note = |user: &User| {
             notes
                 .iter()
-                .rfind(|note| {
-                    note.system
-                        && note.author.username == user.username
-                        && note.body == "approved this merge request"
-                })
+                .rfind(|note| note.author.username == user.username && note.body == APPROVED)
                 .map(|note| note.created_at)
         };
         let review = |entry: &Entry, stance, time: Option<Timestamp>| Review {
@@ -319,6 +361,19 @@ impl Forge for GitLab {
         let objecting =
             reviewers.iter().filter(|entry| entry.state.as_deref() == Some("requested_changes"));
         reviews.extend(objecting.map(|entry| review(entry, Stance::RequestChanges, None)));
+        // The author can clear a reviewer's state, by asking for the review again or by removing the
+        // reviewer. The system notes keep a request for changes until that reviewer approves.
+        let stances =
+            notes.iter().filter(|note| [APPROVED, REQUESTED_CHANGES].contains(&note.body.as_str()));
+        let latest: BTreeMap<String, &Note> =
+            stances.map(|note| (note.author.name(), note)).collect();
+        let objections = latest.into_iter().filter(|(_, note)| note.body == REQUESTED_CHANGES);
+        reviews.extend(objections.map(|(user, note)| Review {
+            user,
+            stance: Stance::RequestChanges,
+            time: note.created_at,
+            official: false,
+        }));
         Ok(reviews)
     }
 
@@ -336,9 +391,17 @@ impl Forge for GitLab {
             .any(|member| member["access_level"].as_u64() >= Some(DEVELOPER)))
     }
 
+    /// A status is a job of the pipeline, and a pending one keeps the pipeline running, so that
+    /// auto-merge waits for good. Unless the user asks for that, a pending status only takes back an
+    /// earlier one.
     async fn set_status(&self, commit: &CommitId, status: &CommitStatus<'_>) -> Result<()> {
+        let env = &self.host.env;
         let state = match status.state {
-            CheckState::Pending => "pending",
+            CheckState::Pending if env.get("COUNTERSIGN_PENDING_STATUS") == Some("true") => {
+                "pending"
+            }
+            CheckState::Pending if self.has_status(commit, status.context).await? => "skipped",
+            CheckState::Pending => return Ok(()),
             CheckState::Success => "success",
             CheckState::Failure => "failed",
         };
@@ -349,18 +412,27 @@ impl Forge for GitLab {
             "description": description,
             "target_url": self.host.run_url(),
         });
-        // Without `pipeline_id`, GitLab would create a second pipeline for the status.
-        if self.host.env.get("CI_COMMIT_SHA") == Some(commit) {
-            body["pipeline_id"] =
-                json!(self.host.env.get("CI_PIPELINE_ID").and_then(|id| id.parse::<u64>().ok()));
+        // Without `pipeline_id`, GitLab may create a second pipeline for the status. It does not take
+        // the id of a child pipeline.
+        if env.get("CI_COMMIT_SHA") == Some(commit)
+            && env.get("CI_PIPELINE_SOURCE") != Some("parent_pipeline")
+            && let Some(id) = env.get("CI_PIPELINE_ID").and_then(|id| id.parse::<u64>().ok())
+        {
+            body["pipeline_id"] = id.into();
         }
-        let path = format!("{}/statuses/{}", self.project, http::encode(commit));
-        let reply = self.api.exchange(Method::POST, &path, &Body::Json(body), Repeat::Safe).await?;
-        // GitLab answers 400 "Cannot transition" if the status is already pending.
-        if reply.status == 400 && status.state == CheckState::Pending {
-            return Ok(());
-        }
-        self.api.parse::<Value>(&Method::POST, &path, &reply).map(drop)
+        let (path, body) =
+            (format!("{}/statuses/{}", self.project, http::encode(commit)), Body::Json(body));
+        let post = async || {
+            let reply = self.api.exchange(Method::POST, &path, &body, Repeat::Safe).await?;
+            match reply.status {
+                // Another update of the commit's statuses is in progress.
+                409 => Ok(Try::Again(self.api.refusal(&Method::POST, &path, &reply))),
+                // The status has that state already.
+                400 if reply.message().contains("Cannot transition") => Ok(Try::Done(())),
+                _ => self.api.parse::<Value>(&Method::POST, &path, &reply).map(|_| Try::Done(())),
+            }
+        };
+        retry(retry::tries(8), post).await
     }
 
     async fn has_ended(&self, run: &str) -> Result<bool> {
@@ -384,6 +456,11 @@ impl Forge for GitLab {
         Ok(missing
             .map(|(_, what)| Problem::new(format!("the token lacks {what}"), TOKEN_ADVICE))
             .collect())
+    }
+
+    async fn misfits(&self, setup: &Setup<'_>) -> Result<Misfits> {
+        let with_most_rights = Self::with_token(&self.host, self.host.state_token()?)?;
+        gitlab_settings::misfits(&with_most_rights.api, &self.project, setup).await
     }
 
     /// Asks the API for the job's user. GITLAB_USER_LOGIN cannot be trusted, because whoever starts

@@ -17,6 +17,22 @@ pub enum Flavor {
     Gitea,
 }
 
+/// The variable that has the address of this run's page, once the forge has been asked for it.
+pub const RUN_URL: &str = "COUNTERSIGN_RUN_URL";
+
+/// Whether `url`, of a server or a Git remote, is GitHub's own service and not an Enterprise Server.
+pub fn is_github_cloud(url: &str) -> bool {
+    let host = url
+        .rsplit("://")
+        .next()
+        .and_then(|rest| rest.split('/').next()?.rsplit('@').next()?.split(':').next());
+    // An SSH alias, such as `github.com-work`, starts with the real name.
+    host.is_some_and(|host| {
+        host.starts_with("github.com-")
+            || [".github.com", ".ghe.com"].iter().any(|end| format!(".{host}").ends_with(end))
+    })
+}
+
 /// The forge that this job runs on, with the job's environment variables.
 #[derive(Clone)]
 pub struct Host {
@@ -89,6 +105,17 @@ impl Host {
         Ok(self.env.token("COUNTERSIGN_STATE_TOKEN")?.or(self.token()?))
     }
 
+    pub(super) fn has_state_token(&self) -> bool {
+        self.env.get("COUNTERSIGN_STATE_TOKEN").is_some()
+    }
+
+    /// Whether the CI file that `init` writes is sure to keep a recovery file as an artifact. The
+    /// upload action for other servers depends on their version.
+    pub fn keeps_artifacts(&self) -> bool {
+        self.flavor == Flavor::GitLab
+            || (self.flavor == Flavor::GitHub && self.server().is_some_and(is_github_cloud))
+    }
+
     pub fn git_credentials(&self) -> Result<Option<ForgeLogin>> {
         let token = self.state_token()?;
         let user = if self.flavor == Flavor::GitLab { "oauth2" } else { "x-access-token" };
@@ -136,6 +163,9 @@ impl Host {
     }
 
     pub fn run_url(&self) -> Option<String> {
+        if let Some(url) = self.env.get(RUN_URL) {
+            return Some(url.to_owned());
+        }
         let number = match self.flavor {
             Flavor::GitLab => return self.env.get("CI_JOB_URL").map(str::to_owned),
             Flavor::GitHub => self.env.get("GITHUB_RUN_ID")?,

@@ -8,11 +8,13 @@ mod gitea;
 mod github;
 mod github_artifacts;
 pub mod github_like;
+mod github_settings;
 mod gitlab;
 mod gitlab_packages;
+mod gitlab_settings;
 mod host;
 
 pub use contract::{
-    CheckState, Comment, CommitStatus, Forge, Issue, PullRequest, Review, Stance, Topic,
+    CheckState, Comment, CommitStatus, Forge, Issue, LastEdit, PullRequest, Review, Stance, Topic,
 };
-pub use host::{Flavor, Host};
+pub use host::{Flavor, Host, RUN_URL, is_github_cloud};

@@ -24,6 +24,12 @@ impl Ancestry<'_> {
         Ok(history.iter().any(|found| found == commit))
     }
 
+    /// Whether `commit` is `tip`, a commit on the remote, or one of its ancestors.
+    pub async fn remote_contains(&self, tip: &CommitId, commit: &CommitId) -> Result<bool> {
+        let Some(remote) = self.remote else { return Ok(false) };
+        Ok(self.history(remote, &[tip], &[]).await?.contains(commit))
+    }
+
     /// Whether HEAD is a strict ancestor of `commit`. False if neither the clone nor the remote has
     /// `commit`.
     pub async fn head_precedes(&self, commit: &CommitId) -> Result<bool> {

@@ -1,7 +1,5 @@
 //! Compares the files of a checkout with those that Git tracks.
 
-use std::path::Path;
-
 use tempfile::TempDir;
 
 use super::command::{in_dir, run};
@@ -37,13 +35,11 @@ pub async fn edited(repo: &Repo) -> Result<Vec<String>> {
     listed(repo, &["--modified", "--deleted", "--deduplicate"]).await
 }
 
-/// The files in the checkout that Git does not track, ignored ones included.
-pub async fn untracked_in(repo: &Repo, folder: &Path) -> Result<Vec<String>> {
-    listed(
-        repo,
-        &["--others", "--", &format!(":(literal){}", Path::new(".").join(folder).display())],
-    )
-    .await
+/// The submodules' folders.
+pub async fn submodules(repo: &Repo) -> Result<Vec<String>> {
+    let entries = listed(repo, &["--stage"]).await?;
+    let links = entries.iter().filter_map(|entry| entry.strip_prefix("160000 ")?.split_once('\t'));
+    Ok(links.map(|(_, path)| path.to_owned()).collect())
 }
 
 /// The tracked files that pass through a filter, such as Git LFS, when they are checked out.

@@ -103,6 +103,16 @@ impl Scratch {
         if output.is_ok() { Ok(()) } else { Err(self.unreachable(&output)) }
     }
 
+    /// The latest commit of `branch`, a full ref name, on the remote. `Some(None)` means that the
+    /// branch does not exist, and `None` that the remote did not answer.
+    pub async fn tip_of(&self, branch: &str) -> Result<Option<Option<String>>> {
+        let listing = self.try_git(&["ls-remote", "origin", branch], &[]).await?;
+        let text = listing.text();
+        let tip =
+            text.lines().filter_map(|line| line.split_once('\t')).find(|(_, name)| *name == branch);
+        Ok(listing.is_ok().then_some(tip.map(|(commit, _)| commit.to_owned())))
+    }
+
     /// The error for a fetch that failed with `output`.
     pub fn unreachable(&self, output: &GitOutput) -> Error {
         Error::new(

@@ -52,6 +52,8 @@ mapping! {
         branch: String = Text.then(git_name).or("countersign-state".into()),
         /// The Git remote to use; `origin` by default.
         remote: String = Text.then(git_name).or("origin".into()),
+        /// The committer of the state's commits, as `Name <address>`, for rules that check it.
+        committer: String = Text.then(committer).or("Countersign <countersign@localhost>".into()),
     }
 }
 
@@ -329,6 +331,21 @@ fn git_name(name: String, slot: Slot<'_>) -> Option<String> {
         format!("`{name}` is not a valid {} name", slot.name),
         "use letters, digits, `-`, `_`, `.` and `/`",
     )
+}
+
+fn committer(text: String, slot: Slot<'_>) -> Option<String> {
+    let is_plain = |part: &str| {
+        !part.trim().is_empty() && !part.contains(|c: char| c.is_control() || "<>".contains(c))
+    };
+    match text.trim().strip_suffix('>').and_then(|text| text.split_once('<')) {
+        Some((name, address)) if is_plain(name) && is_plain(address) => {
+            Some(format!("{} <{}>", name.trim(), address.trim()))
+        }
+        _ => slot.reject(
+            "`committer` is not a name and an address",
+            "write it like `Countersign <bot@example.test>`",
+        ),
+    }
 }
 
 /// Returns `None` for `store: env`, in which case `mount` and `prefix` are not read or checked.

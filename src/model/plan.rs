@@ -18,6 +18,9 @@ pub struct Plan {
     pub changes: Vec<Change>,
     #[serde(skip)]
     pub coverage: Coverage,
+    /// Whether the files lack the last applied commit, so that its additions show as deletions.
+    #[serde(skip)]
+    pub is_behind: bool,
     /// Whether the state's store has other projects too.
     #[serde(skip)]
     pub has_neighbours: bool,

@@ -18,6 +18,12 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::{digest, files};
 use crate::model::ids::UnitId;
 
+/// The folder in `.countersign/` that has the recovery files.
+const FOLDER: &str = "recovery";
+/// Starts each line of a recovery file in a log, after whatever the CI puts before it.
+const LOG_PREFIX: &str = "countersign-recovery: ";
+const BYTES_PER_LINE: usize = 1500;
+
 #[derive(Serialize, Deserialize)]
 struct Recovery {
     format_version: u64,
@@ -95,7 +101,7 @@ pub(super) fn write(
 }
 
 fn name_for(lock: &str) -> String {
-    format!("recovery/{lock}.age")
+    format!("{FOLDER}/{lock}.age")
 }
 
 /// Fails if the run that owns `lock` left a recovery file. Releasing that lock would leave the
@@ -114,10 +120,39 @@ pub fn refuse_if_waiting(project_dir: &Path, lock: &str) -> Result<()> {
     ))
 }
 
+/// The project's recovery files as lines for a job's log, where that may be their only copy. They are
+/// sealed to the state key. Empty if there are none.
+pub fn for_log(project_dir: &Path) -> String {
+    let folder = project_dir.join(files::PRIVATE_DIR).join(FOLDER);
+    let mut log = String::new();
+    for file in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Ok(sealed) = std::fs::read(file.path()) else { continue };
+        log += "The sealed recovery file follows. If no artifact has it, save this log and give it to `countersign state recover`.\n";
+        let name = file.file_name();
+        for chunk in sealed.chunks(BYTES_PER_LINE) {
+            log += &format!("{LOG_PREFIX}{} {}\n", name.display(), BASE64_STANDARD.encode(chunk));
+        }
+    }
+    log
+}
+
+/// The sealed bytes in `file`: a recovery file, or a log that has the lines of [`for_log`]. Of
+/// several recovery files in a log, the last one counts.
+fn read_sealed(file: &Path) -> Result<Vec<u8>> {
+    let Ok(log) = files::read_text(file, "") else { return std::fs::read(file).on_file(file) };
+    let lines: Vec<(&str, &str)> = log
+        .lines()
+        .filter_map(|line| line.split_once(LOG_PREFIX)?.1.trim().split_once(' '))
+        .collect();
+    let last = lines.last().map(|(name, _)| name);
+    let chunks = lines.iter().filter(|(name, _)| Some(name) == last);
+    Ok(chunks.flat_map(|(_, chunk)| BASE64_STANDARD.decode(chunk).unwrap_or_default()).collect())
+}
+
 /// Saves the results in the recovery file at `path`, and releases the locks of its run. Fails if a
 /// later run has written the same files or has locked their units.
 pub async fn take_in(writer: &Writer<'_>, path: &Path, audit: &Audit) -> Result<()> {
-    let plain = writer.key.open(&std::fs::read(path).on_file(path)?).map_err(|_| {
+    let plain = writer.key.open(&read_sealed(path)?).map_err(|_| {
         Error::new(
             format!("{} is damaged, or sealed with another key", path.display()),
             "fetch the file again, and use the state key that the failed run had",

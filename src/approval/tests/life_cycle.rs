@@ -117,6 +117,9 @@ impl Team {
             official: false,
         };
         let reviews = Reviews {
+            countersign: "bot".into(),
+            needs_revoking: false,
+            request_editor: None,
             author: author.into(),
             asked_at: Timestamp::UNIX_EPOCH,
             latest: latest.into_iter().map(review).collect(),
@@ -127,7 +130,7 @@ impl Team {
         let commit = CommitId::new(self.events.to_string());
         let merged = [Merge {
             commit: commit.clone(),
-            pull: Some(PullRequest { number, author: author.into(), merged_at: None }),
+            pull: Some(PullRequest { head: None, number, author: author.into(), merged_at: None }),
         }];
         let mut approvals = Approvals::none(&self.record);
         merges::attribute(
@@ -155,6 +158,7 @@ impl Team {
         let judged = self.plan();
         let mut approvals = Approvals::none(&self.record);
         let sender = Sender {
+            countersign: "bot",
             user,
             can_write: WRITERS.contains(&user),
             pull_request: None,

@@ -53,7 +53,7 @@ impl CommandReader<'_> {
         approvals: &mut Approvals,
     ) -> Result<CommandsRead> {
         let mut read = CommandsRead::default();
-        for found in self.find_all(&approvals.held).await? {
+        for found in self.find_all(&approvals.held, spent).await? {
             if spent.contains(&found.key) {
                 continue;
             }
@@ -98,14 +98,20 @@ impl CommandReader<'_> {
                 }
                 answer => answer?,
             };
-        let sender = Sender { user, can_write, pull_request: topic.and_then(Topic::pull), key };
+        let sender = Sender {
+            user,
+            countersign: self.session.me().await?,
+            can_write,
+            pull_request: topic.and_then(Topic::pull),
+            key,
+        };
         Ok(command.carry_out(&sender, requirements, approvals).map(|()| command))
     }
 
-    async fn find_all(&self, held: &[Held]) -> Result<Vec<FoundCommand>> {
+    async fn find_all(&self, held: &[Held], spent: &[String]) -> Result<Vec<FoundCommand>> {
         let mut found = Vec::new();
         for topic in self.topics(held).await? {
-            found.extend(self.in_thread(&self.session.thread(topic).await?).await?);
+            found.extend(self.in_thread(&self.session.thread(topic).await?, spent).await?);
         }
         if let StartedBy::Hand(Some(plan_id)) = self.started_by {
             let run = self.project.host.as_ref().map(Host::run_id).unwrap_or_default();
@@ -144,7 +150,7 @@ impl CommandReader<'_> {
         Ok(topics)
     }
 
-    async fn in_thread(&self, thread: &Thread<'_>) -> Result<Vec<FoundCommand>> {
+    async fn in_thread(&self, thread: &Thread<'_>, spent: &[String]) -> Result<Vec<FoundCommand>> {
         let (topic, project) = (thread.topic, &self.project.config.name);
         // Skip Countersign's own comments, which mention the command too.
         let others =
@@ -173,10 +179,15 @@ impl CommandReader<'_> {
             if is_another_projects || is_refused {
                 continue;
             }
+            let key = format!("comment {}/{}", topic.number(), comment.id);
+            if spent.contains(&key) {
+                continue;
+            }
+            let last_edit = self.session.client.last_edit(comment).await?;
             found.push(FoundCommand {
-                key: format!("comment {}/{}", topic.number(), comment.id),
+                key,
                 user: comment.author.clone(),
-                command: check_comment(comment, counts_from).and(command),
+                command: check_comment(comment, &last_edit, counts_from).and(command),
                 started_this_run: *self.started_by == StartedBy::Comment { topic, id: comment.id },
                 topic: Some(topic),
             });

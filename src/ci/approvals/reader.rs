@@ -10,10 +10,13 @@ use crate::approval::merges::{self, Merge, Push, ReviewedRequest};
 use crate::approval::quorum::Requirements;
 use crate::approval::{Approvals, JudgedPlan};
 use crate::base::error::{Error, Result};
+use crate::base::retry;
 use crate::ci::comments::ForgeSession;
 use crate::ci::event::{StartedBy, Trigger};
 use crate::engine::{ApprovalSource, Project};
-use crate::forge::{PullRequest, Topic};
+use crate::forge::{Flavor, PullRequest, Topic};
+use crate::model::change::Gating;
+use crate::model::ids::CommitId;
 use crate::state::format::record::ProjectRecord;
 
 /// How many commits of the default branch are searched for merged pull requests, at most.
@@ -87,6 +90,22 @@ impl<'a> ApprovalReader<'a> {
         Push { commit: self.project.commit().cloned(), by }
     }
 
+    /// Asks again for a while, because GitHub may not know a commit's pull request in the first seconds
+    /// after the merge. Without it, an approved change would be held as a direct push.
+    async fn wait_for_pull_request(&self, commit: &CommitId) -> Result<Option<PullRequest>> {
+        for pause in retry::for_up_to(retry::patience(&self.project.env)? / 2) {
+            if tokio::time::timeout(pause, self.project.cancel.requested()).await.is_ok() {
+                break;
+            }
+            if let Some(pull) =
+                self.session()?.client.merged_by(commit, &self.trigger.branch).await?
+            {
+                return Ok(Some(pull));
+            }
+        }
+        Ok(None)
+    }
+
     /// Finds the pull requests that were merged since the last reviewed commit, and adds their
     /// authors and the grants from their reviews to `approvals`.
     async fn read_merges(&mut self, judged: &JudgedPlan, approvals: &mut Approvals) -> Result<()> {
@@ -107,6 +126,16 @@ impl<'a> ApprovalReader<'a> {
                 commit: commit.clone(),
                 pull: session.client.merged_by(commit, &self.trigger.branch).await?,
             });
+        }
+        if let Some(latest) = merged.first_mut().filter(|latest| latest.pull.is_none())
+            && self.trigger.started_by == StartedBy::Push
+            && session.flavor == Flavor::GitHub
+            && judged
+                .plan
+                .gated()
+                .any(|change| change.cause.is_edit() && change.gating == Gating::Gated)
+        {
+            latest.pull = self.wait_for_pull_request(&latest.commit).await?;
         }
         let unread = merges::attribute(
             approvals,
@@ -139,9 +168,9 @@ async fn reviewed_request(
 ) -> Result<Option<ReviewedRequest>> {
     let thread = session.thread(Topic::Pull(pull.number)).await?;
     match thread.request(project).await? {
-        Some((request, asked_at)) if !request.is_empty() => Ok(Some(ReviewedRequest {
-            request,
-            reviews: thread.reviews(&pull.author, asked_at).await?,
+        Some(posted) if !posted.request.is_empty() => Ok(Some(ReviewedRequest {
+            reviews: thread.reviews(&pull.author, &posted).await?,
+            request: posted.request,
         })),
         _ => Ok(None),
     }

@@ -56,7 +56,7 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
         scaffold.gitlab()?;
         "merge request"
     } else {
-        scaffold.workflow()?;
+        scaffold.workflow().await?;
         "pull request"
     };
     scaffold.state().await?;

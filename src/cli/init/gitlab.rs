@@ -6,18 +6,24 @@ use serde_yaml::{Mapping, Value};
 use super::scaffold::{Scaffold, mapping, write, yaml};
 use crate::base::error::Result;
 use crate::base::files;
+use crate::engine::commands::ci_files::{
+    self, GITLAB_PIPELINE, GITLAB_TEMPLATE, GITLAB_WORKFLOW_RULES, SPLIT_PIPELINE,
+};
 use crate::render::escape;
 
 const TEMPLATE: &str = include_str!("../../../gitlab-ci-template.yml");
-const TEMPLATE_PATH: &str = ".gitlab/countersign.yml";
 
 impl Scaffold<'_> {
     pub(super) fn gitlab(&mut self) -> Result<()> {
-        write(self.context, &self.top().join(TEMPLATE_PATH), TEMPLATE)?;
-        let path = self.top().join(".gitlab-ci.yml");
+        write(self.context, &self.top().join(GITLAB_TEMPLATE), TEMPLATE)?;
+        let path = self.top().join(GITLAB_PIPELINE);
         let pipeline = std::fs::read_to_string(&path).ok();
         let include = self.include(pipeline.as_deref())?;
         let needs_merging = |line: &str| line.starts_with("include:") || line.starts_with("---");
+        if pipeline.as_deref().is_some_and(ci_files::splits_pipeline) {
+            self.context.console.text(&format!("{SPLIT_PIPELINE}. To keep one pipeline, add this to .gitlab-ci.yml:\n\n{GITLAB_WORKFLOW_RULES}\n"));
+            self.steps.plan.push("Add the `workflow` rules above to .gitlab-ci.yml.".into());
+        }
         match pipeline {
             Some(text) if text.contains(&include) => {
                 self.context.console.text("Kept .gitlab-ci.yml\n");
@@ -49,7 +55,7 @@ impl Scaffold<'_> {
         inputs.extend(self.own_name().map(|name| ("name".into(), name.into())));
         inputs.insert("source".into(), self.args.action.as_deref().unwrap_or_default().into());
         inputs.extend(pipeline.and_then(other_stage).map(|stage| ("stage".into(), stage)));
-        let entry = mapping([("local", TEMPLATE_PATH.into()), ("inputs", inputs.into())]);
+        let entry = mapping([("local", GITLAB_TEMPLATE.into()), ("inputs", inputs.into())]);
         yaml(&mapping([("include", vec![entry].into())]))
     }
 
@@ -66,7 +72,8 @@ impl Scaffold<'_> {
         }
         steps.plan.push(
             "Add the variable GITLAB_TOKEN, masked and not protected: a project access token with \
-             the scope `api` and the role Developer."
+             the scope `api` and the role Developer. Where there are none, use a bot account's \
+             token, never a person's: every Developer can read it."
                 .into(),
         );
         steps.apply.push(format!(

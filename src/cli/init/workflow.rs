@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::scaffold::{Scaffold, write, yaml};
 use crate::base::error::{Context as _, Error, Result};
+use crate::engine::commands::ci_files::{Server, UPLOAD_V3, UPLOAD_V4, variable_suffix};
 use crate::forge::Flavor;
 use crate::input::config::{AuthMethod, StoreKind};
 
@@ -24,19 +25,30 @@ struct View {
     uses: String,
     directory: Option<String>,
     gitea: bool,
+    /// Whether the server can queue more than one waiting job.
+    queues: bool,
+    /// The version of `upload-artifact`, with a comment that names it.
+    upload: String,
     jwt: bool,
     artifact: bool,
 }
 
 impl Scaffold<'_> {
-    pub(super) fn workflow(&mut self) -> Result<()> {
+    pub(super) async fn workflow(&mut self) -> Result<()> {
         let config = &self.project.config;
         let gitea = self.args.forge == Flavor::Gitea;
         let suffix =
             if config.name == "default" { String::new() } else { format!("-{}", config.name) };
+        let server = if gitea { Server::Gitea } else { Server::of_github(self.project).await };
         let view = View {
+            queues: server == Server::GitHubCloud,
+            upload: if server.needs_upload_v3() {
+                format!("{UPLOAD_V3} # v3.2.1-node20")
+            } else {
+                format!("{UPLOAD_V4} # v4.6.2")
+            },
             name: format!("countersign{suffix}"),
-            key_suffix: suffix.replace(['-', '.'], "_").to_uppercase(),
+            key_suffix: variable_suffix(&config.name),
             title: format!("Countersign{}", suffix.replacen('-', " ", 1)),
             branch: scalar(&self.branch)?,
             uses: scalar(self.args.action.as_deref().unwrap_or(&format!("./{LOCAL_ACTION}")))?,
@@ -45,7 +57,13 @@ impl Scaffold<'_> {
             jwt: config.vault.auth.method == AuthMethod::Jwt,
             artifact: config.state.store == StoreKind::Artifact,
         };
-        let folder = self.top().join(if gitea { ".gitea" } else { ".github" });
+        // Forgejo reads no other folder once it has its own.
+        let is_forgejo = self.top().join(".forgejo/workflows").exists();
+        let folder = self.top().join(match server {
+            Server::Gitea if is_forgejo => ".forgejo",
+            Server::Gitea => ".gitea",
+            _ => ".github",
+        });
         write(self.context, &folder.join(format!("workflows/{}.yml", view.name)), &render(&view)?)?;
         self.add_workflow_steps(&view);
         Ok(())
@@ -68,15 +86,28 @@ impl Scaffold<'_> {
                  write:repository, write:issue and read:user."
                     .into(),
             );
+            steps.plan.push(
+                "Use a runner image that has cargo, or give the action a `release-mirror` or a \
+                 `binary`. Forgejo's usual image has no cargo."
+                    .into(),
+            );
+            let token = if token.is_empty() { String::new() } else { format!("{token}{suffix}") };
             steps.apply.push(format!(
-                "Add the variable VAULT_ADDR, and as secrets \
+                "Add the variable VAULT_ADDR{suffix}, and as secrets \
                  COUNTERSIGN_STATE_KEY{suffix}{token}. Whoever may push a branch can read them, \
                  so let others contribute from forks."
             ));
+            steps.apply.push(format!(
+                "Use Gitea 1.26 or Forgejo 14, or newer: on an older server, a second merge cancels \
+                 the running apply.{}",
+                if view.jwt { " The login to Vault needs Forgejo 15; the workflow has `enable-openid-connect` for it." } else { "" }
+            ));
         } else {
             steps.apply.push(format!(
-                "Create the environment `{}`, limited to {}. Give it the variable VAULT_ADDR, and \
-                 as secrets COUNTERSIGN_STATE_KEY{suffix}{token}.",
+                "Create the environment `{}`, and limit it to {} with \"Selected branches and tags\", \
+                 not \"Protected branches only\". Give it the variable VAULT_ADDR, and as secrets \
+                 COUNTERSIGN_STATE_KEY{suffix}{token}. A private repository on the Free plan has no \
+                 environments, so there whoever may push a branch can read these.",
                 view.name, self.branch
             ));
         }

@@ -3,12 +3,15 @@
 
 use serde::Serialize;
 
+use super::ci_files::{self, CiFiles};
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::plan::builder;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::request::{Depth, PlanRequest};
 use crate::engine::plan::step::vault_steps;
 use crate::engine::project::folder::Project;
+use crate::forge::Host;
+use crate::forge::contract::{Misfits, Setup};
 use crate::input::config::StoreKind;
 use crate::state::store::LocalStore;
 use crate::state::store::contract::Store;
@@ -28,7 +31,7 @@ pub struct Diagnosis {
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Ok,
-    /// A plan would work with these settings, but an apply would not.
+    /// A plan would work with these settings, but an apply would not, or would not be safe.
     Warning,
     Failed,
 }
@@ -116,6 +119,12 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     if !manifests.resources.is_empty() || project.config.secrets.is_some() {
         found.push(diagnosis("vault", if_not, of_vault(&run, is_valid).await));
     }
+    found.extend(
+        project
+            .vault
+            .overridden_address()
+            .map(|warning| diagnosis("address", Health::Warning, Err(warning.into()))),
+    );
     if !loaded.secret_reads.is_empty() {
         found.push(diagnosis(
             "secrets",
@@ -124,6 +133,36 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
         ));
     }
     found.push(diagnosis("forge", Health::Failed, of_forge(project, keys.state.is_some()).await));
+    found.extend(of_ci_setup(project).await);
+    found
+}
+
+/// Checks the CI files, and the forge's settings if this is a job that can ask for them.
+async fn of_ci_setup(project: &Project) -> Vec<Diagnosis> {
+    let CiFiles { names, environments, updates } = ci_files::read(project).await;
+    let mut found = Vec::new();
+    if !names.is_empty() {
+        let checked =
+            Error::check(updates).map(|()| format!("nothing to update in {}", names.join(", ")));
+        found.push(diagnosis("workflow", Health::Warning, checked));
+    }
+    let Some(Ok(forge)) = project.host.as_ref().map(Host::forge) else { return found };
+    let state = &project.config.state;
+    let is_in_repository = state.store == StoreKind::Git && state.remote == "origin";
+    let setup = Setup {
+        state_branch: is_in_repository.then_some(&state.branch),
+        committer: &state.committer,
+        environments: &environments,
+    };
+    let (blocking, doubtful) = match forge.misfits(&setup).await {
+        Ok(Misfits { blocking, doubtful }) => (blocking, doubtful),
+        Err(error) => (Vec::new(), error.problems),
+    };
+    for (health, problems) in [(Health::Failed, blocking), (Health::Warning, doubtful)] {
+        found.extend(
+            Error::check(problems).err().map(|error| diagnosis("settings", health, Err(error))),
+        );
+    }
     found
 }
 

@@ -42,9 +42,8 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
             hint.unwrap_or_default()
         ));
     }
-    if let Some(behind) = project.behind(record.applied_commit.as_ref()).await?
-        && !project.is_merged()
-    {
+    let behind = project.behind(record.applied_commit.as_ref()).await?;
+    if let Some(behind) = &behind {
         notices.push(format!(
             "{behind}, so what was added since shows as deletions. Merge or rebase first."
         ));
@@ -69,7 +68,7 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
                 Err(error) => return Err(error),
             }
         }
-        planned.judged.plan.notices = notices;
+        (planned.judged.plan.notices, planned.judged.plan.is_behind) = (notices, behind.is_some());
         Ok(planned)
     };
     project.vault.while_logged_in(work).await

@@ -6,12 +6,13 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
+use super::job_files;
 use super::loaded::Loaded;
 use super::neighbours::{self, Neighbour};
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
-use crate::base::{digest, files};
+use crate::base::{digest, files, retry};
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
 use crate::git::{self, Remote, Repo};
@@ -21,7 +22,7 @@ use crate::model::ids::CommitId;
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
 use crate::state::format::record::{self, Lock};
 use crate::state::store::contract::Store;
-use crate::state::store::{ArtifactStore, GitStore, LocalStore, Snapshot};
+use crate::state::store::{ArtifactStore, GitOptions, GitStore, LocalStore, Snapshot};
 use crate::state::{Audit, Keys};
 use crate::vault_api::Connection;
 use crate::workspace;
@@ -47,7 +48,10 @@ pub struct Project {
     pub boundary: PathBuf,
     /// The temporary merge that `root` points into, if there is one.
     merged: Option<TempDir>,
+    /// The tip of the branch that the files were merged with, if they were.
+    target: Option<CommitId>,
     remote: OnceCell<Result<Remote>>,
+    origin: OnceCell<Result<Remote>>,
     neighbours: std::cell::OnceCell<Vec<Neighbour>>,
 }
 
@@ -84,7 +88,9 @@ impl Project {
             env: env.clone(),
             cancel: cancel.clone(),
             merged: None,
+            target: None,
             remote: OnceCell::new(),
+            origin: OnceCell::new(),
             neighbours: std::cell::OnceCell::new(),
             config,
             repo,
@@ -93,18 +99,24 @@ impl Project {
         })
     }
 
-    /// From now on, reads the files that merging HEAD into `target` would give.
-    pub async fn merge_with(&mut self, target: &str) -> Result<()> {
-        let Some(dir) =
-            git::merge::with_target(self.require_repo()?, self.remote().await?, target).await?
+    /// From now on, reads the files that merging the pull request whose latest commit is `head` into
+    /// the branch `target` would give.
+    pub async fn merge_with(&mut self, target: &str, head: &CommitId) -> Result<()> {
+        let repo = self.require_repo()?;
+        let Some(merged) =
+            git::merge::with_target(repo, self.code_remote().await?, target, head).await?
         else {
             return Ok(());
         };
-        let top = dir.path().canonicalize().on_file(dir.path())?;
-        self.root = top.join(self.path_in_repo());
-        self.config = Config::load(&self.root)?;
-        self.vault = Connection::new(&self.env, &self.config.vault, &self.cancel);
-        (self.boundary, self.merged) = (top, Some(dir));
+        if let Some(dir) = merged.dir {
+            job_files::refuse(repo, self.folders(), &self.config, target).await?;
+            let top = dir.path().canonicalize().on_file(dir.path())?;
+            self.root = top.join(self.path_in_repo());
+            self.config = Config::load(&self.root)?;
+            self.vault = Connection::new(&self.env, &self.config.vault, &self.cancel);
+            (self.boundary, self.merged) = (top, Some(dir));
+        }
+        self.target = Some(merged.target);
         Ok(())
     }
 
@@ -169,18 +181,23 @@ impl Project {
         self.repo.as_ref()?.head.as_ref()
     }
 
-    /// The start of a warning if HEAD does not contain `applied`, the last applied commit.
+    /// The start of a warning if the project's files lack `applied`, the last applied commit.
     pub async fn behind(&self, applied: Option<&CommitId>) -> Result<Option<String>> {
-        let Some(applied) = applied.filter(|applied| self.commit() != Some(applied)) else {
+        let is_other =
+            |applied: &&CommitId| ![self.commit(), self.target.as_ref()].contains(&Some(applied));
+        let Some(applied) = applied.filter(is_other) else { return Ok(None) };
+        let Some(ancestry) = self.ancestry().await else { return Ok(None) };
+        if let Some(target) = &self.target
+            && ancestry.remote_contains(target, applied).await?
+        {
             return Ok(None);
-        };
-        match self.ancestry().await {
-            Some(ancestry) if !ancestry.head_contains(applied).await? => Ok(Some(format!(
+        }
+        Ok((!ancestry.head_contains(applied).await?).then(|| {
+            format!(
                 "This branch is behind: it lacks the last applied commit, {}",
                 digest::short(applied)
-            ))),
-            _ => Ok(None),
-        }
+            )
+        }))
     }
 
     /// Whether HEAD is an ancestor of `other`, and not `other` itself.
@@ -201,26 +218,40 @@ impl Project {
         self.repo.as_ref().ok_or_else(missing)
     }
 
+    /// The remote that has the state branch.
     pub async fn remote(&self) -> Result<&Remote> {
-        let find = async || {
-            let credentials = self.host.as_ref().map(Host::git_credentials).transpose()?.flatten();
-            let remote = self
-                .require_repo()?
-                .remote(&self.config.state.remote, credentials.as_ref())
-                .await?;
-            Ok(match self.host.as_ref().and_then(Host::upstream) {
-                Some(url) => remote.at(&url),
-                None => remote,
-            })
-        };
-        self.remote.get_or_init(find).await.as_ref().map_err(Error::clone)
+        self.remote
+            .get_or_init(|| self.find_remote(&self.config.state.remote))
+            .await
+            .as_ref()
+            .map_err(Error::clone)
+    }
+
+    /// The remote that has the project's own branches. In CI that is `origin`, even if the state is in
+    /// another repository.
+    async fn code_remote(&self) -> Result<&Remote> {
+        if self.host.is_some()
+            && let Ok(origin) = self.origin.get_or_init(|| self.find_remote("origin")).await
+        {
+            return Ok(origin);
+        }
+        self.remote().await
+    }
+
+    async fn find_remote(&self, name: &str) -> Result<Remote> {
+        let credentials = self.host.as_ref().map(Host::git_credentials).transpose()?.flatten();
+        let remote = self.require_repo()?.remote(name, credentials.as_ref()).await?;
+        Ok(match self.host.as_ref().and_then(Host::upstream) {
+            Some(url) => remote.at(&url),
+            None => remote,
+        })
     }
 
     /// `None` outside a repository, and before its first commit.
     pub async fn ancestry(&self) -> Option<Ancestry<'_>> {
         Some(Ancestry {
             repo: self.repo.as_ref().filter(|repo| repo.head.is_some())?,
-            remote: self.remote().await.ok(),
+            remote: self.code_remote().await.ok(),
         })
     }
 
@@ -239,8 +270,13 @@ impl Project {
             StoreKind::Git => Box::new(GitStore::new(
                 self.require_repo()?,
                 self.remote().await?,
-                &self.config.state.branch,
                 name,
+                GitOptions {
+                    branch: self.config.state.branch.clone(),
+                    committer: self.config.state.committer.clone(),
+                    patience: retry::patience(&self.env)?,
+                    cancel: self.cancel.clone(),
+                },
             )?),
             StoreKind::Artifact => {
                 let next_step = "outside CI, set GITHUB_REPOSITORY and GITHUB_TOKEN, or \

@@ -1,6 +1,7 @@
 //! A project as found on disk: its folder, its manifests and their graph.
 
 pub mod folder;
+mod job_files;
 pub mod links;
 pub mod loaded;
 pub mod neighbours;

@@ -96,9 +96,11 @@ pub fn files(root: &Path, config: &Config) -> (Vec<String>, Vec<Problem>) {
     (found, problems)
 }
 
-/// Whether the config's `exclude` matches `folder`, a path below `root`.
-pub fn is_excluded(root: &Path, config: &Config, folder: &Path) -> bool {
-    exclusions(root, config, &mut Vec::new()).matched_path_or_any_parents(folder, true).is_ignore()
+/// Whether the config's `exclude` matches `path`, which starts at `root`.
+pub fn is_excluded(root: &Path, config: &Config, path: &Path) -> bool {
+    exclusions(root, config, &mut Vec::new())
+        .matched_path_or_any_parents(path, root.join(path).is_dir())
+        .is_ignore()
 }
 
 /// Why [`files`] does not list `file`, a path below `root`, worded to follow the file's name.

@@ -1,15 +1,17 @@
 //! Stores the state on a Git branch of its own, with a folder for each project. A push is the
 //! compare-and-swap.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
 use super::contract::{Files, HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Error, Result};
-use crate::base::retry::{Try, retry, tries};
+use crate::base::progress::Cancel;
+use crate::base::retry::{Try, pauses_up_to, retry, tries};
 use crate::git::{Remote, Repo, Scratch};
 use crate::state::encoding::Bytes;
 use crate::state::errors::tampered;
@@ -20,7 +22,34 @@ const TIP: &str = "refs/heads/tip";
 const ALL_HISTORY: u32 = i32::MAX as u32;
 const TRIES: usize = 3;
 
+/// The longest pause between two pushes. GitHub recommends at most six pushes a minute.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+/// What forges say when they refuse a push for a reason that waiting does not change.
+const FINAL_REFUSALS: [&str; 8] = [
+    "GH006",
+    "GH013",
+    "protected branch",
+    "not allowed to push",
+    "error: 401",
+    "error: 403",
+    "Authentication failed",
+    "could not read Username",
+];
+
+pub struct GitOptions {
+    pub branch: String,
+    /// As `Name <address>`.
+    pub committer: String,
+    /// How long to keep trying a push that fails.
+    pub patience: Duration,
+    /// Ends the tries early.
+    pub cancel: Cancel,
+}
+
 pub struct GitStore {
+    options: GitOptions,
+    /// When pushes began to fail. A run's last save does not wait again for a remote that is down.
+    failing_since: Cell<Option<Instant>>,
     scratch: Scratch,
     remote: String,
     branch: String,
@@ -30,13 +59,15 @@ pub struct GitStore {
 }
 
 impl GitStore {
-    pub fn new(repo: &Repo, remote: &Remote, branch: &str, project: &str) -> Result<Self> {
+    pub fn new(repo: &Repo, remote: &Remote, project: &str, options: GitOptions) -> Result<Self> {
         Ok(Self {
             scratch: Scratch::new(repo, remote)?,
             remote: remote.name.clone(),
-            branch: format!("refs/heads/{branch}"),
+            branch: format!("refs/heads/{}", options.branch),
             project: project.to_owned(),
             known: RefCell::default(),
+            failing_since: Cell::default(),
+            options,
         })
     }
 
@@ -49,25 +80,13 @@ impl GitStore {
             let fetched = self.scratch.try_fetch(&[&depth, "origin", &refspec]).await?;
             Ok(if fetched.is_ok() {
                 Try::Done(true)
-            } else if self.remote_tip().await? == Some(None) {
+            } else if self.scratch.tip_of(&self.branch).await? == Some(None) {
                 Try::Done(false)
             } else {
                 Try::Again(self.scratch.unreachable(&fetched))
             })
         };
         retry(tries(TRIES), fetch).await
-    }
-
-    /// The branch's latest commit on the remote. `Some(None)` means that the branch does not exist,
-    /// and `None` that the remote did not answer.
-    async fn remote_tip(&self) -> Result<Option<Option<String>>> {
-        let listing = self.scratch.try_git(&["ls-remote", "origin", &self.branch], &[]).await?;
-        let text = listing.text();
-        let tip = text
-            .lines()
-            .filter_map(|line| line.split_once('\t'))
-            .find(|(_, name)| *name == self.branch);
-        Ok(listing.is_ok().then_some(tip.map(|(commit, _)| commit.to_owned())))
     }
 
     /// Whether `commit` was pushed on top of `base`, even if other commits have followed it since.
@@ -153,7 +172,7 @@ impl GitStore {
         Error::new(
             format!("cannot push to {}: {stderr}", self.describe()),
             "the token needs write access (`contents: write` on GitHub, `write_repository` on \
-             GitLab), and branch rules must let it push there",
+             GitLab), and branch rules must let it push there; `countersign doctor` in a job reads them",
         )
     }
 
@@ -162,11 +181,7 @@ impl GitStore {
         let message = message(head);
         let mut stream = Vec::new();
         writeln!(stream, "reset refs/heads/next\ncommit refs/heads/next\nmark :1")?;
-        writeln!(
-            stream,
-            "committer Countersign <countersign@localhost> {} +0000",
-            head.time.as_second()
-        )?;
+        writeln!(stream, "committer {} {} +0000", self.options.committer, head.time.as_second())?;
         writeln!(stream, "data {}\n{message}", message.len())?;
         if let Some(parent) = &next.version {
             writeln!(stream, "from {parent}")?;
@@ -287,15 +302,20 @@ impl Store for GitStore {
         );
         let refspec = format!("{commit}:{}", self.branch);
         let mut may_be_sent = false;
-        let push = async || {
+        let is_final = Cell::new(false);
+        let mut push = async || {
             let pushed =
                 self.scratch.try_git(&["push", "--quiet", &lease, "origin", &refspec], &[]).await?;
-            let tip =
-                if pushed.is_ok() { Some(Some(commit.clone())) } else { self.remote_tip().await? };
+            let tip = if pushed.is_ok() {
+                Some(Some(commit.clone()))
+            } else {
+                self.scratch.tip_of(&self.branch).await?
+            };
             // Git reports "stale info" before it sends anything. After any other failure, the push
             // may have reached the server.
             may_be_sent |= !pushed.stderr.contains("(stale info)");
             let Some(tip) = tip.filter(|tip| *tip != next.version) else {
+                is_final.set(FINAL_REFUSALS.iter().any(|words| pushed.stderr.contains(words)));
                 return Ok(Try::Again(self.refusal(&pushed.stderr)));
             };
             let has_arrived = tip.as_ref() == Some(&commit)
@@ -307,7 +327,23 @@ impl Store for GitStore {
                 .replace(Snapshot { files: next.files.clone(), version: Some(commit.clone()) });
             Ok(Try::Done(Saved::As(commit.clone())))
         };
-        retry(tries(TRIES), push).await
+        let started = Instant::now();
+        let mut saved = retry(tries(TRIES), &mut push).await;
+        // Skip the short pauses, which the first tries have had.
+        for pause in pauses_up_to(LONGEST_PAUSE).skip(5) {
+            let since = self.failing_since.get().unwrap_or(started);
+            self.failing_since.set(saved.is_err().then_some(since));
+            let left = self.options.patience.saturating_sub(since.elapsed());
+            if saved.is_ok() || is_final.get() || left.is_zero() {
+                break;
+            }
+            if tokio::time::timeout(pause.min(left), self.options.cancel.requested()).await.is_ok()
+            {
+                break;
+            }
+            saved = retry(tries(1), &mut push).await;
+        }
+        saved
     }
 
     /// Tests the credentials with a dry-run push. Branch rules are not tested, because the server

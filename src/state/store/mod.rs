@@ -8,5 +8,5 @@ mod local;
 
 pub use artifact::{ArtifactService, ArtifactStore};
 pub use contract::{HEAD_FILE, Saved, Snapshot, Store};
-pub use git::GitStore;
+pub use git::{GitOptions, GitStore};
 pub use local::LocalStore;

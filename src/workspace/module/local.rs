@@ -10,9 +10,29 @@ use crate::base::error::{Context, Error, Result};
 use crate::base::files;
 
 pub fn pack(folders: Folders<'_>, source: &str) -> Result<Package> {
-    let mut package = Package::default();
     let start = resolve(folders, &folders.root.join(source), source)?;
-    let mut todo = vec![start.clone()];
+    let (mut package, seen) = gather(folders, &start)?;
+    // Make paths relative to the deepest folder that contains everything packed, so that moving the
+    // modules together does not change the digest.
+    let contains_all = |top: &&Path| seen.iter().all(|folder| Path::new(folder).starts_with(top));
+    let top = Path::new(&start).ancestors().find(contains_all).unwrap_or(Path::new(""));
+    package.strip(&top.to_string_lossy());
+    package.root =
+        Path::new(&start).strip_prefix(top).ok().and_then(files::normalize).unwrap_or_default();
+    Ok(package)
+}
+
+/// The paths of the files that [`pack`] reads, relative to `folders.boundary`.
+pub fn files_of(folders: Folders<'_>, source: &str) -> Result<Vec<String>> {
+    let start = resolve(folders, &folders.root.join(source), source)?;
+    Ok(gather(folders, &start)?.0.files.into_keys().collect())
+}
+
+/// The files that the module in the folder `start` needs, and the folders and files that they came
+/// from. All paths are relative to `folders.boundary`.
+fn gather(folders: Folders<'_>, start: &str) -> Result<(Package, BTreeSet<String>)> {
+    let mut package = Package::default();
+    let mut todo = vec![start.to_owned()];
     let (mut seen, mut read) = (BTreeSet::new(), BTreeSet::new());
     while let Some(folder) = todo.pop() {
         if !seen.insert(folder.clone()) {
@@ -31,14 +51,7 @@ pub fn pack(folders: Folders<'_>, source: &str) -> Result<Package> {
     }
     read.iter().try_for_each(|path| add_tree(&mut package, folders.boundary, path))?;
     seen.extend(read);
-    // Make paths relative to the deepest folder that contains everything packed, so that moving the
-    // modules together does not change the digest.
-    let contains_all = |top: &&Path| seen.iter().all(|folder| Path::new(folder).starts_with(top));
-    let top = Path::new(&start).ancestors().find(contains_all).unwrap_or(Path::new(""));
-    package.strip(&top.to_string_lossy());
-    package.root =
-        Path::new(&start).strip_prefix(top).ok().and_then(files::normalize).unwrap_or_default();
-    Ok(package)
+    Ok((package, seen))
 }
 
 /// The path of a module folder relative to `folders.boundary`. A symlink keeps its own name,
