@@ -6,6 +6,7 @@
 
 use crate::base::error::{Error, Result};
 use crate::model::change::{Action, Change};
+use crate::model::diff::Addresses;
 use crate::model::ids::{NodeName, UnitId};
 use crate::state::Session;
 
@@ -87,6 +88,8 @@ pub struct Done {
     /// `None` when there turned out to be nothing to do.
     pub action: Option<Action>,
     pub notes: Vec<String>,
+    /// For a Workspace: what was done to its resources.
+    pub resources: Addresses,
     /// The request was sent, and a field that the manifest leaves out is still drifted.
     pub drift_stays: bool,
 }

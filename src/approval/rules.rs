@@ -1,6 +1,6 @@
 //! What a change needs before it may run. A new kind of rule goes into [`Rules::judge`].
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::quorum::{Requirement, Requirements};
 use super::settings::Transition;
@@ -9,7 +9,7 @@ use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
 use crate::model::settings::{ApprovalMode, Edition, VaultGate};
-use crate::state::format::record::{ProjectRecord, Settings};
+use crate::state::format::record::{Held, ProjectRecord, Settings};
 
 #[derive(Clone)]
 pub struct Rules {
@@ -82,14 +82,16 @@ impl Rules {
 
     /// Sets `gating` on each of `changes`, for the plan's readers.
     pub fn mark(&self, changes: &mut [Change], record: &ProjectRecord) {
-        let held: HashSet<&Fingerprint> =
-            record.held.iter().map(|held| &held.fingerprint).collect();
+        let held: HashMap<&Fingerprint, &Held> =
+            record.held.iter().map(|held| (&held.fingerprint, held)).collect();
         for change in changes {
-            let was_held = change.fingerprint.as_ref().is_some_and(|own| held.contains(own));
-            change.gating = match (self.judge(change), was_held) {
+            let earlier = change.fingerprint.as_ref().and_then(|own| held.get(own));
+            change.gating = match (self.judge(change), earlier.is_some()) {
                 (Judgement::Allow, false) => Gating::Free,
                 (Judgement::Allow, true) => Gating::NoLongerGated,
-                _ if change.follows_a_kill() => Gating::HeldForCommand,
+                _ if change.follows_a_kill() || earlier.is_some_and(|held| held.is_rejected()) => {
+                    Gating::HeldForCommand
+                }
                 (_, false) => Gating::Gated,
                 (_, true) if !self.lets_later_review_release(Some(change)) => {
                     Gating::HeldForCommand

@@ -15,7 +15,7 @@ pub const LAST_SAVE: Duration = Duration::from_secs(20);
 pub trait Progress {
     /// `total` changes are about to be applied.
     fn begin(&self, total: usize);
-    /// The change to `name` has ended.
+    /// The change to `name` has been applied.
     fn advance(&self, name: &str);
     /// Logs one line. The caller has already redacted secrets from it.
     fn log(&self, subject: &str, line: &str);

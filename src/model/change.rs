@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::access::Access;
 use super::alarm::Alarm;
-use super::diff::{Counts, Field, ResourceChange};
+use super::diff::{Addresses, Counts, Field, ResourceChange};
 use super::ids::{Fingerprint, NodeId, NodeName, UnitId};
 use crate::base::digest;
 
@@ -249,6 +249,14 @@ impl Change {
                     .map(|resource| (resource.address.clone(), short(json!(resource)))),
             )
             .collect()
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        let mut addresses = Addresses::new();
+        for resource in &self.resources {
+            addresses.entry(resource.action).or_default().push(resource.address.clone());
+        }
+        addresses
     }
 
     /// How many objects the change adds, changes and destroys, counted as OpenTofu does.

@@ -1,6 +1,8 @@
 //! The diff types that plans and drift share. Drift is stored, so these types are part of the state
 //! format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,7 +23,7 @@ impl std::iter::Sum for Counts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ResourceAction {
     Create,
@@ -35,6 +37,9 @@ pub enum ResourceAction {
     /// Not a resource: the module's outputs.
     Outputs,
 }
+
+/// The addresses of a Workspace's resources, by what happens to them.
+pub type Addresses = BTreeMap<ResourceAction, Vec<String>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResourceChange {

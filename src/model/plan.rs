@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::change::{Action, Change};
 use super::drift::Difference;
-use super::ids::{NodeName, PlanId};
+use super::ids::{Fingerprint, NodeName, PlanId};
 use crate::base::digest;
 use crate::base::error::{Error, Place, Problem};
 
@@ -18,13 +18,17 @@ pub struct Plan {
     pub changes: Vec<Change>,
     #[serde(skip)]
     pub coverage: Coverage,
+    /// For each change that an earlier run held: a plan id that releases it, and the pull request on
+    /// which it is posted, if any.
+    #[serde(skip)]
+    pub held_under: BTreeMap<Fingerprint, (PlanId, Option<u64>)>,
     /// Whether the files lack the last applied commit, so that its additions show as deletions.
     #[serde(skip)]
     pub is_behind: bool,
     /// Whether the state's store has other projects too.
     #[serde(skip)]
     pub has_neighbours: bool,
-    /// Workspaces that this run could not plan, and why.
+    /// Nodes that this run could not plan, and why.
     pub not_planned: Vec<Remark>,
     /// Nodes that cannot be applied. Each stops only the nodes that depend on it.
     pub failures: Vec<Remark>,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::change::{Action, Change, ChangeKind};
+use super::diff::Addresses;
 use super::ids::{NodeName, PlanId, UnitId};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -43,6 +44,9 @@ pub struct ResultLine {
     pub action: Action,
     pub outcome: Outcome,
     pub detail: Option<String>,
+    /// What was done to the resources of a Workspace that was applied.
+    #[serde(default)]
+    pub resources: Addresses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

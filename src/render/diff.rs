@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
+use super::words::verbs;
 use crate::base::redact::HIDDEN;
 use crate::model::change::{Action, Cause, Change};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
@@ -28,17 +29,14 @@ pub fn sign(action: Action) -> char {
 }
 
 pub fn resource_words(resource: &ResourceChange) -> (char, &'static str) {
-    match resource.action {
-        ResourceAction::Create => ('+', "create"),
-        ResourceAction::Update => ('~', "update"),
-        ResourceAction::Replace => ('!', "replace"),
-        ResourceAction::Delete => ('-', "delete"),
-        ResourceAction::Import => ('~', "import"),
-        ResourceAction::Move => ('~', "move"),
-        ResourceAction::Forget => ('-', "forget"),
-        ResourceAction::Read => ('~', "read"),
-        ResourceAction::Outputs => ('~', "change"),
-    }
+    use ResourceAction::{Create, Delete, Forget, Import, Move, Outputs, Read, Replace, Update};
+    let sign = match resource.action {
+        Create => '+',
+        Replace => '!',
+        Delete | Forget => '-',
+        Update | Import | Move | Read | Outputs => '~',
+    };
+    (sign, verbs(resource.action).0)
 }
 
 pub fn lines(change: &Change) -> Vec<Line> {
@@ -184,7 +182,12 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
     if change.is_destructive() && change.action != Action::Forget {
         flags.push("destructive");
     }
-    if change.is_carried_over() {
+    if change.is_out_of_sight() {
+        flags.push("manifest out of sight");
+    }
+    if change.follows_a_kill() {
+        flags.push("waits after a kill");
+    } else if change.is_carried_over() {
         flags.push("already held");
     } else if change.is_gated() {
         flags.push("needs approval");

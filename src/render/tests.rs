@@ -7,11 +7,11 @@ use super::escape::*;
 use super::markdown::{self, Destination};
 use super::text;
 use crate::approval::quorum::Requirement;
-use crate::base::error::Error;
+use crate::base::error::{Error, Place, Problem};
 use crate::engine::commands::status::{Overview, UnitOverview};
 use crate::model::access::{Access, PathAccess};
 use crate::model::alarm::Alarm;
-use crate::model::change::{Action, Certainty, Change, ChangeKind, Gating};
+use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Gating};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift, DriftCheck};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
@@ -208,7 +208,9 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
         changes: vec![
             change.clone(),
             Change { certainty: Certainty::Provisional, ..change.clone() },
+            Change { doubt: Some(Doubt::OutOfSight(word())), ..change.clone() },
         ],
+        warnings: vec![Problem::at(&Place::start_of(&word()), word(), word())],
         not_planned: vec![Remark::new(&word(), word())],
         failures: vec![Remark::new(&word(), word())],
         notices: vec![word()],
@@ -227,11 +229,13 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
         action: Action::Create,
         outcome,
         detail: Some(word()),
+        resources: [(ResourceAction::Replace, vec![word()])].into(),
     };
     let report = Report {
         results: vec![line(Outcome::Applied), line(Outcome::Failed)],
         held: vec![change.clone()],
         release_id: Some(PlanId::new("id")),
+        server: Some(word()),
         approvers: vec![word()],
         notices: vec![word()],
         ..Report::default()
@@ -322,5 +326,8 @@ fn a_shortened_comment_says_how_many_provisional_and_unplanned_nodes_it_leaves_o
     let omitted = 400 - comment.matches("no key").count();
     assert!(omitted > 0);
     assert!(comment.contains(&format!("- … and {omitted} more, in the job's")), "{comment}");
-    assert!(comment.contains(&format!(", {omitted} not listed here. Planned")), "{comment}");
+    assert!(
+        comment.contains(&format!("- … and {omitted} more changes are not listed")),
+        "{comment}"
+    );
 }

@@ -4,7 +4,9 @@
 use anstyle::{AnsiColor, Style};
 
 use super::escape::{visible, visible_lines};
-use super::words::{counted, fold_findings, outcome_words, plan_counts, report_counts};
+use super::words::{
+    counted, fold_findings, outcome_words, plan_counts, report_counts, resource_results,
+};
 use super::{access, diff};
 use crate::base::digest;
 use crate::base::error::Problem;
@@ -12,7 +14,7 @@ use crate::base::json::as_text;
 use crate::base::redact::HIDDEN;
 use crate::engine::commands::doctor::{Diagnosis, Health};
 use crate::engine::commands::status::Overview;
-use crate::model::change::Change;
+use crate::model::change::{Change, Gating};
 use crate::model::ids::PlanId;
 use crate::model::plan::{Finding, Plan};
 use crate::model::report::{Outcome, Report};
@@ -83,7 +85,9 @@ fn change(change: &Change) -> String {
     } else {
         format!(" at {}", change.target)
     };
-    let flags: String = diff::flags(change).iter().map(|flag| format!(" [{flag}]")).collect();
+    let alarms = change.alarms.iter().map(|alarm| alarm.words());
+    let flags: String =
+        diff::flags(change).into_iter().chain(alarms).map(|flag| format!(" [{flag}]")).collect();
     let heading = format!(
         "{} {} ({}{}){}\n",
         paint(style_of(sign).bold(), &format!("{sign} {}", change.action)),
@@ -180,8 +184,13 @@ pub fn plan(plan: &Plan) -> String {
     let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.is_provisional());
     if !now.is_empty() {
         let remark = format!(
-            "Approval is needed for {}: by review, or `countersign apply --approve {}`.",
+            "Approval is needed for {}: by {}, or `countersign apply --approve {}`.",
             counted(now.len(), "change"),
+            if now.iter().all(|change| change.gating == Gating::HeldForCommand) {
+                "`/countersign approve`"
+            } else {
+                "review"
+            },
             plan.id
         );
         text += &(paint(YELLOW, &remark) + "\n");
@@ -204,15 +213,19 @@ pub fn report(report: &Report) -> String {
             _ => YELLOW,
         };
         text += &format!(
-            "{} {}\n{}",
+            "{} {}\n{}{}",
             paint(style, &outcome_words(line)),
             visible(&line.name),
+            quoted(&resource_results(&line.resources).join("; ")),
             quoted(line.detail.as_deref().unwrap_or_default())
         );
     }
     if !report.held.is_empty() {
         text += &format!("\n{}\n\n", paint(BOLD, "Held for approval:"));
         text.extend(report.held.iter().map(change));
+    }
+    if let Some(server) = report.server.as_ref().filter(|_| !report.results.is_empty()) {
+        text += &format!("Vault: {}\n", visible(server));
     }
     text += &format!("{} {}.\n", paint(BOLD, "Apply:"), report_counts(report));
     if let Some(id) = &report.release_id {

@@ -1,5 +1,8 @@
 //! Counts and phrases that the terminal and the comments share.
 
+use crate::base::text::first_few;
+use crate::model::change::{Change, ChangeKind};
+use crate::model::diff::{Addresses, Counts, ResourceAction};
 use crate::model::plan::{Finding, FindingKind, Plan};
 use crate::model::report::{Outcome, Report};
 
@@ -45,6 +48,65 @@ pub fn outcome_words(line: &crate::model::report::ResultLine) -> String {
         line.action.words().1.to_owned()
     } else {
         format!("{word}: {}", line.action)
+    }
+}
+
+/// Summarises what a plan does to a Workspace's resources: OpenTofu's three counts, and whatever else
+/// happens, such as "2 to move". Empty if the plan has no resources.
+pub fn resource_counts(change: &Change) -> String {
+    let (Counts { add, change: changed, destroy }, mut parts) = (change.counts(), Vec::new());
+    if change.kind == ChangeKind::Workspace && add + changed + destroy > 0 {
+        parts.push(format!("{add} to add, {changed} to change, {destroy} to destroy"));
+    }
+    for (action, addresses) in change.addresses() {
+        use ResourceAction::{Forget, Import, Move, Outputs, Read};
+        match action {
+            Import | Move | Forget | Read => {
+                parts.push(format!("{} to {}", addresses.len(), verbs(action).0))
+            }
+            Outputs if parts.is_empty() => parts.push("only its outputs change".into()),
+            _ => {}
+        }
+    }
+    parts.join(", ")
+}
+
+/// What an apply did to a Workspace's resources, such as "replaced `a.b`; 2 created". Those that it
+/// destroyed are named.
+pub fn resource_results(resources: &Addresses) -> Vec<String> {
+    use ResourceAction::{Delete, Outputs, Replace};
+    let (lost, others): (Vec<_>, Vec<_>) = resources
+        .iter()
+        .filter(|(action, _)| **action != Outputs)
+        .partition(|(action, _)| matches!(action, Delete | Replace));
+    let named = lost.into_iter().map(|(action, addresses)| {
+        format!(
+            "{} {}",
+            verbs(*action).1,
+            first_few(addresses.iter().map(|address| format!("`{address}`")), 5)
+        )
+    });
+    named
+        .chain(
+            others
+                .into_iter()
+                .map(|(action, addresses)| format!("{} {}", addresses.len(), verbs(*action).1)),
+        )
+        .collect()
+}
+
+/// The verb for `action`, and its past participle.
+pub fn verbs(action: ResourceAction) -> (&'static str, &'static str) {
+    match action {
+        ResourceAction::Create => ("create", "created"),
+        ResourceAction::Update => ("update", "updated"),
+        ResourceAction::Replace => ("replace", "replaced"),
+        ResourceAction::Delete => ("delete", "deleted"),
+        ResourceAction::Import => ("import", "imported"),
+        ResourceAction::Move => ("move", "moved"),
+        ResourceAction::Forget => ("forget", "forgotten"),
+        ResourceAction::Read => ("read", "read"),
+        ResourceAction::Outputs => ("change", "changed"),
     }
 }
 

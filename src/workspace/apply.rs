@@ -74,7 +74,8 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
         }
         // The warning needs a line in the report, and only a step with an action gets one.
         let action = if warning.is_some() { action.or(Some(Action::Update)) } else { action };
-        Ok(Done { action, notes: warning.into_iter().collect(), drift_stays: false })
+        let resources = step.change.as_ref().map(Change::addresses).unwrap_or_default();
+        Ok(Done { action, notes: warning.into_iter().collect(), resources, drift_stays: false })
     }
 }
 

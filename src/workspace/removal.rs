@@ -87,7 +87,7 @@ impl StepRunner<WorkspaceRemoval> for WorkspaceContext<'_> {
         for part in WORKSPACE_PARTS {
             session.stage(&step.unit(), part, None);
         }
-        Ok(Done { notes, ..Done::by(change.action) })
+        Ok(Done { notes, resources: change.addresses(), ..Done::by(change.action) })
     }
 }
 

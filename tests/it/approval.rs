@@ -243,7 +243,7 @@ fn a_command_that_does_not_count_gets_a_reply_and_applies_nothing() {
         team.assert_comment(pull, "reply", reason);
     }
     let edited = team.say(pull, "reviewer", "Looks fine");
-    team.world().edit_note(edited, &approval(&id));
+    team.world().edit_note(edited, "reviewer", &approval(&id));
     team.on_schedule().exits(3);
     assert!(mounted(&team, "a"));
 

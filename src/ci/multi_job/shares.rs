@@ -81,7 +81,9 @@ fn share_of_vault(skeleton: &Plan, own: &Plan) -> Option<PlanShare> {
 }
 
 fn share_of_workspace(name: &NodeName, own: &Plan) -> Option<PlanShare> {
-    if !own.coverage.has_target(name) {
+    if !own.coverage.has_target(name)
+        || own.not_planned.iter().any(|remark| remark.name == name.as_str())
+    {
         return None;
     }
     if let Some(failure) = own.failures.iter().find(|failure| failure.name == name.as_str()) {
@@ -130,6 +132,8 @@ pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ApplyShare {
     pub results: Vec<ResultLine>,
+    #[serde(default)]
+    pub server: Option<String>,
     pub approvers: Vec<String>,
     pub notices: Vec<String>,
 }
@@ -138,6 +142,7 @@ impl ApplyShare {
     pub fn of(report: &Report) -> Self {
         Self {
             results: report.results.clone(),
+            server: report.server.clone(),
             approvers: report.approvers.clone(),
             notices: report.notices.clone(),
         }
@@ -147,6 +152,7 @@ impl ApplyShare {
 impl Share for ApplyShare {
     fn shrink(&mut self) {
         for line in &mut self.results {
+            line.resources.clear();
             if line.detail.is_some() {
                 line.detail = Some("see its job's log".into());
             }
@@ -159,6 +165,7 @@ pub fn whole_report(shares: &BTreeMap<String, ApplyShare>) -> Report {
     let notices: BTreeSet<&String> = shares.values().flat_map(|share| &share.notices).collect();
     Report {
         results: shares.values().flat_map(|share| share.results.clone()).collect(),
+        server: shares.values().find_map(|share| share.server.clone()),
         approvers: approvers.into_iter().cloned().collect(),
         notices: notices.into_iter().cloned().collect(),
         ..Report::default()

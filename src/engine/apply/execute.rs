@@ -93,7 +93,7 @@ impl<'a> Executor<'a, '_> {
                 }
                 _ => {}
             }
-            if step.listed_change().is_some() {
+            if step.listed_change().is_some() && matches!(ending, Ending::Done(_)) {
                 self.context.project.progress.advance(step.name());
             }
             used_grants.extend(grants);

@@ -7,6 +7,7 @@ use super::execute::Executed;
 use crate::approval::holds::{self, Holds};
 use crate::approval::{Approvals, Basis, Decision, Gate, JudgedPlan};
 use crate::model::change::{Change, ChangeKind};
+use crate::model::diff::Addresses;
 use crate::model::ids::{NodeId, NodeName, PlanId, UnitId};
 use crate::model::plan::Plan;
 use crate::model::report::{Outcome, Report, ResultLine, Verdict};
@@ -153,6 +154,11 @@ fn lines(
             action,
             outcome: ending.outcome(),
             detail,
+            resources: if let Ending::Done(done) = ending {
+                done.resources.clone()
+            } else {
+                Addresses::new()
+            },
         })
     };
     let of_settings = loosening.map(|(change, outcome)| ResultLine {
@@ -161,6 +167,7 @@ fn lines(
         action: change.action,
         outcome,
         detail: why_held(change),
+        resources: Addresses::new(),
     });
     ended.iter().filter_map(line).chain(of_settings).collect()
 }

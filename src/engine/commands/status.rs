@@ -12,6 +12,7 @@ use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{PlanId, UnitId};
+use crate::model::settings::RefreshMode;
 use crate::state::format::record::{ApplyResult, Held, LastApply, LastPlan, Lock, UnitStatus};
 
 #[derive(Default, Serialize)]
@@ -39,6 +40,9 @@ pub struct UnitOverview {
     pub failures: BTreeMap<String, String>,
     /// What the last refresh found, without the drift that an apply has overwritten since.
     pub last_check: Option<DriftCheck>,
+    /// Whether the unit's `refresh` has `mode: apply`.
+    #[serde(skip)]
+    pub repairs_drift: bool,
 }
 
 #[derive(Serialize)]
@@ -83,7 +87,9 @@ pub async fn overview(project: &Project) -> Result<Overview> {
             check,
             ..
         } = status;
+        let refresh = loaded.refresh_of(&name, &project.config);
         units.push(UnitOverview {
+            repairs_drift: refresh.is_some_and(|refresh| refresh.mode == RefreshMode::Apply),
             name: name.into(),
             conditions,
             last_plan,

@@ -46,7 +46,8 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     warnings.extend(check_ownership(context, &steps, &index, &others).await?);
     let mut plan = Plan {
         project: context.project.config.name.clone(),
-        has_neighbours: !others.is_empty(),
+        has_neighbours: !others.is_empty()
+            || (context.project.host.is_some() && !context.project.neighbours().is_empty()),
         warnings,
         not_planned: workspaces::plan_all(context, &mut steps, request).await?,
         coverage,
@@ -55,8 +56,13 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     out_of_sight::mark(context, request, &mut steps, &index, &others).await?;
     list_steps(&mut plan, &steps, &rules, context.contents.status(&UnitId::Vault)?.lock.as_ref());
     plan.changes.extend(follow_ups::foresee(context.loaded, &steps, &record));
+    drop_follow_ups_of_failures(&mut plan, context.loaded);
     plan.changes.extend(rules.settings.loosening.clone());
     rules.mark(&mut plan.changes, &record);
+    let held = record.held.iter().filter_map(|held| {
+        Some((held.fingerprint.clone(), (held.plan_ids.last()?.clone(), held.pull_request)))
+    });
+    plan.held_under = held.collect();
     finish(&mut plan, &steps);
     Ok(Planned { judged: JudgedPlan { plan, rules, record }, renamed: renames_in(&steps), steps })
 }
@@ -248,7 +254,12 @@ fn check_withdrawn_outputs(RunContext { loaded, contents, .. }: &RunContext<'_>)
 
 /// Puts each step's change, or the reason why it cannot run, into `plan`.
 fn list_steps(plan: &mut Plan, steps: &[Step], rules: &Rules, vault_lock: Option<&Lock>) {
-    for step in steps {
+    let not_planned: HashSet<String> =
+        plan.not_planned.iter().map(|remark| remark.name.clone()).collect();
+    for step in steps
+        .iter()
+        .filter(|step| !(step.is_workspace() && not_planned.contains(step.name().as_str())))
+    {
         let (change, name) = (step.listed_change(), step.name());
         if let Some(Judgement::Deny(why)) = change.map(|change| rules.judge(change)) {
             plan.failures.push(Remark::of_error(name, &why));
@@ -265,6 +276,25 @@ fn list_steps(plan: &mut Plan, steps: &[Step], rules: &Rules, vault_lock: Option
             )),
             (Some(error), _) => plan.failures.push(Remark::of_error(name, error)),
         }
+    }
+}
+
+/// Nothing is known about the outputs of a Workspace that failed to plan, or about what reads them.
+fn drop_follow_ups_of_failures(plan: &mut Plan, loaded: &Loaded) {
+    let has_failed = |name: &str| {
+        loaded.manifests.workspaces.contains_key(name)
+            && plan.failures.iter().any(|failure| failure.name == name)
+    };
+    if plan.failures.is_empty() {
+        return;
+    }
+    let fed = loaded.fed_by(has_failed);
+    for change in plan
+        .changes
+        .extract_if(.., |change| change.is_follow_up() && fed.contains(change.name.as_str()))
+    {
+        plan.not_planned
+            .push(Remark::new(&change.name, "it reads from a Workspace that failed to plan"));
     }
 }
 

@@ -84,10 +84,7 @@ impl<'a> RunContext<'a> {
 
     /// How often the unit is to be checked for drift, by today's config and manifests.
     pub fn refresh_of(&self, unit: &UnitId) -> Option<RefreshSetting> {
-        match unit {
-            UnitId::Vault => self.project.config.vault.refresh,
-            UnitId::Workspace(name) => self.loaded.manifests.workspaces.get(name)?.spec.refresh,
-        }
+        self.loaded.refresh_of(unit, &self.project.config)
     }
 
     /// Compares the Vault resources that `wanted` picks with what the server has now.

@@ -54,9 +54,9 @@ impl Selection {
 impl PlanRequest {
     /// How to plan a declared Workspace. After a rename, its repair may be stored under the old
     /// name.
-    pub fn mode_of(&self, step: &WorkspaceStep) -> PlanMode {
+    pub fn mode_of(&self, step: &WorkspaceStep, depth: Depth) -> PlanMode {
         let is_repaired = |name: &NodeName| self.repairs.contains(&NodeId::Workspace(name.clone()));
-        match self.depth {
+        match depth {
             Depth::Skeleton => PlanMode::WithoutTofu,
             Depth::Full if is_repaired(&step.name) || is_repaired(&step.stored_as) => {
                 PlanMode::Always

@@ -4,15 +4,17 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::context::RunContext;
-use super::request::PlanRequest;
+use super::request::{Depth, PlanRequest};
 use super::schedule::Schedule;
 use super::step::{Step, Task, vault_steps};
 use crate::base::error::{Error, Result};
+use crate::model::ids::NodeName;
 use crate::model::plan::Remark;
 use crate::workspace::{self, Parents, WorkspaceContext};
 
 /// Replaces each Workspace's placeholder step by its planned one. Returns a remark for each
-/// Workspace that was not planned, which is all of them when the plan key is missing.
+/// node that was not planned: every Workspace when the plan key is missing, and otherwise each one
+/// that waits for a Workspace whose plan failed.
 pub async fn plan_all(
     context: &RunContext<'_>,
     steps: &mut [Step],
@@ -36,7 +38,9 @@ pub async fn plan_all(
     let mut running = FuturesUnordered::new();
     // Whether the step, or anything that it depends on, has a change that is not applied yet.
     let mut is_changing = vec![false; steps.len()];
-    let (mut planned, mut problems) = (Vec::new(), Vec::new());
+    // For each step, the Workspace that failed to plan among those that it depends on, or itself.
+    let mut failed: Vec<Option<&NodeName>> = vec![None; steps.len()];
+    let (mut planned, mut problems, mut remarks) = (Vec::new(), Vec::new(), Vec::new());
     loop {
         while let Some(index) = schedule.start_next() {
             let (step, workspaces) = (&steps[index], &workspaces);
@@ -46,14 +50,26 @@ pub async fn plan_all(
                 Parents::Applied
             };
             is_changing[index] = parents == Parents::Changing || step.change().is_some();
-            running
-                .push(async move { (index, plan_one(workspaces, step, request, parents).await) });
+            failed[index] = step.after.iter().find_map(|before| failed[*before]);
+            // With no outputs from its parent, `tofu` would plan with the defaults, and show nonsense.
+            let depth = if failed[index].is_some() { Depth::Skeleton } else { request.depth };
+            running.push(async move {
+                (index, plan_one(workspaces, step, request, depth, parents).await)
+            });
         }
         let Some((index, task)) = running.next().await else { break };
         match task {
             Ok(Some(task)) => {
                 if let Task::Workspace(step) = &task {
                     is_changing[index] |= step.change.is_some() || step.failure.is_some();
+                    if step.failure.is_some() {
+                        failed[index] = Some(steps[index].name());
+                    } else if let Some(parent) = failed[index].filter(|_| step.change.is_some()) {
+                        remarks.push(Remark::new(
+                            &step.name,
+                            format!("it depends on `{parent}`, which failed to plan"),
+                        ));
+                    }
                 }
                 planned.push((index, task));
             }
@@ -67,7 +83,7 @@ pub async fn plan_all(
     for (index, task) in planned {
         steps[index].task = task;
     }
-    Ok(Vec::new())
+    Ok(remarks)
 }
 
 /// `None` for a step in Vault, which is planned already.
@@ -75,13 +91,18 @@ async fn plan_one(
     context: &WorkspaceContext<'_>,
     step: &Step,
     request: &PlanRequest,
+    depth: Depth,
     parents: Parents,
 ) -> Result<Option<Task>> {
     Ok(match (&step.task, context.manifests.workspaces.get(step.name())) {
         (Task::Workspace(unplanned), Some(declared)) => {
-            let planned =
-                Box::pin(workspace::plan(context, declared, request.mode_of(unplanned), parents))
-                    .await?;
+            let planned = Box::pin(workspace::plan(
+                context,
+                declared,
+                request.mode_of(unplanned, depth),
+                parents,
+            ))
+            .await?;
             Some(Task::Workspace(Box::new(planned)))
         }
         (Task::RemoveWorkspace(_), _) => {

@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::links::Links;
+use super::near_templates;
 use crate::base::error::{Place, Problem};
 use crate::input::config::Config;
-use crate::input::manifest::template::{self, Template};
+use crate::input::manifest::template::Template;
 use crate::input::manifest::{self, Manifests};
 use crate::model::graph::Graph;
-use crate::model::ids::NodeName;
-use crate::model::settings::{Method, SecretRef};
+use crate::model::ids::{NodeName, UnitId};
+use crate::model::settings::{Method, RefreshSetting, SecretRef};
 use crate::vault;
 
 pub struct Loaded {
@@ -45,9 +44,17 @@ impl Loaded {
                 ..Problem::new(message, "remove one of these dependencies")
             });
         }
-        manifests.warnings.extend(near_templates(&manifests));
+        manifests.warnings.extend(near_templates::warnings(&manifests));
         manifests.warnings.extend(vault::lints(&manifests));
         (Self { manifests, graph, secret_writers, secret_reads }, problems)
+    }
+
+    /// How often the unit is to be checked for drift.
+    pub fn refresh_of(&self, unit: &UnitId, config: &Config) -> Option<RefreshSetting> {
+        match unit {
+            UnitId::Vault => config.vault.refresh,
+            UnitId::Workspace(name) => self.manifests.workspaces.get(name)?.spec.refresh,
+        }
     }
 
     /// Whether a Vault resource writes the secret `name` in the secret store.
@@ -82,37 +89,6 @@ impl Loaded {
             .and_then(|secret| self.manifests.publisher_of(&secret.name));
         publisher.map_or(&template.source, |publisher| publisher.name.as_str())
     }
-}
-
-/// Warns about text that looks like a template but would be sent as written. In a masked field the
-/// diff would not reveal the mistake.
-fn near_templates(manifests: &Manifests) -> Vec<Problem> {
-    let mut warnings = Vec::new();
-    for resource in manifests.resources.values().filter(|resource| !resource.data.is_empty()) {
-        let mut rest = Value::Object(resource.data.clone());
-        template::substitute(&mut rest, &|_| Some(Value::Null));
-        let text = rest.to_string();
-        let dependencies = resource.dependencies.iter().map(|dependency| dependency.name.as_str());
-        let mut sources = dependencies.chain(["secret"]);
-        if let Some(source) = sources.find(|source| text.contains(&format!("<{source}:"))) {
-            warnings.push(Problem::at(
-                &resource.place,
-                format!("`<{source}:…>` is part of a longer text, so it is sent as written"),
-                "a template has to be the whole value",
-            ));
-        }
-    }
-    for workspace in manifests.workspaces.values() {
-        let written = workspace.spec.vars.iter().filter(|(_, value)| Template::of(value).is_some());
-        warnings.extend(written.map(|(name, _)| {
-            Problem::at(
-                workspace.place_of_variable(name),
-                "`vars` has no templates, so this is passed as written",
-                "use `varsFrom`",
-            )
-        }));
-    }
-    warnings
 }
 
 fn secret_writers(manifests: &Manifests, config: &Config) -> BTreeMap<NodeName, String> {

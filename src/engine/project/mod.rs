@@ -4,5 +4,6 @@ pub mod folder;
 mod job_files;
 pub mod links;
 pub mod loaded;
+mod near_templates;
 pub mod neighbours;
 mod own_state;

@@ -21,6 +21,9 @@ use crate::input::config_file;
 use crate::input::yaml::{self, Mapping, Node, ParseBudget, Reader, Shape, section};
 use crate::model::ids::{NodeName, UnitId};
 
+/// The warning about a document of another tool.
+pub const SKIPPED: &str = "skipped: this document is not a manifest";
+
 /// Returns the manifests that load, and the problems of those that do not.
 pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     let (files, mut problems) = discover::files(root, config);
@@ -39,7 +42,7 @@ pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
         manifests.files_with_skips.insert(place.file.to_string());
         manifests.warnings.push(Problem::at(
             &place,
-            "skipped: this document is not a manifest",
+            SKIPPED,
             "list the file under `exclude` in countersign.yaml to silence this",
         ));
     }

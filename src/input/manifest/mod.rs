@@ -14,6 +14,6 @@ pub mod template;
 pub mod workspace;
 
 pub use collection::Manifests;
-pub use load::load;
+pub use load::{SKIPPED, load};
 pub use resource::Resource;
 pub use workspace::Workspace;

@@ -9,6 +9,7 @@ use super::marker::marker;
 use crate::base::error::Result;
 use crate::engine::commands::status::Overview;
 use crate::model::change::Change;
+use crate::model::drift::Drift;
 use crate::model::ids::PlanId;
 use crate::model::plan::Remark;
 use crate::render::diff;
@@ -28,6 +29,15 @@ struct View<'a> {
     drift: Cut<'a, String>,
     diffs: Cut<'a, Diff>,
     unchecked: Cut<'a, String>,
+    /// Whether there is drift that no repair is on its way for.
+    lacks_repair: bool,
+}
+
+fn drift_line(drift: &Drift) -> String {
+    let advice =
+        drift.next_step.as_deref().map(|step| format!("; {}", prose(step))).unwrap_or_default();
+    let state = if drift.deleted { "**deleted**" } else { "changed" };
+    format!("{} ({}): {state}{advice}", code(&drift.name), prose(&drift.what))
 }
 
 /// Renders the body of the issue. `unposted` are the held changes that belong to no pull request,
@@ -40,19 +50,20 @@ pub fn drift_issue(
     let checks =
         || overview.units.iter().filter_map(|unit| Some((&unit.name, unit.last_check.as_ref()?)));
     let drifted = || checks().flat_map(|(_, check)| &check.drift);
-    let line = |drift: &crate::model::drift::Drift| {
-        let advice =
-            drift.next_step.as_deref().map(|step| format!("; {}", prose(step))).unwrap_or_default();
-        format!(
-            "{} ({}): {}{advice}",
-            code(&drift.name),
-            prose(&drift.what),
-            if drift.deleted { "**deleted**" } else { "changed" }
-        )
+    let drift: Vec<String> = drifted().map(drift_line).collect();
+    // A held repair's diff is the drift's diff in reverse.
+    let is_repaired = |drift: &Drift| {
+        unposted.iter().any(|change| change.is_repair() && change.name == drift.name)
     };
-    let drift: Vec<String> = drifted().map(line).collect();
+    let lacks_repair = overview
+        .units
+        .iter()
+        .filter(|unit| !unit.repairs_drift)
+        .filter_map(|unit| unit.last_check.as_ref())
+        .flat_map(|check| &check.drift)
+        .any(|drift| !is_repaired(drift) && drift.next_step.is_none());
     let diffs: Vec<Diff> = drifted()
-        .filter(|drift| !drift.deleted)
+        .filter(|drift| !drift.deleted && !is_repaired(drift))
         .filter_map(|drift| destination.diff(html_code(&drift.name), &diff::drift(drift)))
         .collect();
     let unchecked: Vec<String> = checks()
@@ -104,6 +115,7 @@ pub fn drift_issue(
                 drift: cut(&drift, line_cap),
                 diffs: cut(&diffs, diff_cap),
                 unchecked: cut(&unchecked, line_cap),
+                lacks_repair,
             };
             render(TEMPLATE, &view)
         },

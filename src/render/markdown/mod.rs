@@ -4,10 +4,12 @@
 pub mod destination;
 mod drift;
 pub mod fit;
+mod history;
 pub mod marker;
 mod plan;
 pub mod request;
 mod result;
+mod risks;
 
 pub use destination::Destination;
 pub use drift::drift_issue;

@@ -1,137 +1,98 @@
 //! Renders the plan comment for a pull request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
-use super::marker::{hide, marker, unhide};
-use crate::base::error::Result;
-use crate::model::access::Access;
-use crate::model::change::{Action, Change, ChangeKind};
-use crate::model::diff::ResourceAction;
+use super::history::PlanHistory;
+use super::marker::{hide, marker};
+use super::risks;
+use crate::base::error::{Problem, Result};
+use crate::input::manifest::SKIPPED;
+use crate::model::access::{Access, PathAccess};
+use crate::model::change::{Action, Change, Gating};
 use crate::model::plan::{Finding, Plan};
 use crate::render::escape::{code, html_code, prose};
-use crate::render::words::{counted, fold_findings, plan_counts};
+use crate::render::words::{counted, fold_findings, plan_counts, resource_counts};
 use crate::render::{access, diff};
 
+/// What a change to a policy has as its `what`.
+const POLICY: &str = "ACL policy";
 const PLAN: &str = include_str!("plan.md.j2");
 
 /// How many paths of one access diff are listed.
 const ACCESS_PATHS: usize = 20;
-/// How many alarms of the same kind are listed at the top of the comment. The "Access" section
-/// lists the others too.
-const MAX_ALARMS_OF_A_KIND: usize = 10;
+/// How many lines of "Look at these first" are in view. The rest are folded.
+const RISKS_IN_VIEW: usize = 10;
+/// How many warnings are listed. The job's log has them all.
+const MOST_WARNINGS: usize = 5;
 /// With more changes than this, the comment shows a tally and collapses its lists.
 const UNFOLDED_ITEMS: usize = 20;
 /// The diffs start expanded if together they have at most this many lines.
 const OPEN_LINES: usize = 40;
 
+fn remarks(change: &Change) -> String {
+    let counts = Some(resource_counts(change)).filter(|counts| !counts.is_empty());
+    let remarks: Vec<&str> = counts.as_deref().into_iter().chain(diff::flags(change)).collect();
+    remarks.join("; ")
+}
+
 fn row(change: &Change) -> Row {
-    let counts = change.counts();
-    let has_counts = change.kind == ChangeKind::Workspace
-        && !change.resources.is_empty()
-        && change.action != Action::Forget;
-    let mut remarks = Vec::new();
-    if has_counts {
-        remarks.push(format!(
-            "{} to add, {} to change, {} to destroy",
-            counts.add, counts.change, counts.destroy
-        ));
-    }
-    remarks.extend(diff::flags(change).into_iter().map(str::to_owned));
     Row {
         action: change.action.to_string(),
         name: code(&change.name),
         what: change.what.clone(),
-        remark: remarks.join("; "),
+        remark: remarks(change),
     }
 }
 
-/// The lines for "Look at these first": what the change deletes, replaces or leaves unmanaged, and
-/// any loosening of the approval settings.
-fn losses(change: &Change) -> Vec<String> {
-    let name = code(&change.name);
-    let mut lines = Vec::new();
-    match (change.kind, change.action) {
-        (ChangeKind::Workspace, Action::Forget) if change.is_destructive() => lines.push(format!(
-            "**forget** {name} (Workspace): its state is dropped, and {} left unmanaged",
-            counted(change.resources.len(), "resource")
-        )),
-        (ChangeKind::Vault, Action::Delete | Action::Replace) => lines.push(format!(
-            "**{}** {name} ({}){}{}",
-            change.action,
-            change.what,
-            if change.is_destructive() { ": **destructive**" } else { "" },
-            if change.is_carried_over() { ", held since an earlier merge" } else { "" }
-        )),
-        (ChangeKind::Settings, _) => lines.push(format!(
-            "**loosen** the approval settings: {}",
-            change.diff.iter().map(|field| code(&field.name)).collect::<Vec<_>>().join(", ")
-        )),
-        _ => {}
-    }
-    let lost = change.resources.iter().filter(|resource| {
-        matches!(resource.action, ResourceAction::Delete | ResourceAction::Replace)
+/// One change with everything about it, for a `<details>` element.
+#[derive(Serialize)]
+struct Entry {
+    /// HTML: the action, the name, the type and the remarks.
+    summary: String,
+    /// Markdown: the diff and the access diff. Empty if the change has neither.
+    body: String,
+}
+
+fn entry(change: &Change, shown: &HashSet<&str>, destination: &Destination<'_>) -> Entry {
+    let remarks = remarks(change);
+    let summary = format!(
+        "{} {} ({}){}{remarks}",
+        change.action,
+        html_code(&change.name),
+        change.what,
+        if remarks.is_empty() { "" } else { ": " }
+    );
+    let diff = destination.diff(String::new(), &diff::lines(change)).map(|diff| diff.block);
+    let access = change.access.as_ref().map(|access| {
+        let paths = if repeats_policies(change, access, shown) { &[] } else { &access.paths[..] };
+        access_lines(access, paths, "")
     });
-    lines.extend(lost.map(|resource| {
-        let forcing: Vec<String> = resource
-            .diff
-            .iter()
-            .filter(|field| field.note.is_some())
-            .take(5)
-            .map(|field| code(&field.name))
-            .collect();
-        let cause = if forcing.is_empty() {
-            String::new()
-        } else {
-            format!(", forced by {}", forcing.join(", "))
-        };
-        format!(
-            "**{}** {} in {name}{cause}{}",
-            diff::resource_words(resource).1,
-            code(&resource.address),
-            if change.is_provisional() { " (provisional)" } else { "" }
-        )
-    }));
-    lines
+    let access = access.filter(|lines| !lines.is_empty()).map(|lines| format!("Access{lines}"));
+    Entry { summary, body: Vec::from_iter(diff.into_iter().chain(access)).join("\n\n") }
 }
 
-/// The change's access alarms, each as the alarm's label and the rest of its line.
-fn alarms(change: &Change) -> Vec<(String, String)> {
-    let Some(access) = &change.access else { return Vec::new() };
-    let name = code(&change.name);
-    let mut alarms = Vec::new();
-    if access.gains_root() {
-        alarms.push(("root".into(), format!(": {name} gains the policy `root`")));
-    }
-    for path in access.paths.iter().filter(|path| !path.alarms.is_empty()) {
-        alarms.push((access::alarms(path), format!(" in {name}: {}", access::path(path, &code))));
-    }
-    alarms
+/// The names of the policies whose whole text the plan shows, because it creates or deletes them.
+fn policies_shown(plan: &Plan) -> HashSet<&str> {
+    let whole = plan.changes.iter().filter(|change| {
+        change.what == POLICY && matches!(change.action, Action::Create | Action::Delete)
+    });
+    whole.filter_map(|change| change.target.rsplit('/').next()).collect()
 }
 
-/// A sort key that puts gaining `root` first, then the most serious alarms.
-fn alarm_rank(access: &Access) -> (bool, usize) {
-    let worst = access.paths.first().and_then(|path| path.alarms.first());
-    (!access.gains_root(), worst.map_or(usize::MAX, |alarm| *alarm as usize))
-}
-
-fn alarm_lines(changes: &[&Change]) -> Vec<String> {
-    let (mut lines, mut counts) = (Vec::new(), BTreeMap::<String, usize>::new());
-    for (words, rest) in changes.iter().copied().flat_map(alarms) {
-        let count = counts.entry(words.clone()).or_default();
-        *count += 1;
-        if *count <= MAX_ALARMS_OF_A_KIND {
-            lines.push(format!("**{words}**{rest}"));
-        }
+/// Whether a list of the change's paths would only repeat the text of `shown` policies.
+fn repeats_policies(change: &Change, access: &Access, shown: &HashSet<&str>) -> bool {
+    if change.what == POLICY {
+        return matches!(change.action, Action::Create | Action::Delete);
     }
-    let more = counts.into_iter().filter(|(_, count)| *count > MAX_ALARMS_OF_A_KIND);
-    lines.extend(more.map(|(words, count)| {
-        format!("**{words}** in {} more places", count - MAX_ALARMS_OF_A_KIND)
-    }));
-    lines
+    access
+        .policies_gained
+        .iter()
+        .chain(&access.policies_lost)
+        .all(|name| shown.contains(name.as_str()))
 }
 
 /// One line for each type of node and action, such as "ACL policy: 3 to create".
@@ -146,23 +107,34 @@ fn tally(changes: &[Change]) -> Vec<String> {
         .collect()
 }
 
-/// The change's item in the "Access" section, with its paths as a nested list.
-fn access_item(change: &Change) -> Option<String> {
-    let access = change.access.as_ref()?;
+/// What follows a label for `access`: its summary, then `paths` as a list behind `indent`. Empty if
+/// there is nothing to say.
+fn access_lines(access: &Access, paths: &[PathAccess], indent: &str) -> String {
     let mut lines: Vec<String> =
-        access.paths.iter().take(ACCESS_PATHS).map(|path| access::path(path, &code)).collect();
-    if access.paths.len() > ACCESS_PATHS {
-        let omitted = access.paths.len() - ACCESS_PATHS;
-        lines.push(format!("… and {omitted} more paths, in the job's log"));
+        paths.iter().take(ACCESS_PATHS).map(|path| access::path(path, &code)).collect();
+    if paths.len() > ACCESS_PATHS {
+        lines.push(format!("… and {} more paths, in the job's log", paths.len() - ACCESS_PATHS));
     }
     lines.extend(access.unknown.iter().map(|why| format!("not known: {}", prose(why))));
-    let nested: String = lines.iter().map(|line| format!("\n  - {line}")).collect();
+    let list: String = lines.iter().map(|line| format!("\n{indent}- {line}")).collect();
     let heading = access::heading(access, &code);
-    Some(format!(
-        "{}{}{heading}{nested}",
-        code(&change.name),
-        if heading.is_empty() { "" } else { ": " }
-    ))
+    format!("{}{heading}{list}", if heading.is_empty() { "" } else { ": " })
+}
+
+fn access_item(change: &Change) -> Option<String> {
+    let access = change.access.as_ref()?;
+    Some(code(&change.name) + &access_lines(access, &access.paths, "  "))
+}
+
+fn warning(problem: &Problem) -> String {
+    let place =
+        problem.place.as_ref().map(|place| code(&format!("{}:{}", place.file, place.line)) + ": ");
+    let next_step = if problem.next_step.is_empty() {
+        String::new()
+    } else {
+        format!("; {}", prose(&problem.next_step))
+    };
+    format!("{}{}{next_step}", place.unwrap_or_default(), prose(&problem.message))
 }
 
 /// Returns the lines that list the findings, and a diff for each finding that has fields.
@@ -182,46 +154,6 @@ fn findings(findings: &[Finding], destination: &Destination<'_>) -> (Vec<String>
     (lines, listed.iter().filter_map(diff).collect())
 }
 
-/// The data hidden in a plan comment, which lets the next comment say how the plan has changed.
-#[derive(Default, Serialize, serde::Deserialize)]
-struct PlanHistory {
-    /// The first eight digits of each change's fingerprint, by name.
-    changes: BTreeMap<String, String>,
-    /// The lines of "Since the previous plan", as `(what happened, name)`. They are kept while the
-    /// plan stays the same, so that a rerun does not erase them.
-    since: Vec<(String, String)>,
-}
-
-impl PlanHistory {
-    fn after(previous: Option<&str>, plan: &Plan) -> Self {
-        let short_fingerprint = |change: &Change| {
-            change.fingerprint.as_deref().map_or("", |fingerprint| &fingerprint[..8]).to_owned()
-        };
-        let changes: BTreeMap<String, String> = plan
-            .changes
-            .iter()
-            .map(|change| (change.name.to_string(), short_fingerprint(change)))
-            .collect();
-        let Some(old) = previous.and_then(unhide::<Self>) else {
-            return Self { changes, since: Vec::new() };
-        };
-        let now = changes
-            .iter()
-            .filter(|(name, short_fingerprint)| old.changes.get(*name) != Some(short_fingerprint))
-            .map(|(name, _)| {
-                (if old.changes.contains_key(name) { "changed" } else { "new" }, name)
-            });
-        let gone = old
-            .changes
-            .keys()
-            .filter(|name| !changes.contains_key(*name))
-            .map(|name| ("no longer planned", name));
-        let since: Vec<(String, String)> =
-            now.chain(gone).map(|(word, name)| (word.to_owned(), name.clone())).collect();
-        Self { since: if since.is_empty() { old.since } else { since }, changes }
-    }
-}
-
 /// The values that the comment template gets. Users' own comment templates depend on these names.
 #[derive(Serialize)]
 struct PlanView<'a> {
@@ -229,9 +161,14 @@ struct PlanView<'a> {
     verdict: &'a str,
     plan_id: &'a str,
     notices: &'a [String],
+    warnings: Cut<'a, String>,
     errors: Cut<'a, Diff>,
     losses: Cut<'a, String>,
+    /// How many of `losses` to keep in view.
+    losses_in_view: usize,
     changes: Cut<'a, Row>,
+    /// The first changes, each with its diff and its access diff. `changes` has the rest too.
+    entries: Cut<'a, Entry>,
     /// Counts by type and action, if the plan is so long that its lists are collapsed; otherwise
     /// empty.
     tally: &'a [String],
@@ -251,6 +188,76 @@ struct PlanView<'a> {
     gated_later: bool,
     /// How many changes earlier merges left held.
     carried_over: usize,
+    /// How many of those a review of this pull request releases, such as "1 change". Empty if none.
+    released_too: String,
+    /// Whether some of those are released only by a command.
+    waits_for_command: bool,
+    /// Whether merging alone applies something, or asks for its approval.
+    has_own_changes: bool,
+    /// Whether the repository is likely to have other projects, with comments of their own.
+    has_neighbours: bool,
+}
+
+/// The lists of a plan comment, rendered and not cut yet.
+struct Lists {
+    warnings: Vec<String>,
+    errors: Vec<Diff>,
+    losses: Vec<String>,
+    rows: Vec<Row>,
+    entries: Vec<Entry>,
+    since: Vec<String>,
+    diffs: Vec<Diff>,
+    access: Vec<String>,
+    findings: Vec<String>,
+    finding_diffs: Vec<Diff>,
+    provisional: Vec<String>,
+    not_planned: Vec<String>,
+}
+
+impl Lists {
+    fn of(plan: &Plan, history: &PlanHistory, destination: &Destination<'_>) -> Self {
+        // The most harmful first, since the end of a list may be cut.
+        let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
+        by_harm.sort_by_key(|change| {
+            (
+                !change.is_gated(),
+                !change.is_destructive(),
+                change.alarms.is_empty(),
+                change.alarms.first(),
+            )
+        });
+        let changes = || by_harm.iter().copied();
+        let mut warnings: Vec<&Problem> = plan.warnings.iter().collect();
+        warnings.sort_by_key(|warning| warning.message == SKIPPED);
+        let shown = policies_shown(plan);
+        let (findings, finding_diffs) =
+            findings(plan.findings.as_deref().unwrap_or_default(), destination);
+        Self {
+            warnings: warnings.into_iter().map(warning).collect(),
+            errors: destination.errors(plan.failures.iter().cloned()),
+            losses: risks::lines(plan, &by_harm),
+            rows: changes().map(row).collect(),
+            entries: changes().map(|change| entry(change, &shown, destination)).collect(),
+            since: history
+                .since
+                .iter()
+                .map(|(word, name)| format!("{}: {}", prose(word), code(name)))
+                .collect(),
+            diffs: destination.diffs(changes()),
+            access: changes().filter_map(access_item).collect(),
+            provisional: changes()
+                .filter(|change| change.is_provisional())
+                .map(|change| code(&change.name))
+                .collect(),
+            not_planned: plan
+                .not_planned
+                .iter()
+                .map(|remark| format!("{}: {}", code(&remark.name), prose(&remark.message)))
+                .collect(),
+            findings,
+            finding_diffs,
+        }
+    }
 }
 
 /// Renders the plan comment. `previous` is the text of the comment that it replaces.
@@ -258,75 +265,67 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
     let history = PlanHistory::after(previous, plan);
     let top = marker("plan", destination.project) + "\n";
     let bottom = hide(&history, destination.limit / 8);
-    // The most harmful first, since the end of a list may be cut.
-    let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
-    by_harm.sort_by_key(|change| (!change.is_gated(), !change.is_destructive()));
-    let mut losses: Vec<String> = by_harm.iter().copied().flat_map(losses).collect();
-    let mut by_alarm = by_harm.clone();
-    by_alarm.sort_by_key(|change| change.access.as_ref().map(alarm_rank));
-    losses.extend(alarm_lines(&by_alarm));
-    let access: Vec<String> = by_alarm.into_iter().filter_map(access_item).collect();
-    let (findings, finding_diffs) =
-        findings(plan.findings.as_deref().unwrap_or_default(), destination);
-    let rows: Vec<Row> = by_harm.iter().copied().map(row).collect();
-    let diffs = destination.diffs(by_harm);
-    let errors = destination.errors(plan.failures.iter().cloned());
-    let since: Vec<String> = history
-        .since
-        .iter()
-        .map(|(word, name)| format!("{}: {}", prose(word), code(name)))
-        .collect();
-    let provisional: Vec<String> = plan
-        .changes
-        .iter()
-        .filter(|change| change.is_provisional())
-        .map(|change| code(&change.name))
-        .collect();
-    let not_planned: Vec<String> = plan
-        .not_planned
-        .iter()
-        .map(|remark| format!("{}: {}", code(&remark.name), prose(&remark.message)))
-        .collect();
+    let lists = Lists::of(plan, &history, destination);
     let notices: Vec<String> = plan.notices.iter().map(|notice| prose(notice)).collect();
     let verdict = plan_counts(plan);
-    let gated =
-        plan.gated().filter(|change| !change.is_provisional() && !change.is_carried_over()).count();
-    let listed =
-        [rows.len(), since.len(), not_planned.len(), findings.len()].into_iter().max().unwrap_or(0);
+    let count = |is_counted: fn(&Change) -> bool| {
+        plan.changes.iter().filter(|change| is_counted(change)).count()
+    };
+    let in_words = |count| if count == 0 { String::new() } else { counted(count, "change") };
+    let gated = count(|change| change.gating == Gating::Gated && !change.is_provisional());
+    let (carried_over, released_too) =
+        (count(Change::is_carried_over), count(|change| change.gating == Gating::StillHeld));
+    let for_command = count(|change| change.gating == Gating::HeldForCommand);
+    let gated_later = count(|change| change.is_gated() && change.is_provisional()) > 0;
+    let tally = if lists.rows.len() > UNFOLDED_ITEMS { tally(&plan.changes) } else { Vec::new() };
+    let is_short =
+        lists.entries.iter().map(|entry| entry.body.lines().count()).sum::<usize>() <= OPEN_LINES;
 
-    let tally = if rows.len() > UNFOLDED_ITEMS { tally(&plan.changes) } else { Vec::new() };
-    let is_short = diffs.iter().map(|diff| diff.block.lines().count()).sum::<usize>() <= OPEN_LINES;
-
+    let listed = [
+        lists.rows.len(),
+        lists.since.len(),
+        lists.not_planned.len(),
+        lists.findings.len(),
+        lists.warnings.len(),
+    ];
+    let caps = [
+        lists.entries.len().max(lists.finding_diffs.len()),
+        listed.into_iter().max().unwrap_or(0),
+        lists.losses.len().max(lists.errors.len()),
+    ];
     let body = fit(
         destination.limit - top.len() - bottom.len(),
-        [
-            diffs.len().max(access.len()).max(finding_diffs.len()),
-            listed,
-            losses.len().max(errors.len()),
-        ],
+        caps,
         |[diff_cap, row_cap, loss_cap]| {
             let view = PlanView {
                 heading: destination.heading(),
                 verdict: &verdict,
                 plan_id: &plan.id,
                 notices: &notices,
-                errors: cut(&errors, loss_cap),
-                losses: cut(&losses, loss_cap),
-                changes: cut(&rows, row_cap),
+                warnings: cut(&lists.warnings, row_cap.min(MOST_WARNINGS)),
+                errors: cut(&lists.errors, loss_cap),
+                losses: cut(&lists.losses, loss_cap),
+                losses_in_view: RISKS_IN_VIEW,
+                changes: cut(&lists.rows, row_cap),
+                entries: cut(&lists.entries, diff_cap),
                 tally: &tally,
                 is_short,
                 unchanged: plan.unchanged,
-                since_previous: cut(&since, row_cap),
-                diffs: cut(&diffs, diff_cap),
-                access: cut(&access, diff_cap),
+                since_previous: cut(&lists.since, row_cap),
+                diffs: cut(&lists.diffs, diff_cap),
+                access: cut(&lists.access, diff_cap),
                 is_live: plan.findings.is_some() && !plan.changes.is_empty(),
-                findings: cut(&findings, row_cap),
-                finding_diffs: cut(&finding_diffs, diff_cap),
-                provisional: cut(&provisional, row_cap),
-                not_planned: cut(&not_planned, row_cap),
-                gated: if gated == 0 { String::new() } else { counted(gated, "change") },
-                carried_over: plan.changes.iter().filter(|change| change.is_carried_over()).count(),
-                gated_later: plan.gated().any(|change| change.is_provisional()),
+                findings: cut(&lists.findings, row_cap),
+                finding_diffs: cut(&lists.finding_diffs, diff_cap),
+                provisional: cut(&lists.provisional, row_cap),
+                not_planned: cut(&lists.not_planned, row_cap),
+                gated: in_words(gated),
+                released_too: in_words(released_too),
+                has_own_changes: plan.changes.len() > released_too + for_command,
+                waits_for_command: for_command > 0,
+                has_neighbours: plan.has_neighbours || destination.project != "default",
+                carried_over,
+                gated_later,
             };
             render(destination.template.unwrap_or(PLAN), &view)
         },

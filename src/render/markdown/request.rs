@@ -1,5 +1,5 @@
-//! Writes the approval request comment, and parses it again. The rows that reviewers can see are
-//! the record of what they approve.
+//! Writes the approval request comment, and parses it again. Its rows are the record of what
+//! reviewers approve. Each shows a change, and ends in that change's fingerprint as an HTML comment.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,15 @@ use super::marker::{hide, marker, unhide};
 use crate::approval::quorum::Requirement;
 use crate::approval::request::{ApprovalRequest, RequestRow};
 use crate::base::error::Result;
-use crate::model::change::{Change, ChangeKind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::render::escape::code;
 use crate::render::words::counted;
 
 const TEMPLATE: &str = include_str!("request.md.j2");
 const CARRIED_OVER: &str = "#### Carried over from earlier merges";
+/// Starts the hidden end of a row, which has the change's kind and fingerprint.
+const ROW_END: &str = " <!-- countersign:row ";
 const WHOLE_SET: &str = "Id of the whole set: ";
 
 /// Hidden data: for each fingerprint, the change's exact name and its `Change::parts`. It is used
@@ -51,9 +53,14 @@ pub fn write(
             ChangeKind::Settings => "settings",
         };
         format!(
-            "| {} | {kind} | {} | `{}` |",
-            code(&change.name),
+            "- {} {}{}{ROW_END}{kind} {} -->",
             change.action,
+            code(&change.name),
+            if change.is_destructive() && change.action != Action::Forget {
+                ": **destructive**"
+            } else {
+                ""
+            },
             change.fingerprint.as_deref().unwrap_or_default()
         )
     };
@@ -103,6 +110,21 @@ pub fn write(
     Ok(listed + &hide(&details, room))
 }
 
+/// The name, kind and fingerprint in a row. Countersign 0.1 wrote the rows as a table.
+fn cells(line: &str) -> Option<[&str; 3]> {
+    if let Some((shown, hidden)) =
+        line.strip_prefix("- ").and_then(|row| row.strip_suffix(" -->")?.rsplit_once(ROW_END))
+    {
+        let (kind, fingerprint) = hidden.split_once(' ')?;
+        let (_, name) = shown.trim_end_matches(": **destructive**").split_once(' ')?;
+        return Some([name, kind, fingerprint]);
+    }
+    match line.split('|').collect::<Vec<_>>()[..] {
+        ["", name, kind, _, fingerprint, ""] => Some([name, kind, fingerprint]),
+        _ => None,
+    }
+}
+
 pub fn read(comment: &str) -> ApprovalRequest {
     let mut details: Details = unhide(comment).unwrap_or_default();
     let id = |cell: &str| {
@@ -115,7 +137,7 @@ pub fn read(comment: &str) -> ApprovalRequest {
         carried_over |= line == CARRIED_OVER;
         request.set_id =
             request.set_id.take().or_else(|| id(line.strip_prefix(WHOLE_SET)?).map(PlanId::new));
-        if let ["", name, kind, _, fingerprint, ""] = line.split('|').collect::<Vec<_>>()[..]
+        if let Some([name, kind, fingerprint]) = cells(line)
             && let Some(fingerprint) = id(fingerprint).map(Fingerprint::new)
         {
             let (name, parts) = details
@@ -167,7 +189,8 @@ mod tests {
     #[test]
     fn a_name_cannot_add_a_row() {
         let forged = format!(
-            "x` | vault | delete | `{0}` |\n| `y` | vault | delete | `{0}` |\n{WHOLE_SET}`{0}`",
+            "x` | vault | delete | `{0}` |\n| `y` | vault | delete | `{0}` |\n{WHOLE_SET}`{0}`\n\
+             - delete `z`{ROW_END}vault {0} -->",
             "f".repeat(32)
         );
         let (changes, request) = round_trip(&[forged.clone(), "old".into()], 65_000);
@@ -179,6 +202,26 @@ mod tests {
                 .map(|row| (row.name.as_str(), row.carried_over))
                 .collect::<Vec<_>>(),
             [(forged.as_str(), false), ("old", true)]
+        );
+    }
+
+    #[test]
+    fn the_table_that_version_0_1_wrote_is_still_read() {
+        let [a, b] = ["a", "b"].map(|digit| digit.repeat(32));
+        let request = read(&format!(
+            "| Name | Kind | Action | Fingerprint |\n|---|---|---|---|\n| `db` | workspace | update | `{a}` |\n\n\
+             {CARRIED_OVER}\n\n| `sys/mounts/kv` | vault | delete | `{b}` |\n"
+        ));
+        let rows = request
+            .rows
+            .iter()
+            .map(|row| (row.name.as_str(), row.kind, row.fingerprint.as_str(), row.carried_over));
+        assert_eq!(
+            Vec::from_iter(rows),
+            [
+                ("db", ChangeKind::Workspace, &*a, false),
+                ("sys/mounts/kv", ChangeKind::Vault, &*b, true)
+            ]
         );
     }
 

@@ -5,10 +5,12 @@ use serde::Serialize;
 use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
 use crate::base::error::{Error, Result};
+use crate::model::change::Action;
+use crate::model::diff::ResourceAction;
 use crate::model::plan::Remark;
 use crate::model::report::{Outcome, Report, ResultLine, Verdict};
 use crate::render::escape::{code, prose};
-use crate::render::words::{outcome_words, report_counts};
+use crate::render::words::{outcome_words, report_counts, resource_results};
 
 const RESULT: &str = include_str!("result.md.j2");
 const FAILURE: &str = include_str!("failure.md.j2");
@@ -44,6 +46,7 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
         heading: Heading,
         verdict: &'a str,
         plan_id: &'a str,
+        server: Option<String>,
         approvers: &'a [String],
         notices: &'a [String],
         errors: Cut<'a, Diff>,
@@ -62,14 +65,15 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
     );
     let mut lines: Vec<_> = report.results.iter().collect();
     lines.sort_by_key(|line| line.outcome == Outcome::Applied);
-    let remark = |line: &ResultLine| match &line.detail {
-        Some(detail) if !is_error(&line) => prose(detail),
-        _ => String::new(),
+    let remark = |line: &ResultLine| {
+        let mut parts = resource_results(&line.resources);
+        parts.extend(line.detail.clone().filter(|_| !is_error(&line)));
+        prose(&parts.join("; "))
     };
     let rows: Vec<Row> = lines
         .into_iter()
         .map(|line| Row {
-            action: outcome_words(line),
+            action: result_words(line),
             name: code(&line.name),
             what: String::new(),
             remark: remark(line),
@@ -87,6 +91,7 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
                 heading: destination.heading(),
                 verdict: &verdict,
                 plan_id: &report.plan_id,
+                server: report.server.as_deref().map(code),
                 approvers: &approvers,
                 notices: &notices,
                 errors: cut(&errors, error_cap),
@@ -99,6 +104,17 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
         },
     )?;
     Ok(format!("{marker}\n{body}"))
+}
+
+/// "updated" alone would hide that a Workspace has lost resources.
+fn result_words(line: &ResultLine) -> String {
+    let has = |action| line.action == Action::Update && line.resources.contains_key(&action);
+    match (has(ResourceAction::Replace), has(ResourceAction::Delete)) {
+        (true, true) => "**replaced and deleted resources**".into(),
+        (true, false) => "**replaced resources**".into(),
+        (false, true) => "**deleted resources**".into(),
+        (false, false) => outcome_words(line),
+    }
 }
 
 /// The reply to a `/countersign` command that was refused.

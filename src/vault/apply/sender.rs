@@ -92,7 +92,12 @@ impl Sender<'_> {
             Repeat::Never => self.saver.save(session).await?,
             Repeat::Safe => self.saver.save_if_due(session).await?,
         }
-        Ok(Done { notes: request.notes.take(), drift_stays: !leftovers.is_empty(), action: None })
+        Ok(Done {
+            notes: request.notes.take(),
+            drift_stays: !leftovers.is_empty(),
+            action: None,
+            ..Done::default()
+        })
     }
 
     /// Returns the drift in fields that this request does not set. That drift must be kept out of

@@ -47,6 +47,8 @@ pub fn base_env() -> Vec<(String, String)> {
         ("PATH", search_path()),
         ("GIT_CONFIG_NOSYSTEM", "1".into()),
         ("CHECKPOINT_DISABLE", "1".into()),
+        // Only the tests of waiting for a forge wait for one.
+        ("COUNTERSIGN_RETRY_TIME", "0s".into()),
     ];
     fixed.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(identity).collect()
 }

@@ -14,12 +14,12 @@ fn refuse(status: u16, message: &str) -> Response {
 }
 
 fn comment(note: &Note) -> Value {
-    json!({"id": note.id, "user": {"login": note.author}, "body": note.body, "created_at": note.created_at, "updated_at": note.updated_at})
+    json!({"id": note.id, "node_id": format!("IC_{}", note.id), "user": {"login": note.author}, "body": note.body, "created_at": note.created_at, "updated_at": note.updated_at})
 }
 
 fn pull((number, pull): (&u64, &Pull)) -> Value {
     let (commit, time) = pull.merged.clone().unzip();
-    json!({"number": number, "user": {"login": pull.author}, "merged_at": time, "merge_commit_sha": commit, "base": {"ref": "main"}})
+    json!({"number": number, "user": {"login": pull.author}, "merged_at": time, "merge_commit_sha": commit, "base": {"ref": "main"}, "head": {"sha": pull.head}})
 }
 
 fn paged(request: &Request, field: Option<&str>, items: Vec<Value>) -> Response {
@@ -30,6 +30,26 @@ fn paged(request: &Request, field: Option<&str>, items: Vec<Value>) -> Response 
     next.into_iter().fold(response, |response, next| {
         response.with("link", format!("<http://127.0.0.1:1/?page={next}>; rel=\"next\""))
     })
+}
+
+fn graphql(world: &mut World, request: &Value) -> Value {
+    let query = request["query"].as_str().unwrap();
+    if query == "{viewer{login}}" {
+        return json!({"data": {"viewer": {"login": BOT}}});
+    }
+    if world.hides_edits
+        || !query.contains("... on IssueComment{lastEditedAt editor{__typename login}}")
+    {
+        return json!({"errors": [{"message": "Field doesn't exist on type"}]});
+    }
+    let id = request["variables"]["id"].as_str().unwrap().strip_prefix("IC_").unwrap();
+    let (editor, at) = world.note(id.parse().unwrap()).unwrap().last_edit.clone().unzip();
+    // A bot's login has no suffix here.
+    let editor = editor.map(|name| match name.strip_suffix("[bot]") {
+        Some(name) => json!({"__typename": "Bot", "login": name}),
+        None => json!({"__typename": "User", "login": name}),
+    });
+    json!({"data": {"node": {"lastEditedAt": at, "editor": editor}}})
 }
 
 pub fn answer(world: &mut World, request: &Request) -> Response {
@@ -43,7 +63,7 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
         return refuse(401, "Bad credentials");
     }
     if request.path() == "/api/graphql" {
-        return Response::json(200, json!({"data": {"viewer": {"login": BOT}}}));
+        return Response::json(200, graphql(world, &request.json()));
     }
     if request.header("x-github-api-version") != "2022-11-28"
         || request.header("user-agent").is_empty()
@@ -78,6 +98,18 @@ fn repository(world: &mut World, request: &Request, path: &str) -> Response {
             Response::bytes(if world.delete_note(number(id)) { 204 } else { 404 }, "")
         }
         ("GET", []) => Response::json(200, json!({"default_branch": "main"})),
+        ("GET", _) if world.settings.contains_key(path) => {
+            Response::json(200, world.settings[path].clone())
+        }
+        ("GET", ["pulls"]) if world.lagging_lookups > 0 => paged(request, None, Vec::new()),
+        ("GET", ["commits", _, "pulls"]) if world.lagging_lookups > 0 => {
+            world.lagging_lookups -= 1;
+            match world.lagging_lookups % 3 {
+                0 => paged(request, None, Vec::new()),
+                1 => refuse(404, "Not Found"),
+                _ => refuse(422, "No commit found for SHA"),
+            }
+        }
         ("GET", ["pulls"]) => paged(
             request,
             None,
@@ -114,7 +146,7 @@ fn repository(world: &mut World, request: &Request, path: &str) -> Response {
             Response::json(201, comment(&world.add_note(number(n), BOT, &text("body"))))
         }
         ("PATCH", ["issues", "comments", id]) => {
-            Response::json(200, comment(&world.edit_note(number(id), &text("body"))))
+            Response::json(200, comment(&world.edit_note(number(id), BOT, &text("body"))))
         }
         ("GET", ["pulls", n, "reviews"]) => {
             let review = |(user, stance, time): &(String, Stance, _)| {
@@ -141,7 +173,7 @@ fn repository(world: &mut World, request: &Request, path: &str) -> Response {
         ("GET", ["actions", "runs", id]) => match world.runs.get(&number(id)) {
             Some(run) => Response::json(
                 200,
-                json!({"event": run.event, "run_attempt": 1, "status": if run.has_ended { "completed" } else { "in_progress" }}),
+                json!({"event": run.event, "head_branch": run.branch, "repository": {"id": 1}, "head_repository": {"id": 1 + u8::from(run.is_fork)}, "run_attempt": 1, "status": if run.has_ended { "completed" } else { "in_progress" }}),
             ),
             None => refuse(404, "Not Found"),
         },
@@ -153,6 +185,7 @@ fn repository(world: &mut World, request: &Request, path: &str) -> Response {
             let artifacts = named.map(|artifact| {
                 let run = &world.runs[&artifact.run];
                 let run = json!({"id": artifact.run, "repository_id": 1, "head_repository_id": 1 + u8::from(run.is_fork), "head_branch": run.branch});
+                let run = if world.has_bare_runs { json!({"id": artifact.run}) } else { run };
                 json!({"id": artifact.id, "expired": artifact.expired, "created_at": artifact.created_at, "workflow_run": run})
             });
             paged(request, Some("artifacts"), artifacts.collect())
@@ -171,10 +204,11 @@ pub fn runtime_token(run: u64) -> String {
 
 fn artifact_service(world: &mut World, method: &str, token: &str, body: &Value) -> Response {
     let run: u64 = body["workflow_run_backend_id"].as_str().unwrap().parse().unwrap();
-    if token != runtime_token(run) || body["workflow_job_run_backend_id"] != "job" {
+    let job = &body["workflow_job_run_backend_id"];
+    if token != runtime_token(run) || (job != "job" && method != "DeleteArtifact") {
         return refuse(401, "unauthenticated");
     }
-    let name = body["name"].as_str().unwrap();
+    let name = body["name"].as_str().or(body["name_filter"].as_str()).unwrap();
     match (
         method,
         world.artifacts.iter().position(|artifact| artifact.run == run && artifact.name == name),
@@ -198,7 +232,11 @@ fn artifact_service(world: &mut World, method: &str, token: &str, body: &Value) 
                 json!({"ok": artifact.is_final, "artifact_id": artifact.id.to_string()}),
             )
         }
-        ("DeleteArtifact", Some(at)) => Response::json(
+        ("ListArtifacts", found) => {
+            let listed = found.map(|at| json!({"name": name, "workflow_run_backend_id": run.to_string(), "workflow_job_run_backend_id": world.artifacts[at].job}));
+            Response::json(200, json!({"artifacts": Vec::from_iter(listed)}))
+        }
+        ("DeleteArtifact", Some(at)) if *job == world.artifacts[at].job => Response::json(
             200,
             json!({"ok": true, "artifact_id": world.artifacts.remove(at).id.to_string()}),
         ),

@@ -7,6 +7,8 @@ use super::Stance;
 use super::world::{Note, Pull, READ_ONLY_TOKEN, TOKEN, World, can_write, page};
 
 pub const BOT: &str = "project_7_bot";
+/// The id of a child pipeline, which no status can name.
+pub const CHILD_PIPELINE: u64 = 4242;
 
 fn note(note: &Note) -> Value {
     json!({"id": note.id, "author": {"username": note.author}, "body": note.body, "created_at": note.created_at, "updated_at": note.updated_at, "system": false})
@@ -15,7 +17,7 @@ fn note(note: &Note) -> Value {
 fn request_of((iid, pull): (&u64, &Pull)) -> Value {
     let (commit, time) = pull.merged.clone().unzip();
     let state = if commit.is_some() { "merged" } else { "opened" };
-    json!({"iid": iid, "author": {"username": pull.author}, "state": state, "target_branch": "main", "merged_at": time, "merge_commit_sha": commit, "squash_commit_sha": null, "sha": "0".repeat(40)})
+    json!({"iid": iid, "author": {"username": pull.author}, "state": state, "target_branch": "main", "merged_at": time, "merge_commit_sha": commit.filter(|_| !pull.was_rebased), "squash_commit_sha": null, "sha": pull.head})
 }
 
 fn paged(request: &Request, items: Vec<Value>) -> Response {
@@ -34,10 +36,40 @@ fn standing(pull: &Pull, stance: Stance) -> Vec<&(String, Stance, jiff::Timestam
         .collect()
 }
 
+/// `lastEditedAt` falls back to the time of the last update.
+fn graphql(world: &mut World, request: &Request) -> Response {
+    let body = request.json();
+    if request.header("authorization") != format!("Bearer {TOKEN}") {
+        return Response::json(401, json!({"errors": [{"message": "Invalid token"}]}));
+    }
+    if world.hides_edits
+        || !body["query"]
+            .as_str()
+            .unwrap()
+            .contains("note(id:$id){lastEditedAt lastEditedBy{username}}")
+    {
+        return Response::json(
+            200,
+            json!({"errors": [{"message": "Field 'note' doesn't exist on type 'Query'"}]}),
+        );
+    }
+    let id = body["variables"]["id"].as_str().unwrap().strip_prefix("gid://gitlab/Note/").unwrap();
+    let note = world.note(id.parse().unwrap()).unwrap();
+    let (editor, at) = note.last_edit.clone().unzip();
+    let editor = editor.map(|name| json!({"username": name}));
+    Response::json(
+        200,
+        json!({"data": {"note": {"lastEditedAt": at.unwrap_or(note.updated_at), "lastEditedBy": editor}}}),
+    )
+}
+
 #[expect(clippy::too_many_lines, reason = "a table of routes")]
 pub fn answer(world: &mut World, request: &Request) -> Response {
     let refuse = |status, message: &str| Response::json(status, json!({"message": message}));
     let path = request.path().trim_start_matches("/gitlab/api/v4");
+    if path == "/gitlab/api/graphql" {
+        return graphql(world, request);
+    }
     if path == "/job" {
         let id: u64 = request.header("job-token").trim_start_matches("job-token-").parse().unwrap();
         return Response::json(
@@ -70,6 +102,7 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
     }
     match (request.method.as_str(), &segments[..]) {
         ("GET", []) => Response::json(200, json!({"id": 7})),
+        ("GET", _) if world.settings.contains_key(path) => Response::json(200, world.settings[path].clone()),
         ("GET", ["merge_requests", n]) => {
             Response::json(200, request_of((&number(n), &world.pulls[&number(n)])))
         }
@@ -84,12 +117,12 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
         ),
         ("GET", ["merge_requests", n, "notes"]) => {
             let pull = &world.pulls[&number(n)];
-            let approval = |(user, _, time): &(String, Stance, _)| json!({"id": 0, "author": {"username": user}, "body": "approved this merge request", "created_at": time, "updated_at": time, "system": true});
+            let review = |(user, stance, time): &(String, Stance, _)| json!({"id": 0, "author": {"username": user}, "body": (["approved this merge request", "requested changes", "unapproved this merge request", "left review comments"][*stance as usize]), "created_at": time, "updated_at": time, "system": true});
             let mut notes: Vec<Value> = pull
                 .notes
                 .iter()
                 .map(note)
-                .chain(standing(pull, Stance::Approve).into_iter().map(approval))
+                .chain(pull.reviews.iter().map(review))
                 .collect();
             if request.query().get("sort").is_none_or(|order| order != "asc") {
                 notes.reverse();
@@ -100,7 +133,7 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
             Response::json(201, note(&world.add_note(number(n), BOT, &text("body"))))
         }
         ("PUT", ["merge_requests", _, "notes", id]) => {
-            Response::json(200, note(&world.edit_note(number(id), &text("body"))))
+            Response::json(200, note(&world.edit_note(number(id), BOT, &text("body"))))
         }
         ("DELETE", ["merge_requests", _, "notes", id]) => {
             Response::bytes(if world.delete_note(number(id)) { 204 } else { 404 }, "")
@@ -136,7 +169,7 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
             request,
             standing(&world.pulls[&number(n)], Stance::RequestChanges)
                 .iter()
-                .map(|review| json!({"user": {"username": review.0}, "state": "requested_changes"}))
+                .map(|review| json!({"user": {"username": review.0}, "state": if world.pulls[&number(n)].was_asked_again { "unreviewed" } else { "requested_changes" }}))
                 .collect(),
         ),
         // The query matches parts of names too.
@@ -150,11 +183,14 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
                 ],
             )
         }
+        ("POST", ["statuses", _]) if body["pipeline_id"] == CHILD_PIPELINE => {
+            refuse(404, "404 Pipeline for pipeline_id, sha and ref Not Found")
+        }
         ("POST", ["statuses", sha]) => match world
             .statuses
             .insert(((*sha).into(), text("name")), (text("state"), text("description")))
         {
-            _ if !["pending", "success", "failed"].contains(&text("state").as_str()) => {
+            _ if !["pending", "success", "failed", "skipped"].contains(&text("state").as_str()) => {
                 refuse(400, "state does not have a valid value")
             }
             Some((state, _)) if state == "pending" && text("state") == "pending" => {

@@ -3,7 +3,7 @@
 
 pub mod gitea;
 pub mod github;
-mod gitlab;
+pub mod gitlab;
 mod job;
 mod openapi;
 pub mod world;
@@ -177,6 +177,7 @@ impl Team {
         self.laptop.git(&["branch", &format!("change-{number}")]);
         self.branches.borrow_mut().push(format!("change-{number}"));
         self.push(number, edit);
+        let head = self.head(number);
         match &self.gitea {
             Some(gitea) => assert_eq!(
                 gitea.repo(
@@ -190,15 +191,7 @@ impl Team {
             None => assert!(
                 self.world()
                     .pulls
-                    .insert(
-                        number,
-                        Pull {
-                            author: author.into(),
-                            notes: Vec::new(),
-                            reviews: Vec::new(),
-                            merged: None
-                        }
-                    )
+                    .insert(number, Pull { author: author.into(), head, ..Pull::default() })
                     .is_none()
             ),
         }
@@ -210,6 +203,8 @@ impl Team {
         edit(&self.laptop);
         self.laptop.commit();
         self.laptop.git(&["push", "--quiet", "--force", "origin", "HEAD"]);
+        let head = self.head(pull);
+        self.world().pulls.entry(pull).and_modify(|pull| pull.head = head);
     }
 
     pub fn rebase(&self, pull: u64) {
@@ -359,7 +354,7 @@ impl Team {
         comment.split_once("/countersign approve ").expect("a held plan").1[..32].to_owned()
     }
 
-    /// As "success: Approved by reviewer".
+    /// As "success: Approved by reviewer", or "none".
     pub fn status(&self, commit: &str) -> String {
         let (state, description) = match &self.gitea {
             Some(gitea) => {
@@ -374,8 +369,13 @@ impl Team {
                     status["description"].as_str().unwrap().to_owned(),
                 )
             }
-            None => self.world().statuses[&(commit.to_owned(), "countersign/approval".to_owned())]
-                .clone(),
+            None => {
+                let key = (commit.to_owned(), "countersign/approval".to_owned());
+                let Some(status) = self.world().statuses.get(&key).cloned() else {
+                    return "none".into();
+                };
+                status
+            }
         };
         format!("{}: {description}", state.replace("failed", "failure"))
     }

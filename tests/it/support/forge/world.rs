@@ -17,11 +17,20 @@ pub struct Note {
     pub author: String,
     pub body: String,
     pub created_at: Timestamp,
+    /// It moves without an edit too.
     pub updated_at: Timestamp,
+    /// Who last edited the text, and when. Only GraphQL tells.
+    pub last_edit: Option<(String, Timestamp)>,
 }
 
+#[derive(Default)]
 pub struct Pull {
     pub author: String,
+    pub head: String,
+    /// On GitLab: the author has asked for the reviews again, which clears the reviewers' states.
+    pub was_asked_again: bool,
+    /// On GitLab: it was rebased and merged without a merge commit, so no field has its commit.
+    pub was_rebased: bool,
     pub notes: Vec<Note>,
     pub reviews: Vec<(String, Stance, Timestamp)>,
     pub merged: Option<(String, Timestamp)>,
@@ -37,6 +46,8 @@ pub struct Artifact {
     pub id: u64,
     pub name: String,
     pub run: u64,
+    /// The job that made it. Only that job's id deletes it.
+    pub job: String,
     pub zip: Vec<u8>,
     pub created_at: Timestamp,
     pub is_final: bool,
@@ -69,6 +80,14 @@ pub struct World {
     pub blob_url: String,
     /// GitHub's index from commits to pull requests lags; GitLab's approvals have no time.
     pub is_behind: bool,
+    /// The server's GraphQL API knows nothing of edits.
+    pub hides_edits: bool,
+    /// On GitHub: how many more lookups find no merged pull request at all.
+    pub lagging_lookups: u32,
+    /// On GitHub: an artifact's `workflow_run` has only its id.
+    pub has_bare_runs: bool,
+    /// Replies about the repository's settings, by their path below the repository or project.
+    pub settings: HashMap<String, serde_json::Value>,
     /// Requests and replies that GitHub's OpenAPI description does not allow.
     pub violations: Vec<String>,
 }
@@ -109,23 +128,34 @@ impl World {
             author: author.into(),
             body: body.into(),
             created_at: time,
-            updated_at: time,
+            updated_at: if self.hides_edits { time } else { self.tick() },
+            last_edit: None,
         };
         self.notes(pull).push(note.clone());
         note
     }
 
-    pub fn edit_note(&mut self, id: u64, body: &str) -> Note {
-        let time = self.tick();
-        let note = self
-            .pulls
-            .values_mut()
-            .flat_map(|pull| &mut pull.notes)
+    pub fn note(&mut self, id: u64) -> Option<&mut Note> {
+        let of_pulls = self.pulls.values_mut().flat_map(|pull| &mut pull.notes);
+        of_pulls
             .chain(self.issues.values_mut().flat_map(|issue| &mut issue.notes))
             .find(|note| note.id == id)
-            .unwrap();
-        (note.body, note.updated_at) = (body.into(), time);
+    }
+
+    pub fn edit_note(&mut self, id: u64, editor: &str, body: &str) -> Note {
+        let time = self.tick();
+        let note = self.note(id).unwrap();
+        (note.body, note.updated_at, note.last_edit) =
+            (body.into(), time, Some((editor.into(), time)));
         note.clone()
+    }
+
+    /// As a reply, a reaction or resolving the thread does on GitLab.
+    pub fn touch_notes(&mut self, number: u64) {
+        let time = self.tick();
+        for note in self.notes(number) {
+            note.updated_at = time;
+        }
     }
 
     /// Whether it was there.
@@ -141,6 +171,7 @@ impl World {
             id,
             name: name.into(),
             run,
+            job: "job".into(),
             zip,
             created_at,
             is_final,
