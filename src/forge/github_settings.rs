@@ -66,7 +66,7 @@ async fn check_rules(
             Some(true) => {}
             // GitHub does not say who may bypass a rule, but the workflow's own token never may.
             Some(false) if !github.host.has_state_token() => {
-                misfits.blocking.push(problem("refuses"))
+                misfits.blocking.push(problem("refuses"));
             }
             Some(false) | None => misfits.doubtful.push(problem("may refuse")),
         }

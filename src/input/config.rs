@@ -20,10 +20,10 @@ const DEFAULT_NAME: &str = "default";
 mapping! {
     #[derive(Clone, Debug)]
     pub struct Config {
-        /// Which defaults apply. Edition 2 has the stricter ones; the default is 1.
-        edition: Edition = edition().or_default(),
         /// The project's name, which distinguishes it from other projects in the repository.
         name: String = plain_name().or(DEFAULT_NAME.into()),
+        /// Which defaults apply. Edition 2 has the stricter ones; the default is 1.
+        edition: Edition = edition().or_default(),
         /// The folders and files to search for manifests.
         paths: Vec<String> = List(Text).or(vec![".".into()]),
         /// Files and folders to skip, as .gitignore patterns.

@@ -62,7 +62,7 @@ pub fn resource_counts(change: &Change) -> String {
         use ResourceAction::{Forget, Import, Move, Outputs, Read};
         match action {
             Import | Move | Forget | Read => {
-                parts.push(format!("{} to {}", addresses.len(), verbs(action).0))
+                parts.push(format!("{} to {}", addresses.len(), verbs(action).0));
             }
             Outputs if parts.is_empty() => parts.push("only its outputs change".into()),
             _ => {}

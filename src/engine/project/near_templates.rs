@@ -76,7 +76,7 @@ fn in_text(text: &str, resource: &Resource, manifests: &Manifests) -> Option<Nea
     let unopened = text.ends_with('>').then_some((0, ""));
     for (at, opener) in text.match_indices(['<', '{']).chain(unopened) {
         let rest = &text[at + opener.len()..];
-        let rest = &rest[..rest.floor_char_boundary(LONGEST_TEMPLATE)];
+        let rest = rest.char_indices().nth(LONGEST_TEMPLATE).map_or(rest, |(end, _)| &rest[..end]);
         let (word, tail) = rest.split_once(':').unwrap_or_default();
         let is_whole = opener == "<"
             && tail

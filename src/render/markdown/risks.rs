@@ -117,7 +117,7 @@ fn alarms(changes: &[&Change]) -> Vec<String> {
     let mut raised: BTreeMap<(Alarm, String, String), Vec<String>> = BTreeMap::new();
     for change in changes {
         let mut raise = |alarm: Alarm, words: String, what: String| {
-            raised.entry((alarm, words, what)).or_default().push(code(&change.name))
+            raised.entry((alarm, words, what)).or_default().push(code(&change.name));
         };
         let shown = change.access.as_ref().map(|access| access.alarms()).unwrap_or_default();
         for alarm in change.alarms.difference(&shown) {
