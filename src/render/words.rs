@@ -74,11 +74,9 @@ pub fn resource_counts(change: &Change) -> String {
 /// What an apply did to a Workspace's resources, such as "replaced `a.b`; 2 created". Those that it
 /// destroyed are named.
 pub fn resource_results(resources: &Addresses) -> Vec<String> {
-    use ResourceAction::{Delete, Outputs, Replace};
-    let (lost, others): (Vec<_>, Vec<_>) = resources
-        .iter()
-        .filter(|(action, _)| **action != Outputs)
-        .partition(|(action, _)| matches!(action, Delete | Replace));
+    use ResourceAction::{Delete, Replace};
+    let (lost, others): (Vec<_>, Vec<_>) =
+        resources.iter().partition(|(action, _)| matches!(action, Delete | Replace));
     let named = lost.into_iter().map(|(action, addresses)| {
         format!(
             "{} {}",

@@ -11,6 +11,7 @@ use crate::base::error::{Error, Problem, Result};
 use crate::base::json::as_text;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Change};
+use crate::model::diff::ResourceAction;
 use crate::secrets::Lookup;
 use crate::state::Session;
 use crate::unit::{Done, NodeStep, Prepared, StepRunner, Upstream};
@@ -74,7 +75,8 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
         }
         // The warning needs a line in the report, and only a step with an action gets one.
         let action = if warning.is_some() { action.or(Some(Action::Update)) } else { action };
-        let resources = step.change.as_ref().map(Change::addresses).unwrap_or_default();
+        let mut resources = step.change.as_ref().map(Change::addresses).unwrap_or_default();
+        resources.remove(&ResourceAction::Outputs);
         Ok(Done { action, notes: warning.into_iter().collect(), resources, drift_stays: false })
     }
 }
