@@ -164,24 +164,24 @@ fn the_comment_puts_widened_access_first_and_names_who_gets_it() {
     );
     let comment =
         project.set("VAULT_TOKEN", "").run(&["plan", "--format", "markdown"]).exits(0).stdout;
-    let (top, rest) = comment.split_once("| Action |").unwrap();
+    let (top, rest) = comment.split_once("#### Changes").unwrap();
     for line in [
-        "- **root**: `identity/group/name/ops` gains the policy `root`",
-        "- **sudo, writes to sys/** in `sys/policies/acl/app`: `sys/mounts/a` gains update, sudo",
+        "- **root** in `identity/group/name/ops`: gains the policy `root`",
+        "- **sudo, writes to sys/** in `identity/group/name/ops`, `sys/policies/acl/app`: `sys/mounts/a` gains update, sudo",
         "- **deny removed** in `sys/policies/acl/app`: `kv/vip/x` gains read; is no longer denied",
-        "- **new wildcard** in `sys/policies/acl/app`: `apps/*` gains read",
-        "- **sudo, writes to sys/** in `identity/group/name/ops`",
+        "- **new wildcard** in `identity/group/name/ops`, `sys/policies/acl/app`: `apps/*` gains read",
+        "- **not known:** the policy `sys/policies/acl/odd` cannot be read",
     ] {
         assert!(top.contains(line), "{line} is not in {top}");
     }
     for line in [
-        "- `sys/policies/acl/app`: carried by `auth/approle/role/ci`, `identity/entity/name/bot`, `identity/group/name/ops`",
-        "  - `kv/a` gains update; loses list",
-        "- `identity/group/name/ops`: gains the policy `app`, `elsewhere`, `root`",
-        "  - not known: the policy `elsewhere` is not declared here",
-        "- `sys/policies/acl/tidy`: no change in access",
-        "  - `t` has other conditions",
-        "  - not known: the policy cannot be parsed: expected a name, a value or a closing brace on line 2",
+        "Access: carried by `auth/approle/role/ci`, `identity/entity/name/bot`, `identity/group/name/ops`",
+        "- `kv/a` gains update; loses list",
+        "Access: gains the policy `app`, `elsewhere`, `root`",
+        "- not known: the policy `elsewhere` is not declared here",
+        "Access: no change in access",
+        "- `t` has other conditions",
+        "- not known: the policy cannot be parsed: expected a name, a value or a closing brace on line 2",
     ] {
         assert!(rest.contains(line), "{line} is not in {rest}");
     }

@@ -119,10 +119,16 @@ fn the_workflow_plans_and_applies_under_act() {
         Run::of(unshare.arg(std::env::current_exe().unwrap())).exits(0).says("1 passed");
         return;
     }
+    plans_and_applies_under_act(|files| _ = files.run(&["init"]).exits(0));
+    let released = repo_root().join("tests/fixtures/ci-files-0.1/github.yml");
+    plans_and_applies_under_act(|files| _ = files.write(WORKFLOW, files.read(&released)));
+}
+
+fn plans_and_applies_under_act(write_workflow: impl FnOnce(&Project)) {
     let team = Team::new(Flavor::GitHub, "");
     team.push_to_main(|files| {
         copy_action(files, ACTION);
-        files.run(&["init"]).exits(0);
+        write_workflow(files);
         let uses = format!("uses: ./{ACTION}\n        with:\n");
         files.edit(WORKFLOW, &uses, &format!("{uses}          binary: {}\n", project::BINARY));
         // `act` would have to download this step's action.

@@ -61,7 +61,12 @@ fn an_approved_deletion_applies_however_it_is_merged(team: &Team) {
     });
     for method in methods {
         let pull = team.propose(|files| _ = files.remove(&format!("{method}.yaml")));
-        assert_eq!(team.status(&team.head(pull)), "pending: Needs approval: no approving review");
+        let waiting = if team.flavor == Flavor::GitLab {
+            "none"
+        } else {
+            "pending: Needs approval: no approving review"
+        };
+        assert_eq!(team.status(&team.head(pull)), waiting);
         team.review(pull, "reviewer", Stance::RequestChanges);
         team.approve(pull);
         team.review(pull, "reviewer", Stance::Comment);

@@ -110,13 +110,13 @@ fn a_huge_plan_fits_its_comment_and_its_whole_set_can_be_approved() {
         "900 to create, 1 to delete",
         "**delete** `sys/mounts/doomed`",
         "diffs did not fit",
-        "**new wildcard** in 890 more places",
+        "and 897 more: `apps/*` gains read",
         "ACL policy: 900 to create",
         "<summary>Each change",
     ] {
         team.assert_comment(pull, "plan", kept);
     }
-    assert_eq!(job.summary().matches("</code></summary>").count(), 901);
+    assert_eq!(job.summary().matches("needs approval</summary>").count(), 901);
     team.assert_comment(pull, "approval", "Id of the whole set");
     team.approve(pull);
     team.merge_and_apply(pull).exits(0);

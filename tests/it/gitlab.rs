@@ -45,8 +45,7 @@ fn an_older_server_gives_the_approvals_time_in_a_note() {
     team.start_from(|files| _ = files.declare(mount("a", "kv")));
     let pull = team.open(|files| _ = files.declare(""));
     team.approve(pull);
-    team.plan(pull).exits(0);
-    assert!(team.status(&team.head(pull)).contains("older than the plan"));
+    team.plan(pull).exits(0).says("older than the plan: revoke it, then approve again");
     team.approve(pull);
     team.merge_and_apply(pull).exits(0);
     assert!(!team.vault.has("sys/mounts/a"));
@@ -111,8 +110,11 @@ fn the_include_that_init_writes_plans_applies_and_releases() {
     };
 
     let pull = team.open(|files| _ = files.declare(policy("p", "read")));
-    pipeline(team.plan_job(pull), &[]).exits(0).says("countersign:plan").lacks("countersign:apply");
-    team.assert_comment(pull, "approval", "retry the plan job");
+    pipeline(team.plan_job(pull), &[]).exits(0).says("countersign:plan").lacks("countersign:ap");
+    team.assert_comment(pull, "approval", "retry Countersign's job");
+    let strict = team.plan_job(pull);
+    strict.edit(".gitlab-ci.yml", "binary:", "require-approval: true\n    binary:");
+    pipeline(strict, &[]).exits(1).says("countersign:approval").says("Needs approval");
     team.merge(pull, "merge");
     pipeline(team.push_job(), &[]).exits(1).says("countersign:apply").says("1 held");
     pipeline(team.apply_job("main", "schedule", "second", json!({})), &[])

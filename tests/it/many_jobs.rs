@@ -113,11 +113,8 @@ fn a_missing_or_failed_job_is_named_and_nothing_is_asked_for_early(flavor: Flavo
         run_at_once(&[team.plan_job(pull), team.plan_job(pull)], &["b".into(), "vault".into()]),
         [0, 0]
     );
-    team.assert_comment(
-        pull,
-        "plan",
-        &format!("3 to create\n\nPlan `{}`", team.plan_job(pull).plan_id()),
-    );
+    team.assert_comment(pull, "plan", "Countersign: 3 to create\n");
+    team.assert_comment(pull, "plan", &format!("Plan `{}`", team.plan_job(pull).plan_id()));
     assert_eq!([team.comments(pull, "plan").len(), team.comments(pull, "approval").len()], [1, 1]);
 
     // What was planned for an earlier commit does not count for the next.

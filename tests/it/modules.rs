@@ -49,7 +49,11 @@ fn two_workspaces_go_from_pull_request_to_deletion_after_their_registry_is_gone(
     );
 
     let pull = team.propose(|files| _ = files.declare(network + &app));
-    team.assert_comment(pull, "plan", "**Provisional:** `app`");
+    team.assert_comment(
+        pull,
+        "plan",
+        "<code>app</code> (Workspace): 2 to add, 0 to change, 0 to destroy; provisional",
+    );
     team.assert_comment(pull, "plan", "acme/network:1.10@sha256:");
     team.merge_and_apply(pull).exits(0);
     assert_eq!(json!(laptop.in_cloud("server")), laptop.output("network", "subnet_id"));

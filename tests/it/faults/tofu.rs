@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use rustix::process::{Pid, kill_process};
+
 use super::figure;
 use super::process::{Running, Signal, anything_runs_in};
 use super::site::unlock;
@@ -47,8 +49,8 @@ fn killed() -> Project {
 fn nothing_outlives_a_kill_and_the_next_reports_say_what_may_be_missing() {
     let project = killed();
     project.run(&["plan"]).exits(0).says(MISSING);
-    project.wrap_tofu("[ \"$1\" = apply ] && exit 1").apply().exits(1).says(MISSING);
-    project.allow_tofu().apply().exits(0).says(MISSING);
+    project.apply().exits(3).says(MISSING);
+    project.approve().exits(0).says(MISSING);
     project.declare(workspace("app", "vars: {content: new}")).apply().exits(0).lacks("missing");
 }
 
@@ -82,6 +84,34 @@ fi"#,
     assert_eq!(project.condition("app", "Ready"), "False Interrupted");
     project.allow_tofu().run(&["plan"]).exits(0).says(MISSING);
     figure(format!("cancel: time to exit {took:.1?} with a tofu that ignores the signal"));
+}
+
+/// GitLab's Docker executor signals every process of a cancelled job, the newest first.
+#[test]
+fn a_tofu_that_the_runner_has_signalled_gets_no_second_signal() {
+    let project = Project::new();
+    let [started, pid] = ["started", "pid"].map(|name| project.home.path().join(name));
+    let slow = format!(
+        "resource \"terraform_data\" \"slow\" {{\n  input = local_file.it.id\n  provisioner \"local-exec\" {{\n    command = \"test -e {0} || {{ trap '' INT TERM; touch {0}; sleep 60; }}\"\n  }}\n}}\n",
+        started.display()
+    );
+    project
+        .wrap_tofu(&format!("echo $$ > {}", pid.display()))
+        .module("app", project.file_module("app") + &slow)
+        .declare(workspace("app", ""));
+    let mut running = Running::apply(&project);
+    assert!(running.reaches(|| started.exists()));
+    let tofu = Pid::from_raw(project.read(&pid).trim().parse().unwrap()).unwrap();
+    kill_process(tofu, Signal::TERM).unwrap();
+    running.signal(Signal::TERM);
+    running.finish().exits(1).says("1 interrupted");
+
+    // A second signal would have ended `tofu` before it saved the file's resource.
+    let state = project.allow_tofu().run(&["state", "show", "app", "--tofu"]).exits(0).json();
+    assert_eq!(state["resources"][0]["type"], "local_file");
+    assert_eq!(project.condition("app", "Ready"), "False Interrupted");
+    // The runner may have signalled the providers too, in the middle of their work.
+    project.apply().exits(3).says("its last apply was killed");
 }
 
 #[test]

@@ -163,6 +163,11 @@ pub fn policy(name: &str, capability: &str) -> String {
     )
 }
 
+/// A policy with one rule.
+pub fn policy_on(name: &str, path: &str, capability: &str) -> String {
+    policy(name, capability).replace("apps/*", path)
+}
+
 pub fn mount(path: &str, kind: &str) -> String {
     format!("---\npath: sys/mounts/{path}\ndata: {{type: {kind}}}\n")
 }

@@ -227,6 +227,21 @@ impl Project {
             .collect()
     }
 
+    /// The plan's change to `name`.
+    #[track_caller]
+    pub fn planned(&self, name: &str) -> Value {
+        let plan = self.plan();
+        let change =
+            plan["changes"].as_array().unwrap().iter().find(|change| change["name"] == name);
+        change.unwrap_or_else(|| panic!("{name} is not in {plan:#}")).clone()
+    }
+
+    /// The plan comment.
+    #[track_caller]
+    pub fn comment(&self) -> Run {
+        self.run(&["plan", "--allow-empty", "--format", "markdown"]).exits(0)
+    }
+
     #[track_caller]
     pub fn plan_id(&self) -> String {
         self.plan()["id"].as_str().unwrap().to_owned()

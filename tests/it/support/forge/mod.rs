@@ -130,6 +130,10 @@ impl Team {
         *self.fault.lock().unwrap() = None;
     }
 
+    pub fn gitea(&self) -> &Gitea {
+        self.gitea.as_ref().unwrap()
+    }
+
     pub fn bot(&self) -> &'static str {
         [github::BOT, gitlab::BOT, gitea::BOT][self.flavor as usize]
     }

@@ -1,0 +1,212 @@
+//! `edition`, the alarms of a change, and what edition 2 gates.
+
+use crate::support::forge::{Flavor, Team};
+use crate::support::*;
+
+const ROOT_ROLE: &str = "path: auth/token/roles/r\ndata: {allowed_policies: [root]}\n";
+
+#[test]
+fn an_unknown_edition_is_an_error_and_init_writes_the_latest() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.declare(policy("p", "read"));
+    for edition in ["3", "0", "two", "2.5", "[2]"] {
+        project
+            .write("countersign.yaml", format!("edition: {edition}"))
+            .apply()
+            .exits(1)
+            .says("countersign.yaml:1:10");
+    }
+    project
+        .write("countersign.yaml", "edition: 2024")
+        .apply()
+        .says("unknown edition `2024`")
+        .says("write `edition: 2`");
+    assert_eq!(vault.writes(), [""; 0]);
+    project.remove("countersign.yaml").run(&["init"]).exits(0);
+    assert!(project.read("countersign.yaml").starts_with("edition: 2\n"));
+}
+
+#[test]
+fn a_risk_is_gated_in_edition_2_unless_vault_changes_are_automatic() {
+    let unreadable = "path: sys/policies/acl/p\ndata: {policy: '<secret:a.b>'}\n".to_owned();
+    let cases = [
+        (policy_on("p", "pki/root", "sudo"), json!(["sudo"]), true),
+        (policy_on("p", "sys/mounts/x", "update"), json!(["writes_to_sys"]), true),
+        (ROOT_ROLE.to_owned(), json!(["root"]), true),
+        (unreadable, json!([]), true),
+        (policy("p", "read"), json!(["new_wildcard"]), false),
+        (mount("kv", "kv"), json!([]), false),
+    ];
+    for (manifest, alarms, is_risk) in cases {
+        for (config, gates) in
+            [("", false), ("edition: 2", true), ("edition: 2\napproval: {vault: auto}", false)]
+        {
+            let change = &Project::new()
+                .write("countersign.yaml", config)
+                .declare(&manifest)
+                .plan()["changes"][0];
+            assert_eq!(
+                (&change["alarms"], &change["gated"]),
+                (&alarms, &json!(is_risk && gates)),
+                "{config}: {manifest}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_held_risk_stays_out_of_vault_and_going_back_to_edition_1_is_a_loosening() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let guard = policy_on("guard", "secret/root", "deny");
+    project.write("countersign.yaml", "edition: 2").declare(&guard).apply().exits(0);
+
+    // Moving the policy to another name deletes the old one, and so its `deny`.
+    project.declare(
+        policy_on("other", "secret/x", "read").replace("---", "---\nname: sys/policies/acl/guard"),
+    );
+    assert_eq!(project.planned("sys/policies/acl/guard")["alarms"], json!(["deny_removed"]));
+    project.apply().exits(3);
+
+    project.write("countersign.yaml", "").declare(guard + &policy("admin", "sudo"));
+    assert_eq!(project.planned("approval")["diff"][0]["name"], "edition");
+    project.apply().exits(3).says("2 held");
+    assert!(vault.has("sys/policies/acl/guard") && !vault.has("sys/policies/acl/admin"));
+    project.approve().exits(0);
+    project.change("sudo", "sudo\", \"list").change("apps/*", "more/*").apply().exits(0);
+    assert!(vault.text("sys/policies/acl/admin", "/policy").contains("more/*"));
+}
+
+/// A deletion is merged without approval, and a later pull request is approved and merged.
+fn approve_a_later_pull_request(config: &str, run_is_skipped: bool) -> (Team, u64) {
+    let team = Team::new(Flavor::GitHub, config);
+    team.start_from(|files| _ = files.write("a.yaml", mount("a", "kv")));
+    team.merge(team.propose(|files| _ = files.remove("a.yaml")), "squash");
+    if !run_is_skipped {
+        team.apply().exits(3);
+    }
+    let later = team.propose(|files| _ = files.declare(policy_on("p", "x", "read")));
+    team.approve(later);
+    (team, later)
+}
+
+#[test]
+fn in_edition_1_a_later_review_releases_a_held_deletion_and_the_comment_says_so() {
+    let (team, later) = approve_a_later_pull_request("", false);
+    team.assert_comment(later, "plan", "**Approving this pull request also releases 1 change**");
+    team.assert_comment(
+        later,
+        "plan",
+        "**destructive**, held since an earlier merge; **approving this",
+    );
+    assert!(!team.comments(later, "plan")[0].contains("No approval is needed"));
+    team.merge_and_apply(later).exits(0);
+    assert!(!team.vault.has("sys/mounts/a"));
+}
+
+#[test]
+fn in_edition_2_only_a_command_releases_a_held_deletion() {
+    for run_is_skipped in [false, true] {
+        let (team, later) = approve_a_later_pull_request("edition: 2", run_is_skipped);
+        if !run_is_skipped {
+            let command =
+                format!("only `/countersign approve {}` on pull request 1", team.held_id(1));
+            team.assert_comment(later, "plan", &command);
+            assert!(team.comments(later, "approval").is_empty());
+        }
+        team.merge_and_apply(later).exits(3);
+        assert!(team.vault.has("sys/mounts/a") && team.vault.has("sys/policies/acl/p"));
+        team.command(1, "reviewer", &format!("/countersign approve {}", team.held_id(1))).exits(0);
+        assert!(!team.vault.has("sys/mounts/a"));
+    }
+}
+
+#[test]
+fn in_edition_2_a_pull_requests_own_review_counts_after_a_run_could_not_read_it() {
+    let team = Team::new(Flavor::GitHub, "edition: 2");
+    team.start_from(|files| _ = files.declare(mount("a", "kv")));
+    let pull = team.propose(|files| _ = files.declare(""));
+    team.approve(pull);
+    team.intercept(|_, _| server::Response::bytes(503, "").with("retry-after", 0));
+    team.merge_and_apply(pull).exits(3);
+    team.pass_all();
+    team.apply().exits(0);
+    assert!(!team.vault.has("sys/mounts/a"));
+}
+
+#[test]
+fn a_wildcard_is_no_alarm_inside_what_the_same_plan_creates() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let secret = |path: &str| format!("---\npath: apps/data/{path}\ndata: {{data: {{a: b}}}}\n");
+    let before = mount("apps", "kv-v2") + &secret("old/db");
+    project.declare(&before).apply().exits(0);
+    let created = before + &mount("team", "kv-v2") + &secret("new/db") + &secret("old/more");
+    for (path, is_alarm) in [
+        ("team/data/*", false),
+        ("team/+/x", false),
+        ("apps/data/new/*", false),
+        ("apps/metadata/new/*", false),
+        ("team*", true),
+        ("+/data/*", true),
+        ("apps/data/new*", true),
+        ("apps/data/old/*", true),
+        ("apps/data/unknown/*", true),
+    ] {
+        let change = project
+            .declare(created.clone() + &policy_on("p", path, "read"))
+            .planned("sys/policies/acl/p");
+        assert_eq!(change["alarms"] == json!(["new_wildcard"]), is_alarm, "{path}");
+    }
+}
+
+#[test]
+fn letting_someone_else_log_in_is_an_alarm_and_narrowing_is_not() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let manifests = r#"
+path: sys/auth/people
+data: {type: userpass}
+---
+name: accessors
+path: sys/auth
+method: GET
+dependencies: [sys/auth/people]
+---
+name: admins
+path: identity/group/name/admins
+data: {type: external, policies: [admin]}
+---
+name: alias
+path: identity/group-alias
+dependencies: [admins, accessors]
+data: {name: operators, mount_accessor: "<accessors:people/.accessor>", canonical_id: "<admins:id>"}
+---
+path: sys/auth/approle
+data: {type: approle}
+---
+name: role
+path: auth/approle/role/ci
+data: {token_policies: [admin], token_ttl: 1h, secret_id_bound_cidrs: [10.0.0.0/8, 127.0.0.0/8]}
+"#;
+    let alarms = |name: &str| project.planned(name)["alarms"].clone();
+    project.declare(manifests);
+    assert_eq!([alarms("alias"), alarms("role")], [json!([]), json!([])]);
+    project.apply().exits(0);
+    for (name, from, to, is_alarm) in [
+        ("alias", "operators", "everyone", true),
+        ("role", "10.0.0.0/8,", "0.0.0.0/0,", true),
+        ("role", ", secret_id_bound_cidrs: [10.0.0.0/8, 127.0.0.0/8]", "", true),
+        ("role", "10.0.0.0/8,", "", false),
+        ("role", "1h", "2h", false),
+    ] {
+        project.declare(manifests).change(from, to);
+        assert_eq!(alarms(name) == json!(["wider_login"]), is_alarm, "{from} to {to}");
+    }
+    project
+        .declare(manifests)
+        .change("operators", "everyone")
+        .comment()
+        .says("**wider login** in `alias`");
+}

@@ -1,0 +1,302 @@
+//! Several projects in one repository, on one state branch.
+
+use crate::support::forge::{Flavor, Team};
+use crate::support::tofu::workspace;
+use crate::support::*;
+
+const GIT: &str = "state: {store: git}\n";
+const TOKEN: &str = "---\nname: token\npath: auth/token/create\ndata: {}\n";
+
+/// Runs `command`, split at spaces, for the project in `folder`.
+fn run(repository: &Project, folder: &str, command: &str) -> Run {
+    repository.run(&["-C", folder].into_iter().chain(command.split(' ')).collect::<Vec<_>>())
+}
+
+fn repository(vault: &Vault) -> Project {
+    let repository = Project::on(vault);
+    repository.git(&["init", "--quiet", "--initial-branch=main"]);
+    repository.git(&["remote", "add", "origin", &bare_repository(repository.home.path()).1]);
+    repository.new_key();
+    repository
+}
+
+/// Adds the project `name` in the folder of that name, with state and nothing applied.
+fn add(repository: &Project, name: &str, manifests: &str) {
+    repository
+        .write(&format!("{name}/countersign.yaml"), format!("name: {name}\n{GIT}"))
+        .write(&format!("{name}/main.yaml"), manifests)
+        .commit();
+    run(repository, name, "state init").exits(0);
+}
+
+#[test]
+fn a_second_folder_with_the_same_name_is_refused_and_a_folder_can_move() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    repository
+        .write("first/countersign.yaml", GIT)
+        .write("first/main.yaml", policy("a", "read"))
+        .commit();
+    run(&repository, "first", "state init").exits(0);
+    run(&repository, "first", "apply").exits(0);
+    std::fs::create_dir(repository.dir.join("second")).unwrap();
+    run(&repository, "second", "init").exits(1).says("the folder `first`").says("--name");
+    assert_eq!(repository.read("second/countersign.yaml"), "");
+
+    repository
+        .write("second/countersign.yaml", GIT)
+        .write("second/main.yaml", policy("b", "read"))
+        .commit();
+    vault.writes();
+    for command in [
+        "validate",
+        "plan",
+        "apply",
+        "refresh --all",
+        "state init",
+        "state forget sys/policies/acl/a",
+        "doctor",
+    ] {
+        run(&repository, "second", command)
+            .exits(1)
+            .says("the project in the folder `first` has the name `default` too");
+    }
+    assert_eq!(vault.writes(), [""; 0]);
+    run(&repository, "first", "apply").exits(0);
+
+    repository.remove("second").git(&["mv", "first", "moved"]);
+    repository.commit();
+    run(&repository, "moved", "apply").exits(0).says("nothing to apply");
+    repository.write("first/countersign.yaml", GIT).write("first/main.yaml", policy("b", "read"));
+    run(&repository, "first", "apply").exits(1).says("the folder `moved`");
+    assert!(vault.has("sys/policies/acl/a") && !vault.has("sys/policies/acl/b"));
+}
+
+#[test]
+fn an_object_has_one_owner_in_a_cluster() {
+    let (vault, elsewhere) = (Vault::start(), Vault::start());
+    let repository = repository(&vault);
+    add(&repository, "a", &(policy("shared", "read") + &mount("kv", "kv")));
+    run(&repository, "a", "apply").exits(0);
+    let conflict = "which the project `a` manages";
+    // Another spelling, and another key, make no difference.
+    let key_of_a = repository.var("COUNTERSIGN_STATE_KEY");
+    repository.new_key();
+    add(&repository, "b", &policy("Shared", "list").replace("policies/acl", "policy"));
+    run(&repository, "b", "apply").exits(1).says(conflict).says("main.yaml:2");
+    assert!(vault.text("sys/policies/acl/shared", "/policy").contains("read"));
+
+    // Before its first apply, a job without Vault cannot tell which cluster the project is for.
+    let offline =
+        Project::cloned(&repository.git(&["remote", "get-url", "origin"]), "countersign-state");
+    offline
+        .write("countersign.yaml", repository.read("b/countersign.yaml"))
+        .declare(policy("shared", "list"));
+    offline.run(&["plan"]).exits(0).says("if both projects use the same Vault");
+    repository.write("b/main.yaml", "path: kv/mine\ndata: {a: b}\n");
+    run(&repository, "b", "apply").exits(0);
+    offline.run(&["plan", "--target", "sys/policies/acl/shared"]).exits(1).says(conflict);
+
+    repository
+        .set("COUNTERSIGN_STATE_KEY", &key_of_a)
+        .write("a/main.yaml", policy("shared", "read"));
+    run(&repository, "a", "apply")
+        .exits(1)
+        .says("would be deleted with kv/mine, which the project `b` manages");
+
+    repository.set("VAULT_ADDR", &elsewhere.address).set("VAULT_TOKEN", &elsewhere.token);
+    add(&repository, "c", &policy("shared", "list"));
+    run(&repository, "c", "apply").exits(0);
+    repository.write("c/main.yaml", policy("other", "list")).commit();
+    run(&repository, "c", "apply").exits(0);
+    assert!(
+        vault.has("kv/mine")
+            && vault.has("sys/policies/acl/shared")
+            && !elsewhere.has("sys/policies/acl/shared")
+    );
+}
+
+#[test]
+fn of_two_projects_that_create_one_object_at_once_the_later_fails() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    add(&repository, "a", &policy("shared", "read"));
+    add(&repository, "b", &policy("shared", "list"));
+    // Project `a` applies after `b` has read the state branch, and before `b` takes its lock.
+    let mut first = repository.command(&["-C", "a", "apply"]);
+    first.env("VAULT_ADDR", &vault.address);
+    let first = std::sync::Mutex::new(Some(first));
+    vault.proxy.intercept(move |request, pass| {
+        let first = first.lock().unwrap().take_if(|_| request.path().ends_with("seal-status"));
+        if let Some(mut first) = first {
+            Run::of(&mut first).exits(0);
+        }
+        pass()
+    });
+    run(&repository, "b", "apply").exits(1).says("which the project `a` manages");
+    assert!(vault.text("sys/policies/acl/shared", "/policy").contains("read"));
+    run(&repository, "a", "plan --detailed-exitcode").exits(0);
+}
+
+#[test]
+fn a_renamed_project_keeps_its_state_and_its_history() {
+    for store in ["git", "local"] {
+        let vault = Vault::start();
+        let project = repository(&vault);
+        let name = |name: &str| {
+            project.write("countersign.yaml", format!("name: {name}\nstate: {{store: {store}}}\n"))
+        };
+        name("old")
+            .module("app", project.file_module("app"))
+            .declare(workspace("app", "") + TOKEN)
+            .commit();
+        project.run(&["state", "init"]).exits(0);
+        project.apply().exits(0);
+        let writes = project.log().len();
+
+        name("new");
+        for command in [&["plan"][..], &["apply"], &["state", "init"], &["doctor"]] {
+            project.run(command).exits(1).says("state rename --from old");
+        }
+        project
+            .run(&["state", "rename", "--from", "older"])
+            .exits(1)
+            .says("it has the state of `old`");
+        project.run(&["state", "rename", "--from", "old"]).exits(0);
+        project.forbid_tofu().apply().exits(0).says("nothing to apply");
+        assert_eq!((vault.count("auth/token/accessors"), project.log().len()), (2, writes + 1));
+        project.run(&["state", "verify"]).exits(0);
+        name("old").apply().exits(1).says("was renamed to `new`");
+        project.run(&["state", "rename", "--from", "new"]).exits(0);
+        project.run(&["state", "verify"]).exits(0);
+        name("another").run(&["state", "init", "--new"]).exits(0);
+    }
+}
+
+#[test]
+fn missing_state_names_the_projects_that_the_branch_has() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    add(&repository, "a", TOKEN);
+    repository.write("b/countersign.yaml", format!("name: b\n{GIT}")).write("b/main.yaml", TOKEN);
+    run(&repository, "b", "apply")
+        .exits(1)
+        .says("it has the state of `a`")
+        .says("state rename --from OLD_NAME");
+    run(&repository, "b", "state rename --from a")
+        .exits(1)
+        .says("`a` is the project in the folder `a`");
+}
+
+#[test]
+fn a_folder_becomes_a_project_with_nothing_deleted_or_made_twice() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    let secret = "---\npath: kv/data/login\ndependencies: [token]\ndata: {data: {token: <token:client_token>, word: literal}}\n";
+    let moving = mount("kv", "kv-v2")
+        + &policy("team", "read")
+        + TOKEN
+        + secret
+        + &workspace("app", "approval: manual");
+    repository
+        .write("countersign.yaml", GIT)
+        .declare(policy("stays", "read"))
+        .write("team/main.yaml", &moving);
+    repository.module("app", repository.file_module("app")).commit();
+    repository.run(&["state", "init"]).exits(0);
+    repository.approve().exits(0);
+    let parents_key = repository.var("COUNTERSIGN_STATE_KEY");
+    let as_parent = |command: &str| {
+        Run::of(
+            repository
+                .command(&command.split(' ').collect::<Vec<_>>())
+                .env("COUNTERSIGN_STATE_KEY", &parents_key),
+        )
+    };
+
+    repository.new_key();
+    add(&repository, "team", &moving.replace("./app", "../app"));
+    vault.writes();
+    let take = "state take --from .";
+    let command = format!("countersign -C team {take}");
+    run(&repository, "team", "apply")
+        .exits(1)
+        .says("`token` would be made a second time")
+        .says("`app` would be made")
+        .says(&command);
+    run(&repository, "team", take).exits(1).says("COUNTERSIGN_FROM_STATE_KEY");
+    repository.set("COUNTERSIGN_FROM_STATE_KEY", &parents_key);
+    run(&repository, "team", take)
+        .exits(1)
+        .says("no apply of `default` has seen these manifests go");
+    as_parent("apply").exits(3).says("5 held").says(&command);
+
+    run(&repository, "team", &format!("{take} sys/policies/acl/stays"))
+        .exits(1)
+        .says("is not moving");
+    run(&repository, "team", &format!("{take} sys/policies/acl/team")).exits(0).says("Took 1");
+    run(&repository, "team", take).exits(0).says("Took 4");
+    run(&repository, "team", "apply").exits(0).lacks("created");
+    as_parent("apply").exits(0).says("nothing to apply");
+    assert_eq!(vault.writes(), [""; 0]);
+
+    // The new owner has the token's reply, and finds no drift.
+    repository.edit("team/main.yaml", "literal", "edited");
+    run(&repository, "team", "apply").exits(0);
+    run(&repository, "team", "refresh --all --detailed-exitcode").exits(0);
+    assert!(
+        vault.text("kv/data/login", "/data/token").starts_with("hvs.")
+            && repository.in_cloud("app").is_some()
+    );
+    assert_eq!(vault.count("auth/token/accessors"), 2);
+}
+
+#[test]
+fn a_manifest_that_moves_to_a_sibling_is_not_deleted_on_the_way() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    for name in ["a", "b"] {
+        add(&repository, name, &policy(name, "read"));
+    }
+    repository.write("a/moving.yaml", policy("moving", "read")).commit();
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0);
+    }
+    repository.git(&["mv", "a/moving.yaml", "b"]);
+    repository.commit();
+    vault.writes();
+    run(&repository, "a", "apply").exits(3).says("countersign -C b state take --from a");
+    run(&repository, "b", "state take --from a").exits(0);
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0).says("nothing to apply");
+    }
+    assert_eq!(vault.writes(), [""; 0]);
+}
+
+#[test]
+fn on_gitea_each_project_has_its_own_address_and_the_result_names_the_server() {
+    let team = Team::new(Flavor::Gitea, "vault: {address: 'https://vault.example.test'}");
+    team.laptop
+        .run(&["-C", "prod", "init", "--forge", "gitea", "--name", "prod"])
+        .exits(0)
+        .says("the variable VAULT_ADDR_PROD");
+    let workflow = team.laptop.read(".gitea/workflows/countersign-prod.yml");
+    assert!(
+        workflow.contains("vars.VAULT_ADDR_PROD }}")
+            && workflow.contains("secrets.VAULT_TOKEN_PROD }}")
+    );
+    team.laptop.remove(".gitea");
+
+    let pull = team.propose(|files| _ = files.write("prod/main.yaml", policy("p", "read")));
+    team.assert_comment(
+        pull,
+        "plan",
+        "changes nothing in this project. Other projects have comments",
+    );
+    team.push(pull, |files| _ = files.declare(policy("q", "read")));
+    let server = &team.vault.proxy.url;
+    team.merge_and_apply(pull)
+        .exits(0)
+        .says(&format!("VAULT_ADDR is {server} and `vault.address` is https://vault.example.test"));
+    team.assert_comment(pull, "result", &format!(" to `{server}`"));
+}
