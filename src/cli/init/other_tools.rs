@@ -20,7 +20,10 @@ pub fn exclusions(dir: &Path) -> Result<Vec<String>> {
     // Loading stops early at a limit, so it may take several rounds to see every file.
     loop {
         let (manifests, problems) = manifest::load(&root, &config);
-        own.extend(manifests.declaring_files().into_iter().map(str::to_owned));
+        let faulty: BTreeSet<&str> =
+            problems.iter().filter_map(|problem| Some(&*problem.place.as_ref()?.file)).collect();
+        // A chart's values.yaml may have a `path`, and so pass for a manifest with mistakes.
+        own.extend(manifests.declaring_files().difference(&faulty).map(|file| (*file).to_owned()));
         let known = foreign.len();
         for place in
             problems.iter().chain(&manifests.warnings).filter_map(|problem| problem.place.as_ref())

@@ -70,14 +70,12 @@ impl Scaffold<'_> {
                 &plan_key,
                 format!("{}\n", keys.plan_key()?.reveal()).as_bytes(),
             )?;
-            self.steps.apply.insert(
-                0,
-                format!(
-                    "Keep a copy of {0}/state.key: the state cannot be opened without it. The \
-                     plan key is {0}/plan.key. Git ignores both.",
-                    files::PRIVATE_DIR
-                ),
-            );
+            self.steps.apply.insert(0, self.keep_keys());
+        }
+        if is_given {
+            self.context
+                .console
+                .text("Used the key in COUNTERSIGN_STATE_KEY, and made no new one.\n");
         }
         if self.was_set_up && result == state::Initialized::Created {
             self.steps.apply.insert(
@@ -89,6 +87,18 @@ impl Scaffold<'_> {
         }
         self.context.console.text(&(initialized(&result, &store.describe()) + "\n"));
         Ok(())
+    }
+
+    /// The step about the new key files, with their folder as seen from the current one.
+    fn keep_keys(&self) -> String {
+        let folder = self.context.dir.join(files::PRIVATE_DIR);
+        let here = std::env::current_dir().unwrap_or_default();
+        let shown = folder.strip_prefix(".").or(folder.strip_prefix(here)).unwrap_or(&folder);
+        format!(
+            "Keep a copy of {0}/state.key: the state cannot be opened without it. The plan key is \
+             {0}/plan.key. Git ignores both.",
+            shown.display()
+        )
     }
 }
 
