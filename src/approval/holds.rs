@@ -40,14 +40,28 @@ pub fn hold_all(
         .map(|change| &change.fingerprint)
         .collect();
     let rejection = |change: &Change| gate.held_before(change).filter(|held| held.is_rejected());
-    let open: Vec<Change> =
-        changes.iter().filter(|change| rejection(change).is_none()).cloned().collect();
+    // What an earlier merge left for a command keeps its own ids. The id of a later pull request,
+    // which its plan comment prints, must not release it.
+    let pull_of = |change: &Change| authorship(gate, change).pull_request;
+    let edits =
+        changes.iter().filter(|change| change.cause.is_edit() && rejection(change).is_none());
+    let latest = edits.filter_map(pull_of).max();
+    let is_left_over = |change: &Change| {
+        rejection(change).is_none()
+            && change.cause.is_edit()
+            && gate.held_before(change).is_some()
+            && pull_of(change) != latest
+            && (change.follows_a_kill()
+                || !gate.judged.rules.lets_later_review_release(Some(change)))
+    };
+    let is_open = |change: &Change| rejection(change).is_none() && !is_left_over(change);
+    let open: Vec<Change> = changes.iter().filter(|change| is_open(change)).cloned().collect();
+    let is_plan_id_exact = open.iter().all(|change| in_plan_id.contains(&change.fingerprint))
+        && !changes.iter().any(is_left_over);
     let rejected_id = changes.iter().find_map(|change| rejection(change)?.plan_ids.last());
     let release_id = match rejected_id {
         Some(id) if open.is_empty() => id.clone(),
-        None if open.iter().all(|change| in_plan_id.contains(&change.fingerprint)) => {
-            plan.id.clone()
-        }
+        None if is_plan_id_exact => plan.id.clone(),
         _ => PlanId::of(&open),
     };
 
@@ -55,7 +69,7 @@ pub fn hold_all(
     for change in &changes {
         let mut ids = Vec::new();
         // A rejected change gets no new id, so approving a later plan does not release it.
-        if rejection(change).is_none() {
+        if is_open(change) {
             if in_plan_id.contains(&change.fingerprint) {
                 ids.push(plan.id.clone());
             }

@@ -385,7 +385,7 @@ pub enum StateCommand {
     },
     /// Take over resources and Workspaces whose manifests have moved here from another project
     Take {
-        /// The other project's folder, from the current folder
+        /// The other project's folder, from the current folder; or its name, if its folder is gone
         #[arg(long, value_name = "DIR")]
         from: PathBuf,
         /// Only these [default: all that have moved]

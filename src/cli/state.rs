@@ -13,9 +13,10 @@ use crate::engine::Project;
 use crate::engine::commands::projects;
 use crate::engine::commands::state::{self, IfRenamed, Initialized, Opened};
 use crate::input::config::StoreKind;
+use crate::input::config_file;
 use crate::model::ids::NodeId;
 use crate::render::{self, escape, text};
-use crate::state::{Head, StateKey};
+use crate::state::{Head, StateKey, others};
 use crate::vault::import::gitops::Taken;
 use crate::vault::working_state::Settlement;
 
@@ -116,7 +117,7 @@ async fn migrate(opened: &Opened<'_>, to: StoreKind, reason: Option<&str>) -> Re
 async fn rename(project: &Project, old: &str, reason: Option<&str>) -> Result<String> {
     projects::rename(project, old, reason).await?;
     Ok(format!(
-        "Renamed the project `{old}`. Every run stops until countersign.yaml says `name: {}`.",
+        "Renamed the project `{old}`. Merge `name: {}` now: every run under the old name stops.",
         project.config.name
     ))
 }
@@ -132,7 +133,20 @@ async fn take(
         Some(key) => context.env.with("COUNTERSIGN_STATE_KEY", key),
         None => context.env.clone(),
     };
-    let project = Project::open(from, &env, context.console.clone(), &context.cancel).await?;
+    let in_store = others::of(&*taker.store).await?;
+    let named = in_store.into_iter().find(|other| from == Path::new(&other.name));
+    let named = named.filter(|_| !config_file::is_in(from));
+    let folder = if named.is_some() { &context.dir } else { from };
+    let mut project = Project::open(folder, &env, context.console.clone(), &context.cancel).await?;
+    if let Some(other) = named {
+        if let Some(neighbour) = project.neighbour_named(&other.name) {
+            return Err(Error::new(
+                format!("`{}` is the project in {}", other.name, neighbour.describe_folder()),
+                "give --from that folder",
+            ));
+        }
+        project.config.name = other.name;
+    }
     let giver = Opened::open(&project).await.map_err(|error| {
         error.about(format!(
             "the project `{}` (if its state key is another one, set {FROM_KEY})",

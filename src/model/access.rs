@@ -17,6 +17,9 @@ pub struct Access {
     pub policies_lost: Vec<String>,
     /// Reasons why `paths` may be incomplete, such as a policy that cannot be parsed.
     pub unknown: Vec<String>,
+    /// Whether `unknown` may hide a risk. A policy that is managed elsewhere does not count.
+    #[serde(skip)]
+    pub may_hide_risk: bool,
     /// The fields that let someone else log in to the role, or belong to the group or entity.
     pub wider_login: Vec<String>,
 }

@@ -122,8 +122,8 @@ pub enum Doubt {
     /// The change removes a node whose manifest is still there, but is not loaded. The text says
     /// what hides the manifest.
     OutOfSight(String),
-    /// The change is to a policy whose text cannot be read, so its alarms are not known.
-    UnreadablePolicy,
+    /// The change's alarms are not known, because a policy's text or a list of policies cannot be read.
+    UnknownAccess,
     /// The Workspace's last apply was killed, and nobody has looked at what it left behind.
     Killed {
         /// The fingerprint that the change has after `state settle`. `None` while provisional.
@@ -216,8 +216,7 @@ impl Change {
 
     /// Whether the change has an alarm that is a risk, or may have one that cannot be seen.
     pub fn is_risky(&self) -> bool {
-        self.alarms.iter().any(|alarm| alarm.is_risk())
-            || self.doubt == Some(Doubt::UnreadablePolicy)
+        self.alarms.iter().any(|alarm| alarm.is_risk()) || self.doubt == Some(Doubt::UnknownAccess)
     }
 
     pub fn follows_a_kill(&self) -> bool {

@@ -142,6 +142,7 @@ fn change_with(text: &str) -> Change {
         alarms: vec![Alarm::Sudo],
     };
     let access = Access {
+        may_hide_risk: true,
         paths: vec![path],
         carriers: vec![word()],
         policies_gained: vec![word()],

@@ -17,6 +17,13 @@ pub struct OtherProject {
     pub contents: Contents,
 }
 
+impl OtherProject {
+    /// The project's folder at its last apply. Countersign 0.1 did not record it.
+    pub fn folder(&self) -> Option<String> {
+        Some(self.contents.places().ok()??.folder)
+    }
+}
+
 /// The other projects in the version of `store` that was last loaded or saved. One that was renamed
 /// or moved to another store is left out.
 pub async fn of(store: &dyn Store) -> Result<Vec<OtherProject>> {

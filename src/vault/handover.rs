@@ -1,7 +1,7 @@
 //! Copies Vault resources from one project's state into another's, with the replies that Vault gave
 //! when they were made.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::paths::hierarchy::{Hierarchy, Item, object_of};
 use super::paths::mask::Mask;
@@ -37,12 +37,13 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// The names of the entries in `index` that `manifests` declare.
-pub fn declared_in(index: &VaultIndex, manifests: &Manifests) -> Vec<NodeName> {
+/// The entries in `index` that `manifests` declare: each manifest's name, by its entry's.
+pub fn declared_in(index: &VaultIndex, manifests: &Manifests) -> BTreeMap<NodeName, NodeName> {
     let finder = Finder::new(manifests);
-    let declared =
-        index.resources.iter().filter(|(key, entry)| finder.manifest_of(key, entry).is_some());
-    declared.map(|(key, _)| NodeName::new(key)).collect()
+    let names = |(key, entry): (&String, &Entry)| {
+        Some((NodeName::new(key), finder.manifest_of(key, entry)?.name.clone()))
+    };
+    index.resources.iter().filter_map(names).collect()
 }
 
 /// Copies the entries `names`, from [`declared_in`]. `salts` are the lineages of `source` and of

@@ -50,7 +50,7 @@ impl Cluster {
             format!(
                 "this is another Vault cluster: the state was applied to {bound}, and the server is {found}"
             ),
-            "check VAULT_ADDR and VAULT_NAMESPACE; if Vault's data really moved there, run \
+            "check VAULT_ADDR, VAULT_NAMESPACE and the config's `vault`; if Vault's data really moved there, run \
              `countersign state rebind`",
         )
     }

@@ -42,10 +42,20 @@ pub fn fingerprinted(
         let means = [json!(references), json!(binary), json!(context.sources.store.location(""))];
         set(context, &mut change, &effect, &means)?;
     }
-    // No approval from before a kill may count, so each killed apply gives a new fingerprint.
-    if let (Some(run), Some(Doubt::Killed { once_settled })) = (run, &mut change.doubt) {
-        let meaning =
-            json!({"killed": run.made_from.sealed.unended_apply, "change": change.fingerprint});
+    match run {
+        Some(run) => after_kill(context, change, &run.made_from.sealed),
+        None => Ok(change),
+    }
+}
+
+/// No approval from before a kill may count, so each killed apply gives a new fingerprint.
+fn after_kill(
+    context: &WorkspaceContext<'_>,
+    mut change: Change,
+    sealed: &SealedWorkspace,
+) -> Result<Change> {
+    if let Some(Doubt::Killed { once_settled }) = &mut change.doubt {
+        let meaning = json!({"killed": sealed.unended_apply, "change": change.fingerprint});
         *once_settled = change.fingerprint.replace(hash(context, &change.name, &meaning)?);
     }
     Ok(change)
@@ -75,7 +85,7 @@ pub fn fingerprinted_removal(
         "inputs": sealed.inputs.as_ref().map(Inputs::meaning),
     });
     set(context, &mut change, &effect, &[json!(binary)])?;
-    Ok(change)
+    after_kill(context, change, sealed)
 }
 
 /// `means` say how the `effect` is brought about, each with null for the default. Countersign 0.1

@@ -218,8 +218,8 @@ async fn plan_with_tofu(
 
     let has_resources = !change.resources.is_empty();
     let is_renamed = change.previous_name.is_some();
-    // A plan that touches no resource cannot make one twice.
-    change.doubt.take_if(|_| !has_resources);
+    // A plan that touches no resource makes none twice, but applying it forgets what may be missing.
+    change.doubt.take_if(|_| !has_resources && sealed.unconfirmed.is_empty());
     if !has_resources && is_renamed {
         change.action = Action::Rename;
     } else if !has_resources {
@@ -227,7 +227,11 @@ async fn plan_with_tofu(
     }
     // If `tofu` ran with unchanged inputs, as after a new credential or an earlier failure, list a
     // change only if it found one.
-    if has_resources || is_renamed || sealed.inputs.as_ref() != Some(inputs) {
+    if has_resources
+        || is_renamed
+        || change.follows_a_kill()
+        || sealed.inputs.as_ref() != Some(inputs)
+    {
         step.change = Some(fingerprinted(context, change, inputs, Some(&run))?);
     }
     Ok(WorkspaceStep { run: RefCell::new(Some(Box::new(run))), ran_tofu: true, ..step })

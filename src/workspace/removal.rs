@@ -11,7 +11,7 @@ use super::step::WorkspaceRemoval;
 use super::stored::parts::{Destruction, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::base::redact::Redactor;
-use crate::model::change::{Action, Change, ChangeKind, Loss};
+use crate::model::change::{Action, Change, ChangeKind, Doubt, Loss};
 use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::ids::NodeName;
 use crate::model::settings::DeletionPolicy;
@@ -60,6 +60,8 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
         what: "Workspace".into(),
         target: index.module.unwrap_or_default(),
         loss,
+        // The state is the only record of the resources that a killed apply may have left behind.
+        doubt: (!sealed.unconfirmed.is_empty()).then_some(Doubt::Killed { once_settled: None }),
         resources: resources.iter().map(shown).collect(),
         notes: note.into_iter().chain(sealed.warning()).collect(),
         ..Change::default()

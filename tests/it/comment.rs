@@ -129,7 +129,7 @@ fn the_drift_issue_shows_a_held_repair_once_and_advises_no_mode_that_is_set() {
         // A check is due at once when `refresh` is new.
         let refresh = format!("vault: {{refresh: {{interval: 1h, mode: {mode}}}}}");
         team.push_to_main(|files| {
-            _ = files.write("countersign.yaml", files.read("countersign.yaml") + &refresh)
+            _ = files.write("countersign.yaml", files.read("countersign.yaml") + &refresh);
         });
         team.on_schedule();
         let issue = team.issues().remove(0).1;
@@ -147,7 +147,7 @@ fn moves_are_counted_and_a_result_names_what_was_replaced() {
     team.start_from(|files| {
         _ = files
             .module("db", NETWORK)
-            .declare(workspace("db", "approval: manual, vars: {cidr: a}"))
+            .declare(workspace("db", "approval: manual, vars: {cidr: a}"));
     });
     let moved = NETWORK.replace("\"subnet\"", "\"main\"").replace(".subnet.", ".main.")
         + "moved {\n  from = terraform_data.subnet\n  to = terraform_data.main\n}\n";

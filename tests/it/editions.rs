@@ -30,11 +30,33 @@ fn an_unknown_edition_is_an_error_and_init_writes_the_latest() {
 #[test]
 fn a_risk_is_gated_in_edition_2_unless_vault_changes_are_automatic() {
     let unreadable = "path: sys/policies/acl/p\ndata: {policy: '<secret:a.b>'}\n".to_owned();
+    let role = |data: &str| format!("path: auth/token/roles/r\ndata: {{{data}}}\n");
+    let admin = policy_on("admin", "pki/root", "sudo");
+    let namespace = "---\npath: sys/namespaces/team\ndata: {}\n";
     let cases = [
         (policy_on("p", "pki/root", "sudo"), json!(["sudo"]), true),
         (policy_on("p", "sys/mounts/x", "update"), json!(["writes_to_sys"]), true),
         (ROOT_ROLE.to_owned(), json!(["root"]), true),
-        (unreadable, json!([]), true),
+        (unreadable.clone(), json!([]), true),
+        (policy_on("p", "team/sys/policies/acl/x", "update"), json!(["writes_to_sys"]), true),
+        (policy_on("p", "secret/data/sys/x", "update"), json!([]), false),
+        (
+            format!("name: 0-first\n{}", policy_on("p", "team/*", "update").replace("---\n", ""))
+                + namespace,
+            json!(["writes_to_sys"]),
+            true,
+        ),
+        (role("allowed_policies_glob: ['a*m*n']") + &admin, json!(["sudo"]), true),
+        (role("allowed_policies_glob: ['a*x*n']") + &admin, json!([]), true),
+        (role("allowed_policies: '<secret:a.b>'"), json!([]), true),
+        (role("allowed_policies: [managed-elsewhere]"), json!([]), false),
+        (role("allowed_policies: [p]") + "---\n" + &unreadable, json!([]), true),
+        (
+            "path: auth/github/map/teams/dev\ndata: {value: admin}\n".to_owned() + &admin,
+            json!(["sudo"]),
+            true,
+        ),
+        ("path: auth/token/create\ndata: {}\n".to_owned(), json!([]), true),
         (policy("p", "read"), json!(["new_wildcard"]), false),
         (mount("kv", "kv"), json!([]), false),
     ];
@@ -120,6 +142,26 @@ fn in_edition_2_only_a_command_releases_a_held_deletion() {
         team.command(1, "reviewer", &format!("/countersign approve {}", team.held_id(1))).exits(0);
         assert!(!team.vault.has("sys/mounts/a"));
     }
+}
+
+#[test]
+fn in_edition_2_the_command_of_a_later_pull_request_releases_only_its_own_changes() {
+    let team = Team::new(Flavor::GitHub, "edition: 2");
+    team.start_from(|files| _ = files.write("a.yaml", mount("a", "kv")).declare(""));
+    team.merge_and_apply(
+        team.propose(|files| _ = files.remove("a.yaml").declare(policy("q", "read"))),
+    )
+    .exits(3);
+    let earlier = team.held_id(1);
+    let later = team.propose(|files| _ = files.write("p.yaml", policy_on("p", "x", "sudo")));
+    let comment = team.comments(later, "plan").remove(0);
+    let printed = comment.split('`').find(|code| code.starts_with("/countersign approve")).unwrap();
+    team.merge_and_apply(later).exits(3);
+    team.apply().exits(3);
+    team.command(later, "reviewer", printed).exits(3);
+    assert!(team.vault.has("sys/mounts/a") && team.vault.has("sys/policies/acl/p"));
+    team.command(1, "reviewer", &format!("/countersign approve {earlier}")).exits(0);
+    assert!(!team.vault.has("sys/mounts/a"));
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn an_approval_request_that_a_person_edited_counts_for_nothing_until_it_is_poste
     for flavor in [Flavor::GitHub, Flavor::GitLab] {
         let team = Team::new(flavor, "");
         team.start_from(|files| {
-            _ = files.write("a.yaml", mount("a", "kv")).write("b.yaml", mount("b", "kv"))
+            _ = files.write("a.yaml", mount("a", "kv")).write("b.yaml", mount("b", "kv"));
         });
         let edit_request = |pull, from: &str, to: &str| {
             let request = team.comments(pull, "approval").remove(0);
@@ -132,6 +132,8 @@ fn another_secret_store_or_namespace_is_a_gated_change_that_everything_waits_for
             (&change["kind"], &change["gated"], &change["diff"][0]["name"]),
             (&json!("settings"), &json!(true), &json!(field))
         );
+        let advises_rebind = project.plan()["warnings"].to_string().contains("state rebind");
+        assert_eq!(advises_rebind, field == "vault.namespace");
         vault.writes();
         project.apply().exits(3).says("waits for `settings`");
         assert_eq!(vault.writes(), [""; 0]);
@@ -230,4 +232,17 @@ fn a_settled_workspace_runs_on_the_approval_that_it_had() {
     settle("--retry").exits(1).says("was not killed");
     team.apply().exits(0);
     assert_eq!(team.laptop.in_cloud("runs").as_deref(), Some("made\nmade\n"));
+}
+
+#[test]
+fn neither_a_revert_nor_a_removal_forgets_a_kill() {
+    let (team, _) = killed_and_merged_past();
+    let (module, manifest) = (team.laptop.read("app/main.tf"), team.laptop.read("main.yaml"));
+    let edits = [("", manifest.as_str()), ("", ""), (module.as_str(), manifest.as_str())];
+    for (module, manifest) in edits {
+        let pull = team.propose(|files| _ = files.module("app", module).declare(manifest));
+        team.approve(pull);
+        team.merge_and_apply(pull).exits(3).says("its last apply was killed");
+    }
+    assert_eq!(team.laptop.in_cloud("runs").as_deref(), Some("made\n"));
 }

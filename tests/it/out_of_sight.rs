@@ -28,7 +28,7 @@ fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
     fn rename(project: &Project, to: &str) {
         project.write(to, project.read(FILE)).remove(FILE);
     }
-    let cases: [(Hide, &str); 14] = [
+    let cases: [(Hide, &str); 17] = [
         (|files| _ = files.write(".gitignore", "secrets*"), "matches `secrets*` in `.gitignore`"),
         (
             |files| _ = files.write("teams/.gitignore", "*.yaml"),
@@ -47,8 +47,26 @@ fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
         (|files| rename(files, "teams/secrets-admin.txt"), "does not end in .yaml"),
         (|files| rename(files, "../archive/admin.yaml"), "outside the project's folder"),
         (
-            |files| _ = files.write("teams/countersign.yaml", "name: teams"),
+            |files| _ = files.write("teams/countersign.yaml", "name: teams\nexclude: [secrets*]"),
             "belongs to the project `teams`",
+        ),
+        (|files| rename(files, "teams/old/notes.txt"), "does not end in .yaml"),
+        (
+            |files| {
+                let text = files.read(FILE).replace("---", "--- |").replace('\n', "\n  ");
+                _ = files.write(FILE, policy("more", "read") + &text);
+            },
+            "still mentions it",
+        ),
+        (
+            |files| {
+                let inside = files.read(FILE).replace('\n', "\n    ");
+                _ = files.write(
+                    FILE,
+                    format!("path: secret/data/a\ndata:\n  data:\n   a: |\n    {inside}"),
+                );
+            },
+            "still mentions it",
         ),
         (|files| _ = files.write(FILE, ""), "but empty"),
         (|files| _ = files.write(FILE, files.read(FILE).replace('\n', "\n# ")), "but empty"),
@@ -58,13 +76,14 @@ fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
         ),
         (
             |files| {
-                _ = files.write(FILE, files.read(FILE) + "kind: Policy\n" + &policy("more", "read"))
+                _ = files
+                    .write(FILE, files.read(FILE) + "kind: Policy\n" + &policy("more", "read"));
             },
             "skipped as not a manifest",
         ),
         (
             |files| {
-                _ = files.write(FILE, format!("resources:\n- {{path: {POLICY}, data: {{}}}}\n"))
+                _ = files.write(FILE, format!("resources:\n- {{path: {POLICY}, data: {{}}}}\n"));
             },
             "skipped as not a manifest",
         ),
@@ -124,7 +143,7 @@ fn a_hidden_workspace_or_token_is_not_dropped_from_the_state() {
 fn a_checkout_that_lacks_a_tracked_manifest_deletes_nothing() {
     let team = Team::new(Flavor::GitHub, CONFIG);
     team.start_from(|files| {
-        _ = files.declare(policy("stays", "read")).write(FILE, policy("admin", "read"))
+        _ = files.declare(policy("stays", "read")).write(FILE, policy("admin", "read"));
     });
     let sparse = team.push_job();
     sparse.git(&["sparse-checkout", "set", "elsewhere"]);
@@ -151,7 +170,7 @@ fn files_that_a_job_wrote_are_planned_or_stop_a_plan_that_needs_a_merge() {
         team.run(&job)
     };
     team.push_to_main(|files| {
-        _ = files.module("app", files.file_module("app")).declare(workspace("app", ""))
+        _ = files.module("app", files.file_module("app")).declare(workspace("app", ""));
     });
     generated(team.push_job(), &["a", "b"]).exits(0);
     let pull = team.open(|_| ());
@@ -239,6 +258,7 @@ fn init_beside_other_tools_leaves_a_project_whose_first_plan_works() {
     project
         .write("docker-compose.yml", "name: shop\nservices: {}\n")
         .write("charts/shop/Chart.yaml", "apiVersion: v2\nname: shop\n")
+        .write("charts/shop/values.yaml", "replicas: 1\npath: /api\n")
         .write("charts/shop/templates/map.yaml", "{{- if .Values.on }}\ndata: {{ . }\n")
         .write(
             "cloud/aws [1].yaml",

@@ -219,17 +219,21 @@ fn a_folder_becomes_a_project_with_nothing_deleted_or_made_twice() {
     vault.writes();
     let take = "state take --from .";
     let command = format!("countersign -C team {take}");
-    run(&repository, "team", "apply")
-        .exits(1)
-        .says("`token` would be made a second time")
-        .says("`app` would be made")
-        .says(&command);
+    run(&repository, "team", "plan")
+        .exits(0)
+        .says("Moving from the project `default`")
+        .lacks("+ create");
+    run(&repository, "team", "apply").exits(3).says("5 held").says(&command);
     run(&repository, "team", take).exits(1).says("COUNTERSIGN_FROM_STATE_KEY");
     repository.set("COUNTERSIGN_FROM_STATE_KEY", &parents_key);
     run(&repository, "team", take)
         .exits(1)
         .says("no apply of `default` has seen these manifests go");
-    as_parent("apply").exits(3).says("5 held").says(&command);
+    as_parent("apply").exits(3).says("5 held").says(&command).lacks("--approve");
+    // There is no deletion that anyone could approve.
+    let plan = as_parent("plan --format json").json();
+    assert_eq!(plan["changes"], json!([]));
+    as_parent(&format!("apply --approve {}", plan["id"].as_str().unwrap())).exits(3);
 
     run(&repository, "team", &format!("{take} sys/policies/acl/stays"))
         .exits(1)
@@ -253,24 +257,163 @@ fn a_folder_becomes_a_project_with_nothing_deleted_or_made_twice() {
 
 #[test]
 fn a_manifest_that_moves_to_a_sibling_is_not_deleted_on_the_way() {
+    // On a branch of its own, the sibling cannot see the owner, and writes the policy again.
+    for (branch, exit, writes) in [("countersign-state", 3, 0), ("other-state", 0, 1)] {
+        let vault = Vault::start();
+        let repository = repository(&vault);
+        add(&repository, "a", &policy("a", "read"));
+        repository
+            .write(
+                "b/countersign.yaml",
+                format!("name: b\nstate: {{store: git, branch: {branch}}}"),
+            )
+            .write("b/main.yaml", policy("b", "read"))
+            .write("a/moving.yaml", policy("moving", "read"))
+            .commit();
+        run(&repository, "b", "state init").exits(0);
+        for name in ["a", "b"] {
+            run(&repository, name, "apply").exits(0);
+        }
+        repository.git(&["mv", "a/moving.yaml", "b"]);
+        repository.commit();
+        vault.writes();
+        run(&repository, "b", "apply").exits(exit);
+        run(&repository, "a", "apply").exits(3).says("countersign -C b state take --from a");
+        run(&repository, "b", "state take --from a").exits(0);
+        for name in ["a", "b"] {
+            run(&repository, name, "apply").exits(0).says("nothing to apply");
+        }
+        assert!(vault.has("sys/policies/acl/moving") && vault.writes().len() == writes);
+    }
+}
+
+#[test]
+fn a_sibling_on_another_vault_and_branch_does_not_hold_a_deletion() {
+    let (vault, elsewhere) = (Vault::start(), Vault::start());
+    let repository = repository(&vault);
+    let both = policy("stays", "read") + &policy("goes", "read");
+    repository
+        .write("prod/countersign.yaml", "name: prod\nstate: {store: git, branch: prod-state}")
+        .write("prod/main.yaml", &both);
+    add(&repository, "dev", &both);
+    run(&repository, "dev", "apply").exits(0);
+    for command in ["state init", "apply"] {
+        let mut prod = repository.command(&["-C", "prod"]);
+        prod.args(command.split(' '));
+        Run::of(prod.env("VAULT_ADDR", &elsewhere.address).env("VAULT_TOKEN", &elsewhere.token))
+            .exits(0);
+    }
+    repository.write("dev/main.yaml", policy("stays", "read")).commit();
+    run(&repository, "dev", "apply").exits(0);
+    assert!(!vault.has("sys/policies/acl/goes") && elsewhere.has("sys/policies/acl/goes"));
+}
+
+#[test]
+fn approving_the_pull_request_of_a_handover_deletes_nothing() {
+    let team = Team::new(Flavor::GitHub, "");
+    team.start_from(|files| {
+        files.write("team/kv.yaml", mount("kv", "kv")).write("old.yaml", mount("old", "kv"));
+        files.declare(policy("stays", "read"));
+    });
+    let pull = team.propose(|files| {
+        files.write("team/countersign.yaml", format!("name: team\n{GIT}")).remove("old.yaml");
+    });
+    team.assert_comment(pull, "plan", "Approval is needed for 1 change");
+    team.assert_comment(pull, "plan", "Nothing is deleted. Once the move is merged");
+    team.approve(pull);
+    team.merge_and_apply(pull).exits(3);
+    team.assert_comment(pull, "result", "countersign -C team state take --from .");
+    assert!(team.vault.has("sys/mounts/kv") && !team.vault.has("sys/mounts/old"));
+}
+
+#[test]
+fn a_project_whose_folder_is_gone_is_taken_over_by_its_name() {
     let vault = Vault::start();
     let repository = repository(&vault);
-    for name in ["a", "b"] {
-        add(&repository, name, &policy(name, "read"));
-    }
-    repository.write("a/moving.yaml", policy("moving", "read")).commit();
+    add(&repository, "a", &policy("a", "read"));
+    add(&repository, "b", &(policy("b", "read") + TOKEN));
     for name in ["a", "b"] {
         run(&repository, name, "apply").exits(0);
     }
-    repository.git(&["mv", "a/moving.yaml", "b"]);
-    repository.commit();
+    repository.git(&["mv", "b/main.yaml", "a/b.yaml"]);
+    repository.remove("b").commit();
     vault.writes();
-    run(&repository, "a", "apply").exits(3).says("countersign -C b state take --from a");
-    run(&repository, "b", "state take --from a").exits(0);
-    for name in ["a", "b"] {
-        run(&repository, name, "apply").exits(0).says("nothing to apply");
-    }
+    run(&repository, "a", "apply")
+        .exits(1)
+        .says("`token` would be made a second time")
+        .says("which the project `b` manages")
+        .says("countersign -C a state take --from b");
+    run(&repository, "a", "state take --from b").exits(0).says("Took 2");
+    run(&repository, "a", "apply").exits(0).says("nothing to apply");
     assert_eq!(vault.writes(), [""; 0]);
+}
+
+#[test]
+fn a_project_that_is_renamed_and_moved_at_once_does_not_start_anew() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    add(&repository, "a", TOKEN);
+    run(&repository, "a", "apply").exits(0);
+    repository.git(&["mv", "a", "b"]);
+    repository.edit("b/countersign.yaml", "name: a", "name: b").commit();
+    for command in ["plan", "state init", "apply"] {
+        run(&repository, "b", command).exits(1).says("state rename --from a");
+    }
+    // A project with other manifests has nothing to do with it.
+    add(&repository, "c", &policy("c", "read"));
+    run(&repository, "b", "state rename --from a").exits(0);
+    run(&repository, "b", "apply").exits(0);
+    assert_eq!(vault.count("auth/token/accessors"), 2);
+}
+
+#[test]
+fn state_that_a_project_left_behind_under_an_old_name_owns_nothing() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    let both = policy("edited", "read") + &policy("removed", "read");
+    add(&repository, "a", &both);
+    run(&repository, "a", "apply").exits(0);
+    // Countersign 0.1 compared no projects, so its users may have applied the same objects under a new
+    // name. Hiding the old state for that apply gives the same branch.
+    let branch =
+        Project::cloned(&repository.git(&["remote", "get-url", "origin"]), "countersign-state");
+    let rewrite = |command: &[&str]| {
+        branch.git(&["pull", "--quiet", "origin", "countersign-state"]);
+        branch.git(command);
+        branch.commit();
+        branch.git(&["push", "--quiet", "origin", "HEAD:countersign-state"]);
+    };
+    let applied = branch.git(&["rev-parse", "HEAD"]);
+    rewrite(&["rm", "-r", "a"]);
+    repository.edit("a/countersign.yaml", "name: a", "name: b").commit();
+    run(&repository, "a", "state init").exits(0);
+    run(&repository, "a", "apply").exits(0);
+    rewrite(&["checkout", &applied, "a"]);
+
+    repository.write("a/main.yaml", policy("edited", "list")).commit();
+    run(&repository, "a", "apply").exits(0);
+    assert!(vault.text("sys/policies/acl/edited", "/policy").contains("list"));
+    assert!(!vault.has("sys/policies/acl/removed"));
+}
+
+#[test]
+fn a_mount_is_not_deleted_with_the_ca_of_another_project() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    add(&repository, "a", &(policy("a", "read") + &mount("pki", "pki")));
+    add(
+        &repository,
+        "b",
+        "path: pki/root/generate/internal\ndata: {common_name: Root, key_type: ec}",
+    );
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0);
+    }
+    repository.write("a/main.yaml", policy("a", "read"));
+    run(&repository, "a", "apply")
+        .exits(1)
+        .says("would be deleted with pki/root/generate/internal, which the project `b` manages");
+    assert_eq!(vault.count("pki/issuers"), 1);
 }
 
 #[test]

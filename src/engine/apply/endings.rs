@@ -22,6 +22,8 @@ pub enum Ending {
     /// The step would forget something that cannot be made twice, and waits for the held change of
     /// this node. If that change is reverted instead, the state still has what was made.
     Deferred(NodeName),
+    /// The node is moving to or from another project, and waits for `state take`.
+    HandedOver,
     Locked(Lock),
     /// The step was not started. `cause` is the node whose step blocked it, if there is one.
     Stopped {
@@ -49,7 +51,7 @@ impl Ending {
             Self::Done(_) => Outcome::Applied,
             Self::Failed(_) => Outcome::Failed,
             Self::Ignored(_) => Outcome::Ignored,
-            Self::Held(_) | Self::Deferred(_) => Outcome::Held,
+            Self::Held(_) | Self::Deferred(_) | Self::HandedOver => Outcome::Held,
             Self::Locked(_) => Outcome::Locked,
             Self::Stopped { outcome, .. } => *outcome,
         }
@@ -143,6 +145,9 @@ fn defer_forgetting(steps: &[Step], endings: &mut [Option<Ending>]) {
 fn own_obstacle(step: &Step, gate: &Gate<'_>, locks: &BTreeMap<UnitId, Lock>) -> Option<Ending> {
     if let Some(lock) = locks.get(&step.unit()) {
         return Some(Ending::Locked(lock.clone()));
+    }
+    if step.handover.is_some() {
+        return Some(Ending::HandedOver);
     }
     if let Some(error) = step.failure() {
         return Some(Ending::failed(step, error.clone()));

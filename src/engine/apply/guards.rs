@@ -84,17 +84,13 @@ pub async fn fail_conflicts(
     endings: &mut [Option<Ending>],
 ) {
     let conflicts = async {
-        let others = Others::load(context.store, &context.lineage).await?;
+        let index = VaultIndex::read(&context.contents)?;
+        let others = Others::load(context, &index).await?;
         if others.is_empty() {
             return Ok(Vec::new());
         }
         let cluster = context.project.vault.cluster_if_connected();
-        Ok::<_, Error>(others.conflicts(
-            context,
-            steps,
-            &VaultIndex::read(&context.contents)?,
-            cluster,
-        ))
+        Ok::<_, Error>(others.conflicts(context, steps, &index, cluster))
     };
     let conflicts = conflicts.await.map(HashMap::<_, _>::from_iter);
     for (step, ending) in steps.iter().zip(endings).filter(|(step, _)| !step.is_workspace()) {

@@ -16,6 +16,7 @@ use crate::engine::project::folder::Project;
 use crate::model::change::{Change, Doubt};
 use crate::model::ids::{CommitId, NodeName, UnitId};
 use crate::model::plan::Coverage;
+use crate::state::format::places::Places;
 use crate::state::format::record::{Held, ProjectRecord};
 use crate::state::{Audit, Contents, Part, Writer};
 
@@ -65,13 +66,18 @@ impl Finished<'_> {
     /// State that lacks a record of its places gets one only with a write that happens anyway, so
     /// that a run with nothing to do writes nothing.
     fn record_places(&self, contents: &mut Contents) -> Result<()> {
-        let is_idle = self.context.places.is_none() && *contents == self.context.contents;
+        let steps = || self.ended.iter().map(|(step, _)| *step);
+        let leaving = steps().filter(|step| step.is_removal() && step.handover.is_some());
+        let leaving: BTreeSet<NodeName> = leaving.map(|step| step.name().clone()).collect();
+        let is_idle = self.context.places.is_none()
+            && *contents == self.context.contents
+            && leaving.is_empty();
         if is_idle || self.gate.judged.plan.coverage == Coverage::Repairs {
             return Ok(());
         }
         let moves = if self.gate.holds_a_move() { Moves::Held } else { Moves::Applied };
         let places = places::after_run(self.context, contents, moves)?;
-        contents.set_places(&places)
+        contents.set_places(&Places { leaving, ..places })
     }
 
     fn result_of(&self, step: &Step, ending: &Ending) -> StepResult {
@@ -87,7 +93,7 @@ impl Finished<'_> {
             return StepResult::Unfinished(fingerprint.clone());
         }
         match ending {
-            Ending::Done(_) | Ending::Held(_) => StepResult::Settled,
+            Ending::Done(_) | Ending::Held(_) | Ending::HandedOver => StepResult::Settled,
             Ending::Locked(_) if change.is_none() && !is_unplanned => StepResult::Unseen,
             Ending::Locked(_) => StepResult::Postponed,
             _ if is_unplanned => StepResult::Postponed,

@@ -6,7 +6,7 @@ use super::endings::{Ended, Ending, final_change};
 use super::execute::Executed;
 use crate::approval::holds::{self, Holds};
 use crate::approval::{Approvals, Basis, Decision, Gate, JudgedPlan};
-use crate::model::change::{Change, ChangeKind};
+use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::Addresses;
 use crate::model::ids::{NodeId, NodeName, PlanId, UnitId};
 use crate::model::plan::Plan;
@@ -64,7 +64,7 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
         approvers: approvers.into_iter().cloned().collect(),
         touches_drift_issue: has_drift_on_record(before)
             || records.iter().chain(&record.held).any(|held| held.pull_request.is_none()),
-        notices: gate.approvals.commands.clone(),
+        notices: gate.approvals.commands.iter().chain(&plan.notices).cloned().collect(),
         release_id,
         unposted,
         ..Report::default()
@@ -134,6 +134,10 @@ fn lines(
             }
             Ending::Held(change) => (change.action, why_held(change)),
             Ending::Deferred(cause) => (planned?, Some(format!("waits for `{cause}`"))),
+            Ending::HandedOver => {
+                let action = if step.is_removal() { Action::Forget } else { Action::Create };
+                (action, Some("waits for `state take`".into()))
+            }
             Ending::Locked(lock) => (
                 planned.or(follow_ups.get(step.name()).copied())?,
                 Some(locked(&step.unit(), lock)),

@@ -80,9 +80,14 @@ pub async fn take(
         ));
     }
     let manifests = taker.project.manifests()?.manifests;
-    let mut nodes =
-        leaving(&giver.state.contents, &giver.project.manifests()?.manifests, &manifests)?;
-    check_leaving(giver, &nodes, only)?;
+    // A project whose folder is gone is opened from the taker's folder, and declares nothing.
+    let is_gone = giver.project.home == taker.project.home;
+    let kept = if is_gone { Manifests::default() } else { giver.project.manifests()?.manifests };
+    let mut nodes = leaving(&giver.state.contents, &kept, &manifests)?;
+    check_names(from, &nodes, only)?;
+    if !is_gone {
+        check_move_is_merged(giver, &nodes)?;
+    }
     nodes.retain(|node| {
         only.is_empty() || node.name().is_some_and(|name| only.contains(&name.to_string()))
     });
@@ -124,7 +129,7 @@ fn leaving(
     wanted: &Manifests,
 ) -> Result<Vec<NodeId>> {
     let resources =
-        handover::declared_in(&VaultIndex::read(given)?, wanted).into_iter().map(NodeId::Resource);
+        handover::declared_in(&VaultIndex::read(given)?, wanted).into_keys().map(NodeId::Resource);
     let workspaces = given.workspaces().into_iter().filter(|name| {
         wanted.workspaces.contains_key(name)
             && given.get(&UnitId::workspace(name), Part::Index).is_some()
@@ -137,10 +142,8 @@ fn leaving(
         .collect())
 }
 
-/// Fails unless the giver has seen the move. Until then its default branch may still declare the
-/// nodes, and would make them again, while the taker's would delete them.
-fn check_leaving(giver: &Opened<'_>, nodes: &[NodeId], only: &[String]) -> Result<()> {
-    let from = &giver.project.config.name;
+/// Fails unless some `nodes` are leaving the project `from`, and each of `only` is among them.
+fn check_names(from: &str, nodes: &[NodeId], only: &[String]) -> Result<()> {
     let names = || nodes.iter().filter_map(|node| Some(node.name()?.as_str()));
     let next_step = "move the manifests from that project's folder into this one, with their names and paths unchanged";
     if let Some(unknown) = only.iter().find(|name| !names().any(|known| known == *name)) {
@@ -151,15 +154,25 @@ fn check_leaving(giver: &Opened<'_>, nodes: &[NodeId], only: &[String]) -> Resul
     }
     if nodes.is_empty() {
         return Err(Error::new(
-            format!("`{from}` has nothing that this project declares and `{from}` does not"),
+            format!(
+                "nothing is left to take: `{from}` has no state for a manifest that has moved here"
+            ),
             next_step,
         ));
     }
-    if !giver.state.contents.project()?.held.iter().any(|held| nodes.contains(&held.node())) {
+    Ok(())
+}
+
+/// Fails unless the giver has seen the move. Until then its default branch may still declare the
+/// nodes, and would make them again, while the taker's would delete them.
+fn check_move_is_merged(giver: &Opened<'_>, nodes: &[NodeId]) -> Result<()> {
+    let from = &giver.project.config.name;
+    let leaving = giver.state.contents.places()?.unwrap_or_default().leaving;
+    if !nodes.iter().filter_map(NodeId::name).any(|name| leaving.contains(name)) {
         return Err(Error::new(
             format!("no apply of `{from}` has seen these manifests go yet"),
             format!(
-                "merge the move, and let `{from}` apply it, which holds the deletions; then run this again"
+                "merge the move, and let `{from}` apply it, which deletes nothing; then run this again"
             ),
         ));
     }

@@ -7,7 +7,7 @@ use super::context::RunContext;
 use super::ownership::Others;
 use super::request::{PlanRequest, Selection};
 use super::step::{Step, Task};
-use super::{follow_ups, order, out_of_sight, places, repairs, select, workspaces};
+use super::{follow_ups, handovers, order, out_of_sight, places, repairs, select, workspaces};
 use crate::approval::{JudgedPlan, Judgement, Rules, settings};
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::project::loaded::Loaded;
@@ -29,7 +29,7 @@ pub struct Planned {
 
 pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Planned> {
     let index = VaultIndex::read(&context.contents)?;
-    let others = Others::load(context.store, &context.lineage).await?;
+    let others = Others::load(context, &index).await?;
     let steps = all_steps(context, &index, &others)?;
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
@@ -43,7 +43,6 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
     let mut warnings = context.loaded.manifests.warnings.clone();
     warnings.extend(context.project.vault.overridden_address());
-    warnings.extend(check_ownership(context, &steps, &index, &others).await?);
     let mut plan = Plan {
         project: context.project.config.name.clone(),
         has_neighbours: !others.is_empty()
@@ -54,6 +53,9 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
         ..Plan::default()
     };
     out_of_sight::mark(context, request, &mut steps, &index, &others).await?;
+    plan.warnings.extend(check_ownership(context, &mut steps, &index, &others).await?);
+    plan.notices = handovers::notices(&steps);
+    plan.warnings.extend(places::unbound_namespace(context, &index));
     list_steps(&mut plan, &steps, &rules, context.contents.status(&UnitId::Vault)?.lock.as_ref());
     plan.changes.extend(follow_ups::foresee(context.loaded, &steps, &record));
     drop_follow_ups_of_failures(&mut plan, context.loaded);
@@ -71,7 +73,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
 /// the first apply in a job that cannot ask Vault which cluster it is.
 async fn check_ownership(
     context: &RunContext<'_>,
-    steps: &[Step],
+    steps: &mut [Step],
     index: &VaultIndex,
     others: &Others,
 ) -> Result<Vec<Problem>> {
@@ -83,12 +85,12 @@ async fn check_ownership(
     {
         cluster = vault.cluster().await.ok().cloned();
     }
+    let mut problems = handovers::mark_arrivals(context, steps, others, cluster.as_ref()).await?;
     let conflicts = others
         .conflicts(context, steps, index, cluster.as_ref())
         .into_iter()
         .map(|(_, problem)| problem);
-    let (mut problems, mut warnings) =
-        (others.in_transit(context, steps, cluster.as_ref()), Vec::from_iter(others.unreadable()));
+    let mut warnings = Vec::from_iter(others.unreadable());
     if cluster.is_some() {
         problems.extend(conflicts);
     } else {
@@ -258,6 +260,7 @@ fn list_steps(plan: &mut Plan, steps: &[Step], rules: &Rules, vault_lock: Option
         plan.not_planned.iter().map(|remark| remark.name.clone()).collect();
     for step in steps
         .iter()
+        .filter(|step| step.handover.is_none())
         .filter(|step| !(step.is_workspace() && not_planned.contains(step.name().as_str())))
     {
         let (change, name) = (step.listed_change(), step.name());
@@ -309,7 +312,8 @@ fn finish(plan: &mut Plan, steps: &[Step]) {
         plan.changes.iter().map(|change| change.name.as_str()).chain(remarks).collect();
     plan.unchanged = steps
         .iter()
-        .filter(|step| !step.is_removal() && !mentioned.contains(step.name().as_str()))
+        .filter(|step| !step.is_removal() && step.handover.is_none())
+        .filter(|step| !mentioned.contains(step.name().as_str()))
         .count();
     plan.compute_id();
 }

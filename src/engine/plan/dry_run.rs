@@ -68,7 +68,8 @@ pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) 
                 Err(error) => return Err(error),
             }
         }
-        (planned.judged.plan.notices, planned.judged.plan.is_behind) = (notices, behind.is_some());
+        planned.judged.plan.notices.append(&mut notices);
+        planned.judged.plan.is_behind = behind.is_some();
         Ok(planned)
     };
     project.vault.while_logged_in(work).await

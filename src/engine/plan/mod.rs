@@ -4,6 +4,7 @@ pub mod builder;
 pub mod context;
 pub mod dry_run;
 mod follow_ups;
+pub mod handovers;
 mod order;
 mod out_of_sight;
 pub mod ownership;

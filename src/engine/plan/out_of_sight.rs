@@ -1,14 +1,15 @@
 //! Tells a manifest that was removed from one that has only dropped out of sight: it is ignored,
-//! excluded, renamed, emptied, not recognised, not checked out, or in another project's folder. The
-//! removal of such a node is gated, and says what hides the manifest.
+//! excluded, renamed, emptied, not recognised, or not checked out. The removal of such a node is
+//! gated, and says what hides the manifest. A node whose manifest another project now declares is
+//! handed over, and not removed at all.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::context::RunContext;
 use super::ownership::{Others, take_command};
 use super::request::PlanRequest;
-use super::step::{Step, Task};
+use super::step::{Handover, Step, Task};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::engine::project::neighbours::Neighbour;
@@ -18,7 +19,7 @@ use crate::input::manifest::discover;
 use crate::input::manifest::lookalike::{self, Lookalike};
 use crate::model::change::{Action, Doubt};
 use crate::model::ids::NodeName;
-use crate::vault::VaultIndex;
+use crate::vault::{VaultIndex, handover};
 
 /// A node that the plan deletes, or forgets although it could not be made again.
 struct Removed<'a> {
@@ -27,6 +28,8 @@ struct Removed<'a> {
     path: Option<&'a str>,
     /// Whether the path alone says which object this is. Tokens and aliases share theirs.
     has_own_path: bool,
+    /// Whether two projects that both have the node have one thing, unlike with tokens.
+    is_object: bool,
 }
 
 impl Removed<'_> {
@@ -42,7 +45,7 @@ impl Removed<'_> {
     }
 }
 
-/// Sets `doubt` on each removal among `steps` whose manifest is out of sight.
+/// Sets `doubt` on each removal among `steps` whose manifest is out of sight, or else `handover`.
 pub async fn mark(
     context: &RunContext<'_>,
     request: &PlanRequest,
@@ -58,15 +61,16 @@ pub async fn mark(
         return Ok(());
     }
     let search = Search { context, index, others, removed };
-    let mut reasons = search.in_other_files().await?;
+    let (mut reasons, handovers) = search.in_other_files().await?;
     // With `--allow-empty`, a project that has no manifest at all is meant to be empty.
     let is_emptied = request.allow_empty && context.loaded.manifests.is_empty();
     for (name, why) in search.in_earlier_files(is_emptied) {
         reasons.entry(name).or_insert(why);
     }
-    for step in steps.iter_mut() {
+    for step in steps.iter_mut().filter(|step| step.is_removal() && step.is_listed()) {
+        step.handover = handovers.get(step.name()).cloned();
         let change = match &mut step.task {
-            Task::Remove(removal) if removal.is_listed => Some(&mut removal.change),
+            Task::Remove(removal) => Some(&mut removal.change),
             Task::RemoveWorkspace(removal) => removal.change.as_mut(),
             _ => None,
         };
@@ -74,7 +78,9 @@ pub async fn mark(
             && let Some(why) = reasons.get(&change.name)
         {
             change.notes.insert(0, format!("its manifest is out of sight: {why}"));
-            change.doubt = Some(Doubt::OutOfSight(why.clone()));
+            if !change.follows_a_kill() {
+                change.doubt = Some(Doubt::OutOfSight(why.clone()));
+            }
         }
     }
     Ok(())
@@ -94,6 +100,7 @@ fn removed_by<'a>(step: &'a Step, index: &'a VaultIndex) -> Option<Removed<'a>> 
     Some(Removed {
         name: step.name(),
         path: entry.map(|entry| entry.address.path.as_str()),
+        is_object: entry.is_some_and(|entry| entry.object().is_some()),
         has_own_path: entry
             .is_some_and(|entry| entry.object().is_some() && entry.kind().natural_key.is_empty()),
     })
@@ -110,6 +117,8 @@ struct Search<'a> {
 /// What hides a manifest, by the name of its node.
 type Reasons = HashMap<NodeName, String>;
 
+type Handovers = HashMap<NodeName, Handover>;
+
 impl Search<'_> {
     /// Looks at the file that declared each node at the last apply. This finds a file that is still
     /// there, although its contents no longer show the manifest.
@@ -120,7 +129,18 @@ impl Search<'_> {
             self.removed.values().flatten().map(|removed| removed.name).collect();
         let mut reasons = Reasons::new();
         for (file, names) in self.context.places.iter().flat_map(|places| &places.manifests) {
-            if declaring.contains(file.as_str()) || !project.root.join(file).is_file() {
+            if !project.root.join(file).is_file()
+                || !names.iter().any(|name| removed.contains(name))
+            {
+                continue;
+            }
+            if declaring.contains(file.as_str()) {
+                let why = format!(
+                    "`{file}` still mentions it, but not in a document that is read as its manifest"
+                );
+                let garbled =
+                    self.mentioned_in(file).into_iter().filter(|name| names.contains(*name));
+                reasons.extend(garbled.map(|name| (name.clone(), why.clone())));
                 continue;
             }
             let why = match manifests.files.contains(file) {
@@ -143,10 +163,30 @@ impl Search<'_> {
         reasons
     }
 
+    /// The removed nodes whose manifests seem to be garbled in `file`, which has other manifests. A
+    /// wrong indentation makes a document a part of the one before it, and a lost colon makes it text.
+    fn mentioned_in(&self, file: &str) -> Vec<&NodeName> {
+        let manifests = &self.context.loaded.manifests;
+        let text =
+            files::read_text(&self.context.project.root.join(file), file).unwrap_or_default();
+        let has_skips = manifests.files_with_skips.contains(file);
+        let lines = text
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.starts_with('#') && (has_skips || line.starts_with("path:")));
+        let mut words: HashSet<&str> = lines.flat_map(lookalike::words).collect();
+        for resource in manifests.resources.values() {
+            words.remove(resource.address.path.as_str());
+        }
+        let mentioned = words.into_iter().filter_map(|word| self.removed.get(word));
+        mentioned.flatten().map(|removed| removed.name).collect()
+    }
+
     /// Looks for the manifests in the repository's files that were not loaded, or not all of.
-    async fn in_other_files(&self) -> Result<Reasons> {
+    async fn in_other_files(&self) -> Result<(Reasons, Handovers)> {
         let (project, manifests) = (self.context.project, &self.context.loaded.manifests);
         let mut reasons = Reasons::new();
+        let mut abroad: BTreeMap<&str, (&Neighbour, Vec<_>)> = BTreeMap::new();
         for file in self.repository_files().await? {
             let own =
                 Path::new(&file).strip_prefix(project.folder()).ok().and_then(files::normalize);
@@ -162,17 +202,76 @@ impl Search<'_> {
             if is_loaded {
                 continue;
             }
-            for name in self.found_in(&project.boundary.join(&file)) {
-                if !self
-                    .project_around(Path::new(&file))
-                    .is_some_and(|other| self.is_its_own(other, name))
-                {
-                    reasons.entry(name.clone()).or_insert_with(why);
+            for node in self.found_in(&project.boundary.join(&file)) {
+                match self.project_around(Path::new(&file)) {
+                    Some(other) => {
+                        abroad
+                            .entry(&other.folder)
+                            .or_insert((other, Vec::new()))
+                            .1
+                            .push((node, why()));
+                    }
+                    None => _ = reasons.entry(node.name.clone()).or_insert_with(why),
                 }
             }
         }
+        let mut handovers = Handovers::new();
+        for (other, found) in abroad.into_values() {
+            self.in_other_project(other, found, &mut reasons, &mut handovers).await;
+        }
         self.in_commit_only(&mut reasons).await?;
-        Ok(reasons)
+        Ok((reasons, handovers))
+    }
+
+    /// Judges the nodes that were `found` in the folder of `other`, each with the words for its file.
+    /// Such a manifest has moved there, or is for a resource of that project's own, as where `dev` and
+    /// `prod` declare the same paths.
+    async fn in_other_project(
+        &self,
+        other: &Neighbour,
+        found: Vec<(&Removed<'_>, String)>,
+        reasons: &mut Reasons,
+        handovers: &mut Handovers,
+    ) {
+        let (project, name) = (self.context.project, &other.config.name);
+        let is_inside = Path::new(&other.folder).starts_with(project.folder());
+        let states = if other.shares_store_with(&project.config)
+            && project.config.state.store == StoreKind::Git
+        {
+            self.others
+        } else {
+            let state = project.state_of(other).await;
+            match state.and_then(|state| state.map(Others::of_one).transpose()) {
+                Ok(Some(states)) => &{ states },
+                // The local state of a project beside this one may be on another machine.
+                Ok(None) if other.config.state.store == StoreKind::Local && !is_inside => return,
+                Ok(None) => &Others::default(),
+                Err(_) => {
+                    let unsure = |why| format!("{why}, whose state cannot be read");
+                    reasons.extend(
+                        found.into_iter().map(|(node, why)| (node.name.clone(), unsure(why))),
+                    );
+                    return;
+                }
+            }
+        };
+        let declared = other.manifests(&project.boundary);
+        let resources = handover::declared_in(self.index, &declared);
+        let is_elsewhere = states.is_elsewhere(name, self.index.bound_cluster().as_ref());
+        for (node, why) in found {
+            let is_declared = match node.path {
+                Some(_) if is_elsewhere => continue,
+                _ if !node.is_object && states.has_node(name, node.name) => continue,
+                Some(_) => resources.contains_key(node.name),
+                None => declared.workspaces.contains_key(node.name),
+            };
+            if is_declared {
+                let command = take_command(&other.folder, &project.folder());
+                handovers.insert(node.name.clone(), Handover { project: name.clone(), command });
+            } else {
+                reasons.entry(node.name.clone()).or_insert(why);
+            }
+        }
     }
 
     /// Looks at the tracked version of the project's files where the checkout differs from it. On a
@@ -204,9 +303,9 @@ impl Search<'_> {
         }
         let tracked = checkout::as_tracked(repo, &wanted).await?;
         for file in wanted {
-            for name in self.found_in(&tracked.path().join(file)) {
+            for node in self.found_in(&tracked.path().join(file)) {
                 reasons.insert(
-                    name.clone(),
+                    node.name.clone(),
                     format!("the commit has it in `{file}`, but this checkout does not"),
                 );
             }
@@ -215,7 +314,7 @@ impl Search<'_> {
     }
 
     /// The files that may have a manifest, from the repository's root: those that Git tracks, or
-    /// all where there is no Git to ask.
+    /// all where there is no Git to ask. Only files near a manifest count whatever their names.
     async fn repository_files(&self) -> Result<Vec<String>> {
         let project = self.context.project;
         let mut all = match project
@@ -240,26 +339,29 @@ impl Search<'_> {
             }
         };
         let earlier = self.context.places.iter().flat_map(|places| places.manifests.keys());
-        let stems: BTreeSet<_> = earlier.filter_map(|file| Path::new(file).file_stem()).collect();
+        let earlier: Vec<_> = earlier.map(|file| Path::new(&project.folder()).join(file)).collect();
+        let stems: BTreeSet<_> = earlier.iter().filter_map(|file| file.file_stem()).collect();
+        let folders: BTreeSet<_> = earlier.iter().filter_map(|file| file.parent()).collect();
         all.retain(|file| {
             let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
             name.contains(".yaml")
                 || name.contains(".yml")
                 || Path::new(file).file_stem().is_some_and(|stem| stems.contains(stem))
+                || Path::new(file).ancestors().skip(1).take(2).any(|near| folders.contains(near))
         });
         Ok(all)
     }
 
     /// The removed nodes that the file seems to declare.
-    fn found_in(&self, path: &Path) -> Vec<&NodeName> {
-        let mut names = Vec::new();
+    fn found_in(&self, path: &Path) -> Vec<&Removed<'_>> {
+        let mut nodes = Vec::new();
         for found in lookalike::in_file(path, |word| self.removed.contains_key(word)) {
             let (Lookalike::Resource { path: word, .. } | Lookalike::Workspace { name: word }) =
                 &found;
             let alike = self.removed.get(word.as_str()).into_iter().flatten();
-            names.extend(alike.filter(|removed| removed.is(&found)).map(|removed| removed.name));
+            nodes.extend(alike.filter(|removed| removed.is(&found)));
         }
-        names
+        nodes
     }
 
     /// The other project whose folder has `file`, unless this project's own folder is nearer.
@@ -272,34 +374,14 @@ impl Search<'_> {
             .filter(|other| Some(other.folder.len()) > own_depth)
     }
 
-    /// Whether the manifest of `name` in the `other` project's folder is for a resource of that
-    /// project's own, as where `dev` and `prod` declare the same paths.
-    fn is_its_own(&self, other: &Neighbour, name: &NodeName) -> bool {
-        let project = self.context.project;
-        if !other.shares_store_with(&project.config) || project.config.state.store != StoreKind::Git
-        {
-            // Its state cannot be seen. Only a folder inside this project can have taken a manifest
-            // from it without anyone moving the file.
-            return !Path::new(&other.folder).starts_with(project.folder());
-        }
-        self.others.has_node(&other.config.name, name) == Some(true)
-            || (self.index.resources.contains_key(name.as_str())
-                && self
-                    .others
-                    .is_elsewhere(&other.config.name, self.index.bound_cluster().as_ref()))
-    }
-
     /// `file` starts at the repository's root.
     fn why_not_loaded(&self, file: &Path) -> String {
         let project = self.context.project;
         let own = file.strip_prefix(project.folder()).ok().and_then(files::normalize);
         match (self.project_around(file), own) {
-            (Some(other), _) => format!(
-                "`{}` belongs to the project `{}`; to hand it over with nothing deleted, run `{}`",
-                file.display(),
-                other.config.name,
-                take_command(&other.folder, &project.folder())
-            ),
+            (Some(other), _) => {
+                format!("`{}` belongs to the project `{}`", file.display(), other.config.name)
+            }
             (None, Some(own)) => {
                 format!("`{own}` {}", discover::why_skipped(&project.root, &project.config, &own))
             }

@@ -1,15 +1,15 @@
-//! Keeps a plan from harming the other projects in its store: from overwriting or deleting their
-//! objects, and from making again what is being handed over from one of them.
+//! Keeps a plan from overwriting or deleting the objects of the other projects in its store.
+
+use std::collections::HashSet;
 
 use super::context::RunContext;
-use super::step::{Step, Task, vault_steps};
+use super::step::{Step, vault_steps};
 use crate::base::error::{Problem, Result};
-use crate::model::change::Action;
 use crate::model::ids::{NodeName, UnitId};
 use crate::state::Part;
 use crate::state::others::{self, OtherProject};
-use crate::state::store::Store;
-use crate::vault::plan::owners::Conflict;
+use crate::vault::plan::owners::{Conflict, Harm};
+use crate::vault::stored::index::Entry;
 use crate::vault::{Owners, VaultIndex};
 use crate::vault_api::Cluster;
 
@@ -22,15 +22,34 @@ pub struct Others {
 }
 
 impl Others {
-    /// A copy of the state that has `lineage` is no other project: a rename that was interrupted
-    /// leaves one.
-    pub async fn load(store: &dyn Store, lineage: &str) -> Result<Self> {
-        let mut projects = others::of(store).await?;
-        projects.retain(|other| lineage.is_empty() || other.lineage != lineage);
-        let index = |other: &OtherProject| {
-            Some((other.name.clone(), VaultIndex::read(&other.contents).ok()?))
-        };
-        Ok(Self { indexes: projects.iter().filter_map(index).collect(), projects })
+    /// `own` is this project's index. Its own earlier state is no other project: neither the copy
+    /// that an interrupted rename leaves, nor what stayed behind when it started anew under a new name.
+    pub async fn load(context: &RunContext<'_>, own: &VaultIndex) -> Result<Self> {
+        let mut others = Self::default();
+        for other in others::of(context.store).await? {
+            if !context.lineage.is_empty() && other.lineage == context.lineage {
+                continue;
+            }
+            let index = VaultIndex::read(&other.contents).ok();
+            let is_left_behind = context.project.neighbour_named(&other.name).is_none()
+                && index.as_ref().is_some_and(|index| share_an_object(index, own))
+                && context.project.has_lost(&other).await?;
+            if !is_left_behind {
+                others.indexes.extend(index.map(|index| (other.name.clone(), index)));
+                others.projects.push(other);
+            }
+        }
+        Ok(others)
+    }
+
+    /// A project that keeps its state somewhere else.
+    pub fn of_one(other: OtherProject) -> Result<Self> {
+        let index = VaultIndex::read(&other.contents)?;
+        Ok(Self { indexes: vec![(other.name.clone(), index)], projects: vec![other] })
+    }
+
+    pub fn all(&self) -> &[OtherProject] {
+        &self.projects
     }
 
     pub fn is_empty(&self) -> bool {
@@ -41,17 +60,16 @@ impl Others {
         Owners::of(cluster, &self.indexes)
     }
 
-    fn index_of(&self, project: &str) -> Option<&VaultIndex> {
+    pub fn index_of(&self, project: &str) -> Option<&VaultIndex> {
         self.indexes.iter().find(|(name, _)| name == project).map(|(_, index)| index)
     }
 
-    /// Whether the state of `project` has a Workspace or a Vault resource `name`. `None` if the
-    /// project is not in this store.
-    pub fn has_node(&self, project: &str, name: &NodeName) -> Option<bool> {
-        let other = self.projects.iter().find(|other| other.name == project)?;
-        let has_resource =
-            self.index_of(project).is_some_and(|index| index.resources.contains_key(name.as_str()));
-        Some(has_resource || other.contents.get(&UnitId::workspace(name), Part::Index).is_some())
+    /// Whether the state of `project` has a Workspace or a Vault resource `name`.
+    pub fn has_node(&self, project: &str, name: &NodeName) -> bool {
+        let mut states = self.projects.iter().filter(|other| other.name == project);
+        self.index_of(project).is_some_and(|index| index.resources.contains_key(name.as_str()))
+            || states
+                .any(|other| other.contents.get(&UnitId::workspace(name), Part::Index).is_some())
     }
 
     /// Whether `project` is known to use another Vault than `cluster`.
@@ -83,12 +101,18 @@ impl Others {
         let problem = |Conflict { name, owner, harm }: Conflict<'_>| {
             let condition =
                 if cluster.is_some() { "" } else { ", if both projects use the same Vault" };
-            let next_step = if index.resources.contains_key(name.as_str()) {
-                format!(
-                    "first remove that object's manifest from this project or from `{owner}`; an object that both manage stays in Vault"
-                )
-            } else {
-                format!("choose another path; or, to move it here, {}", take_from(context, owner))
+            let way_out = match harm {
+                Harm::Overwrites(_) if !index.resources.contains_key(name.as_str()) => format!(
+                    "choose another path; or, to move the object here, remove its manifest from `{owner}`"
+                ),
+                Harm::Overwrites(_) => format!(
+                    "remove its manifest from this project or from `{owner}`; an object that both manage stays in Vault"
+                ),
+                Harm::Moves(_) | Harm::Deletes(_) => format!("first remove that from `{owner}`"),
+            };
+            let next_step = match context.project.neighbour_named(owner) {
+                Some(_) => way_out,
+                None => format!("{way_out}; {}", advice_if_gone(context, owner)),
             };
             let problem = Problem::new(
                 format!("`{name}` {harm}, which the project `{owner}` manages{condition}"),
@@ -101,70 +125,26 @@ impl Others {
         };
         self.owners(cluster).conflicts(&writes, &removals, index).into_iter().map(problem).collect()
     }
-
-    /// A problem for each new Workspace, token or CA whose name another project has in its state and
-    /// no longer declares. Its manifest has moved here, and creating it would make it twice.
-    pub fn in_transit(
-        &self,
-        context: &RunContext<'_>,
-        steps: &[Step],
-        cluster: Option<&Cluster>,
-    ) -> Vec<Problem> {
-        let (project, mut problems) = (context.project, Vec::new());
-        let is_new = |step: &&Step| match &step.task {
-            Task::Workspace(_) => context.contents.get(&step.stored_unit(), Part::Index).is_none(),
-            Task::Write(write) => {
-                write.entry.object().is_none()
-                    && write.change.as_ref().is_some_and(|change| change.action == Action::Create)
-            }
-            Task::Remove(_) | Task::RemoveWorkspace(_) => false,
-        };
-        for other in &self.projects {
-            let is_theirs = |step: &&Step| {
-                self.has_node(&other.name, step.name()) == Some(true)
-                    && (step.is_workspace() || !self.is_elsewhere(&other.name, cluster))
-            };
-            let shared: Vec<&Step> = steps.iter().filter(is_new).filter(is_theirs).collect();
-            let Some(neighbour) = shared.first().and_then(|_| project.neighbour_named(&other.name))
-            else {
-                continue;
-            };
-            let declared = neighbour.manifests(&project.boundary);
-            for name in
-                shared.iter().map(|step| step.name()).filter(|name| declared.node(name).is_none())
-            {
-                let problem = Problem::new(
-                    format!(
-                        "`{name}` would be made a second time: the project `{}` has it in its state, and no longer declares it",
-                        other.name
-                    ),
-                    format!(
-                        "to move it here, {}; if it is something new, give it another name",
-                        take_from(context, &other.name)
-                    ),
-                );
-                problems.push(Problem {
-                    place: context.loaded.manifests.place_of(name).cloned(),
-                    ..problem
-                });
-            }
-        }
-        problems
-    }
 }
 
-/// How to hand resources over from the project `owner`.
-fn take_from(context: &RunContext<'_>, owner: &str) -> String {
-    let project = context.project;
-    let folder = project.neighbour_named(owner).map_or("DIR", |other| other.folder.as_str());
+fn share_an_object(one: &VaultIndex, other: &VaultIndex) -> bool {
+    let objects = |index: &VaultIndex| -> HashSet<String> {
+        index.resources.values().filter_map(Entry::object).collect()
+    };
+    one.bound_cluster() == other.bound_cluster() && !objects(one).is_disjoint(&objects(other))
+}
+
+/// The next step for something that belongs to `owner`, a project with no folder in the repository.
+pub fn advice_if_gone(context: &RunContext<'_>, owner: &str) -> String {
     format!(
-        "merge the move of its manifest, then run `{}`",
-        take_command(&project.folder(), folder)
+        "if `{owner}` is gone from the default branch, take over what this project declares with \
+         `{}`, or retire it by deleting its folder `{owner}` from {}",
+        take_command(&context.project.folder(), owner),
+        context.store.describe()
     )
 }
 
-/// The command that hands resources from one folder's project to another's, for the repository's
-/// root.
+/// `taker` and `giver` are the two projects' folders. The command is for the repository's root.
 pub fn take_command(taker: &str, giver: &str) -> String {
     let [taker, giver] = [taker, giver].map(|folder| if folder.is_empty() { "." } else { folder });
     format!("countersign -C {taker} state take --from {giver}")

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::context::RunContext;
-use crate::base::error::Result;
+use crate::base::error::{Problem, Result};
 use crate::input::config::Config;
 use crate::model::address::clean_namespace;
 use crate::model::diff::Field;
@@ -24,6 +24,18 @@ pub fn moves(context: &RunContext<'_>) -> Result<Vec<Field>> {
         Field::changed("secrets", store(&applied), store(&declared)),
     ];
     Ok(fields.into_iter().flatten().collect())
+}
+
+/// A warning if `vault.namespace` has changed, and the state is still bound to the old namespace.
+pub fn unbound_namespace(context: &RunContext<'_>, index: &VaultIndex) -> Option<Problem> {
+    let (old, new) =
+        (&context.places.as_ref()?.namespace, declared(&context.project.config).namespace);
+    (*old != new && index.bound_cluster()?.namespace == *old).then(|| {
+        Problem::new(
+            "`vault.namespace` has changed, and the apply will stop: what was applied is not made again in the new namespace",
+            "if Vault's data has moved there, run `countersign state rebind`; otherwise start a new project for that namespace",
+        )
+    })
 }
 
 fn declared(config: &Config) -> Places {

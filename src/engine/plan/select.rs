@@ -62,7 +62,7 @@ fn retain(steps: Vec<Step>, keep: &[bool]) -> Vec<Step> {
         .map(|(step, _)| Step {
             after: renumber(&step.after),
             inside: renumber(&step.inside),
-            task: step.task,
+            ..step
         })
         .collect()
 }

@@ -24,6 +24,17 @@ pub struct Step {
     /// For a removal: the removals of the mounts and namespaces around it. If deleting a mount
     /// waits for approval, so does deleting its contents.
     pub inside: Vec<usize>,
+    /// Set if the step neither runs nor is listed, because it waits for `state take`.
+    pub handover: Option<Handover>,
+}
+
+/// Why a step does not run: its node is on the way between this project and another.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Handover {
+    /// The other project's name.
+    pub project: String,
+    /// The `state take` command that ends the wait.
+    pub command: String,
 }
 
 impl Deref for Step {
@@ -41,7 +52,7 @@ impl Deref for Step {
 
 impl Step {
     pub fn new(task: Task, after: Vec<usize>) -> Self {
-        Self { task, after, inside: Vec::new() }
+        Self { task, after, inside: Vec::new(), handover: None }
     }
 
     pub fn node(&self) -> NodeId {
@@ -58,7 +69,7 @@ impl Step {
 
     /// The step's change, if the plan shows it as a change of its own.
     pub fn listed_change(&self) -> Option<&Change> {
-        if self.is_listed() { self.change() } else { None }
+        if self.is_listed() && self.handover.is_none() { self.change() } else { None }
     }
 
     /// The fingerprint that a grant for this step would have.
@@ -67,12 +78,12 @@ impl Step {
     }
 }
 
-/// The writes and the removals of Vault resources among `steps`.
+/// The writes and the removals of Vault resources among `steps`, without those that are handed over.
 pub fn vault_steps<'s>(
     steps: impl IntoIterator<Item = &'s Step>,
 ) -> (Vec<&'s VaultWrite>, Vec<&'s VaultRemoval>) {
     let (mut writes, mut removals) = (Vec::new(), Vec::new());
-    for step in steps {
+    for step in steps.into_iter().filter(|step| step.handover.is_none()) {
         match &step.task {
             Task::Write(write) => writes.push(&**write),
             Task::Remove(removal) => removals.push(&**removal),

@@ -16,7 +16,7 @@ use crate::base::{digest, files, retry};
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
 use crate::git::{self, Remote, Repo};
-use crate::input::config::{Config, StoreKind};
+use crate::input::config::{Config, StateConfig, StoreKind};
 use crate::input::config_file;
 use crate::model::ids::CommitId;
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
@@ -265,19 +265,34 @@ impl Project {
 
     /// The store of this kind for the project `name`.
     pub async fn store_named(&self, kind: StoreKind, name: &str) -> Result<Box<dyn Store>> {
-        Ok(match kind {
-            StoreKind::Local => Box::new(LocalStore::new(&self.home, name)),
-            StoreKind::Git => Box::new(GitStore::new(
-                self.require_repo()?,
-                self.remote().await?,
-                name,
-                GitOptions {
-                    branch: self.config.state.branch.clone(),
-                    committer: self.config.state.committer.clone(),
+        self.open_store(&StateConfig { store: kind, ..self.config.state.clone() }, name, &self.home)
+            .await
+    }
+
+    /// The store that `config` describes, for the project `name` in the folder `home`.
+    pub(super) async fn open_store(
+        &self,
+        config: &StateConfig,
+        name: &str,
+        home: &Path,
+    ) -> Result<Box<dyn Store>> {
+        Ok(match config.store {
+            StoreKind::Local => Box::new(LocalStore::new(home, name)),
+            StoreKind::Git => {
+                let repo = self.require_repo()?;
+                let remote = if config.remote == self.config.state.remote {
+                    self.remote().await?
+                } else {
+                    &self.find_remote(&config.remote).await?
+                };
+                let options = GitOptions {
+                    branch: config.branch.clone(),
+                    committer: config.committer.clone(),
                     patience: retry::patience(&self.env)?,
                     cancel: self.cancel.clone(),
-                },
-            )?),
+                };
+                Box::new(GitStore::new(repo, remote, name, options)?)
+            }
             StoreKind::Artifact => {
                 let next_step = "outside CI, set GITHUB_REPOSITORY and GITHUB_TOKEN, or \
                                  CI_API_V4_URL, CI_PROJECT_ID and GITLAB_TOKEN";

@@ -1,14 +1,19 @@
 //! Opens a project's state, and makes sure that it is this folder's: not that of another folder with
 //! the same name, and not missing only because the project was renamed.
 
+use std::path::Path;
+
 use super::folder::Project;
 use super::neighbours::Neighbour;
 use crate::base::error::{Error, Result};
 use crate::base::text::first_few;
-use crate::input::config::StoreKind;
+use crate::git::checkout;
+use crate::input::config::{Config, StoreKind};
+use crate::input::{config_file, manifest};
 use crate::state::others::{self, OtherProject};
 use crate::state::store::{Snapshot, Store};
 use crate::state::{self, Keys, State};
+use crate::vault::{VaultIndex, handover};
 
 impl Project {
     /// The store, the keys at hand, and the state if there is any.
@@ -80,36 +85,78 @@ impl Project {
         ))
     }
 
-    /// For a project without state: fails if this folder has state in `store` under another name.
-    /// Starting from nothing would make every token and CA a second time.
+    /// Whether `other` was applied from this repository, and its countersign.yaml is gone.
+    pub async fn has_lost(&self, other: &OtherProject) -> Result<bool> {
+        if self.neighbour_named(&other.name).is_some() {
+            return Ok(false);
+        }
+        // A project in a hidden folder, or outside a sparse checkout, is no neighbour either.
+        if let Some(folder) = other.folder().filter(|folder| *folder != self.folder()) {
+            let left_out = match &self.repo {
+                Some(repo) => checkout::left_out(repo).await?,
+                None => Vec::new(),
+            };
+            let mut configs =
+                config_file::FILE_NAMES.iter().map(|name| Path::new(&folder).join(name));
+            if config_file::is_in(&self.boundary.join(&folder))
+                || configs.any(|config| left_out.iter().any(|file| config == Path::new(file)))
+            {
+                return Ok(false);
+            }
+        }
+        let applied = other.contents.project().ok().and_then(|record| record.applied_commit);
+        match applied.zip(self.ancestry().await) {
+            Some((commit, ancestry)) => ancestry.head_contains(&commit).await,
+            None => Ok(true),
+        }
+    }
+
+    /// For a project without state: fails if it has state in `store` under another name. Starting
+    /// from nothing would make every token and CA a second time.
     pub async fn refuse_if_renamed(&self, store: &dyn Store) -> Result<()> {
-        let is_this_folders = |other: &&OtherProject| {
-            self.config.state.store == StoreKind::Local
-                || other
-                    .contents
-                    .places()
-                    .ok()
-                    .flatten()
-                    .is_some_and(|places| places.folder == self.folder())
-        };
-        let others = others::of(store).await?;
-        let has_moved_away = |other: &OtherProject| self.neighbour_named(&other.name).is_some();
-        let Some(old) = others.iter().filter(is_this_folders).find(|other| !has_moved_away(other))
-        else {
-            return Ok(());
-        };
-        Err(Error::new(
-            format!(
-                "there is no state for the project `{}` in {}, and this folder was last applied as the project `{}`",
-                self.config.name,
-                store.describe(),
-                old.name
-            ),
-            format!(
-                "to rename the project, run `countersign state rename --from {}`, or else set `name` back; \
-                 only if this is another project, run `countersign state init --new`",
-                old.name
-            ),
-        ))
+        for other in others::of(store).await? {
+            if self.neighbour_named(&other.name).is_some() {
+                continue;
+            }
+            let old = &other.name;
+            let evidence = if self.config.state.store == StoreKind::Local
+                || other.folder() == Some(self.folder())
+            {
+                format!("this folder was last applied as the project `{old}`")
+            } else if self.declares_a_node_of(&other) && self.has_lost(&other).await? {
+                format!("its manifests were last applied as the project `{old}`")
+            } else {
+                continue;
+            };
+            return Err(Error::new(
+                format!(
+                    "there is no state for the project `{}` in {}, and {evidence}",
+                    self.config.name,
+                    store.describe(),
+                ),
+                format!(
+                    "to rename the project, run `countersign state rename --from {old}`, or else set `name` back; \
+                     only if this is another project, run `countersign state init --new`",
+                ),
+            ));
+        }
+        Ok(())
+    }
+
+    fn declares_a_node_of(&self, other: &OtherProject) -> bool {
+        let manifests = manifest::load(&self.root, &self.config).0;
+        other.contents.workspaces().iter().any(|name| manifests.workspaces.contains_key(name))
+            || VaultIndex::read(&other.contents)
+                .is_ok_and(|index| !handover::declared_in(&index, &manifests).is_empty())
+    }
+
+    /// The state of a project that uses another store. `None` if it has no state yet.
+    pub async fn state_of(&self, neighbour: &Neighbour) -> Result<Option<OtherProject>> {
+        let Config { name, state, .. } = &neighbour.config;
+        let top = self.repo.as_ref().map_or(&self.boundary, |repo| &repo.top);
+        let store = self.open_store(state, name, &top.join(&neighbour.folder)).await?;
+        Ok(State::open(store.load().await?, name)?.map(|State { head, contents, .. }| {
+            OtherProject { name: name.clone(), lineage: head.lineage, contents }
+        }))
     }
 }

@@ -18,10 +18,7 @@ pub fn in_file(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<Lookalike> 
     let is_small = std::fs::metadata(path).is_ok_and(|file| file.len() <= limits::FILE_BYTES);
     let text =
         if is_small { files::read_text(path, "").unwrap_or_default() } else { String::new() };
-    let words = text.split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
-    let values = text.lines().filter_map(|line| Some(line.split_once(": ")?.1));
-    let has_word =
-        words.chain(values).any(|word| is_wanted(word.trim_matches([' ', '/', '"', '\''])));
+    let has_word = words(&text).any(is_wanted);
     let mut found = Vec::new();
     if has_word {
         for document in yaml::read_file(path, "", &mut ParseBudget::default()).documents {
@@ -29,6 +26,13 @@ pub fn in_file(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<Lookalike> 
         }
     }
     found
+}
+
+/// Whatever in `text` may be a path or a name: its words, and the values of its lines.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| c.is_whitespace() || "\"',{}[]".contains(c));
+    let values = text.lines().filter_map(|line| Some(line.split_once(": ")?.1));
+    words.chain(values).map(|word| word.trim_matches([' ', '/', '"', '\'']))
 }
 
 fn collect(node: &Node, found: &mut Vec<Lookalike>) {

@@ -198,7 +198,7 @@ fn next_step(error: &serde_saphyr::Error, text: &str) -> &'static str {
     } else if error.budget_breach().is_some() {
         PAST_A_LIMIT
     } else {
-        "correct the syntax here; if the file is not a manifest, list it under `exclude` in \
+        "correct the syntax here; if this is another tool's file, list it under `exclude` in \
          countersign.yaml"
     }
 }

@@ -8,7 +8,7 @@ use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
 use super::history::PlanHistory;
 use super::marker::{hide, marker};
-use super::risks;
+use super::risks::{self, POLICY};
 use crate::base::error::{Problem, Result};
 use crate::input::manifest::SKIPPED;
 use crate::model::access::{Access, PathAccess};
@@ -18,8 +18,6 @@ use crate::render::escape::{code, html_code, prose};
 use crate::render::words::{counted, fold_findings, plan_counts, resource_counts};
 use crate::render::{access, diff};
 
-/// What a change to a policy has as its `what`.
-const POLICY: &str = "ACL policy";
 const PLAN: &str = include_str!("plan.md.j2");
 
 /// How many paths of one access diff are listed.
@@ -192,6 +190,8 @@ struct PlanView<'a> {
     released_too: String,
     /// Whether some of those are released only by a command.
     waits_for_command: bool,
+    /// Whether a Workspace waits after a kill. The plan's id may release that too.
+    has_killed: bool,
     /// Whether merging alone applies something, or asks for its approval.
     has_own_changes: bool,
     /// Whether the repository is likely to have other projects, with comments of their own.
@@ -323,6 +323,7 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
                 released_too: in_words(released_too),
                 has_own_changes: plan.changes.len() > released_too + for_command,
                 waits_for_command: for_command > 0,
+                has_killed: count(Change::follows_a_kill) > 0,
                 has_neighbours: plan.has_neighbours || destination.project != "default",
                 carried_over,
                 gated_later,

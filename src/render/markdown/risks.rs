@@ -13,6 +13,8 @@ use crate::render::escape::{code, prose};
 use crate::render::words::counted;
 use crate::render::{access, diff};
 
+/// What a change to a policy has as its `what`.
+pub const POLICY: &str = "ACL policy";
 /// How many lines of one kind are listed. The changes' own entries have the rest.
 const LINES_OF_A_KIND: usize = 10;
 /// How many changes one line names.
@@ -41,7 +43,15 @@ fn out_of_sight(changes: &[&Change]) -> Vec<String> {
     }
     let line = |(why, changes): (&str, Vec<&Change>)| {
         let names = first_few(changes.iter().map(|change| code(&change.name)), NAMES);
-        format!("**out of sight, and so removed:** {names}. {}", prose(why))
+        let loss = if changes.iter().any(|change| change.is_destructive()) {
+            " (**destructive**)"
+        } else {
+            ""
+        };
+        format!(
+            "**out of sight, and so removed:** {names}{loss}. {}. If that is an accident, do not approve",
+            prose(why)
+        )
     };
     by_reason.into_iter().map(line).collect()
 }
@@ -70,9 +80,13 @@ fn losses(change: &Change, plan: &Plan) -> Vec<String> {
             change.what,
             change.diff.iter().map(|field| code(&field.name)).collect::<Vec<_>>().join(", ")
         )),
-        _ if change.doubt == Some(Doubt::UnreadablePolicy) => lines.push(format!(
-            "**not known:** the policy {name} cannot be read, so it may grant anything"
-        )),
+        _ if change.doubt == Some(Doubt::UnknownAccess) => lines.push(if change.what == POLICY {
+            format!("**not known:** the policy {name} cannot be read, so it may grant anything")
+        } else {
+            format!(
+                "**not known:** the policies of {name} cannot be told, so it may grant anything"
+            )
+        }),
         _ => {}
     }
     let lost = change.resources.iter().filter(|resource| {

@@ -172,7 +172,7 @@ impl Head {
             )),
             (Some(key), _) if key.public_key() != self.public_key => Err(Error::new(
                 format!("wrong key: this state was not signed with {STATE_KEY}"),
-                "use the project's current key; `countersign state log` without a key shows \
+                "use this project's own current key; `countersign state log` without a key shows \
                  whether it was changed by a rekey, and otherwise someone replaced the state",
             )),
             (None, Some(key)) if key.id() != self.plan_key_id => Err(Error::new(

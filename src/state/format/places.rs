@@ -18,6 +18,9 @@ pub struct Places {
     pub folder: String,
     /// The nodes in the state, by the file that declared them.
     pub manifests: BTreeMap<String, BTreeSet<NodeName>>,
+    /// The nodes whose manifests have moved to another project, and that wait for `state take`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub leaving: BTreeSet<NodeName>,
     /// The config's `vault.namespace`.
     pub namespace: String,
     /// The folder in Vault that is the secret store. `None` if secrets come from the environment.

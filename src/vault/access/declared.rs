@@ -6,17 +6,16 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::listed::{self, Listed};
 use super::new_ground::NewGround;
+use super::pattern::Pattern;
 use super::policy::Policy;
 use super::{diff, login};
-use crate::base::json::as_text;
 use crate::input::manifest::template::Template;
 use crate::model::access::Access;
 use crate::model::settings::Method;
 use crate::vault::paths::mask::is_masked;
 use crate::vault::stored::index::{Entry, VaultIndex};
-
-const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];
 
 /// A policy's namespace and name.
 type PolicyId = (String, String);
@@ -51,6 +50,8 @@ pub struct Declared<'a> {
     /// The names of the resources that the plan creates.
     created: HashSet<&'a str>,
     new_ground: NewGround,
+    /// The full path of each declared namespace, without a final slash.
+    namespaces: Vec<String>,
     policies: Policies<'a>,
     /// The policies that the plan deletes, as they were applied.
     deleted_policies: Policies<'a>,
@@ -76,6 +77,13 @@ impl<'a> Declared<'a> {
                 created.iter().filter_map(|name| entries.get(name).copied()),
                 index.resources.values(),
             ),
+            namespaces: entries
+                .values()
+                .filter_map(|entry| {
+                    let name = entry.address.path.strip_prefix("sys/namespaces/")?;
+                    Some(format!("{}{name}", entry.address.namespace))
+                })
+                .collect(),
             policies: policies_among(entries.values().copied()),
             deleted_policies: policies_among(deleted.into_iter()),
             carriers: HashMap::new(),
@@ -83,7 +91,7 @@ impl<'a> Declared<'a> {
             created,
         };
         for (name, entry) in all {
-            for policy in declared.carried_by(entry) {
+            for policy in declared.carried_by(entry).names {
                 declared
                     .carriers
                     .entry((entry.address.namespace.clone(), policy))
@@ -94,28 +102,12 @@ impl<'a> Declared<'a> {
         declared
     }
 
-    /// The names of the policies that `entry` lists.
-    fn carried_by(&self, entry: &Entry) -> BTreeSet<String> {
-        let values: Vec<&Value> =
-            POLICY_FIELDS.iter().filter_map(|field| entry.data.get(*field)).collect();
-        if values.is_empty() || entry.kind().is_secret() {
-            return BTreeSet::new();
-        }
-        let items = values
-            .into_iter()
-            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-        let names = items.filter(|item| !item.is_null() && !is_masked(item)).flat_map(|item| {
-            match Template::of(item) {
-                Some(template) => vec![
-                    self.entries
-                        .get(template.source.as_str())
-                        .and_then(|source| policy_id(source))
-                        .map_or_else(|| template.to_string(), |(_, name)| name),
-                ],
-                None => as_text(item).split(',').map(|name| name.trim().to_lowercase()).collect(),
-            }
-        });
-        names.filter(|name| !name.is_empty()).collect()
+    /// The policies that `entry` lists.
+    fn carried_by(&self, entry: &Entry) -> Listed {
+        let declared =
+            self.policies.keys().filter(|(namespace, _)| *namespace == entry.address.namespace);
+        let written_by = |source: &str| Some(policy_id(self.entries.get(source)?)?.1);
+        listed::by(entry, declared.map(|(_, name)| name.as_str()), written_by)
     }
 
     fn of_policy(&self, id: &PolicyId, old: Option<&Entry>, new: Option<&Entry>) -> Access {
@@ -126,12 +118,15 @@ impl<'a> Declared<'a> {
                 .map_or(Ok(Policy::default()), parse)
                 .map_err(|why| format!("{which} cannot be parsed: {why}"))
         };
-        match read(new, "the policy").and_then(|new| Ok((read(old, "its earlier text")?, new))) {
+        let access = match read(new, "the policy")
+            .and_then(|new| Ok((read(old, "its earlier text")?, new)))
+        {
             Ok((old, new)) => {
                 self.compared(&id.0, [&old, &new], Access { carriers, ..Access::default() })
             }
             Err(why) => Access { carriers, unknown: vec![why], ..Access::default() },
-        }
+        };
+        Access { may_hide_risk: !access.unknown.is_empty(), ..access }
     }
 
     /// The access diff of a carrier whose list of policies changed. Both sides use each policy's
@@ -144,10 +139,14 @@ impl<'a> Declared<'a> {
     ) -> Option<Access> {
         let [before, after] =
             [old, new].map(|entry| entry.map(|entry| self.carried_by(entry)).unwrap_or_default());
-        if before == after {
+        let unknown = Vec::from_iter(&after.unknown - &before.unknown);
+        let (before, after) = (before.names, after.names);
+        if before == after && unknown.is_empty() {
             return None;
         }
         let mut access = Access {
+            may_hide_risk: !unknown.is_empty(),
+            unknown,
             policies_gained: (&after - &before).into_iter().collect(),
             policies_lost: (&before - &after).into_iter().collect(),
             ..Access::default()
@@ -166,6 +165,7 @@ impl<'a> Declared<'a> {
                     .for_each(|(sum, _)| sum.add(policy)),
                 _ if sides == [true, true] || name == "root" => {}
                 Some(Err(_)) => {
+                    access.may_hide_risk |= sides[1];
                     access.unknown.push(format!("the policy `{name}` cannot be parsed"));
                 }
                 None => access.unknown.push(format!("the policy `{name}` is not declared here")),
@@ -204,15 +204,21 @@ impl<'a> Declared<'a> {
         } else {
             new.address.path.starts_with("identity/")
                 || (new.address.path.starts_with("auth/")
-                    && (new.data.contains_key("groups") || !self.carried_by(new).is_empty()))
+                    && (new.data.contains_key("groups")
+                        || self.carried_by(new) != Listed::default()))
         };
         if is_at_stake { login::widening_fields(old, new) } else { Vec::new() }
     }
 
     fn compared(&self, namespace: &str, [old, new]: [&Policy; 2], mut access: Access) -> Access {
-        match diff::between(old, new, |pattern| self.new_ground.contains(namespace, pattern)) {
+        let is_all_new = |pattern: &Pattern| self.new_ground.contains(namespace, pattern);
+        let below = self.namespaces.iter().filter_map(|path| path.strip_prefix(namespace));
+        match diff::between(old, new, is_all_new, &below.collect::<Vec<_>>()) {
             Some(paths) => access.paths = paths,
-            None => access.unknown.push("there are too many rules to compare".into()),
+            None => {
+                access.unknown.push("there are too many rules to compare".into());
+                access.may_hide_risk = true;
+            }
         }
         access
     }
@@ -220,6 +226,7 @@ impl<'a> Declared<'a> {
 
 #[cfg(test)]
 pub fn of_texts(old: &str, new: &str) -> Access {
-    let paths = || diff::between(&Policy::parse(old).ok()?, &Policy::parse(new).ok()?, |_| false);
+    let paths =
+        || diff::between(&Policy::parse(old).ok()?, &Policy::parse(new).ok()?, |_| false, &[]);
     Access { paths: paths().unwrap_or_default(), ..Access::default() }
 }

@@ -15,11 +15,12 @@ const MAX_WORK: usize = 20_000_000;
 
 /// Returns the paths on which access differs, those with alarms first. `None` if the policies are
 /// too large to compare. A wildcard raises no alarm if `is_all_new` says that the same plan creates
-/// everything that it can match.
+/// everything that it can match. `namespaces` are those known to lie below the policies' own.
 pub fn between(
     old: &Policy,
     new: &Policy,
     is_all_new: impl Fn(&Pattern) -> bool,
+    namespaces: &[&str],
 ) -> Option<Vec<PathAccess>> {
     let all: BTreeSet<&Pattern> = old.0.keys().chain(new.0.keys()).collect();
     let depth = all.iter().map(|pattern| pattern.depth() + 1).max().unwrap_or(0);
@@ -53,6 +54,7 @@ pub fn between(
                     &example,
                     [before, after].map(|side| side.map(|(_, rule)| rule)),
                     is_new_wildcard,
+                    namespaces,
                 ));
             }
         }
@@ -68,6 +70,7 @@ fn difference(
     example: &[String],
     rules: [Option<&Rule>; 2],
     is_new_wildcard: bool,
+    namespaces: &[&str],
 ) -> Option<PathAccess> {
     let [before, after] = rules.map(|rule| rule.map(Rule::capabilities).unwrap_or_default());
     let only_in = |these: &[&'static str], others: &[&str]| {
@@ -88,8 +91,8 @@ fn difference(
     let alarms = [
         (gains.contains(&"sudo"), Alarm::Sudo),
         (
-            place.reaches_sys()
-                && gains.iter().any(|name| ["create", "update", "patch", "delete"].contains(name)),
+            gains.iter().any(|name| ["create", "update", "patch", "delete"].contains(name))
+                && place.reaches_sys(namespaces),
             Alarm::WritesToSys,
         ),
         (before == [DENY] && after != [DENY], Alarm::DenyRemoved),

@@ -4,6 +4,7 @@
 pub mod declared;
 mod diff;
 mod hcl;
+mod listed;
 mod login;
 mod new_ground;
 mod pattern;

@@ -3,13 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::pattern::Pattern;
+use super::pattern::{KV_VIEWS, Pattern};
 use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::stored::index::Entry;
-
-/// The segments that KV version 2 puts between its mount and a secret's path.
-const KV_VIEWS: [&str; 6] = ["data", "metadata", "delete", "undelete", "destroy", "subkeys"];
 
 /// Full paths, with their namespace and without a final slash.
 #[derive(Default)]

@@ -6,6 +6,9 @@ use std::fmt;
 /// Replaces a wildcard in an example path. No real rule is likely to contain this text.
 const ANY: &str = "~any";
 
+/// The segments that KV version 2 puts between its mount and a secret's path.
+pub const KV_VIEWS: [&str; 6] = ["data", "metadata", "delete", "undelete", "destroy", "subkeys"];
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     segments: Vec<String>,
@@ -116,9 +119,18 @@ impl Pattern {
         })
     }
 
-    pub fn reaches_sys(&self) -> bool {
-        self.intersect(&Self { segments: vec!["sys".into(), String::new()], is_prefix: true })
-            .is_some()
+    /// Whether the pattern matches a path in a `sys/`: that of the policy's own namespace, of one of the
+    /// `namespaces` below it, or of a namespace that the pattern spells out.
+    pub fn reaches_sys(&self, namespaces: &[&str]) -> bool {
+        let reaches = |namespace: &str| {
+            let segments = namespace.split_terminator('/').chain(["sys", ""]).map(str::to_owned);
+            self.intersect(&Self { segments: segments.collect(), is_prefix: true }).is_some()
+        };
+        let mut before_sys = self.segments.iter().take_while(|segment| *segment != "sys");
+        // In a KV engine, `sys` is just a folder's name.
+        let is_spelt_out = before_sys.clone().count() + 1 < self.depth()
+            && !before_sys.any(|segment| KV_VIEWS.contains(&segment.as_str()));
+        is_spelt_out || reaches("") || namespaces.iter().any(|namespace| reaches(namespace))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::step::{VaultPlan, VaultRemoval};
 use crate::model::change::{Action, Doubt};
-use crate::vault::access::declared::{Declared, RestOfPlan, policy_id};
+use crate::vault::access::declared::{Declared, RestOfPlan};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// Explains each change to a policy, to the policies of a role, group or entity, or to who can log
@@ -27,8 +27,7 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
         Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)), rest);
     let explained = |old: Option<&Entry>, new: Option<&Entry>| {
         let access = declared.access(old, new)?;
-        let is_policy = policy_id(new.or(old)?).is_some();
-        let doubt = (is_policy && !access.unknown.is_empty()).then_some(Doubt::UnreadablePolicy);
+        let doubt = access.may_hide_risk.then_some(Doubt::UnknownAccess);
         Some((access, doubt))
     };
     let of_writes = plan.writes.values().map(|step| {

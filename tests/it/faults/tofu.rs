@@ -55,8 +55,13 @@ fn nothing_outlives_a_kill_and_the_next_reports_say_what_may_be_missing() {
 }
 
 #[test]
-fn removing_a_killed_workspace_says_what_may_be_left_behind() {
-    killed().declare("").apply().exits(0).says(MISSING);
+fn removing_a_killed_workspace_waits_and_says_what_may_be_left_behind() {
+    let project = killed();
+    project.declare("").apply().exits(3).says(MISSING);
+    project.run(&["state", "settle", "app", "--retry"]).exits(0);
+    project.apply().exits(0).says("forgotten app").lacks("missing");
+
+    killed().declare("").approve().exits(0).says("forgotten app").says(MISSING);
 }
 
 #[test]

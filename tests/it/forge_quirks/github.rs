@@ -217,7 +217,7 @@ fn doctor_reads_the_state_branchs_rules_and_the_environments_branches() {
     doctor().exits(1).says("`state.committer`");
     team.start_from(|files| {
         _ = files
-            .write("countersign.yaml", "state: {store: git, committer: 'Bot <bot@example.test>'}")
+            .write("countersign.yaml", "state: {store: git, committer: 'Bot <bot@example.test>'}");
     });
     doctor().exits(0).lacks("settings");
     let remote = team.url.trim_start_matches("file://").as_ref();

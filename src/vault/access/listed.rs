@@ -1,0 +1,83 @@
+//! Reads which policies a role, group, entity or token lists.
+
+use std::collections::BTreeSet;
+
+use crate::base::json::as_text;
+use crate::input::manifest::template::Template;
+use crate::vault::paths::mask::is_masked;
+use crate::vault::stored::index::Entry;
+
+const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];
+/// A token role's field for patterns of policy names.
+const GLOB_FIELD: &str = "allowed_policies_glob";
+
+#[derive(Default, PartialEq)]
+pub struct Listed {
+    pub names: BTreeSet<String>,
+    /// Why there may be any other policy too.
+    pub unknown: BTreeSet<String>,
+}
+
+/// `declared` are the policies in the entry's namespace. `written_by` gives the policy that the
+/// resource of some name writes.
+pub fn by<'a>(
+    entry: &Entry,
+    declared: impl Iterator<Item = &'a str> + Clone,
+    written_by: impl Fn(&str) -> Option<String>,
+) -> Listed {
+    let mut listed = Listed::default();
+    let path = entry.address.path.as_str();
+    // The GitHub auth method keeps the policies of a team or a user in `value`.
+    let is_map = path.starts_with("auth/")
+        && ["/map/teams/", "/map/users/"].iter().any(|part| path.contains(part));
+    let fields = POLICY_FIELDS.into_iter().chain([GLOB_FIELD]).chain(is_map.then_some("value"));
+    for (field, value) in fields.filter_map(|field| Some((field, entry.data.get(field)?))) {
+        if entry.kind().is_secret() {
+            break;
+        }
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        for item in items.iter().filter(|item| !item.is_null()) {
+            if is_masked(item) {
+                listed.unknown.insert(format!("`{field}` is masked"));
+            } else if let Some(template) = Template::of(item) {
+                match written_by(&template.source) {
+                    Some(name) => listed.names.insert(name),
+                    None => listed.unknown.insert(format!("`{template}` is known only at apply")),
+                };
+            } else {
+                let text = as_text(item).to_lowercase();
+                for name in text.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+                    if field == GLOB_FIELD && name.contains('*') {
+                        let matching = declared.clone().filter(|policy| fits(name, policy));
+                        listed.names.extend(matching.map(str::to_owned));
+                        listed
+                            .unknown
+                            .insert(format!("`{name}` allows any policy that matches it"));
+                    } else {
+                        listed.names.insert(name.to_owned());
+                    }
+                }
+            }
+        }
+    }
+    if ["auth/token/create", "auth/token/create-orphan"].contains(&path)
+        && listed == Listed::default()
+    {
+        listed
+            .unknown
+            .insert("it lists no policy, so it gets those of the apply's own token".into());
+    }
+    listed
+}
+
+/// Whether `name` matches `glob`, in which `*` stands for any text.
+fn fits(glob: &str, name: &str) -> bool {
+    let Some((start, rest)) = glob.split_once('*') else { return glob == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
+        })
+        .is_some()
+}
