@@ -27,6 +27,7 @@ mod gate;
 mod gate_inputs;
 mod github;
 mod gitlab;
+mod handovers;
 mod install;
 mod layers;
 mod leaks;
