@@ -40,28 +40,36 @@ pub fn hold_all(
         .map(|change| &change.fingerprint)
         .collect();
     let rejection = |change: &Change| gate.held_before(change).filter(|held| held.is_rejected());
-    // What an earlier merge left for a command keeps its own ids. The id of a later pull request,
-    // which its plan comment prints, must not release it.
-    let pull_of = |change: &Change| authorship(gate, change).pull_request;
-    let edits =
-        changes.iter().filter(|change| change.cause.is_edit() && rejection(change).is_none());
-    let latest = edits.filter_map(pull_of).max();
-    let is_left_over = |change: &Change| {
-        rejection(change).is_none()
-            && change.cause.is_edit()
-            && gate.held_before(change).is_some()
-            && pull_of(change) != latest
-            && (change.follows_a_kill()
-                || !gate.judged.rules.lets_later_review_release(Some(change)))
+    // A change that only a command releases keeps the ids under which it was first held. The id of a
+    // later pull request, which its plan comment prints, must not release it.
+    let left_over = |change: &Change| {
+        gate.held_before(change).filter(|held| {
+            !held.is_rejected()
+                && change.cause.is_edit()
+                && (change.follows_a_kill()
+                    || !gate.judged.rules.lets_later_review_release(Some(change)))
+        })
     };
-    let is_open = |change: &Change| rejection(change).is_none() && !is_left_over(change);
+    let is_open = |change: &Change| rejection(change).is_none() && left_over(change).is_none();
     let open: Vec<Change> = changes.iter().filter(|change| is_open(change)).cloned().collect();
+    let was_posted_under = |id: &PlanId, change: &Change| {
+        gate.held_before(change).is_some_and(|held| held.plan_ids.last() == Some(id))
+    };
+    // An earlier id serves again if every open change was posted under it too.
+    let reused_id = changes
+        .iter()
+        .filter_map(left_over)
+        .filter_map(|held| Some((held.pull_request, held.plan_ids.last()?)))
+        .filter(|(_, id)| open.iter().all(|change| was_posted_under(id, change)))
+        .max_by_key(|(pull_request, _)| *pull_request)
+        .map(|(_, id)| id);
     let is_plan_id_exact = open.iter().all(|change| in_plan_id.contains(&change.fingerprint))
-        && !changes.iter().any(is_left_over);
+        && changes.iter().all(|change| left_over(change).is_none());
     let rejected_id = changes.iter().find_map(|change| rejection(change)?.plan_ids.last());
-    let release_id = match rejected_id {
-        Some(id) if open.is_empty() => id.clone(),
-        None if is_plan_id_exact => plan.id.clone(),
+    let release_id = match (reused_id, rejected_id) {
+        (Some(id), _) => id.clone(),
+        (_, Some(id)) if open.is_empty() => id.clone(),
+        (_, None) if is_plan_id_exact => plan.id.clone(),
         _ => PlanId::of(&open),
     };
 
@@ -79,12 +87,12 @@ pub fn hold_all(
         records.push(record_of(gate, change, &ids));
     }
     let unposted = give_drift_issue_its_id(&mut records, &changes);
-    Holds {
-        release_id: (!records.is_empty()).then_some(release_id),
-        shown: if open.is_empty() { changes } else { open },
-        records,
-        unposted,
-    }
+    let shown = match reused_id {
+        Some(id) => changes.into_iter().filter(|change| was_posted_under(id, change)).collect(),
+        None if open.is_empty() => changes,
+        None => open,
+    };
+    Holds { release_id: (!records.is_empty()).then_some(release_id), shown, records, unposted }
 }
 
 /// The drift issue shows only the changes that have no pull request, so they get an id that

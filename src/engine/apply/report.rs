@@ -59,7 +59,7 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
     let mut report = Report {
         project: plan.project.clone(),
         plan_id: plan.id.clone(),
-        results: lines(plan, ended, loosening, &records),
+        results: lines(plan, ended, loosening, &records, release_id.as_ref()),
         held: shown,
         approvers: approvers.into_iter().cloned().collect(),
         touches_drift_issue: has_drift_on_record(before)
@@ -100,13 +100,18 @@ fn lines(
     ended: &[Ended<'_>],
     loosening: Option<(&Change, Outcome)>,
     held: &[Held],
+    release_id: Option<&PlanId>,
 ) -> Vec<ResultLine> {
     let held: HashMap<_, _> = held.iter().map(|held| (&held.fingerprint, held)).collect();
     let why_held = |change: &Change| {
-        change.fingerprint.as_ref().and_then(|own| held.get(own)).map(|held| match held.reason {
+        let held = held.get(change.fingerprint.as_ref()?)?;
+        let why = match held.reason {
             HoldReason::ApprovalRequired => held.message.clone(),
             reason => format!("{reason:?}: {}", held.message),
-        })
+        };
+        let own_id =
+            held.plan_ids.last().filter(|id| !held.is_rejected() && Some(*id) != release_id);
+        Some(own_id.map_or(why.clone(), |id| format!("{why}; only plan `{id}` releases it")))
     };
     let follow_ups: HashMap<_, _> = plan
         .changes
