@@ -31,6 +31,8 @@ fn an_unknown_edition_is_an_error_and_init_writes_the_latest() {
 fn a_risk_is_gated_in_edition_2_unless_vault_changes_are_automatic() {
     let unreadable = "path: sys/policies/acl/p\ndata: {policy: '<secret:a.b>'}\n".to_owned();
     let role = |data: &str| format!("path: auth/token/roles/r\ndata: {{{data}}}\n");
+    let token =
+        |end: &str, data: &str| format!("---\npath: auth/token/create{end}\ndata: {{{data}}}\n");
     let admin = policy_on("admin", "pki/root", "sudo");
     let namespace = "---\npath: sys/namespaces/team\ndata: {}\n";
     let cases = [
@@ -56,7 +58,11 @@ fn a_risk_is_gated_in_edition_2_unless_vault_changes_are_automatic() {
             json!(["sudo"]),
             true,
         ),
-        ("path: auth/token/create\ndata: {}\n".to_owned(), json!([]), true),
+        (token("", ""), json!([]), true),
+        (token("-orphan", "token_policies: [low]"), json!([]), true),
+        (token("/managed-elsewhere", ""), json!([]), true),
+        (token("/managed-elsewhere", "policies: [low]"), json!([]), false),
+        (role("allowed_policies: [low]") + &token("/r", ""), json!([]), false),
         (policy("p", "read"), json!(["new_wildcard"]), false),
         (mount("kv", "kv"), json!([]), false),
     ];
@@ -74,6 +80,21 @@ fn a_risk_is_gated_in_edition_2_unless_vault_changes_are_automatic() {
                 "{config}: {manifest}"
             );
         }
+    }
+}
+
+#[test]
+fn a_token_that_lists_no_policy_is_a_risk_unless_its_role_limits_it() {
+    for (role, is_risk) in
+        [("orphan: true", true), ("allowed_policies: []", true), ("allowed_policies: [low]", false)]
+    {
+        let vault = Vault::start();
+        let project = Project::on(&vault);
+        project.write("countersign.yaml", "edition: 2").declare(format!(
+            "path: auth/token/roles/r\ndata: {{{role}}}\n---\nname: token\npath: auth/token/create/r\ndata: {{}}"
+        ));
+        project.apply().exits(if is_risk { 3 } else { 0 });
+        assert_eq!(vault.count("auth/token/accessors"), if is_risk { 1 } else { 2 }, "{role}");
     }
 }
 
@@ -146,22 +167,51 @@ fn in_edition_2_only_a_command_releases_a_held_deletion() {
 
 #[test]
 fn in_edition_2_the_command_of_a_later_pull_request_releases_only_its_own_changes() {
-    let team = Team::new(Flavor::GitHub, "edition: 2");
-    team.start_from(|files| _ = files.write("a.yaml", mount("a", "kv")).declare(""));
-    team.merge_and_apply(
-        team.propose(|files| _ = files.remove("a.yaml").declare(policy("q", "read"))),
-    )
-    .exits(3);
-    let earlier = team.held_id(1);
-    let later = team.propose(|files| _ = files.write("p.yaml", policy_on("p", "x", "sudo")));
-    let comment = team.comments(later, "plan").remove(0);
-    let printed = comment.split('`').find(|code| code.starts_with("/countersign approve")).unwrap();
-    team.merge_and_apply(later).exits(3);
-    team.apply().exits(3);
-    team.command(later, "reviewer", printed).exits(3);
-    assert!(team.vault.has("sys/mounts/a") && team.vault.has("sys/policies/acl/p"));
-    team.command(1, "reviewer", &format!("/countersign approve {earlier}")).exits(0);
-    assert!(!team.vault.has("sys/mounts/a"));
+    for (was_opened_first, is_reviewed) in [(false, false), (true, false), (false, true)] {
+        let team = Team::new(Flavor::GitHub, "edition: 2");
+        team.start_from(|files| _ = files.write("a.yaml", mount("a", "kv")).declare(""));
+        let open_later =
+            || team.open(|files| _ = files.write("p.yaml", policy_on("p", "x", "sudo")));
+        let opened = was_opened_first.then(open_later);
+        let earlier = team.propose(|files| _ = files.remove("a.yaml").declare(policy("q", "read")));
+        team.merge_and_apply(earlier).exits(3);
+        let earlier_id = team.held_id(earlier);
+
+        let later = opened.unwrap_or_else(open_later);
+        team.plan(later).exits(0);
+        let comment = team.comments(later, "plan").remove(0);
+        let mut commands =
+            comment.split('`').filter(|code| code.starts_with("/countersign approve"));
+        let printed = commands.find(|command| !command.contains(&earlier_id)).unwrap();
+        if is_reviewed {
+            team.approve(later);
+        }
+        team.merge_and_apply(later).exits(3).says(&earlier_id);
+        team.apply().exits(3);
+        team.command(later, "reviewer", printed).exits(3);
+        assert!(team.vault.has("sys/mounts/a") && team.vault.has("sys/policies/acl/p"));
+        team.command(earlier, "reviewer", &format!("/countersign approve {earlier_id}")).exits(0);
+        assert!(!team.vault.has("sys/mounts/a"));
+    }
+}
+
+#[test]
+fn in_edition_2_changes_that_were_held_together_keep_their_one_id() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.write("countersign.yaml", "edition: 2").declare(mount("a", "kv")).apply().exits(0);
+    let id_after_apply =
+        || project.apply().exits(3).all().rsplit(' ').next().unwrap().trim().to_owned();
+    project.declare(policy_on("p", "x", "sudo") + &policy_on("plain", "x", "read"));
+    let first = id_after_apply();
+    assert_eq!(id_after_apply(), first);
+
+    project.write("later.yaml", policy_on("later", "x", "sudo"));
+    project.apply().exits(3).says(&format!("only plan `{first}` releases it"));
+    project.run(&["apply", "--approve", &id_after_apply()]).exits(3);
+    assert!(vault.has("sys/mounts/a") && vault.has("sys/policies/acl/later"));
+    project.run(&["apply", "--approve", &first]).exits(0);
+    assert!(!vault.has("sys/mounts/a"));
 }
 
 #[test]

@@ -56,6 +56,8 @@ pub struct Declared<'a> {
     /// The policies that the plan deletes, as they were applied.
     deleted_policies: Policies<'a>,
     carriers: HashMap<PolicyId, BTreeSet<&'a str>>,
+    /// By namespace and name.
+    token_roles: HashMap<(&'a str, &'a str), &'a Entry>,
 }
 
 /// What a plan does besides the change whose access diff is asked for.
@@ -87,6 +89,13 @@ impl<'a> Declared<'a> {
             policies: policies_among(entries.values().copied()),
             deleted_policies: policies_among(deleted.into_iter()),
             carriers: HashMap::new(),
+            token_roles: entries
+                .values()
+                .filter_map(|entry| {
+                    let name = entry.address.path.strip_prefix("auth/token/roles/")?;
+                    Some(((entry.address.namespace.as_str(), name), *entry))
+                })
+                .collect(),
             entries,
             created,
         };
@@ -102,12 +111,25 @@ impl<'a> Declared<'a> {
         declared
     }
 
-    /// The policies that `entry` lists.
+    /// The policies that `entry` lists. A token that lists none gets those that its role allows, or
+    /// else those of the token that makes it.
     fn carried_by(&self, entry: &Entry) -> Listed {
         let declared =
             self.policies.keys().filter(|(namespace, _)| *namespace == entry.address.namespace);
         let written_by = |source: &str| Some(policy_id(self.entries.get(source)?)?.1);
-        listed::by(entry, declared.map(|(_, name)| name.as_str()), written_by)
+        let listed = listed::by(entry, declared.map(|(_, name)| name.as_str()), written_by);
+        if listed != Listed::default() || !listed::is_token(entry) {
+            return listed;
+        }
+        let role = listed::role_of_token(entry)
+            .and_then(|role| self.token_roles.get(&(entry.address.namespace.as_str(), role)))
+            .filter(|role| role.data.contains_key("allowed_policies"));
+        role.map(|role| self.carried_by(role)).filter(|allowed| *allowed != listed).unwrap_or_else(
+            || {
+                let why = "it lists no policy, so it may get those of the apply's own token";
+                Listed { unknown: [why.into()].into(), ..listed }
+            },
+        )
     }
 
     fn of_policy(&self, id: &PolicyId, old: Option<&Entry>, new: Option<&Entry>) -> Access {

@@ -31,6 +31,8 @@ pub fn by<'a>(
     let is_map = path.starts_with("auth/")
         && ["/map/teams/", "/map/users/"].iter().any(|part| path.contains(part));
     let fields = POLICY_FIELDS.into_iter().chain([GLOB_FIELD]).chain(is_map.then_some("value"));
+    // Vault ignores every other list of policies in a request for a token.
+    let fields = fields.filter(|field| !is_token(entry) || *field == "policies");
     for (field, value) in fields.filter_map(|field| Some((field, entry.data.get(field)?))) {
         if entry.kind().is_secret() {
             break;
@@ -60,14 +62,18 @@ pub fn by<'a>(
             }
         }
     }
-    if ["auth/token/create", "auth/token/create-orphan"].contains(&path)
-        && listed == Listed::default()
-    {
-        listed
-            .unknown
-            .insert("it lists no policy, so it gets those of the apply's own token".into());
-    }
     listed
+}
+
+pub fn is_token(entry: &Entry) -> bool {
+    let path = entry.address.path.as_str();
+    ["auth/token/create", "auth/token/create-orphan"].contains(&path)
+        || role_of_token(entry).is_some()
+}
+
+/// The token role through which `entry` makes a token.
+pub fn role_of_token(entry: &Entry) -> Option<&str> {
+    entry.address.path.strip_prefix("auth/token/create/")
 }
 
 /// Whether `name` matches `glob`, in which `*` stands for any text.
