@@ -22,7 +22,6 @@ pub fn exclusions(dir: &Path) -> Result<Vec<String>> {
         let (manifests, problems) = manifest::load(&root, &config);
         let faulty: BTreeSet<&str> =
             problems.iter().filter_map(|problem| Some(&*problem.place.as_ref()?.file)).collect();
-        // A chart's values.yaml may have a `path`, and so pass for a manifest with mistakes.
         own.extend(manifests.declaring_files().difference(&faulty).map(|file| (*file).to_owned()));
         let known = foreign.len();
         for place in
@@ -50,11 +49,25 @@ pub fn exclusions(dir: &Path) -> Result<Vec<String>> {
     }
 }
 
-/// Judges by the text, so that a manifest with a syntax error counts too.
+/// Judges by the text, so that a manifest with a syntax error or a misspelt key counts too. A `path`
+/// alone is not enough, because a chart's values.yaml may have one.
 fn is_meant_as_manifest(root: &Path, file: &str) -> bool {
     let text = files::read_text(&root.join(file), file).unwrap_or_default();
-    let has_field = |field| text.lines().any(|line| line.starts_with(field));
-    text.contains(envelope::GROUP) || (has_field("path:") && has_field("data:"))
+    let lines = || text.lines().map(|line| line.strip_prefix("--- ").unwrap_or(line));
+    let fields = || {
+        let flow =
+            lines().filter_map(|line| line.strip_prefix('{')).flat_map(|line| line.split(", "));
+        lines().chain(flow).filter_map(|field| field.split_once(':'))
+    };
+    let has = |wanted: &str| fields().any(|(key, _)| key.trim_matches('"') == wanted);
+    let is_values = file.rsplit('/').next().is_some_and(|name| name.starts_with("values"));
+    let has_vault_path = fields().any(|(key, value)| {
+        let path = value.trim().trim_matches(['"', '\'']);
+        key == "path" && path.starts_with(char::is_alphabetic) && path.contains('/')
+    });
+    text.contains(envelope::GROUP)
+        || (has("path") && (has("data") || has("method")))
+        || (has_vault_path && !is_values)
 }
 
 /// A .gitignore pattern that matches only `path`.
