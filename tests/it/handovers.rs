@@ -164,3 +164,159 @@ fn a_project_whose_folder_is_gone_is_taken_over_by_its_name() {
     run(&repository, "a", "apply").exits(0).says("nothing to apply");
     assert_eq!(vault.writes(), [""; 0]);
 }
+
+const DESTROYED_FREELY: &str = "approval: {removal: auto}\n";
+
+/// The projects `a` and `b`, both applied. `a` has `manifests` in moving.yaml.
+fn siblings(vault: &Vault, manifests: &str) -> Project {
+    let repository = repository(vault);
+    add(&repository, "a", &policy("a", "read"));
+    add(&repository, "b", &policy("b", "read"));
+    repository
+        .write("a/countersign.yaml", format!("name: a\n{GIT}{DESTROYED_FREELY}"))
+        .module("app", repository.file_module("app"))
+        .write("a/moving.yaml", manifests.replace("./app", "../app"))
+        .commit();
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0);
+    }
+    repository
+}
+
+#[test]
+fn after_an_interrupted_take_the_old_project_still_deletes_nothing() {
+    let vault = Vault::start();
+    let repository = siblings(&vault, &workspace("app", "deletionPolicy: Destroy"));
+    repository.git(&["mv", "a/moving.yaml", "b"]);
+    repository.commit();
+    run(&repository, "a", "apply").exits(3);
+    // An apply of other nodes does not lose track of the move.
+    run(&repository, "a", "apply --target sys/policies/acl/a").exits(0);
+
+    repository.install("pre-receive", "mkdir pushed-once");
+    let home = repository.home.path();
+    let hook = home.join("remote.git/hooks/pre-receive");
+    std::fs::create_dir_all(hook.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(home.join("bin/pre-receive"), &hook).unwrap();
+    run(&repository, "b", "state take --from a").exits(1);
+    std::fs::remove_file(hook).unwrap();
+    run(&repository, "b", "apply").exits(0).lacks("created");
+
+    run(&repository, "a", "apply").exits(3).says("state take --from a");
+    run(&repository, "b", "state take --from a").exits(0).says("Took 1");
+    run(&repository, "a", "apply").exits(0).says("nothing to apply");
+    assert!(repository.in_cloud("app").is_some());
+}
+
+#[test]
+fn what_would_only_be_forgotten_is_handed_over_too_even_before_git_tracks_it() {
+    let vault = Vault::start();
+    let key = "---\npath: totp/keys/k\ndeletion_policy: orphan\ndata: {generate: true, issuer: i, account_name: n}\n";
+    let repository = siblings(&vault, &(mount("totp", "totp") + key + &policy("p", "read")));
+    repository.write("b/moving.yaml", repository.read("a/moving.yaml")).remove("a/moving.yaml");
+    vault.writes();
+    run(&repository, "a", "apply").exits(3).says("3 held");
+    run(&repository, "b", "state take --from a").exits(0).says("Took 3");
+    run(&repository, "b", "apply").exits(0).says("nothing to apply");
+    assert_eq!(vault.writes(), [""; 0]);
+}
+
+#[test]
+fn take_leaves_what_the_old_project_has_not_seen_go() {
+    let vault = Vault::start();
+    let repository = siblings(&vault, &policy("merged", "read"));
+    repository.git(&["mv", "a/moving.yaml", "b"]);
+    repository.commit();
+    run(&repository, "a", "apply").exits(3);
+    repository
+        .write("b/early.yaml", policy("a", "read"))
+        .write("a/main.yaml", policy("other", "read"));
+    run(&repository, "b", "state take --from a sys/policies/acl/a")
+        .exits(1)
+        .says("no apply of `a` has seen");
+    run(&repository, "b", "state take --from a").exits(0).says("Took 1");
+    repository.remove("b/early.yaml").write("a/main.yaml", policy("a", "read"));
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0).says("nothing to apply");
+    }
+}
+
+#[test]
+fn a_copy_or_a_project_for_another_vault_is_no_destination() {
+    let vault = Vault::start();
+    let project = repository(&vault);
+    let config = format!("{GIT}exclude: [examples]\nvault: {{address: '{}'}}\n", vault.proxy.url);
+    let cases = [
+        ("examples/copy", config.clone(), "matches `examples` under `exclude`"),
+        ("examples/named", format!("name: named\n{GIT}"), "under `exclude` and has no state"),
+        (
+            "prod",
+            format!("name: prod\n{GIT}vault: {{address: 'https://vault.example.test'}}"),
+            "has another `vault.address`",
+        ),
+    ];
+    project.write("countersign.yaml", &config).declare(policy("stays", "read")).commit();
+    project.run(&["state", "init"]).exits(0);
+    for (folder, other_config, why) in cases {
+        project
+            .write("goes.yaml", policy("goes", "read"))
+            .write(&format!("{folder}/goes.yaml"), policy("goes", "read"))
+            .write(&format!("{folder}/countersign.yaml"), other_config)
+            .commit();
+        project.apply().exits(0);
+        project.remove("goes.yaml").commit();
+        project.apply().exits(3).says(why).lacks("state take");
+        project.approve().exits(0);
+        assert!(!vault.has("sys/policies/acl/goes"), "{folder}");
+        project.remove(folder);
+    }
+}
+
+#[test]
+fn a_new_workspace_that_only_shares_a_removed_ones_name_has_a_way_out() {
+    let vault = Vault::start();
+    let repository = siblings(&vault, &workspace("app", "deletionPolicy: Destroy"));
+    let manifest = repository.read("a/moving.yaml");
+    repository.remove("a/moving.yaml").write("b/app.yaml", &manifest).commit();
+    run(&repository, "a", "apply")
+        .exits(3)
+        .says("If this is no move, take the manifests out of `b`");
+    repository.remove("b/app.yaml").commit();
+    run(&repository, "a", "apply").exits(0).says("deleted app");
+    repository.write("b/app.yaml", &manifest).commit();
+    run(&repository, "b", "apply").exits(0).says("created app");
+}
+
+#[test]
+fn a_mount_moves_without_its_contents_and_a_key_that_may_not_be_deleted_moves() {
+    let vault = Vault::start();
+    let (secret, transit) = ("---\npath: kv/a\ndata: {a: b}\n", mount("transit", "transit"));
+    let moving = mount("kv", "kv") + "---\npath: transit/keys/k\ndata: {deletion_allowed: false}\n";
+    let repository = siblings(&vault, &(moving.clone() + secret + &transit));
+    repository.write("a/moving.yaml", transit + secret);
+    run(&repository, "a", "apply").exits(1).says("which this change deletes");
+
+    repository.write("b/moving.yaml", moving).commit();
+    vault.writes();
+    run(&repository, "a", "apply").exits(3).says("2 held");
+    run(&repository, "b", "state take --from a").exits(0).says("Took 2");
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0);
+    }
+    assert_eq!(vault.writes(), [""; 0]);
+}
+
+#[test]
+fn a_retired_project_that_recorded_no_folder_is_not_made_twice() {
+    let vault = Vault::start();
+    let repository = siblings(&vault, TOKEN);
+    // Countersign 0.1 wrote no places.json.
+    let branch =
+        Project::cloned(&repository.git(&["remote", "get-url", "origin"]), "countersign-state");
+    branch.remove("a/places.json").commit();
+    branch.git(&["push", "--quiet", "origin", "HEAD:countersign-state"]);
+    repository.git(&["mv", "a/moving.yaml", "b"]);
+    repository.remove("a").commit();
+    run(&repository, "b", "apply").exits(1).says("`token` would be made a second time");
+    assert_eq!(vault.count("auth/token/accessors"), 2);
+}

@@ -140,6 +140,26 @@ fn a_hidden_workspace_or_token_is_not_dropped_from_the_state() {
 }
 
 #[test]
+fn a_workspace_that_is_indented_into_the_document_before_it_is_not_destroyed() {
+    let vault = Vault::start();
+    let project = applied(&vault);
+    let (secret, app) = (
+        "path: secret/data/a\ndata:\n  data: {name: app}\n",
+        workspace("app", "deletionPolicy: Destroy"),
+    );
+    project.module("app", project.file_module("app"));
+    project.write("both.yaml", format!("{secret}{app}")).apply().exits(0);
+    let indented = app.replace("---", "").replace('\n', "\n  ");
+    project
+        .write("both.yaml", format!("{secret}{indented}"))
+        .apply()
+        .exits(3)
+        .says("still mentions it");
+    assert!(project.in_cloud("app").is_some());
+    project.write("both.yaml", secret).apply().exits(0).says("deleted app");
+}
+
+#[test]
 fn a_checkout_that_lacks_a_tracked_manifest_deletes_nothing() {
     let team = Team::new(Flavor::GitHub, CONFIG);
     team.start_from(|files| {
@@ -258,7 +278,7 @@ fn init_beside_other_tools_leaves_a_project_whose_first_plan_works() {
     project
         .write("docker-compose.yml", "name: shop\nservices: {}\n")
         .write("charts/shop/Chart.yaml", "apiVersion: v2\nname: shop\n")
-        .write("charts/shop/values.yaml", "replicas: 1\npath: /api\n")
+        .write("charts/shop/values.yaml", "replicas: 1\npath: api/v1\n")
         .write("charts/shop/templates/map.yaml", "{{- if .Values.on }}\ndata: {{ . }\n")
         .write(
             "cloud/aws [1].yaml",
@@ -277,10 +297,17 @@ fn init_beside_other_tools_leaves_a_project_whose_first_plan_works() {
         .lacks("warning");
 
     // A mistake in what is meant as a manifest is not swept away.
-    project
-        .remove("countersign.yaml")
-        .write("vault/ours.yaml", "path: a/b\ndata: [\n")
-        .run(&["init"])
-        .exits(0);
-    project.run(&["validate"]).exits(1).says("vault/ours.yaml");
+    for mistake in [
+        "path: a/b\ndata: [\n",
+        "path: sys/mounts/z\ndta: {}\n",
+        "path: auth\nmethod: GET\nnmae: a\n",
+        "--- {path: a/b, data: {}}\n--- {path: a/c, dta: {}}\n",
+    ] {
+        project
+            .remove("countersign.yaml")
+            .write("vault/ours.yaml", mistake)
+            .run(&["init"])
+            .exits(0);
+        project.run(&["validate"]).exits(1).says("vault/ours.yaml");
+    }
 }

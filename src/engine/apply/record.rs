@@ -68,7 +68,11 @@ impl Finished<'_> {
     fn record_places(&self, contents: &mut Contents) -> Result<()> {
         let steps = || self.ended.iter().map(|(step, _)| *step);
         let leaving = steps().filter(|step| step.is_removal() && step.handover.is_some());
-        let leaving: BTreeSet<NodeName> = leaving.map(|step| step.name().clone()).collect();
+        let mut leaving: BTreeSet<NodeName> = leaving.map(|step| step.name().clone()).collect();
+        if let Coverage::Targets(targets) = &self.gate.judged.plan.coverage {
+            let earlier = self.context.places.iter().flat_map(|places| &places.leaving);
+            leaving.extend(earlier.filter(|name| !targets.contains(*name)).cloned());
+        }
         let is_idle = self.context.places.is_none()
             && *contents == self.context.contents
             && leaving.is_empty();

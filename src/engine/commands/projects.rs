@@ -64,8 +64,8 @@ pub async fn rename(project: &Project, old: &str, reason: Option<&str>) -> Resul
 /// Moves into `taker`'s state the nodes that it declares, and that `giver` has applied and no longer
 /// declares. If `only` is not empty, moves just those. Nothing outside the two states changes.
 ///
-/// The taker is written first. If the command stops there, both have the nodes, which harms neither,
-/// and running it again finishes the move.
+/// The taker is written first. If the command stops there, both have the nodes, the giver still
+/// waits to hand them over, and running the command again finishes the move.
 pub async fn take(
     taker: &Opened<'_>,
     giver: &Opened<'_>,
@@ -85,12 +85,12 @@ pub async fn take(
     let kept = if is_gone { Manifests::default() } else { giver.project.manifests()?.manifests };
     let mut nodes = leaving(&giver.state.contents, &kept, &manifests)?;
     check_names(from, &nodes, only)?;
-    if !is_gone {
-        check_move_is_merged(giver, &nodes)?;
-    }
     nodes.retain(|node| {
         only.is_empty() || node.name().is_some_and(|name| only.contains(&name.to_string()))
     });
+    if !is_gone {
+        nodes = seen_leaving(giver, nodes, only)?;
+    }
 
     let given = &giver.state.contents;
     given.refuse_if_locked(nodes.iter().filter_map(NodeId::unit).collect::<BTreeSet<_>>())?;
@@ -163,12 +163,18 @@ fn check_names(from: &str, nodes: &[NodeId], only: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless the giver has seen the move. Until then its default branch may still declare the
-/// nodes, and would make them again, while the taker's would delete them.
-fn check_move_is_merged(giver: &Opened<'_>, nodes: &[NodeId]) -> Result<()> {
+/// The `nodes` that an apply of the giver has seen go. Its default branch may still declare the
+/// others, and would make them again, while the taker's would delete them. Fails if that leaves
+/// none, or leaves out one of `only`.
+fn seen_leaving(
+    giver: &Opened<'_>,
+    mut nodes: Vec<NodeId>,
+    only: &[String],
+) -> Result<Vec<NodeId>> {
     let from = &giver.project.config.name;
     let leaving = giver.state.contents.places()?.unwrap_or_default().leaving;
-    if !nodes.iter().filter_map(NodeId::name).any(|name| leaving.contains(name)) {
+    nodes.retain(|node| node.name().is_some_and(|name| leaving.contains(name)));
+    if nodes.is_empty() || only.iter().any(|name| !leaving.contains(name.as_str())) {
         return Err(Error::new(
             format!("no apply of `{from}` has seen these manifests go yet"),
             format!(
@@ -176,7 +182,7 @@ fn check_move_is_merged(giver: &Opened<'_>, nodes: &[NodeId]) -> Result<()> {
             ),
         ));
     }
-    Ok(())
+    Ok(nodes)
 }
 
 /// Copies a Workspace's files into `contents`, sealed with the taker's key.

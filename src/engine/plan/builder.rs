@@ -30,7 +30,7 @@ pub struct Planned {
 pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Planned> {
     let index = VaultIndex::read(&context.contents)?;
     let others = Others::load(context, &index).await?;
-    let steps = all_steps(context, &index, &others)?;
+    let steps = all_steps(context, &index, &others).await?;
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
     let record = context.contents.project()?;
@@ -155,7 +155,11 @@ async fn repairable_alone(
 
 /// A step for every node that is declared or in the state. Vault's steps are planned already.
 /// Those of Workspaces are placeholders until `workspaces::plan_all` fills them in.
-fn all_steps(context: &RunContext<'_>, index: &VaultIndex, others: &Others) -> Result<Vec<Step>> {
+async fn all_steps(
+    context: &RunContext<'_>,
+    index: &VaultIndex,
+    others: &Others,
+) -> Result<Vec<Step>> {
     let (config, manifests) = (&context.project.config, &context.loaded.manifests);
     let (mut workspaces, mut renamed) = (BTreeMap::new(), BTreeMap::new());
     for (name, workspace) in &manifests.workspaces {
@@ -172,13 +176,14 @@ fn all_steps(context: &RunContext<'_>, index: &VaultIndex, others: &Others) -> R
         logs_in: config.vault.auth.method != AuthMethod::Token,
         owners: &others.owners(index.bound_cluster().as_ref()),
     };
-    order::steps(
-        &context.loaded.graph,
-        planner.plan(index, &renamed)?,
-        workspaces,
-        index,
-        &context.contents,
-    )
+    // What looks like a harmful deletion may be a hand-over, which takes a search to tell.
+    let vault = if let Ok(plan) = planner.plan(index, &renamed, &BTreeSet::new()) {
+        plan
+    } else {
+        let handed_over = out_of_sight::handed_over(context, index, others).await?;
+        planner.plan(index, &renamed, &handed_over)?
+    };
+    order::steps(&context.loaded.graph, vault, workspaces, index, &context.contents)
 }
 
 fn renames_in(steps: &[Step]) -> BTreeMap<NodeName, NodeName> {

@@ -1,5 +1,6 @@
-//! Finds the nodes whose manifests have moved from one project to another. Until `state take` has
-//! moved their state too, the old project does not delete them, and the new one does not create them.
+//! Finds the nodes whose manifests have moved here from another project, and words the notices of
+//! both projects. Until `state take` has moved the state too, the old project does not delete these
+//! nodes, and the new one does not create them.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -30,8 +31,12 @@ pub async fn mark_arrivals(
         return Ok(problems);
     }
     for other in others.all() {
-        let index = others.index_of(&other.name);
-        let index = index.filter(|_| !others.is_elsewhere(&other.name, cluster));
+        let neighbour = project.neighbour_named(&other.name);
+        let is_elsewhere = match cluster {
+            Some(_) => others.is_elsewhere(&other.name, cluster),
+            None => neighbour.is_some_and(|other| other.names_another_vault_than(&project.config)),
+        };
+        let index = others.index_of(&other.name).filter(|_| !is_elsewhere);
         // The names of the other project's nodes that `manifests` declare, by their names there.
         let declared_in = |manifests: &Manifests| {
             let mut names =
@@ -47,7 +52,6 @@ pub async fn mark_arrivals(
         if wanted.is_empty() {
             continue;
         }
-        let neighbour = project.neighbour_named(&other.name);
         if let Some(neighbour) = neighbour {
             let kept = declared_in(&neighbour.manifests(&project.boundary));
             wanted.retain(|name, _| !kept.contains_key(name));
@@ -59,7 +63,7 @@ pub async fn mark_arrivals(
             let handover = Handover { project: other.name.clone(), command };
             arriving.for_each(|step| step.handover = Some(handover.clone()));
         } else if arriving.peek().is_some()
-            && other.folder().is_some_and(|folder| folder != project.folder())
+            && other.folder() != Some(project.folder())
             && project.has_lost(other).await?
         {
             // An object is reported as a conflict, like any other that has an owner.
@@ -106,11 +110,15 @@ pub fn notices(steps: &[Step]) -> Vec<String> {
         (&Handover, _),
         Vec<_>,
     )| {
-        let (direction, promise) =
-            if is_leaving { ("to", "is deleted") } else { ("from", "is made twice") };
+        let (direction, promise, taker) = if is_leaving {
+            ("to", "is deleted", format!("`{project}`"))
+        } else {
+            ("from", "is made twice", "this project".to_owned())
+        };
         format!(
             "Moving {direction} the project `{project}`: {}. Nothing {promise}. Once the move is \
-             merged, finish it with `{command}`.",
+             merged, finish it with `{command}`. If this is no move, take the manifests out of \
+             {taker} until their removal is applied.",
             first_few(names, 10)
         )
     };

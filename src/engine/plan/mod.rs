@@ -2,9 +2,10 @@
 
 pub mod builder;
 pub mod context;
+pub mod departures;
 pub mod dry_run;
 mod follow_ups;
-pub mod handovers;
+mod handovers;
 mod order;
 mod out_of_sight;
 pub mod ownership;

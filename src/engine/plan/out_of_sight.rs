@@ -7,39 +7,38 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::context::RunContext;
-use super::ownership::{Others, take_command};
+use super::departures::{self, Removed, Verdict};
+use super::ownership::Others;
 use super::request::PlanRequest;
 use super::step::{Handover, Step, Task};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::engine::project::neighbours::Neighbour;
 use crate::git::checkout;
-use crate::input::config::StoreKind;
 use crate::input::manifest::discover;
 use crate::input::manifest::lookalike::{self, Lookalike};
 use crate::model::change::{Action, Doubt};
 use crate::model::ids::NodeName;
-use crate::vault::{VaultIndex, handover};
+use crate::model::settings::Method;
+use crate::vault::stored::index::Entry;
+use crate::vault::{Owners, VaultIndex};
 
-/// A node that the plan deletes, or forgets although it could not be made again.
-struct Removed<'a> {
-    name: &'a NodeName,
-    /// `None` for a Workspace.
-    path: Option<&'a str>,
-    /// Whether the path alone says which object this is. Tokens and aliases share theirs.
-    has_own_path: bool,
-    /// Whether two projects that both have the node have one thing, unlike with tokens.
-    is_object: bool,
-}
+impl<'a> Removed<'a> {
+    fn path(&self) -> Option<&'a str> {
+        self.entry.map(|entry| entry.address.path.as_str())
+    }
 
-impl Removed<'_> {
     fn is(&self, found: &Lookalike) -> bool {
         match found {
-            Lookalike::Workspace { name } => self.path.is_none() && *name == **self.name,
+            Lookalike::Workspace { name } => self.entry.is_none() && *name == **self.name,
             Lookalike::Resource { path, name } => {
                 let is_named =
                     name.as_ref().map_or(self.name.ends_with(path), |name| *name == **self.name);
-                self.path == Some(path) && (self.has_own_path || is_named)
+                // Tokens share their path, and so do aliases.
+                let has_own_path = self.entry.is_some_and(|entry| {
+                    entry.object().is_some() && entry.kind().natural_key.is_empty()
+                });
+                self.path() == Some(path) && (has_own_path || is_named)
             }
         }
     }
@@ -53,14 +52,9 @@ pub async fn mark(
     index: &VaultIndex,
     others: &Others,
 ) -> Result<()> {
-    let mut removed: HashMap<&str, Vec<Removed<'_>>> = HashMap::new();
-    for node in steps.iter().filter_map(|step| removed_by(step, index)) {
-        removed.entry(node.path.unwrap_or(node.name)).or_default().push(node);
-    }
-    if removed.is_empty() {
-        return Ok(());
-    }
-    let search = Search { context, index, others, removed };
+    let owners = others.owners(index.bound_cluster().as_ref());
+    let removed = steps.iter().filter_map(|step| removed_by(step, index, &owners));
+    let Some(search) = Search::new(context, index, others, removed) else { return Ok(()) };
     let (mut reasons, handovers) = search.in_other_files().await?;
     // With `--allow-empty`, a project that has no manifest at all is meant to be empty.
     let is_emptied = request.allow_empty && context.loaded.manifests.is_empty();
@@ -69,6 +63,9 @@ pub async fn mark(
     }
     for step in steps.iter_mut().filter(|step| step.is_removal() && step.is_listed()) {
         step.handover = handovers.get(step.name()).cloned();
+        if !loses_something(step) {
+            continue;
+        }
         let change = match &mut step.task {
             Task::Remove(removal) => Some(&mut removal.change),
             Task::RemoveWorkspace(removal) => removal.change.as_mut(),
@@ -86,24 +83,53 @@ pub async fn mark(
     Ok(())
 }
 
-fn removed_by<'a>(step: &'a Step, index: &'a VaultIndex) -> Option<Removed<'a>> {
-    if step.listed_change()?.action != Action::Delete && !step.forgets_what_it_made() {
-        return None;
-    }
-    let entry = match &step.task {
-        // The rest of a replacement that was cut short has no manifest to look for.
-        Task::Remove(removal) => {
-            Some(index.resources.get(&removal.key).filter(|entry| entry.retired.is_none())?)
-        }
-        _ => None,
-    };
-    Some(Removed {
-        name: step.name(),
-        path: entry.map(|entry| entry.address.path.as_str()),
-        is_object: entry.is_some_and(|entry| entry.object().is_some()),
-        has_own_path: entry
-            .is_some_and(|entry| entry.object().is_some() && entry.kind().natural_key.is_empty()),
+/// The Vault resources in `index` whose manifests have moved to another project.
+pub async fn handed_over(
+    context: &RunContext<'_>,
+    index: &VaultIndex,
+    others: &Others,
+) -> Result<BTreeSet<NodeName>> {
+    let undeclared: Vec<(NodeName, &Entry)> = index
+        .resources
+        .iter()
+        .filter(|(key, entry)| {
+            entry.retired.is_none()
+                && !context.loaded.manifests.resources.contains_key(key.as_str())
+        })
+        .map(|(key, entry)| (NodeName::new(key), entry))
+        .collect();
+    let removed = undeclared.iter().map(|(name, entry)| Removed { name, entry: Some(entry) });
+    Ok(match Search::new(context, index, others, removed) {
+        Some(search) => search.in_other_files().await?.1.into_keys().collect(),
+        None => BTreeSet::new(),
     })
+}
+
+/// Whether the step deletes its node, or forgets one that could not be made again.
+fn loses_something(step: &Step) -> bool {
+    step.change().is_some_and(|change| change.action == Action::Delete)
+        || step.forgets_what_it_made()
+}
+
+fn removed_by<'a>(
+    step: &'a Step,
+    index: &'a VaultIndex,
+    owners: &Owners<'_>,
+) -> Option<Removed<'a>> {
+    step.listed_change()?;
+    let entry = match &step.task {
+        Task::Remove(removal) => Some(index.resources.get(&removal.key)?),
+        Task::RemoveWorkspace(_) => None,
+        Task::Write(_) | Task::Workspace(_) => return None,
+    };
+    // The rest of a replacement that was cut short has no manifest to look for. A read, or an object
+    // that another project has in its state too, leaves nothing to hand over.
+    let is_harmless = entry.is_some_and(|entry| {
+        entry.retired.is_some()
+            || (!loses_something(step)
+                && (entry.method == Method::Get || owners.of_entry(entry).is_some()))
+    });
+    (!is_harmless).then(|| Removed { name: step.name(), entry })
 }
 
 struct Search<'a> {
@@ -119,7 +145,21 @@ type Reasons = HashMap<NodeName, String>;
 
 type Handovers = HashMap<NodeName, Handover>;
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// `None` if there is no node to search for.
+    fn new(
+        context: &'a RunContext<'a>,
+        index: &'a VaultIndex,
+        others: &'a Others,
+        nodes: impl Iterator<Item = Removed<'a>>,
+    ) -> Option<Self> {
+        let mut removed: HashMap<&str, Vec<Removed<'_>>> = HashMap::new();
+        for node in nodes {
+            removed.entry(node.path().unwrap_or(node.name)).or_default().push(node);
+        }
+        (!removed.is_empty()).then_some(Self { context, index, others, removed })
+    }
+
     /// Looks at the file that declared each node at the last apply. This finds a file that is still
     /// there, although its contents no longer show the manifest.
     fn in_earlier_files(&self, is_emptied: bool) -> Reasons {
@@ -170,10 +210,15 @@ impl Search<'_> {
         let text =
             files::read_text(&self.context.project.root.join(file), file).unwrap_or_default();
         let has_skips = manifests.files_with_skips.contains(file);
-        let lines = text
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.starts_with('#') && (has_skips || line.starts_with("path:")));
+        let lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let is_in_file =
+            |name: &&NodeName| manifests.place_of(name).is_some_and(|place| *place.file == *file);
+        let kinds = lines.clone().filter(|line| {
+            line.contains("kind") && lookalike::words(line).any(|word| word == "Workspace")
+        });
+        let hides_workspace =
+            kinds.count() > manifests.workspaces.keys().filter(is_in_file).count();
+        let lines = lines.filter(|line| has_skips || hides_workspace || line.starts_with("path:"));
         let mut words: HashSet<&str> = lines.flat_map(lookalike::words).collect();
         for resource in manifests.resources.values() {
             words.remove(resource.address.path.as_str());
@@ -217,61 +262,21 @@ impl Search<'_> {
         }
         let mut handovers = Handovers::new();
         for (other, found) in abroad.into_values() {
-            self.in_other_project(other, found, &mut reasons, &mut handovers).await;
+            let nodes: Vec<_> = found.iter().map(|(node, _)| *node).collect();
+            let verdicts =
+                departures::judge(self.context, self.index, self.others, other, &nodes).await;
+            for ((node, why), verdict) in found.into_iter().zip(verdicts) {
+                match verdict {
+                    Verdict::Unrelated => {}
+                    Verdict::Moved(handover) => _ = handovers.insert(node.name.clone(), handover),
+                    Verdict::Doubtful(more) => {
+                        reasons.entry(node.name.clone()).or_insert(why + more);
+                    }
+                }
+            }
         }
         self.in_commit_only(&mut reasons).await?;
         Ok((reasons, handovers))
-    }
-
-    /// Judges the nodes that were `found` in the folder of `other`, each with the words for its file.
-    /// Such a manifest has moved there, or is for a resource of that project's own, as where `dev` and
-    /// `prod` declare the same paths.
-    async fn in_other_project(
-        &self,
-        other: &Neighbour,
-        found: Vec<(&Removed<'_>, String)>,
-        reasons: &mut Reasons,
-        handovers: &mut Handovers,
-    ) {
-        let (project, name) = (self.context.project, &other.config.name);
-        let is_inside = Path::new(&other.folder).starts_with(project.folder());
-        let states = if other.shares_store_with(&project.config)
-            && project.config.state.store == StoreKind::Git
-        {
-            self.others
-        } else {
-            let state = project.state_of(other).await;
-            match state.and_then(|state| state.map(Others::of_one).transpose()) {
-                Ok(Some(states)) => &{ states },
-                // The local state of a project beside this one may be on another machine.
-                Ok(None) if other.config.state.store == StoreKind::Local && !is_inside => return,
-                Ok(None) => &Others::default(),
-                Err(_) => {
-                    let unsure = |why| format!("{why}, whose state cannot be read");
-                    reasons.extend(
-                        found.into_iter().map(|(node, why)| (node.name.clone(), unsure(why))),
-                    );
-                    return;
-                }
-            }
-        };
-        let declared = other.manifests(&project.boundary);
-        let resources = handover::declared_in(self.index, &declared);
-        let is_elsewhere = states.is_elsewhere(name, self.index.bound_cluster().as_ref());
-        for (node, why) in found {
-            let is_declared = match node.path {
-                Some(_) if is_elsewhere => continue,
-                _ if !node.is_object && states.has_node(name, node.name) => continue,
-                Some(_) => resources.contains_key(node.name),
-                None => declared.workspaces.contains_key(node.name),
-            };
-            if is_declared {
-                let command = take_command(&other.folder, &project.folder());
-                handovers.insert(node.name.clone(), Handover { project: name.clone(), command });
-            } else {
-                reasons.entry(node.name.clone()).or_insert(why);
-            }
-        }
     }
 
     /// Looks at the tracked version of the project's files where the checkout differs from it. On a
@@ -313,8 +318,9 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The files that may have a manifest, from the repository's root: those that Git tracks, or
-    /// all where there is no Git to ask. Only files near a manifest count whatever their names.
+    /// The files that may have a manifest, from the repository's root: those that Git tracks or that
+    /// are new in another project, or all where there is no Git to ask. Only files near a manifest
+    /// count whatever their names.
     async fn repository_files(&self) -> Result<Vec<String>> {
         let project = self.context.project;
         let mut all = match project
@@ -322,7 +328,11 @@ impl Search<'_> {
             .as_ref()
             .filter(|repo| repo.head.is_some() && !project.is_merged())
         {
-            Some(repo) => checkout::tracked(repo).await?,
+            Some(repo) => {
+                let mut new = checkout::untracked(repo).await?;
+                new.retain(|file| self.project_around(Path::new(file)).is_some());
+                [checkout::tracked(repo).await?, new].concat()
+            }
             None => {
                 let mut walker = files::walker(&project.boundary);
                 walker.standard_filters(false).filter_entry(|entry| {
@@ -365,10 +375,13 @@ impl Search<'_> {
     }
 
     /// The other project whose folder has `file`, unless this project's own folder is nearer.
+    /// A folder whose config names this project's own state is a copy, and no other project.
     fn project_around(&self, file: &Path) -> Option<&Neighbour> {
         let project = self.context.project;
         let own_depth = file.starts_with(project.folder()).then(|| project.folder().len());
-        let around = project.neighbours().iter().filter(|other| file.starts_with(&other.folder));
+        let around = project.neighbours().iter().filter(|other| {
+            file.starts_with(&other.folder) && !other.shares_state_with(&project.config)
+        });
         around
             .max_by_key(|other| other.folder.len())
             .filter(|other| Some(other.folder.len()) > own_depth)

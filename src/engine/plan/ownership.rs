@@ -64,6 +64,10 @@ impl Others {
         self.indexes.iter().find(|(name, _)| name == project).map(|(_, index)| index)
     }
 
+    pub fn has_project(&self, project: &str) -> bool {
+        self.projects.iter().any(|other| other.name == project)
+    }
+
     /// Whether the state of `project` has a Workspace or a Vault resource `name`.
     pub fn has_node(&self, project: &str, name: &NodeName) -> bool {
         let mut states = self.projects.iter().filter(|other| other.name == project);

@@ -45,13 +45,28 @@ impl Neighbour {
         }
     }
 
-    /// Whether this project would use the very state of the one with `config`, in `folder` below
-    /// `top`. A folder that the config excludes is an example or a copy, and does not count.
-    pub fn is_twin_of(&self, config: &Config, top: &Path, folder: &str) -> bool {
-        let is_excluded = Path::new(&self.folder)
+    /// Whether this project would use the very state of the one with `config`.
+    pub fn shares_state_with(&self, config: &Config) -> bool {
+        self.config.name == config.name && self.shares_store_with(config)
+    }
+
+    /// Whether the project with `config`, in `folder` below `top`, lists this one under `exclude`.
+    pub fn is_excluded_by(&self, config: &Config, top: &Path, folder: &str) -> bool {
+        Path::new(&self.folder)
             .strip_prefix(folder)
-            .is_ok_and(|below| discover::is_excluded(&top.join(folder), config, below));
-        self.config.name == config.name && self.shares_store_with(config) && !is_excluded
+            .is_ok_and(|below| discover::is_excluded(&top.join(folder), config, below))
+    }
+
+    /// Whether this project shares its state with the one with `config`, in `folder` below `top`. A
+    /// folder that the config excludes is an example or a copy, and does not count.
+    pub fn is_twin_of(&self, config: &Config, top: &Path, folder: &str) -> bool {
+        self.shares_state_with(config) && !self.is_excluded_by(config, top, folder)
+    }
+
+    pub fn names_another_vault_than(&self, config: &Config) -> bool {
+        let [own, other] = [&self.config, config]
+            .map(|config| Some(config.vault.address.as_ref()?.trim_end_matches('/')));
+        own.zip(other).is_some_and(|(own, other)| own != other)
     }
 
     pub fn twin_problem(&self) -> Problem {

@@ -1,7 +1,7 @@
 //! Computes the Vault plan from the manifests and the index. Planning needs no Vault token and no
 //! state key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
@@ -43,11 +43,13 @@ impl Planner<'_> {
         ChangeBuilder { project: self.project, mask: self.mask() }
     }
 
-    /// `renamed` maps Workspaces' old names to their new ones.
+    /// `renamed` maps Workspaces' old names to their new ones. The removals of `handed_over` will
+    /// not run, and so are no reason to refuse the plan.
     pub fn plan(
         &self,
         index: &VaultIndex,
         renamed: &BTreeMap<NodeName, NodeName>,
+        handed_over: &BTreeSet<NodeName>,
     ) -> Result<VaultPlan> {
         let hierarchy = Hierarchy::of(self.manifests);
         let resources = self.manifests.resources.values();
@@ -80,9 +82,14 @@ impl Planner<'_> {
             plan.writes.insert(resource.name.clone(), step);
         }
         plan.removals.extend(stored.iter().map(|(key, old)| removals.plan(key.clone(), old)));
+        let running: Vec<&VaultRemoval> = plan
+            .removals
+            .iter()
+            .filter(|step| !(step.is_listed && handed_over.contains(&step.change.name)))
+            .collect();
         problems.extend(refusals::removals(
             self.manifests,
-            &plan,
+            &running,
             index,
             &moves,
             &hierarchy,

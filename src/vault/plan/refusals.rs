@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::step::VaultPlan;
+use super::step::VaultRemoval;
 use crate::base::error::Problem;
 use crate::input::manifest::Manifests;
 use crate::model::address::Address;
@@ -58,13 +58,13 @@ pub fn unfinished_moves(
 /// that Vault would refuse.
 pub fn removals(
     manifests: &Manifests,
-    plan: &VaultPlan,
+    removals: &[&VaultRemoval],
     index: &VaultIndex,
     moves: &[(Address, Address)],
     hierarchy: &Hierarchy<'_>,
     mask: Mask<'_>,
 ) -> Vec<Problem> {
-    let deletions = plan.removals.iter().filter(|step| step.change.action == Action::Delete);
+    let deletions = removals.iter().filter(|step| step.change.action == Action::Delete);
     let deleted: Vec<(&str, &Entry)> = deletions
         .filter_map(|step| Some((step.change.name.as_str(), index.resources.get(&step.key)?)))
         .collect();
@@ -115,7 +115,7 @@ pub fn removals(
             );
         }
     }
-    problems.extend(lost_orphans(plan, index, &deleted_prefixes));
+    problems.extend(lost_orphans(removals, index, &deleted_prefixes));
 
     for (name, entry) in deleted {
         let goes_with_mount = deleted_prefixes
@@ -140,12 +140,12 @@ pub fn removals(
 /// Refuses to delete a mount or namespace around a resource that has `deletion_policy: orphan`.
 /// `deleted_prefixes` has the path and the name of each deleted mount or namespace.
 fn lost_orphans(
-    plan: &VaultPlan,
+    removals: &[&VaultRemoval],
     index: &VaultIndex,
     deleted_prefixes: &[(String, &str)],
 ) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let orphans = plan.removals.iter().filter_map(|step| {
+    let orphans = removals.iter().filter_map(|step| {
         Some((&step.change.name, index.resources.get(&step.key).filter(|entry| entry.orphan)?))
     });
     for (orphan, entry) in orphans {

@@ -34,7 +34,8 @@ fn applied(yaml: &str) -> VaultIndex {
 }
 
 fn changes(before: &str, after: &str) -> Result<Vec<Change>> {
-    let plan = planner(&manifests(after)).plan(&applied(before), &BTreeMap::new())?;
+    let plan =
+        planner(&manifests(after)).plan(&applied(before), &BTreeMap::new(), &BTreeSet::new())?;
     let removals = plan.removals.into_iter().filter(|step| step.is_listed).map(|step| step.change);
     Ok(plan.writes.into_values().filter_map(|step| step.change).chain(removals).collect())
 }
@@ -158,7 +159,8 @@ fn each_entry_is_continued_at_most_once_and_an_object_that_stays_is_never_delete
             "from {before} to {after}"
         );
 
-        let plan = planner(&manifests(&after)).plan(&index, &BTreeMap::new()).unwrap();
+        let plan =
+            planner(&manifests(&after)).plan(&index, &BTreeMap::new(), &BTreeSet::new()).unwrap();
         let mut accounted: Vec<&String> = plan
             .writes
             .values()

@@ -1,0 +1,91 @@
+//! Judges a removed node that seems to have a manifest in another project's folder. That manifest
+//! has moved there, or is for a node of that project's own, as where `dev` and `prod` declare the
+//! same paths.
+
+use std::path::Path;
+
+use super::context::RunContext;
+use super::ownership::{Others, take_command};
+use super::step::Handover;
+use crate::engine::project::neighbours::Neighbour;
+use crate::input::config::StoreKind;
+use crate::model::ids::NodeName;
+use crate::vault::stored::index::Entry;
+use crate::vault::{VaultIndex, handover};
+
+/// A node that the plan deletes or forgets.
+pub struct Removed<'a> {
+    pub name: &'a NodeName,
+    /// `None` for a Workspace.
+    pub entry: Option<&'a Entry>,
+}
+
+#[derive(Clone)]
+pub enum Verdict {
+    /// The manifest is for the other project's own node, so the removal is an ordinary one.
+    Unrelated,
+    Moved(Handover),
+    /// The manifest is out of sight. The text continues a sentence that ends in the project's name.
+    Doubtful(&'static str),
+}
+
+/// A verdict for each of `nodes`, which were found in the folder of `other`. `index` is this
+/// project's own, and `in_store` are the projects that share its store.
+pub async fn judge(
+    context: &RunContext<'_>,
+    index: &VaultIndex,
+    in_store: &Others,
+    other: &Neighbour,
+    nodes: &[&Removed<'_>],
+) -> Vec<Verdict> {
+    let (project, name) = (context.project, &other.config.name);
+    let is_inside = Path::new(&other.folder).starts_with(project.folder());
+    let states = if other.shares_store_with(&project.config)
+        && project.config.state.store == StoreKind::Git
+    {
+        in_store
+    } else {
+        match project.state_of(other).await.and_then(|state| state.map(Others::of_one).transpose())
+        {
+            Ok(Some(states)) => &{ states },
+            // The local state of a project beside this one may be on another machine.
+            Ok(None) if other.config.state.store == StoreKind::Local && !is_inside => {
+                return vec![Verdict::Unrelated; nodes.len()];
+            }
+            Ok(None) => &Others::default(),
+            Err(_) => return vec![Verdict::Doubtful(", whose state cannot be read"); nodes.len()],
+        }
+    };
+    if !states.has_project(name)
+        && other.is_excluded_by(&project.config, &project.boundary, &project.folder())
+    {
+        return vec![Verdict::Doubtful(", which is under `exclude` and has no state"); nodes.len()];
+    }
+
+    let declared = other.manifests(&project.boundary);
+    let resources = handover::declared_in(index, &declared);
+    let is_elsewhere = states.is_elsewhere(name, index.bound_cluster().as_ref());
+    let may_be_elsewhere = other.names_another_vault_than(&project.config)
+        && states.index_of(name).and_then(VaultIndex::bound_cluster).is_none();
+    // After an interrupted `state take`, both projects have a node that is still leaving.
+    let has_its_own = |node: &NodeName| {
+        states.has_node(name, node)
+            && !context.places.as_ref().is_some_and(|places| places.leaving.contains(node))
+    };
+    let moved = || {
+        let command = take_command(&other.folder, &project.folder());
+        Verdict::Moved(Handover { project: name.clone(), command })
+    };
+    let verdict = |node: &&Removed<'_>| match node.entry {
+        None if has_its_own(node.name) => Verdict::Unrelated,
+        None if declared.workspaces.contains_key(node.name) => moved(),
+        Some(_) if is_elsewhere => Verdict::Unrelated,
+        Some(entry) if entry.object().is_none() && has_its_own(node.name) => Verdict::Unrelated,
+        Some(_) if may_be_elsewhere => {
+            Verdict::Doubtful(", which has another `vault.address` but has not used it yet")
+        }
+        Some(_) if resources.contains_key(node.name) => moved(),
+        _ => Verdict::Doubtful(""),
+    };
+    nodes.iter().map(verdict).collect()
+}
