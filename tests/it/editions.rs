@@ -91,7 +91,7 @@ fn a_token_that_lists_no_policy_is_a_risk_unless_its_role_limits_it() {
         let vault = Vault::start();
         let project = Project::on(&vault);
         project.write("countersign.yaml", "edition: 2").declare(format!(
-            "path: auth/token/roles/r\ndata: {{{role}}}\n---\nname: token\npath: auth/token/create/r\ndata: {{}}"
+            "path: auth/token/roles/r\ndata: {{{role}}}\n---\nname: token\npath: auth/token/create/r\ndependencies: [auth/token/roles/r]\ndata: {{}}"
         ));
         project.apply().exits(if is_risk { 3 } else { 0 });
         assert_eq!(vault.count("auth/token/accessors"), if is_risk { 1 } else { 2 }, "{role}");
