@@ -97,6 +97,11 @@ impl Contents {
         self.units().into_iter().filter_map(name).collect()
     }
 
+    /// Whether the Workspace `name` has state. One that was only planned or held has just a status.
+    pub fn has_workspace(&self, name: &NodeName) -> bool {
+        self.get(&UnitId::workspace(name), Part::Index).is_some()
+    }
+
     pub fn get(&self, unit: &UnitId, part: Part) -> Option<&Bytes> {
         self.files.get(&part.path(unit))
     }

@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Certainty, Change};
 use crate::model::ids::{NodeName, UnitId};
-use crate::state::{Contents, Part};
+use crate::state::Contents;
 use crate::unit::{Done, NodeStep};
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl WorkspaceStep {
     /// A step that is not planned yet.
     pub fn new(workspace: &Workspace, contents: &Contents) -> Result<Self> {
         let name = &workspace.name;
-        let has_state = |name| contents.get(&UnitId::workspace(name), Part::Index).is_some();
+        let has_state = |name| contents.has_workspace(name);
         let stored_as = match &workspace.spec.renamed_from {
             Some(old) if has_state(old) && has_state(name) => {
                 return Err(Error::new(

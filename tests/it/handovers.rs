@@ -183,13 +183,18 @@ fn siblings(vault: &Vault, manifests: &str) -> Project {
     repository
 }
 
+/// Moves moving.yaml from `a` to `b`, and lets `a` see that.
+fn merge_the_move(repository: &Project) {
+    repository.git(&["mv", "a/moving.yaml", "b"]);
+    repository.commit();
+    run(repository, "a", "apply").exits(3);
+}
+
 #[test]
 fn after_an_interrupted_take_the_old_project_still_deletes_nothing() {
     let vault = Vault::start();
     let repository = siblings(&vault, &workspace("app", "deletionPolicy: Destroy"));
-    repository.git(&["mv", "a/moving.yaml", "b"]);
-    repository.commit();
-    run(&repository, "a", "apply").exits(3);
+    merge_the_move(&repository);
     // An apply of other nodes does not lose track of the move.
     run(&repository, "a", "apply --target sys/policies/acl/a").exits(0);
 
@@ -225,9 +230,7 @@ fn what_would_only_be_forgotten_is_handed_over_too_even_before_git_tracks_it() {
 fn take_leaves_what_the_old_project_has_not_seen_go() {
     let vault = Vault::start();
     let repository = siblings(&vault, &policy("merged", "read"));
-    repository.git(&["mv", "a/moving.yaml", "b"]);
-    repository.commit();
-    run(&repository, "a", "apply").exits(3);
+    merge_the_move(&repository);
     repository
         .write("b/early.yaml", policy("a", "read"))
         .write("a/main.yaml", policy("other", "read"));

@@ -130,10 +130,10 @@ fn leaving(
 ) -> Result<Vec<NodeId>> {
     let resources =
         handover::declared_in(&VaultIndex::read(given)?, wanted).into_keys().map(NodeId::Resource);
-    let workspaces = given.workspaces().into_iter().filter(|name| {
-        wanted.workspaces.contains_key(name)
-            && given.get(&UnitId::workspace(name), Part::Index).is_some()
-    });
+    let workspaces = given
+        .workspaces()
+        .into_iter()
+        .filter(|name| wanted.workspaces.contains_key(name) && given.has_workspace(name));
     let nodes = resources.chain(workspaces.map(NodeId::Workspace));
     Ok(nodes
         .filter(|node| {

@@ -353,7 +353,7 @@ impl<'a> Opened<'a> {
         let workspaces = self.project.manifests()?.manifests.workspaces;
         let is_candidate = |found: &&NodeName| {
             name.map_or_else(
-                || self.state.contents.get(&UnitId::workspace(found), Part::Index).is_none(),
+                || !self.state.contents.has_workspace(found),
                 |name| name == found.as_str(),
             )
         };

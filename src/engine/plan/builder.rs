@@ -16,7 +16,7 @@ use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::model::plan::{Coverage, Plan, Remark};
 use crate::state::format::record::{Lock, ProjectRecord};
-use crate::vault::{Planner, VaultIndex};
+use crate::vault::{Owners, Planner, VaultIndex};
 use crate::workspace::{WorkspaceIndex, WorkspaceStep};
 
 /// A plan, with the steps that would carry it out.
@@ -30,7 +30,8 @@ pub struct Planned {
 pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Planned> {
     let index = VaultIndex::read(&context.contents)?;
     let others = Others::load(context, &index).await?;
-    let steps = all_steps(context, &index, &others).await?;
+    let owners = others.owners(index.bound_cluster().as_ref());
+    let steps = all_steps(context, &index, &others, &owners).await?;
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
     let record = context.contents.project()?;
@@ -52,7 +53,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
         coverage,
         ..Plan::default()
     };
-    out_of_sight::mark(context, request, &mut steps, &index, &others).await?;
+    out_of_sight::mark(context, request, &mut steps, &index, &others, &owners).await?;
     plan.warnings.extend(check_ownership(context, &mut steps, &index, &others).await?);
     plan.notices = handovers::notices(&steps);
     plan.warnings.extend(places::unbound_namespace(context, &index));
@@ -159,6 +160,7 @@ async fn all_steps(
     context: &RunContext<'_>,
     index: &VaultIndex,
     others: &Others,
+    owners: &Owners<'_>,
 ) -> Result<Vec<Step>> {
     let (config, manifests) = (&context.project.config, &context.loaded.manifests);
     let (mut workspaces, mut renamed) = (BTreeMap::new(), BTreeMap::new());
@@ -174,16 +176,17 @@ async fn all_steps(
         manifests,
         lineage: &context.lineage,
         logs_in: config.vault.auth.method != AuthMethod::Token,
-        owners: &others.owners(index.bound_cluster().as_ref()),
+        owners,
     };
     // What looks like a harmful deletion may be a hand-over, which takes a search to tell.
-    let vault = if let Ok(plan) = planner.plan(index, &renamed, &BTreeSet::new()) {
-        plan
-    } else {
+    let mut vault = planner.plan(index, &renamed, &BTreeSet::new());
+    if vault.is_err() {
         let handed_over = out_of_sight::handed_over(context, index, others).await?;
-        planner.plan(index, &renamed, &handed_over)?
-    };
-    order::steps(&context.loaded.graph, vault, workspaces, index, &context.contents)
+        if !handed_over.is_empty() {
+            vault = planner.plan(index, &renamed, &handed_over);
+        }
+    }
+    order::steps(&context.loaded.graph, vault?, workspaces, index, &context.contents)
 }
 
 fn renames_in(steps: &[Step]) -> BTreeMap<NodeName, NodeName> {

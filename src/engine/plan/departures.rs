@@ -9,6 +9,7 @@ use super::ownership::{Others, take_command};
 use super::step::Handover;
 use crate::engine::project::neighbours::Neighbour;
 use crate::input::config::StoreKind;
+use crate::input::manifest::lookalike::Lookalike;
 use crate::model::ids::NodeName;
 use crate::vault::stored::index::Entry;
 use crate::vault::{VaultIndex, handover};
@@ -18,6 +19,27 @@ pub struct Removed<'a> {
     pub name: &'a NodeName,
     /// `None` for a Workspace.
     pub entry: Option<&'a Entry>,
+}
+
+impl<'a> Removed<'a> {
+    pub fn path(&self) -> Option<&'a str> {
+        self.entry.map(|entry| entry.address.path.as_str())
+    }
+
+    pub fn is(&self, found: &Lookalike) -> bool {
+        match found {
+            Lookalike::Workspace { name } => self.entry.is_none() && *name == **self.name,
+            Lookalike::Resource { path, name } => {
+                let is_named =
+                    name.as_ref().map_or(self.name.ends_with(path), |name| *name == **self.name);
+                // Tokens share their path, and so do aliases.
+                let has_own_path = self.entry.is_some_and(|entry| {
+                    entry.object().is_some() && entry.kind().natural_key.is_empty()
+                });
+                self.path() == Some(path) && (has_own_path || is_named)
+            }
+        }
+    }
 }
 
 #[derive(Clone)]

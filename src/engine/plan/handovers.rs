@@ -11,8 +11,7 @@ use crate::base::error::{Problem, Result};
 use crate::base::text::first_few;
 use crate::input::manifest::Manifests;
 use crate::model::change::Action;
-use crate::model::ids::{NodeName, UnitId};
-use crate::state::Part;
+use crate::model::ids::NodeName;
 use crate::vault::handover;
 use crate::vault_api::Cluster;
 
@@ -41,10 +40,8 @@ pub async fn mark_arrivals(
         let declared_in = |manifests: &Manifests| {
             let mut names =
                 index.map(|index| handover::declared_in(index, manifests)).unwrap_or_default();
-            let workspaces = manifests
-                .workspaces
-                .keys()
-                .filter(|name| other.contents.get(&UnitId::workspace(name), Part::Index).is_some());
+            let workspaces =
+                manifests.workspaces.keys().filter(|name| other.contents.has_workspace(name));
             names.extend(workspaces.map(|name| (name.clone(), name.clone())));
             names
         };
@@ -85,7 +82,7 @@ pub async fn mark_arrivals(
 
 fn is_new(context: &RunContext<'_>, step: &Step) -> bool {
     match &step.task {
-        Task::Workspace(_) => context.contents.get(&step.stored_unit(), Part::Index).is_none(),
+        Task::Workspace(workspace) => !context.contents.has_workspace(&workspace.stored_as),
         Task::Write(write) => {
             write.change.as_ref().is_some_and(|change| change.action == Action::Create)
         }

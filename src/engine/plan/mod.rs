@@ -2,7 +2,7 @@
 
 pub mod builder;
 pub mod context;
-pub mod departures;
+mod departures;
 pub mod dry_run;
 mod follow_ups;
 mod handovers;

@@ -23,27 +23,6 @@ use crate::model::settings::Method;
 use crate::vault::stored::index::Entry;
 use crate::vault::{Owners, VaultIndex};
 
-impl<'a> Removed<'a> {
-    fn path(&self) -> Option<&'a str> {
-        self.entry.map(|entry| entry.address.path.as_str())
-    }
-
-    fn is(&self, found: &Lookalike) -> bool {
-        match found {
-            Lookalike::Workspace { name } => self.entry.is_none() && *name == **self.name,
-            Lookalike::Resource { path, name } => {
-                let is_named =
-                    name.as_ref().map_or(self.name.ends_with(path), |name| *name == **self.name);
-                // Tokens share their path, and so do aliases.
-                let has_own_path = self.entry.is_some_and(|entry| {
-                    entry.object().is_some() && entry.kind().natural_key.is_empty()
-                });
-                self.path() == Some(path) && (has_own_path || is_named)
-            }
-        }
-    }
-}
-
 /// Sets `doubt` on each removal among `steps` whose manifest is out of sight, or else `handover`.
 pub async fn mark(
     context: &RunContext<'_>,
@@ -51,9 +30,9 @@ pub async fn mark(
     steps: &mut [Step],
     index: &VaultIndex,
     others: &Others,
+    owners: &Owners<'_>,
 ) -> Result<()> {
-    let owners = others.owners(index.bound_cluster().as_ref());
-    let removed = steps.iter().filter_map(|step| removed_by(step, index, &owners));
+    let removed = steps.iter().filter_map(|step| removed_by(step, index, owners));
     let Some(search) = Search::new(context, index, others, removed) else { return Ok(()) };
     let (mut reasons, handovers) = search.in_other_files().await?;
     // With `--allow-empty`, a project that has no manifest at all is meant to be empty.
@@ -328,6 +307,7 @@ impl<'a> Search<'a> {
             .as_ref()
             .filter(|repo| repo.head.is_some() && !project.is_merged())
         {
+            Some(repo) if project.neighbours().is_empty() => checkout::tracked(repo).await?,
             Some(repo) => {
                 let mut new = checkout::untracked(repo).await?;
                 new.retain(|file| self.project_around(Path::new(file)).is_some());

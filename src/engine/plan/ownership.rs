@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use super::context::RunContext;
 use super::step::{Step, vault_steps};
 use crate::base::error::{Problem, Result};
-use crate::model::ids::{NodeName, UnitId};
-use crate::state::Part;
+use crate::model::ids::NodeName;
 use crate::state::others::{self, OtherProject};
 use crate::vault::plan::owners::{Conflict, Harm};
 use crate::vault::stored::index::Entry;
@@ -72,8 +71,7 @@ impl Others {
     pub fn has_node(&self, project: &str, name: &NodeName) -> bool {
         let mut states = self.projects.iter().filter(|other| other.name == project);
         self.index_of(project).is_some_and(|index| index.resources.contains_key(name.as_str()))
-            || states
-                .any(|other| other.contents.get(&UnitId::workspace(name), Part::Index).is_some())
+            || states.any(|other| other.contents.has_workspace(name))
     }
 
     /// Whether `project` is known to use another Vault than `cluster`.
