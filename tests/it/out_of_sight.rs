@@ -300,6 +300,7 @@ fn init_beside_other_tools_leaves_a_project_whose_first_plan_works() {
     for mistake in [
         "path: a/b\ndata: [\n",
         "path: sys/mounts/z\ndta: {}\n",
+        r#"{"path":"a/b","dta":{}}"#,
         "path: auth\nmethod: GET\nnmae: a\n",
         "--- {path: a/b, data: {}}\n--- {path: a/c, dta: {}}\n",
     ] {

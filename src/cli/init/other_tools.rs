@@ -56,10 +56,11 @@ fn is_meant_as_manifest(root: &Path, file: &str) -> bool {
     let lines = || text.lines().map(|line| line.strip_prefix("--- ").unwrap_or(line));
     let fields = || {
         let flow =
-            lines().filter_map(|line| line.strip_prefix('{')).flat_map(|line| line.split(", "));
-        lines().chain(flow).filter_map(|field| field.split_once(':'))
+            lines().filter_map(|line| line.strip_prefix('{')).flat_map(|line| line.split(','));
+        let fields = lines().chain(flow.map(str::trim)).filter_map(|field| field.split_once(':'));
+        fields.map(|(key, value)| (key.trim_matches('"'), value))
     };
-    let has = |wanted: &str| fields().any(|(key, _)| key.trim_matches('"') == wanted);
+    let has = |wanted: &str| fields().any(|(key, _)| key == wanted);
     let is_values = file.rsplit('/').next().is_some_and(|name| name.starts_with("values"));
     let has_vault_path = fields().any(|(key, value)| {
         let path = value.trim().trim_matches(['"', '\'']);
