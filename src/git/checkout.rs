@@ -24,11 +24,6 @@ pub async fn tracked(repo: &Repo) -> Result<Vec<String>> {
     listed(repo, &["--cached"]).await
 }
 
-/// The files that Git neither tracks nor ignores.
-pub async fn untracked(repo: &Repo) -> Result<Vec<String>> {
-    listed(repo, &["--others", "--exclude-standard"]).await
-}
-
 /// The tracked files that a sparse checkout leaves out.
 pub async fn left_out(repo: &Repo) -> Result<Vec<String>> {
     let tagged = listed(repo, &["-t"]).await?;

@@ -323,3 +323,40 @@ fn a_retired_project_that_recorded_no_folder_is_not_made_twice() {
     run(&repository, "b", "apply").exits(1).says("`token` would be made a second time");
     assert_eq!(vault.count("auth/token/accessors"), 2);
 }
+
+#[test]
+fn a_manifest_that_is_respelt_or_renamed_as_it_moves_is_handed_over() {
+    let vault = Vault::start();
+    let manifests = policy("p", "read") + &workspace("app", "deletionPolicy: Destroy");
+    let repository = siblings(&vault, &manifests);
+    let moved = policy("P", "read").replace("policies/acl", "policy")
+        + &workspace("app", "deletionPolicy: Destroy, renamedFrom: app")
+            .replacen("name: app", "name: shop", 1)
+            .replace("./app", "../app");
+    repository.remove("a/moving.yaml").write("b/moving.yaml", moved).commit();
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(3).says("2 held");
+    }
+    run(&repository, "b", "state take --from a").exits(0).says("Took 2");
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0).lacks("created").lacks("deleted");
+    }
+    run(&repository, "b", "status").exits(0).says("shop");
+    assert!(vault.has("sys/policies/acl/p") && repository.in_cloud("app").is_some());
+}
+
+#[test]
+fn a_sibling_that_has_renamed_its_own_workspace_does_not_hold_a_deletion() {
+    let vault = Vault::start();
+    let repository = siblings(&vault, &workspace("app", "deletionPolicy: Destroy"));
+    repository.write("b/app.yaml", repository.read("a/moving.yaml")).commit();
+    run(&repository, "b", "apply").exits(0);
+    repository.edit("b/app.yaml", "name: app", "name: shop").edit(
+        "b/app.yaml",
+        "deletionPolicy: Destroy",
+        "renamedFrom: app",
+    );
+    run(&repository, "b", "apply").exits(0);
+    repository.remove("a/moving.yaml").commit();
+    run(&repository, "a", "apply").exits(0).says("deleted app");
+}

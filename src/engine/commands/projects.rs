@@ -133,7 +133,7 @@ fn leaving(
     let workspaces = given
         .workspaces()
         .into_iter()
-        .filter(|name| wanted.workspaces.contains_key(name) && given.has_workspace(name));
+        .filter(|name| wanted.workspace_continuing(name).is_some() && given.has_workspace(name));
     let nodes = resources.chain(workspaces.map(NodeId::Workspace));
     Ok(nodes
         .filter(|node| {

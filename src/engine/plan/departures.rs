@@ -1,8 +1,7 @@
-//! Judges a removed node that seems to have a manifest in another project's folder. That manifest
-//! has moved there, or is for a node of that project's own, as where `dev` and `prod` declare the
-//! same paths.
+//! Judges a removed node that has a manifest in another project's folder. That manifest has moved
+//! there, or is for a node of that project's own, as where `dev` and `prod` declare the same paths.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::context::RunContext;
 use super::ownership::{Others, take_command};
@@ -51,6 +50,36 @@ pub enum Verdict {
     Doubtful(&'static str),
 }
 
+/// Where a removed node turned up in another project's folder.
+pub struct Found<'a> {
+    pub node: &'a Removed<'a>,
+    /// From the repository's root.
+    pub file: PathBuf,
+    /// The node's name in that project. `None` if the file only looks like a manifest.
+    pub declared_as: Option<NodeName>,
+}
+
+/// Those of `nodes` that `other` declares, in any spelling of a path or through `renamedFrom`.
+/// `index` is this project's own.
+pub fn declared_by<'a>(
+    context: &RunContext<'_>,
+    index: &VaultIndex,
+    other: &Neighbour,
+    nodes: impl Iterator<Item = &'a Removed<'a>>,
+) -> Vec<Found<'a>> {
+    let declared = other.manifests(&context.project.boundary);
+    let resources = handover::declared_in(index, &declared);
+    let found = |node: &'a Removed<'a>| {
+        let name = match node.entry {
+            Some(_) => resources.get(node.name),
+            None => declared.workspace_continuing(node.name),
+        };
+        let file = Path::new(&other.folder).join(&*declared.place_of(name?)?.file);
+        Some(Found { node, file, declared_as: name.cloned() })
+    };
+    nodes.filter_map(found).collect()
+}
+
 /// A verdict for each of `nodes`, which were found in the folder of `other`. `index` is this
 /// project's own, and `in_store` are the projects that share its store.
 pub async fn judge(
@@ -58,7 +87,7 @@ pub async fn judge(
     index: &VaultIndex,
     in_store: &Others,
     other: &Neighbour,
-    nodes: &[&Removed<'_>],
+    nodes: &[Found<'_>],
 ) -> Vec<Verdict> {
     let (project, name) = (context.project, &other.config.name);
     let is_inside = Path::new(&other.folder).starts_with(project.folder());
@@ -84,29 +113,26 @@ pub async fn judge(
         return vec![Verdict::Doubtful(", which is under `exclude` and has no state"); nodes.len()];
     }
 
-    let declared = other.manifests(&project.boundary);
-    let resources = handover::declared_in(index, &declared);
     let is_elsewhere = states.is_elsewhere(name, index.bound_cluster().as_ref());
     let may_be_elsewhere = other.names_another_vault_than(&project.config)
         && states.index_of(name).and_then(VaultIndex::bound_cluster).is_none();
     // After an interrupted `state take`, both projects have a node that is still leaving.
-    let has_its_own = |node: &NodeName| {
-        states.has_node(name, node)
-            && !context.places.as_ref().is_some_and(|places| places.leaving.contains(node))
+    let has_its_own = |Found { node, declared_as, .. }: &Found<'_>| {
+        states.has_node(name, declared_as.as_ref().unwrap_or(node.name))
+            && !context.places.as_ref().is_some_and(|places| places.leaving.contains(node.name))
     };
     let moved = || {
         let command = take_command(&other.folder, &project.folder());
         Verdict::Moved(Handover { project: name.clone(), command })
     };
-    let verdict = |node: &&Removed<'_>| match node.entry {
-        None if has_its_own(node.name) => Verdict::Unrelated,
-        None if declared.workspaces.contains_key(node.name) => moved(),
+    let verdict = |found: &Found<'_>| match found.node.entry {
+        None if has_its_own(found) => Verdict::Unrelated,
         Some(_) if is_elsewhere => Verdict::Unrelated,
-        Some(entry) if entry.object().is_none() && has_its_own(node.name) => Verdict::Unrelated,
+        Some(entry) if entry.object().is_none() && has_its_own(found) => Verdict::Unrelated,
         Some(_) if may_be_elsewhere => {
             Verdict::Doubtful(", which has another `vault.address` but has not used it yet")
         }
-        Some(_) if resources.contains_key(node.name) => moved(),
+        _ if found.declared_as.is_some() => moved(),
         _ => Verdict::Doubtful(""),
     };
     nodes.iter().map(verdict).collect()

@@ -40,9 +40,13 @@ pub async fn mark_arrivals(
         let declared_in = |manifests: &Manifests| {
             let mut names =
                 index.map(|index| handover::declared_in(index, manifests)).unwrap_or_default();
-            let workspaces =
-                manifests.workspaces.keys().filter(|name| other.contents.has_workspace(name));
-            names.extend(workspaces.map(|name| (name.clone(), name.clone())));
+            let stored = other.contents.workspaces().into_iter();
+            names.extend(stored.filter(|name| other.contents.has_workspace(name)).filter_map(
+                |name| {
+                    let declared = manifests.workspace_continuing(&name)?.clone();
+                    Some((name, declared))
+                },
+            ));
             names
         };
         let mut wanted = declared_in(manifests);

@@ -3,11 +3,11 @@
 //! gated, and says what hides the manifest. A node whose manifest another project now declares is
 //! handed over, and not removed at all.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::context::RunContext;
-use super::departures::{self, Removed, Verdict};
+use super::departures::{self, Found, Removed, Verdict};
 use super::ownership::Others;
 use super::request::PlanRequest;
 use super::step::{Handover, Step, Task};
@@ -210,7 +210,7 @@ impl<'a> Search<'a> {
     async fn in_other_files(&self) -> Result<(Reasons, Handovers)> {
         let (project, manifests) = (self.context.project, &self.context.loaded.manifests);
         let mut reasons = Reasons::new();
-        let mut abroad: BTreeMap<&str, (&Neighbour, Vec<_>)> = BTreeMap::new();
+        let mut abroad: HashMap<&str, Vec<Found<'_>>> = HashMap::new();
         for file in self.repository_files().await? {
             let own =
                 Path::new(&file).strip_prefix(project.folder()).ok().and_then(files::normalize);
@@ -229,27 +229,31 @@ impl<'a> Search<'a> {
             for node in self.found_in(&project.boundary.join(&file)) {
                 match self.project_around(Path::new(&file)) {
                     Some(other) => {
-                        abroad
-                            .entry(&other.folder)
-                            .or_insert((other, Vec::new()))
-                            .1
-                            .push((node, why()));
+                        let found = Found { node, file: file.clone().into(), declared_as: None };
+                        abroad.entry(&other.folder).or_default().push(found);
                     }
                     None => _ = reasons.entry(node.name.clone()).or_insert_with(why),
                 }
             }
         }
         let mut handovers = Handovers::new();
-        for (other, found) in abroad.into_values() {
-            let nodes: Vec<_> = found.iter().map(|(node, _)| *node).collect();
+        for other in self.other_projects() {
+            let removed = self.removed.values().flatten();
+            let mut found = departures::declared_by(self.context, self.index, other, removed);
+            found.extend(abroad.remove(other.folder.as_str()).into_iter().flatten());
+            if found.is_empty() {
+                continue;
+            }
             let verdicts =
-                departures::judge(self.context, self.index, self.others, other, &nodes).await;
-            for ((node, why), verdict) in found.into_iter().zip(verdicts) {
+                departures::judge(self.context, self.index, self.others, other, &found).await;
+            for (Found { node, file, .. }, verdict) in found.into_iter().zip(verdicts) {
                 match verdict {
                     Verdict::Unrelated => {}
                     Verdict::Moved(handover) => _ = handovers.insert(node.name.clone(), handover),
                     Verdict::Doubtful(more) => {
-                        reasons.entry(node.name.clone()).or_insert(why + more);
+                        reasons
+                            .entry(node.name.clone())
+                            .or_insert_with(|| self.why_not_loaded(&file) + more);
                     }
                 }
             }
@@ -297,9 +301,8 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// The files that may have a manifest, from the repository's root: those that Git tracks or that
-    /// are new in another project, or all where there is no Git to ask. Only files near a manifest
-    /// count whatever their names.
+    /// The files that may have a manifest, from the repository's root: those that Git tracks, or
+    /// all where there is no Git to ask. Only files near a manifest count whatever their names.
     async fn repository_files(&self) -> Result<Vec<String>> {
         let project = self.context.project;
         let mut all = match project
@@ -307,12 +310,7 @@ impl<'a> Search<'a> {
             .as_ref()
             .filter(|repo| repo.head.is_some() && !project.is_merged())
         {
-            Some(repo) if project.neighbours().is_empty() => checkout::tracked(repo).await?,
-            Some(repo) => {
-                let mut new = checkout::untracked(repo).await?;
-                new.retain(|file| self.project_around(Path::new(file)).is_some());
-                [checkout::tracked(repo).await?, new].concat()
-            }
+            Some(repo) => checkout::tracked(repo).await?,
             None => {
                 let mut walker = files::walker(&project.boundary);
                 walker.standard_filters(false).filter_entry(|entry| {
@@ -354,14 +352,17 @@ impl<'a> Search<'a> {
         nodes
     }
 
-    /// The other project whose folder has `file`, unless this project's own folder is nearer.
     /// A folder whose config names this project's own state is a copy, and no other project.
+    fn other_projects(&self) -> impl Iterator<Item = &Neighbour> {
+        let project = self.context.project;
+        project.neighbours().iter().filter(|other| !other.shares_state_with(&project.config))
+    }
+
+    /// The other project whose folder has `file`, unless this project's own folder is nearer.
     fn project_around(&self, file: &Path) -> Option<&Neighbour> {
         let project = self.context.project;
         let own_depth = file.starts_with(project.folder()).then(|| project.folder().len());
-        let around = project.neighbours().iter().filter(|other| {
-            file.starts_with(&other.folder) && !other.shares_state_with(&project.config)
-        });
+        let around = self.other_projects().filter(|other| file.starts_with(&other.folder));
         around
             .max_by_key(|other| other.folder.len())
             .filter(|other| Some(other.folder.len()) > own_depth)

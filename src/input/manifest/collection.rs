@@ -57,6 +57,14 @@ impl Manifests {
         self.resources.get(name).map(|resource| &resource.place).or_else(workspace)
     }
 
+    /// The name of the Workspace that would continue the state of the Workspace `stored`.
+    pub fn workspace_continuing(&self, stored: &NodeName) -> Option<&NodeName> {
+        let is_renamed =
+            |workspace: &&Workspace| workspace.spec.renamed_from.as_ref() == Some(stored);
+        let renamed = || self.workspaces.values().find(is_renamed);
+        Some(&self.workspaces.get(stored).or_else(renamed)?.name)
+    }
+
     /// The Workspace that publishes its outputs under the name `secret`.
     pub fn publisher_of(&self, secret: &str) -> Option<&Workspace> {
         self.workspaces.values().find(|workspace| workspace.outputs_secret() == secret)
