@@ -13,8 +13,8 @@ pub enum Failure {
     /// No connection was made, so nothing was sent.
     Unreachable,
     Sealed,
-    /// The request was not carried out and can be retried. The cause is a rate limit, a lagging
-    /// replica or a KV upgrade.
+    /// The request was not carried out and can be retried. The cause is a rate limit, a quota that
+    /// is being changed, a lagging replica or a KV upgrade.
     Busy,
     /// The request was sent, and it is unknown whether Vault carried it out.
     Uncertain,
@@ -52,6 +52,9 @@ pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<Stri
     let failure = match status {
         503 if mentions("is sealed") => Failure::Sealed,
         429 | 412 => Failure::Busy,
+        // To change or delete a rate-limit quota, Vault stops the quota's limiter. A request that
+        // meets the stopped limiter gets exactly this message, before Vault has routed it.
+        500 if messages == ["store is stopped"] => Failure::Busy,
         400 if mentions("non-versioned to versioned data")
             || mentions("Waiting for the primary to upgrade") =>
         {

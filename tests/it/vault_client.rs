@@ -184,6 +184,39 @@ fn a_busy_server_and_a_standby_are_waited_for_and_followed() {
 }
 
 #[test]
+fn a_request_that_meets_a_changing_rate_limit_quota_is_sent_again() {
+    let vault = Vault::start();
+    let tries = AtomicUsize::new(0);
+    vault.proxy.intercept(move |request, pass| {
+        // Vault answers so only for a moment, so the proxy stands in for it.
+        if request.path().ends_with("/create") && tries.fetch_add(1, SeqCst) == 0 {
+            return Response::json(500, json!({"errors": ["store is stopped"]}));
+        }
+        pass()
+    });
+    let project = Project::on(&vault);
+    project.declare("path: auth/token/create\ndata: {}").apply().exits(0);
+    assert_eq!(vault.writes(), ["POST auth/token/create"; 2]);
+    assert_eq!(vault.count("auth/token/accessors"), 2, "the root token and one more");
+}
+
+#[test]
+fn a_plugins_error_that_only_quotes_the_rate_limiters_words_is_not_retried() {
+    let vault = Vault::start();
+    vault.proxy.intercept(|request, pass| {
+        let response = pass();
+        if request.path().ends_with("/create") {
+            let error = "1 error occurred:\n\t* cannot save the lease: store is stopped\n\n";
+            return Response::json(500, json!({"errors": [error]}));
+        }
+        response
+    });
+    let project = Project::on(&vault);
+    project.declare("path: auth/token/create\ndata: {}").apply().exits(1).says("store is stopped");
+    assert_eq!(vault.writes(), ["POST auth/token/create"]);
+}
+
+#[test]
 fn a_request_that_cannot_be_repeated_is_never_sent_twice_on_a_guess() {
     let vault = Vault::start();
     vault.proxy.intercept(|request, pass| {
