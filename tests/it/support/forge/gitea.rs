@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::super::{Daemon, Run, http, tool};
+use super::super::{Daemon, Run, http, tool, wait_until};
 
 /// Owns the repository, and is whom Countersign acts as.
 pub const BOT: &str = "team";
@@ -105,6 +105,14 @@ impl Gitea {
             );
         }
         format!("{}/team/infra.git", self.url)
+    }
+
+    /// Gitea learns of a push from a queue. Until then it takes a new repository for empty, and
+    /// answers 404 to every request about its pull requests.
+    pub fn wait_for_first_push(&self) {
+        wait_until("Gitea has seen the first push", || {
+            self.repo(BOT, "GET", "", Value::Null)["empty"] == false
+        });
     }
 
     pub fn call(&self, user: &str, method: &str, path: &str, body: Value) -> (u16, Value) {

@@ -96,6 +96,9 @@ impl Team {
         laptop.git(&["remote", "add", "origin", &with_password]);
         laptop.write("countersign.yaml", config).commit();
         laptop.git(&["push", "--quiet", "origin", "main"]);
+        if let Some(gitea) = &gitea {
+            gitea.wait_for_first_push();
+        }
         let (branches, last_run, transcript) = Default::default();
         Self {
             plan_key: laptop.new_key(),
