@@ -1,7 +1,7 @@
 //! Several projects in one repository, on one state branch.
 
 use crate::support::forge::{Flavor, Team};
-use crate::support::tofu::workspace;
+use crate::support::tofu::{workspace, workspace_of};
 use crate::support::*;
 
 pub const GIT: &str = "state: {store: git}\n";
@@ -204,6 +204,27 @@ fn a_project_that_is_renamed_and_moved_at_once_does_not_start_anew() {
     run(&repository, "b", "state rename --from a").exits(0);
     run(&repository, "b", "apply").exits(0);
     assert_eq!(vault.count("auth/token/accessors"), 2);
+}
+
+#[test]
+fn a_moved_and_renamed_project_is_recognised_by_a_workspace_that_is_renamed_too() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    repository.module("a/app", repository.file_module("app"));
+    add(&repository, "a", &workspace("app", ""));
+    run(&repository, "a", "apply").exits(0);
+    repository.git(&["mv", "a", "b"]);
+    repository
+        .edit("b/countersign.yaml", "name: a", "name: b")
+        .write("b/main.yaml", workspace_of("shop", "source: ./app", "renamedFrom: app"))
+        .commit();
+    for command in ["plan", "state init", "apply"] {
+        run(&repository, "b", command).exits(1).says("its manifests were last applied as");
+    }
+    run(&repository, "b", "state rename --from a").exits(0);
+    run(&repository, "b", "apply").exits(0).lacks("created");
+    run(&repository, "b", "plan --detailed-exitcode").exits(0);
+    assert!(repository.in_cloud("app").is_some());
 }
 
 #[test]

@@ -145,7 +145,8 @@ impl Project {
 
     fn declares_a_node_of(&self, other: &OtherProject) -> bool {
         let manifests = manifest::load(&self.root, &self.config).0;
-        other.contents.workspaces().iter().any(|name| manifests.workspaces.contains_key(name))
+        let stored = other.contents.workspaces();
+        stored.iter().any(|name| manifests.workspace_continuing(name).is_some())
             || VaultIndex::read(&other.contents)
                 .is_ok_and(|index| !handover::declared_in(&index, &manifests).is_empty())
     }
