@@ -38,8 +38,8 @@ pub fn fingerprinted(
             "changes": run.map(|run| run.plan.meaning()),
             "from": change.previous_name,
         });
-        let references = Some(inputs.references()).filter(|references| !references.is_empty());
-        let means = [json!(references), json!(binary), json!(context.sources.store.location(""))];
+        let store = context.sources.store.location("");
+        let means = [references(Some(inputs)), json!(binary), json!(store)];
         set(context, &mut change, &effect, &means)?;
     }
     match run {
@@ -62,7 +62,7 @@ fn after_kill(
 }
 
 /// Returns `change`, a removal, with its fingerprint set. A destroy runs with the inputs and
-/// Providers of the last apply, so only the binary can differ from what was applied.
+/// Providers of the last apply, and another apply can come between its review and its run.
 pub fn fingerprinted_removal(
     context: &WorkspaceContext<'_>,
     mut change: Change,
@@ -84,8 +84,14 @@ pub fn fingerprinted_removal(
         "resources": resources,
         "inputs": sealed.inputs.as_ref().map(Inputs::meaning),
     });
-    set(context, &mut change, &effect, &[json!(binary)])?;
+    let used = sealed.inputs.as_ref().filter(|_| change.action == Action::Delete);
+    set(context, &mut change, &effect, &[references(used), json!(binary)])?;
     after_kill(context, change, sealed)
+}
+
+/// [`Inputs::references`], or null if there are none.
+fn references(inputs: Option<&Inputs>) -> Value {
+    json!(inputs.map(Inputs::references).filter(|references| !references.is_empty()))
 }
 
 /// `means` say how the `effect` is brought about, each with null for the default. Countersign 0.1

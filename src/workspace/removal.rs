@@ -8,11 +8,11 @@ use super::run::inputs::{Goal, RunInputs};
 use super::run::work_dir::{OnFailure, TofuRun};
 use super::saver::StateSaver;
 use super::step::WorkspaceRemoval;
-use super::stored::parts::{Destruction, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
+use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
 use crate::base::error::Result;
 use crate::base::redact::Redactor;
 use crate::model::change::{Action, Change, ChangeKind, Doubt, Loss};
-use crate::model::diff::{ResourceAction, ResourceChange};
+use crate::model::diff::{Field, ResourceAction, ResourceChange};
 use crate::model::ids::NodeName;
 use crate::model::settings::DeletionPolicy;
 use crate::state::Session;
@@ -53,6 +53,8 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
         note: None,
         diff: Vec::new(),
     };
+    let used = sealed.inputs.iter().filter(|_| action == Action::Delete);
+    let references = used.flat_map(Inputs::references);
     let change = Change {
         name: name.clone(),
         kind: ChangeKind::Workspace,
@@ -62,6 +64,7 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
         loss,
         // The state is the only record of the resources that a killed apply may have left behind.
         doubt: (!sealed.unconfirmed.is_empty()).then_some(Doubt::Killed { once_settled: None }),
+        diff: references.map(|(name, shown)| Field::new(name, Some(shown), None)).collect(),
         resources: resources.iter().map(shown).collect(),
         notes: note.into_iter().chain(sealed.warning()).collect(),
         ..Change::default()

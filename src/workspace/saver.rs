@@ -91,6 +91,10 @@ impl<'a> StateSaver<'a> {
                 binary: context.tools.tofu.identity().map(str::to_owned),
             });
         }
+        // The approval of a destroy that failed partway does not cover other inputs or credentials.
+        if sealed.inputs.as_ref() != Some(inputs) {
+            sealed.destruction = None;
+        }
         (sealed.inputs, sealed.lock_file, sealed.complete) =
             (Some(inputs.clone()), run.lock_file(), false);
         drop(sealed);

@@ -66,6 +66,44 @@ fn an_approved_destroy_does_not_run_with_another_binary() {
 }
 
 #[test]
+fn an_approved_destroy_does_not_run_with_another_account() {
+    let project = Project::new();
+    for name in ["staging", "prod"] {
+        project.set(
+            &format!("COUNTERSIGN_SECRET_{}__KEY", name.to_uppercase()),
+            &format!("{name}-key"),
+        );
+    }
+    project.module(
+        "app",
+        appending(&project, "$ACCOUNT")
+            .replace("{ command", "{\nwhen = destroy\ncommand")
+            .replace("\" }", "\"\n}"),
+    );
+    let applied_with = |providers: String, name: &str| {
+        let spec =
+            format!("approval: manual, deletionPolicy: Destroy, providers: [{{name: {name}}}]");
+        project.declare(providers + &workspace("app", &spec)).approve().exits(0);
+        project.declare("").plan_id()
+    };
+    let id = applied_with(account("staging"), "staging");
+    // First only the secret's name differs, and then the Provider's too.
+    for (provider, name) in [
+        (account("staging").replace("{name: staging, key", "{name: prod, key"), "staging"),
+        (account("prod"), "prod"),
+    ] {
+        applied_with(provider, name);
+        project
+            .run(&["apply", "--allow-empty", "--approve", &id])
+            .exits(3)
+            .says(&format!("provider.{name}.envFrom.ACCOUNT: <secret:prod.key>"));
+        assert_eq!(project.in_cloud("runs"), None);
+    }
+    project.approve().exits(0);
+    assert_eq!(project.in_cloud("runs").as_deref(), Some("prod-key\n"));
+}
+
+#[test]
 fn countersigns_own_user_never_approves() {
     for flavor in [Flavor::GitHub, Flavor::GitLab, Flavor::Gitea] {
         let team = Team::new(flavor, "");
