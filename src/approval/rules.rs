@@ -44,9 +44,6 @@ impl JudgedPlan {
 
 impl Rules {
     /// Every change passes here: in a plan, and again right before it runs.
-    ///
-    /// A rule must not gate a follow-up that is not destructive. Such a follow-up has no
-    /// fingerprint, so nobody could approve it.
     pub fn judge(&self, change: &Change) -> Judgement<'_> {
         if change.loss == Loss::ImportedResources {
             return Judgement::Deny(Error::new(

@@ -53,6 +53,11 @@ impl Access {
             && self.wider_login.is_empty()
     }
 
+    /// Whether the change raises an alarm that is a risk, or may hide one.
+    pub fn is_risky(&self) -> bool {
+        self.may_hide_risk || self.alarms().iter().any(|alarm| alarm.is_risk())
+    }
+
     pub fn alarms(&self) -> BTreeSet<Alarm> {
         let mut alarms: BTreeSet<Alarm> =
             self.paths.iter().flat_map(|path| path.alarms.iter().copied()).collect();

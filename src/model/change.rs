@@ -160,7 +160,7 @@ pub struct Change {
     /// The Vault path with its namespace, or the module's source.
     pub target: String,
     pub previous_name: Option<NodeName>,
-    /// `None` for a provisional change, and for a follow-up that is not destructive.
+    /// `None` for a provisional change, and for a follow-up that is neither destructive nor gated.
     pub fingerprint: Option<Fingerprint>,
     /// The fingerprint that Countersign 0.1 gave this change, if that is another one. It approves
     /// nothing, and only explains why an approval from that version has lapsed.

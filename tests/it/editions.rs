@@ -1,6 +1,7 @@
 //! `edition`, the alarms of a change, and what edition 2 gates.
 
 use crate::support::forge::{Flavor, Team};
+use crate::support::tofu::workspace;
 use crate::support::*;
 
 const ROOT_ROLE: &str = "path: auth/token/roles/r\ndata: {allowed_policies: [root]}\n";
@@ -119,6 +120,100 @@ fn a_held_risk_stays_out_of_vault_and_going_back_to_edition_1_is_a_loosening() {
     project.approve().exits(0);
     project.change("sudo", "sudo\", \"list").change("apps/*", "more/*").apply().exits(0);
     assert!(vault.text("sys/policies/acl/admin", "/policy").contains("more/*"));
+}
+
+#[test]
+fn a_follow_up_that_may_grant_anything_is_gated_in_edition_2_alone() {
+    for (config, gates) in [("", false), ("edition: 2", true)] {
+        let vault = Vault::start();
+        let project = Project::on(&vault);
+        let outputs = |path: &str, name: &str| {
+            let text = json!(format!("path \"{path}\" {{ capabilities = [\"sudo\"] }}"));
+            project.module("app", format!("output \"text\" {{ value = {text} }}\noutput \"name\" {{ value = \"{name}\" }}\n"))
+        };
+        let reader = |path: &str, data: &str| {
+            format!("---\npath: {path}\ndependencies: [app]\ndata: {{{data}}}\n")
+        };
+        outputs("apps/a", "low").write("countersign.yaml", config).declare(
+            workspace("app", "")
+                + &reader("sys/policies/acl/p", "policy: '<app:text>'")
+                + &reader("auth/token/roles/r", "allowed_policies: [base, '<app:name>']")
+                + &reader(
+                    "auth/token/roles/free",
+                    "allowed_policies: [base], path_suffix: '<app:name>'",
+                ),
+        );
+        project.approve().exits(0);
+        project.apply().exits(0).says("nothing to apply");
+
+        outputs("sys/*", "root");
+        for (name, is_gated) in [
+            ("sys/policies/acl/p", gates),
+            ("auth/token/roles/r", gates),
+            ("auth/token/roles/free", false),
+        ] {
+            let change = project.planned(name);
+            assert_eq!(
+                (&change["gated"], change["fingerprint"].is_string()),
+                (&json!(is_gated), is_gated),
+                "{config}: {name}"
+            );
+        }
+        project.apply().exits(if gates { 3 } else { 0 });
+        let granted = || {
+            let role = vault.get("auth/token/roles/r").to_string();
+            [
+                vault.text("sys/policies/acl/p", "/policy").contains("sys/*"),
+                role.contains("\"root\""),
+            ]
+        };
+        assert_eq!(granted(), [!gates; 2]);
+        assert_eq!(vault.text("auth/token/roles/free", "/path_suffix"), "root");
+        project.approve().exits(0);
+        assert_eq!(granted(), [true; 2]);
+        // The approval was for one value.
+        outputs("other/*", "root").apply().exits(if gates { 3 } else { 0 });
+    }
+}
+
+#[test]
+fn a_policy_that_is_read_from_a_secret_waits_when_the_secret_changes() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let text = |path: &str| format!("path \"{path}\" {{ capabilities = [\"sudo\"] }}");
+    project
+        .write("countersign.yaml", "edition: 2")
+        .declare("path: sys/policies/acl/p\ndata: {policy: '<secret:a.b>'}\n");
+    project.set("COUNTERSIGN_SECRET_A__B", &text("apps/a")).approve().exits(0);
+    project.set("COUNTERSIGN_SECRET_A__B", &text("sys/*")).apply().exits(3);
+    assert_eq!(vault.text("sys/policies/acl/p", "/policy"), text("apps/a"));
+    project.approve().exits(0);
+    assert_eq!(vault.text("sys/policies/acl/p", "/policy"), text("sys/*"));
+}
+
+#[test]
+fn a_role_does_not_gain_a_risk_from_a_policy_whose_own_change_is_held() {
+    let admin = "---\npath: sys/policies/acl/ops\ndata:\n  policy: |\n    path \"sys/*\" { capabilities = [\"sudo\"] }\n    path \"sys/seal\" { capabilities = [\"deny\"] }\n";
+    let role = |policies: &str| {
+        format!("---\npath: auth/token/roles/r\ndata: {{allowed_policies: [{policies}]}}\n")
+    };
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project
+        .write("countersign.yaml", "edition: 2")
+        .declare(admin.to_owned() + &policy_on("low", "a", "read"))
+        .approve()
+        .exits(0);
+    for policy in [policy_on("ops", "apps/a", "read"), String::new()] {
+        project.declare(policy + &policy_on("low", "a", "read") + &role("ops"));
+        project.apply().exits(3).says("2 held").says("until the change to `ops` is applied");
+        assert!(!vault.has("auth/token/roles/r"));
+    }
+    // Neither text of this policy is a risk.
+    project
+        .declare(admin.to_owned() + &policy_on("low", "b", "read") + &role("low"))
+        .apply()
+        .exits(0);
 }
 
 /// A deletion is merged without approval, and a later pull request is approved and merged.

@@ -41,6 +41,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     if coverage == Coverage::Repairs {
         rules.settings.loosening = None;
     }
+    follow_ups::drop_needless_fingerprints(&mut steps, &rules);
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
     let mut warnings = context.loaded.manifests.warnings.clone();
     warnings.extend(context.project.vault.overridden_address());

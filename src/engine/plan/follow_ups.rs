@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::step::{Step, Task};
+use crate::approval::{Judgement, Rules};
 use crate::engine::project::loaded::Loaded;
 use crate::input::manifest::template::Template;
 use crate::model::change::{Cause, Change};
@@ -16,6 +17,20 @@ struct Upcoming<'a> {
     sent: HashSet<&'a str>,
     /// The names of the outputs that will change, by Workspace.
     changed_outputs: HashMap<&'a str, &'a [String]>,
+}
+
+/// Drops the fingerprint of each follow-up that needs no approval and destroys nothing, so that it
+/// does not count in the plan's id.
+pub fn drop_needless_fingerprints(steps: &mut [Step], rules: &Rules) {
+    for step in steps {
+        if let Task::Write(write) = &mut step.task
+            && let Some(change) = &mut write.follow_up
+            && !change.is_destructive()
+            && matches!(rules.judge(change), Judgement::Allow)
+        {
+            change.fingerprint = None;
+        }
+    }
 }
 
 /// The follow-ups to list in the plan.

@@ -26,8 +26,18 @@ pub fn policy_id(entry: &Entry) -> Option<PolicyId> {
     (entry.method == Method::Post).then(|| (entry.address.namespace.clone(), name.to_lowercase()))
 }
 
+fn policy_text(entry: &Entry) -> Option<&Value> {
+    entry.data.get("policy").or(entry.data.get("rules"))
+}
+
+/// The templates that give a policy its text, or a carrier its policies.
+pub fn access_templates(entry: &Entry) -> impl Iterator<Item = Template> {
+    let text = policy_id(entry).and(policy_text(entry));
+    text.into_iter().chain(listed::items(entry).map(|(_, item)| item)).filter_map(Template::of)
+}
+
 fn parse(entry: &Entry) -> Result<Policy, String> {
-    match entry.data.get("policy").or(entry.data.get("rules")) {
+    match policy_text(entry) {
         Some(text) if is_masked(text) || Template::of(text).is_some() => {
             Err("its text is masked, or known only at apply".into())
         }
@@ -44,6 +54,10 @@ fn policies_among<'a>(entries: impl Iterator<Item = &'a Entry>) -> Policies<'a> 
     entries.filter_map(|entry| Some((policy_id(entry)?, (entry, OnceCell::new())))).collect()
 }
 
+fn parsed<'p>(policies: &'p Policies<'_>, id: &PolicyId) -> Option<&'p Result<Policy, String>> {
+    policies.get(id).map(|(entry, parsed)| parsed.get_or_init(|| parse(entry)))
+}
+
 /// The declared policies, and the carriers of each.
 pub struct Declared<'a> {
     entries: HashMap<&'a str, &'a Entry>,
@@ -55,6 +69,8 @@ pub struct Declared<'a> {
     policies: Policies<'a>,
     /// The policies that the plan deletes, as they were applied.
     deleted_policies: Policies<'a>,
+    /// The policies as Vault has them until the plan has run.
+    applied_policies: Policies<'a>,
     carriers: HashMap<PolicyId, BTreeSet<&'a str>>,
     /// By namespace and name.
     token_roles: HashMap<(&'a str, &'a str), &'a Entry>,
@@ -88,6 +104,9 @@ impl<'a> Declared<'a> {
                 .collect(),
             policies: policies_among(entries.values().copied()),
             deleted_policies: policies_among(deleted.into_iter()),
+            applied_policies: policies_among(
+                index.resources.values().filter(|entry| entry.is_confirmed()),
+            ),
             carriers: HashMap::new(),
             token_roles: entries
                 .values()
@@ -111,12 +130,17 @@ impl<'a> Declared<'a> {
         declared
     }
 
+    /// The name of the policy that the resource `name` writes.
+    fn policy_written_by(&self, name: &str) -> Option<String> {
+        Some(policy_id(self.entries.get(name)?)?.1)
+    }
+
     /// The policies that `entry` lists. A token that lists none gets those that its role allows, or
     /// else those of the token that makes it.
     fn carried_by(&self, entry: &Entry) -> Listed {
         let declared =
             self.policies.keys().filter(|(namespace, _)| *namespace == entry.address.namespace);
-        let written_by = |source: &str| Some(policy_id(self.entries.get(source)?)?.1);
+        let written_by = |source: &str| self.policy_written_by(source);
         let listed = listed::by(entry, declared.map(|(_, name)| name.as_str()), written_by);
         if listed != Listed::default() || !listed::is_token(entry) {
             return listed;
@@ -132,9 +156,29 @@ impl<'a> Declared<'a> {
         )
     }
 
+    fn carriers_of(&self, id: &PolicyId) -> Vec<String> {
+        self.carriers.get(id).into_iter().flatten().map(|name| (*name).to_owned()).collect()
+    }
+
+    /// The access diff of sending `entry` again because a template has a new value. `None` if no
+    /// template decides access. One that names a declared policy is judged with that policy.
+    pub fn of_follow_up(&self, entry: &Entry) -> Option<Access> {
+        let id = policy_id(entry);
+        let unknown: Vec<String> = access_templates(entry)
+            .filter(|template| id.is_some() || self.policy_written_by(&template.source).is_none())
+            .map(|template| format!("`{template}` is known only at apply"))
+            .collect();
+        let carriers = id.map(|id| self.carriers_of(&id)).unwrap_or_default();
+        (!unknown.is_empty()).then(|| Access {
+            carriers,
+            unknown,
+            may_hide_risk: true,
+            ..Access::default()
+        })
+    }
+
     fn of_policy(&self, id: &PolicyId, old: Option<&Entry>, new: Option<&Entry>) -> Access {
-        let carriers =
-            self.carriers.get(id).into_iter().flatten().map(|name| (*name).to_owned()).collect();
+        let carriers = self.carriers_of(id);
         let read = |entry: Option<&Entry>, which: &str| {
             entry
                 .map_or(Ok(Policy::default()), parse)
@@ -166,20 +210,55 @@ impl<'a> Declared<'a> {
         if before == after && unknown.is_empty() {
             return None;
         }
-        let mut access = Access {
+        let access = Access {
             may_hide_risk: !unknown.is_empty(),
             unknown,
             policies_gained: (&after - &before).into_iter().collect(),
             policies_lost: (&before - &after).into_iter().collect(),
             ..Access::default()
         };
+        let as_declared = |id: &PolicyId| {
+            let deleted = || parsed(&self.deleted_policies, id).filter(|_| !after.contains(&id.1));
+            parsed(&self.policies, id).or_else(deleted)
+        };
+        let mut access = self.summed(namespace, [&before, &after], as_declared, access);
+        if !access.is_risky()
+            && let Some(why) = self.risk_meanwhile(namespace, [&before, &after])
+        {
+            access.unknown.push(why);
+            access.may_hide_risk = true;
+        }
+        Some(access)
+    }
+
+    /// Says why a carrier's new list is a risk with the policies as Vault has them now. The carrier
+    /// does not wait for its policies, whose own changes may be held, fail, or run later.
+    fn risk_meanwhile(&self, namespace: &str, lists: [&BTreeSet<String>; 2]) -> Option<String> {
+        let is_changing = |name: &&String| {
+            let id = (namespace.to_owned(), (*name).clone());
+            let [applied, declared] = [&self.applied_policies, &self.policies]
+                .map(|policies| policies.get(&id).and_then(|(entry, _)| policy_text(entry)));
+            applied != declared
+        };
+        let changing = lists[1].iter().find(is_changing)?;
+        let as_applied = |id: &PolicyId| parsed(&self.applied_policies, id);
+        self.summed(namespace, lists, as_applied, Access::default())
+            .is_risky()
+            .then(|| format!("it may gain a risk until the change to `{changing}` is applied"))
+    }
+
+    /// Adds to `access` the difference between two lists of policies, which `find` looks up.
+    fn summed<'p>(
+        &self,
+        namespace: &str,
+        [before, after]: [&BTreeSet<String>; 2],
+        find: impl Fn(&PolicyId) -> Option<&'p Result<Policy, String>>,
+        mut access: Access,
+    ) -> Access {
         let mut sums = [Policy::default(), Policy::default()];
-        for name in before.union(&after) {
+        for name in before.union(after) {
             let sides = [before.contains(name), after.contains(name)];
-            let id = (namespace.to_owned(), name.clone());
-            let deleted = || self.deleted_policies.get(&id).filter(|_| sides == [true, false]);
-            let policy = self.policies.get(&id).or_else(deleted);
-            match policy.map(|(entry, parsed)| parsed.get_or_init(|| parse(entry))) {
+            match find(&(namespace.to_owned(), name.clone())) {
                 Some(Ok(policy)) => sums
                     .iter_mut()
                     .zip(sides)
@@ -193,7 +272,7 @@ impl<'a> Declared<'a> {
                 None => access.unknown.push(format!("the policy `{name}` is not declared here")),
             }
         }
-        Some(self.compared(namespace, [&sums[0], &sums[1]], access))
+        self.compared(namespace, [&sums[0], &sums[1]], access)
     }
 
     /// The access diff of changing `old` to `new`, or `None` if the change does not concern

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use crate::base::json::as_text;
 use crate::input::manifest::template::Template;
 use crate::vault::paths::mask::is_masked;
@@ -26,6 +28,32 @@ pub fn by<'a>(
     written_by: impl Fn(&str) -> Option<String>,
 ) -> Listed {
     let mut listed = Listed::default();
+    for (field, item) in items(entry) {
+        if is_masked(item) {
+            listed.unknown.insert(format!("`{field}` is masked"));
+        } else if let Some(template) = Template::of(item) {
+            match written_by(&template.source) {
+                Some(name) => listed.names.insert(name),
+                None => listed.unknown.insert(format!("`{template}` is known only at apply")),
+            };
+        } else {
+            let text = as_text(item).to_lowercase();
+            for name in text.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+                if field == GLOB_FIELD && name.contains('*') {
+                    let matching = declared.clone().filter(|policy| fits(name, policy));
+                    listed.names.extend(matching.map(str::to_owned));
+                    listed.unknown.insert(format!("`{name}` allows any policy that matches it"));
+                } else {
+                    listed.names.insert(name.to_owned());
+                }
+            }
+        }
+    }
+    listed
+}
+
+/// Each item of each list of policies in `entry`, with the name of its field.
+pub fn items(entry: &Entry) -> impl Iterator<Item = (&'static str, &Value)> {
     let path = entry.address.path.as_str();
     // The GitHub auth method keeps the policies of a team or a user in `value`.
     let is_map = path.starts_with("auth/")
@@ -33,36 +61,11 @@ pub fn by<'a>(
     let fields = POLICY_FIELDS.into_iter().chain([GLOB_FIELD]).chain(is_map.then_some("value"));
     // Vault ignores every other list of policies in a request for a token.
     let fields = fields.filter(|field| !is_token(entry) || *field == "policies");
-    for (field, value) in fields.filter_map(|field| Some((field, entry.data.get(field)?))) {
-        if entry.kind().is_secret() {
-            break;
-        }
+    let lists = fields.filter_map(|field| Some((field, entry.data.get(field)?)));
+    lists.filter(|_| !entry.kind().is_secret()).flat_map(|(field, value)| {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        for item in items.iter().filter(|item| !item.is_null()) {
-            if is_masked(item) {
-                listed.unknown.insert(format!("`{field}` is masked"));
-            } else if let Some(template) = Template::of(item) {
-                match written_by(&template.source) {
-                    Some(name) => listed.names.insert(name),
-                    None => listed.unknown.insert(format!("`{template}` is known only at apply")),
-                };
-            } else {
-                let text = as_text(item).to_lowercase();
-                for name in text.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-                    if field == GLOB_FIELD && name.contains('*') {
-                        let matching = declared.clone().filter(|policy| fits(name, policy));
-                        listed.names.extend(matching.map(str::to_owned));
-                        listed
-                            .unknown
-                            .insert(format!("`{name}` allows any policy that matches it"));
-                    } else {
-                        listed.names.insert(name.to_owned());
-                    }
-                }
-            }
-        }
-    }
-    listed
+        items.iter().filter(|item| !item.is_null()).map(move |item| (field, item))
+    })
 }
 
 pub fn is_token(entry: &Entry) -> bool {

@@ -1,14 +1,19 @@
 //! Attaches an access diff, and the alarms that it raises, to each change that alters who may do what.
 
-use super::step::{VaultPlan, VaultRemoval};
+use super::step::{VaultPlan, VaultRemoval, VaultWrite};
 use crate::model::change::{Action, Doubt};
-use crate::vault::access::declared::{Declared, RestOfPlan};
-use crate::vault::stored::index::{Entry, VaultIndex};
+use crate::vault::access::declared::{Declared, RestOfPlan, access_templates};
+use crate::vault::stored::index::VaultIndex;
 
 /// Explains each change to a policy, to the policies of a role, group or entity, or to who can log
 /// in as one of them.
 pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
-    if plan.removals.is_empty() && !plan.writes.values().any(|step| step.sends()) {
+    let may_follow_up = |step: &VaultWrite| {
+        step.follow_up.is_some() && access_templates(&step.entry).next().is_some()
+    };
+    if plan.removals.is_empty()
+        && !plan.writes.values().any(|step| step.sends() || may_follow_up(step))
+    {
         return;
     }
     let applied = |key: &String| index.resources.get(key).filter(|entry| entry.is_confirmed());
@@ -25,27 +30,24 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
     };
     let declared =
         Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)), rest);
-    let explained = |old: Option<&Entry>, new: Option<&Entry>| {
-        let access = declared.access(old, new)?;
-        let doubt = access.may_hide_risk.then_some(Doubt::UnknownAccess);
-        Some((access, doubt))
-    };
-    let of_writes = plan.writes.values().map(|step| {
-        if !step.sends() {
-            return None;
+    let of_write = |step: &VaultWrite| {
+        if step.sends() {
+            declared.access(step.continues.as_ref().and_then(applied), Some(&step.entry))
+        } else {
+            step.follow_up.as_ref().and_then(|_| declared.of_follow_up(&step.entry))
         }
-        explained(step.continues.as_ref().and_then(applied), Some(&step.entry))
-    });
-    let of_removals = plan.removals.iter().map(|step| explained(deleted(step), None));
-    let diffs: Vec<_> = of_writes.chain(of_removals).collect();
+    };
+    let of_removals = plan.removals.iter().map(|step| declared.access(deleted(step), None));
+    let diffs: Vec<_> = plan.writes.values().map(of_write).chain(of_removals).collect();
     let changes = plan
         .writes
         .values_mut()
-        .map(|step| step.change.as_mut())
+        .map(|step| if step.sends() { step.change.as_mut() } else { step.follow_up.as_mut() })
         .chain(plan.removals.iter_mut().map(|step| Some(&mut step.change)));
     for (change, diff) in changes.zip(diffs) {
-        if let (Some(change), Some((access, doubt))) = (change, diff) {
-            (change.alarms, change.access, change.doubt) = (access.alarms(), Some(access), doubt);
+        if let (Some(change), Some(access)) = (change, diff) {
+            change.doubt = access.may_hide_risk.then_some(Doubt::UnknownAccess);
+            (change.alarms, change.access) = (access.alarms(), Some(access));
         }
     }
     // The plan lists a replacement as one change, so that change has the old object's alarms too.

@@ -266,10 +266,6 @@ impl Planner<'_> {
             Some(&step.entry),
             Some(&resource.data),
         );
-        // Only a destructive follow-up can be gated, so only that one counts in the plan's id.
-        if !destructive {
-            change.fingerprint = None;
-        }
         let templates = diff::fields(&Map::new(), &step.entry.data, self.mask())
             .into_iter()
             .filter(|field| matches!(field.after, Some(Shown::Reference(_))));
