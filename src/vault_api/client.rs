@@ -44,6 +44,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Reads the text that a `Cluster` is displayed and stored as.
+    pub fn from_text(text: &str) -> Self {
+        let (id, namespace) = text.split_once(", namespace ").unwrap_or((text, ""));
+        Self { id: id.into(), namespace: namespace.into() }
+    }
+
     /// The error for state that was applied to `bound`, when the server is `found`.
     pub fn mismatch(bound: impl fmt::Display, found: impl fmt::Display) -> Error {
         Error::new(

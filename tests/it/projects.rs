@@ -73,6 +73,30 @@ fn a_second_folder_with_the_same_name_is_refused_and_a_folder_can_move() {
 }
 
 #[test]
+fn a_project_that_is_excluded_or_hidden_keeps_its_state_from_one_with_the_same_name() {
+    for (folder, config) in [("team", "exclude: [team]\n"), (".infra", "")] {
+        let vault = Vault::start();
+        let repository = repository(&vault);
+        repository
+            .write(&format!("{folder}/countersign.yaml"), GIT)
+            .write(&format!("{folder}/main.yaml"), policy("a", "read"))
+            .commit();
+        run(&repository, folder, "state init").exits(0);
+        run(&repository, folder, "apply").exits(0);
+        repository
+            .write("countersign.yaml", format!("{GIT}{config}"))
+            .declare(policy("a", "list"))
+            .commit();
+        repository
+            .apply()
+            .exits(1)
+            .says(&format!("the project in the folder `{folder}` has the name `default` too"));
+        assert!(vault.text("sys/policies/acl/a", "/policy").contains("read"));
+        run(&repository, folder, "apply").exits(0).says("nothing to apply");
+    }
+}
+
+#[test]
 fn an_object_has_one_owner_in_a_cluster() {
     let (vault, elsewhere) = (Vault::start(), Vault::start());
     let repository = repository(&vault);
@@ -83,7 +107,10 @@ fn an_object_has_one_owner_in_a_cluster() {
     let key_of_a = repository.var("COUNTERSIGN_STATE_KEY");
     repository.new_key();
     add(&repository, "b", &policy("Shared", "list").replace("policies/acl", "policy"));
-    run(&repository, "b", "apply").exits(1).says(conflict).says("main.yaml:2");
+    run(&repository, "b", "apply")
+        .exits(1)
+        .says(&format!("would overwrite sys/policies/acl/shared, {conflict}"))
+        .says("main.yaml:2");
     assert!(vault.text("sys/policies/acl/shared", "/policy").contains("read"));
 
     // Before its first apply, a job without Vault cannot tell which cluster the project is for.
@@ -275,6 +302,53 @@ fn a_mount_is_not_deleted_with_the_ca_of_another_project() {
         .exits(1)
         .says("would be deleted with pki/root/generate/internal, which the project `b` manages");
     assert_eq!(vault.count("pki/issuers"), 1);
+}
+
+#[test]
+fn a_role_is_not_deleted_with_the_secret_id_of_another_project() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    let method = "---\npath: sys/auth/ar\ndata: {type: approle}\n";
+    let role = |name: &str| format!("---\npath: auth/ar/role/{name}\ndata: {{token_ttl: 1h}}\n");
+    add(&repository, "a", &(method.to_owned() + &role("web") + &role("we") + &policy("x", "read")));
+    add(
+        &repository,
+        "b",
+        &(policy("x/y", "read") + "---\npath: auth/ar/role/Web/secret-id\ndata: {}\n"),
+    );
+    for name in ["a", "b"] {
+        run(&repository, name, "apply").exits(0);
+    }
+    // The role `we` and the policy `x` only start like the other project's paths.
+    repository.write("a/main.yaml", method.to_owned() + &role("web"));
+    run(&repository, "a", "apply").exits(0).says("2 applied");
+    repository.write("a/main.yaml", method);
+    run(&repository, "a", "apply")
+        .exits(1)
+        .says("would be deleted with auth/ar/role/Web/secret-id, which the project `b` manages");
+    assert_eq!(vault.count("auth/ar/role/web/secret-id"), 1);
+}
+
+#[test]
+fn the_secret_with_a_workspaces_outputs_belongs_to_its_project() {
+    let vault = Vault::start();
+    let repository = repository(&vault);
+    add(&repository, "b", &(mount("kv", "kv-v2") + &policy("b", "read")));
+    run(&repository, "b", "apply").exits(0);
+    repository.module("a/net", "output \"id\" { value = \"n-1\" }\n");
+    add(&repository, "a", &workspace("net", "outputs: {secretName: net}"));
+    repository.write(
+        "a/countersign.yaml",
+        format!("name: a\n{GIT}secrets: {{store: vault, mount: kv, prefix: ci}}\n"),
+    );
+    run(&repository, "a", "apply").exits(0);
+
+    let owned = "kv/data/ci/net, which the project `a` manages";
+    repository.write("b/secret.yaml", "path: kv/data/ci/net\ndata: {data: {id: other}}\n");
+    run(&repository, "b", "apply").exits(1).says(&format!("would overwrite {owned}"));
+    repository.remove("b/secret.yaml").write("b/main.yaml", policy("b", "read"));
+    run(&repository, "b", "apply").exits(1).says(&format!("would be deleted with {owned}"));
+    assert_eq!(vault.text("kv/data/ci/net", "/data/id"), "n-1");
 }
 
 #[test]

@@ -7,10 +7,11 @@ use super::step::{Step, vault_steps};
 use crate::base::error::{Problem, Result};
 use crate::model::ids::NodeName;
 use crate::state::others::{self, OtherProject};
-use crate::vault::plan::owners::{Conflict, Harm};
+use crate::vault::plan::owners::{Conflict, Harm, Published};
 use crate::vault::stored::index::Entry;
 use crate::vault::{Owners, VaultIndex};
 use crate::vault_api::Cluster;
+use crate::workspace::WorkspaceIndex;
 
 /// The other projects in the store.
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub struct Others {
     projects: Vec<OtherProject>,
     /// The Vault index of each project, if it can be read.
     indexes: Vec<(String, VaultIndex)>,
+    published: Vec<Published>,
 }
 
 impl Others {
@@ -34,8 +36,7 @@ impl Others {
                 && index.as_ref().is_some_and(|index| share_an_object(index, own))
                 && context.project.has_lost(&other).await?;
             if !is_left_behind {
-                others.indexes.extend(index.map(|index| (other.name.clone(), index)));
-                others.projects.push(other);
+                others.add(other, index);
             }
         }
         Ok(others)
@@ -43,8 +44,24 @@ impl Others {
 
     /// A project that keeps its state somewhere else.
     pub fn of_one(other: OtherProject) -> Result<Self> {
-        let index = VaultIndex::read(&other.contents)?;
-        Ok(Self { indexes: vec![(other.name.clone(), index)], projects: vec![other] })
+        let (index, mut others) = (VaultIndex::read(&other.contents)?, Self::default());
+        others.add(other, Some(index));
+        Ok(others)
+    }
+
+    fn add(&mut self, other: OtherProject, index: Option<VaultIndex>) {
+        // Countersign 0.1 recorded only the cluster of the Vault resources.
+        let places = other.contents.places().ok().flatten();
+        let cluster = places
+            .and_then(|places| Some(Cluster::from_text(&places.secret_store_cluster?)))
+            .or_else(|| index.as_ref()?.bound_cluster());
+        let published = |name: NodeName| {
+            let path = WorkspaceIndex::read(&other.contents, &name).ok()??.published_at?;
+            Some(Published { project: other.name.clone(), cluster: cluster.clone()?, path })
+        };
+        self.published.extend(other.contents.workspaces().into_iter().filter_map(published));
+        self.indexes.extend(index.map(|index| (other.name.clone(), index)));
+        self.projects.push(other);
     }
 
     pub fn all(&self) -> &[OtherProject] {
@@ -56,7 +73,7 @@ impl Others {
     }
 
     pub fn owners(&self, cluster: Option<&Cluster>) -> Owners<'_> {
-        Owners::of(cluster, &self.indexes)
+        Owners::of(cluster, &self.indexes, &self.published)
     }
 
     pub fn index_of(&self, project: &str) -> Option<&VaultIndex> {

@@ -23,15 +23,19 @@ pub fn below(top: &Path, own_folder: &str) -> Vec<Neighbour> {
     });
     let neighbour = |entry: ignore::DirEntry| {
         let folder = files::normalize(entry.path().strip_prefix(top).ok()?)?;
-        if folder == own_folder || !config_file::is_in(entry.path()) {
-            return None;
-        }
-        Some(Neighbour { folder, config: Config::load(entry.path()).ok()? })
+        (folder != own_folder).then(|| Neighbour::in_folder(top, folder))?
     };
     walker.build().flatten().filter_map(neighbour).collect()
 }
 
 impl Neighbour {
+    /// The project in `folder` below `top`, if that has a config that loads.
+    pub fn in_folder(top: &Path, folder: String) -> Option<Self> {
+        let path = top.join(&folder);
+        let config = config_file::is_in(&path).then(|| Config::load(&path).ok())??;
+        Some(Self { folder, config })
+    }
+
     /// Whether this project keeps its state in the same branch, or the same artifact store, as the
     /// one with `config`.
     pub fn shares_store_with(&self, config: &Config) -> bool {

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::folder::Project;
 use super::neighbours::Neighbour;
 use crate::base::error::{Error, Result};
+use crate::base::files;
 use crate::base::text::first_few;
 use crate::git::checkout;
 use crate::input::config::{Config, StoreKind};
@@ -34,8 +35,16 @@ impl Project {
         // Look at the folder before the keys, because a twin may have keys of its own.
         let state = State::of(snapshot, store, &self.config.name, &Keys::default())?;
         let places = state.as_ref().map(|state| state.contents.places()).transpose()?.flatten();
-        if places.is_none_or(|places| places.folder != self.folder()) {
+        let last_folder = places.map(|places| places.folder);
+        if last_folder != Some(self.folder()) {
             Error::check(self.twins().map(Neighbour::twin_problem).collect())?;
+            // The folder that the state was applied from is no copy, even if it is excluded or hidden.
+            let owner = last_folder
+                .and_then(|folder| {
+                    Neighbour::in_folder(&self.boundary, files::normalize(folder.as_ref())?)
+                })
+                .filter(|owner| owner.shares_state_with(&self.config));
+            Error::check(owner.iter().map(Neighbour::twin_problem).collect())?;
         }
         state.as_ref().map_or(Ok(()), |state| state.head.check_keys(keys))?;
         Ok(state)

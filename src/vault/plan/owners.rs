@@ -9,6 +9,7 @@ use crate::model::change::Action;
 use crate::model::ids::NodeName;
 use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::covered_by;
+use crate::vault::paths::kinds::is_built_in;
 use crate::vault::stored::index::{Entry, VaultIndex};
 use crate::vault_api::Cluster;
 
@@ -16,10 +17,24 @@ use crate::vault_api::Cluster;
 pub struct Owners<'a> {
     /// This project's own namespace, which its addresses are relative to.
     namespace: String,
-    /// The name of the project that has each object, by [`Entry::object`] from the root namespace.
-    objects: BTreeMap<String, &'a str>,
-    /// The same for the paths that have issued something, such as a CA or a secret id.
-    issued: BTreeMap<String, &'a str>,
+    /// The other projects' objects, by [`Entry::object`] from the root namespace.
+    objects: BTreeMap<String, Owned<'a>>,
+    /// The paths that have issued something, such as a CA or a secret id, in lower case.
+    issued: BTreeMap<String, Owned<'a>>,
+}
+
+struct Owned<'a> {
+    /// The name of the project.
+    owner: &'a str,
+    /// As that project spells it, from the root namespace.
+    path: String,
+}
+
+/// The secret to which a Workspace of `project` publishes its outputs.
+pub struct Published {
+    pub project: String,
+    pub cluster: Cluster,
+    pub path: String,
 }
 
 /// A step that would overwrite, move or delete an object of the project `owner`.
@@ -50,22 +65,28 @@ impl fmt::Display for Harm {
 impl<'a> Owners<'a> {
     /// The objects of the `others` that were applied to `cluster`. If this project's cluster is not
     /// known, each of them may be in it.
-    pub fn of(cluster: Option<&Cluster>, others: &'a [(String, VaultIndex)]) -> Self {
+    pub fn of(
+        cluster: Option<&Cluster>,
+        others: &'a [(String, VaultIndex)],
+        published: &'a [Published],
+    ) -> Self {
+        let is_here = |theirs: &Cluster| cluster.is_none_or(|own| own.id == theirs.id);
         let (mut objects, mut issued) = (BTreeMap::new(), BTreeMap::new());
-        for (project, index) in others {
-            let Some(theirs) = index
-                .bound_cluster()
-                .filter(|theirs| cluster.is_none_or(|own| own.id == theirs.id))
-            else {
+        for (owner, index) in others {
+            let Some(Cluster { namespace, .. }) = index.bound_cluster().filter(is_here) else {
                 continue;
             };
             for entry in index.resources.values().filter(|entry| entry.method != Method::Get) {
-                let (paths, path) = match entry.object() {
-                    Some(object) => (&mut objects, object),
-                    None => (&mut issued, entry.address.to_string()),
+                let owned = Owned { owner, path: format!("{namespace}{}", entry.address) };
+                match entry.object() {
+                    Some(object) => objects.insert(format!("{namespace}{object}"), owned),
+                    None => issued.insert(owned.path.to_lowercase(), owned),
                 };
-                paths.insert(format!("{}{path}", theirs.namespace), project.as_str());
             }
+        }
+        for secret in published.iter().filter(|secret| is_here(&secret.cluster)) {
+            let path = format!("{}{}", secret.cluster.namespace, secret.path);
+            objects.insert(path.clone(), Owned { owner: &secret.project, path });
         }
         let namespace = cluster.map(|own| own.namespace.clone()).unwrap_or_default();
         Self { namespace, objects, issued }
@@ -73,19 +94,35 @@ impl<'a> Owners<'a> {
 
     /// The other project that manages the entry's object.
     pub fn of_entry(&self, entry: &Entry) -> Option<&'a str> {
+        Some(self.same_as(entry)?.owner)
+    }
+
+    fn same_as(&self, entry: &Entry) -> Option<&Owned<'a>> {
         if self.objects.is_empty() {
             return None;
         }
-        self.objects.get(&format!("{}{}", self.namespace, entry.object()?)).copied()
+        self.objects.get(&format!("{}{}", self.namespace, entry.object()?))
     }
 
-    /// One object of another project in the mount or namespace at `address`, with its owner.
-    fn inside(&self, address: &Address) -> Option<(&str, &'a str)> {
-        let prefix = format!("{}{}/", self.namespace, covered_by(address)?);
-        [&self.objects, &self.issued].into_iter().find_map(|paths| {
-            let (path, owner) = paths.range(prefix.clone()..).next()?;
-            path.starts_with(&prefix).then_some((path.as_str(), *owner))
+    /// One thing of another project below `path`.
+    fn below(&self, path: &Address) -> Option<&Owned<'a>> {
+        let prefix = format!("{}{path}/", self.namespace);
+        let folded = prefix.to_lowercase();
+        [(&self.objects, prefix), (&self.issued, folded)].into_iter().find_map(|(paths, prefix)| {
+            let (path, owned) = paths.range(prefix.clone()..).next()?;
+            path.starts_with(&prefix).then_some(owned)
         })
+    }
+
+    /// One thing of another project that goes if the entry's object is deleted: the contents of a
+    /// mount or a namespace, or what is below an object in a mount, such as a role's secret id.
+    /// Secrets, policies and groups may have a slash in their names, and contain nothing.
+    fn deleted_with(&self, entry: &Entry) -> Option<&Owned<'a>> {
+        match covered_by(&entry.address) {
+            Some(contents) => self.below(&contents),
+            None if entry.kind().is_secret() || is_built_in(&entry.address.path) => None,
+            None => self.below(&entry.address),
+        }
     }
 
     /// `index` is this project's own.
@@ -96,22 +133,22 @@ impl<'a> Owners<'a> {
         index: &VaultIndex,
     ) -> Vec<Conflict<'a>> {
         let mut conflicts = Vec::new();
-        let mut add = |name: &NodeName, owner, harm| {
-            conflicts.push(Conflict { name: name.clone(), owner, harm });
+        let mut add = |name: &NodeName, owned: &Owned<'a>, harm: fn(String) -> Harm| {
+            let harm = harm(owned.path.clone());
+            conflicts.push(Conflict { name: name.clone(), owner: owned.owner, harm });
         };
         for write in writes.iter().filter(|write| write.sends()) {
-            if let Some(owner) = self.of_entry(&write.entry) {
-                add(&write.name, owner, Harm::Overwrites(write.entry.address.to_string()));
-            } else if let Some((object, owner)) =
-                write.moved_from.as_ref().and_then(|old| self.inside(old))
-            {
-                add(&write.name, owner, Harm::Moves(object.into()));
+            let moved = write.moved_from.as_ref().and_then(covered_by);
+            if let Some(owned) = self.same_as(&write.entry) {
+                add(&write.name, owned, Harm::Overwrites);
+            } else if let Some(owned) = moved.and_then(|contents| self.below(&contents)) {
+                add(&write.name, owned, Harm::Moves);
             }
         }
         for removal in removals.iter().filter(|removal| removal.change.action == Action::Delete) {
             let entry = index.resources.get(&removal.key);
-            if let Some((object, owner)) = entry.and_then(|entry| self.inside(&entry.address)) {
-                add(&removal.change.name, owner, Harm::Deletes(object.into()));
+            if let Some(owned) = entry.and_then(|entry| self.deleted_with(entry)) {
+                add(&removal.change.name, owned, Harm::Deletes);
             }
         }
         conflicts
