@@ -7,7 +7,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::words::verbs;
 use crate::base::redact::HIDDEN;
-use crate::model::change::{Action, Cause, Change};
+use crate::model::change::{Action, Cause, Change, Gating};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift};
 
@@ -187,6 +187,8 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
     }
     if change.follows_a_kill() {
         flags.push("waits after a kill");
+    } else if change.gating == Gating::NoLongerGated {
+        flags.push("no longer held");
     } else if change.is_carried_over() {
         flags.push("already held");
     } else if change.is_gated() {

@@ -22,13 +22,38 @@ fn applied(vault: &Vault) -> Project {
     project
 }
 
-#[test]
-fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
-    type Hide = fn(&Project);
-    fn rename(project: &Project, to: &str) {
-        project.write(to, project.read(FILE)).remove(FILE);
+type Hide = fn(&Project);
+
+fn rename(project: &Project, to: &str) {
+    project.write(to, project.read(FILE)).remove(FILE);
+}
+
+fn comment_out(project: &Project) -> &Project {
+    project.write(FILE, project.read(FILE).replace('\n', "\n# "))
+}
+
+/// Commits each way to hide the manifest, and expects its deletion to be held with the reason given.
+fn assert_held(cases: &[(Hide, &str)]) {
+    let vault = Vault::start();
+    let project = applied(&vault);
+    for (hide, why) in cases {
+        hide(&project);
+        project.git(&["add", "--all", ".."]);
+        project.commit();
+        project.comment().says("**out of sight, and so removed:**").lacks("No approval is needed");
+        project.apply().exits(3).says(why);
+        assert!(vault.has(POLICY), "{why}");
+        project.git(&["revert", "--no-edit", "HEAD"]);
+        project.apply().exits(0);
     }
-    let cases: [(Hide, &str); 17] = [
+
+    project.write(".gitignore", "secrets*").approve().exits(0);
+    assert!(!vault.has(POLICY));
+}
+
+#[test]
+fn whatever_keeps_a_file_from_loading_its_deletion_is_held_and_says_why() {
+    assert_held(&[
         (|files| _ = files.write(".gitignore", "secrets*"), "matches `secrets*` in `.gitignore`"),
         (
             |files| _ = files.write("teams/.gitignore", "*.yaml"),
@@ -51,6 +76,12 @@ fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
             "belongs to the project `teams`",
         ),
         (|files| rename(files, "teams/old/notes.txt"), "does not end in .yaml"),
+    ]);
+}
+
+#[test]
+fn whatever_hides_a_manifest_in_its_file_its_deletion_is_held_and_says_why() {
+    assert_held(&[
         (
             |files| {
                 let text = files.read(FILE).replace("---", "--- |").replace('\n', "\n  ");
@@ -69,7 +100,17 @@ fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
             "still mentions it",
         ),
         (|files| _ = files.write(FILE, ""), "but empty"),
-        (|files| _ = files.write(FILE, files.read(FILE).replace('\n', "\n# ")), "but empty"),
+        (|files| _ = comment_out(files), "has it commented out"),
+        (|files| rename(comment_out(files), "squads/admin.yaml"), "has it commented out"),
+        (|files| rename(comment_out(files), "teams/admin.yaml.bak"), "does not end in .yaml"),
+        (
+            |files| {
+                let text =
+                    files.read(FILE).replace("---", "# Off until the audit").replace('\n', "\n#");
+                rename(files.write(FILE, text), "v2.yml");
+            },
+            "has it commented out",
+        ),
         (
             |files| _ = files.write(FILE, "version https://git-lfs.example/spec/v1\n"),
             "nothing in it is a manifest",
@@ -87,21 +128,25 @@ fn whatever_hides_a_manifest_its_deletion_is_held_and_says_why() {
             },
             "skipped as not a manifest",
         ),
-    ];
+    ]);
+}
+
+#[test]
+fn a_manifest_that_is_renamed_to_an_ignored_name_is_found_on_the_laptop() {
     let vault = Vault::start();
     let project = applied(&vault);
-    for (hide, why) in cases {
-        hide(&project);
-        project.git(&["add", "--all", ".."]);
-        project.commit();
-        project.comment().says("**out of sight, and so removed:**").lacks("No approval is needed");
-        project.apply().exits(3).says(why);
-        assert!(vault.has(POLICY), "{why}");
-        project.git(&["revert", "--no-edit", "HEAD"]);
-        project.apply().exits(0);
-    }
-
-    project.write(".gitignore", "secrets*").approve().exits(0);
+    project
+        .write(".gitignore", "private*\n*.orig\n")
+        .write("teams/private.yaml", project.read(FILE))
+        .remove(FILE)
+        .commit();
+    project.apply().exits(3).says("`teams/private.yaml` matches `private*` in `.gitignore`");
+    assert!(vault.has(POLICY));
+    // A merge tool's leftover was never meant to be loaded.
+    project
+        .write("teams/admin.yaml.orig", project.read("teams/private.yaml"))
+        .remove("teams/private.yaml");
+    project.apply().exits(0);
     assert!(!vault.has(POLICY));
 }
 

@@ -211,17 +211,19 @@ impl<'a> Search<'a> {
         let (project, manifests) = (self.context.project, &self.context.loaded.manifests);
         let mut reasons = Reasons::new();
         let mut abroad: HashMap<&str, Vec<Found<'_>>> = HashMap::new();
+        let declaring = manifests.declaring_files();
         for file in self.repository_files().await? {
             let own =
                 Path::new(&file).strip_prefix(project.folder()).ok().and_then(files::normalize);
             let why = || match own.as_ref().filter(|own| manifests.files.contains(*own)) {
-                Some(own) => {
+                Some(own) if manifests.files_with_skips.contains(own) => {
                     format!("`{own}` still has it, in a document that is skipped as not a manifest")
                 }
+                Some(own) => format!("`{own}` has it commented out; to remove it, delete the file"),
                 None => self.why_not_loaded(Path::new(&file)),
             };
             let is_loaded = own.as_ref().is_some_and(|own| {
-                manifests.files.contains(own) && !manifests.files_with_skips.contains(own)
+                declaring.contains(own.as_str()) && !manifests.files_with_skips.contains(own)
             });
             if is_loaded {
                 continue;
@@ -302,8 +304,9 @@ impl<'a> Search<'a> {
     }
 
     /// The files that may have a manifest, from the repository's root: those that Git tracks, or
-    /// all where there is no Git to ask. Only files near a manifest count whatever their names.
-    async fn repository_files(&self) -> Result<Vec<String>> {
+    /// all where there is no Git to ask. Only files near a manifest count whatever their names. The
+    /// YAML files beside a manifest count even if they are untracked: `.gitignore` may hide a new name.
+    async fn repository_files(&self) -> Result<BTreeSet<String>> {
         let project = self.context.project;
         let mut all = match project
             .repo
@@ -337,7 +340,16 @@ impl<'a> Search<'a> {
                 || Path::new(file).file_stem().is_some_and(|stem| stems.contains(stem))
                 || Path::new(file).ancestors().skip(1).take(2).any(|near| folders.contains(near))
         });
-        Ok(all)
+        for folder in folders {
+            let entries = std::fs::read_dir(project.boundary.join(folder)).into_iter().flatten();
+            let beside = entries.flatten().map(|entry| folder.join(entry.file_name()));
+            all.extend(
+                beside
+                    .filter(|file| discover::is_yaml(file))
+                    .filter_map(|file| files::normalize(&file)),
+            );
+        }
+        Ok(BTreeSet::from_iter(all))
     }
 
     /// The removed nodes that the file seems to declare.

@@ -1,5 +1,5 @@
-//! Finds what looks like a manifest in a file that was not loaded, or in a document that was skipped.
-//! It is far more lenient than the loader, because a match only makes a deletion wait for approval.
+//! Finds what looks like a manifest in a file that was not loaded, or in a document that was skipped,
+//! or in a file that is all commented out. It is far more lenient than the loader, because a match only makes a deletion wait for approval.
 
 use std::path::Path;
 
@@ -18,14 +18,32 @@ pub fn in_file(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<Lookalike> 
     let is_small = std::fs::metadata(path).is_ok_and(|file| file.len() <= limits::FILE_BYTES);
     let text =
         if is_small { files::read_text(path, "").unwrap_or_default() } else { String::new() };
+    let text = uncommented(&text).unwrap_or(text);
     let has_word = words(&text).any(is_wanted);
     let mut found = Vec::new();
     if has_word {
-        for document in yaml::read_file(path, "", &mut ParseBudget::default()).documents {
+        for document in yaml::parse_file(&text, "", &mut ParseBudget::default()).documents {
             collect(&document, &mut found);
         }
     }
     found
+}
+
+/// The keys and the document separators in `text`, if all of it is commented out. Other lines are
+/// dropped, because a remark between them is no YAML.
+fn uncommented(text: &str) -> Option<String> {
+    let mut kept = Vec::new();
+    for line in text.lines() {
+        match line.split_once('#').filter(|(before, _)| before.trim().is_empty()) {
+            _ if line.trim_matches(['#', ' ']) == "---" => kept.push("---".into()),
+            Some((before, rest)) => {
+                kept.extend(rest.contains(':').then(|| format!("{before}{rest}")));
+            }
+            None if line.trim().is_empty() => {}
+            None => return None,
+        }
+    }
+    Some(kept.join("\n"))
 }
 
 /// Whatever in `text` may be a path or a name: its words, and the values of its lines.

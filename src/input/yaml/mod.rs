@@ -12,6 +12,6 @@ pub use field::{Presence, ShapeExt};
 pub(crate) use mapping::mapping;
 pub use mapping::{FieldSchema, Mapping, section};
 pub use node::{Node, Yaml};
-pub use parse::{File, ParseBudget, count_documents, read_file};
+pub use parse::{File, ParseBudget, count_documents, parse_file, read_file};
 pub use reader::{Reader, Slot};
 pub use shape::{Choice, Count, Custom, Flag, Json, List, Object, Shape, Text, Unchecked};

@@ -63,13 +63,14 @@ thread_local! {
 /// Parses the file at `path`, which error messages call `name`, and deducts its size from
 /// `allowance`.
 pub fn read_file(path: &Path, name: &str, allowance: &mut ParseBudget) -> File {
-    let text = match read_text(path, name) {
-        Ok(text) => text,
-        Err(problem) => {
-            return File { documents: Vec::new(), broken: vec![(problem, String::new())] };
-        }
-    };
-    let text = text.as_str();
+    match read_text(path, name) {
+        Ok(text) => parse_file(&text, name, allowance),
+        Err(problem) => File { documents: Vec::new(), broken: vec![(problem, String::new())] },
+    }
+}
+
+/// Like [`read_file`], for a file's `text`.
+pub fn parse_file(text: &str, name: &str, allowance: &mut ParseBudget) -> File {
     let first_problem = match parse(text, name, 0, allowance) {
         Ok(documents) => return File { documents, broken: Vec::new() },
         // Do not retry one document at a time: that would bypass the limit.
