@@ -119,12 +119,55 @@ fn the_workflow_plans_and_applies_under_act() {
         Run::of(unshare.arg(std::env::current_exe().unwrap())).exits(0).says("1 passed");
         return;
     }
-    plans_and_applies_under_act(|files| _ = files.run(&["init"]).exits(0));
+    let team = plans_and_applies_under_act(|files| _ = files.run(&["init"]).exits(0));
+    let pull = team.open(|files| _ = files.declare(policy("p", "list")));
+    for (event, action, detail, plans) in [
+        ("pull_request", "edited", ("changes", json!({"title": {"from": "Old"}})), false),
+        ("pull_request", "edited", ("changes", json!({"base": {"ref": {"from": "old"}}})), true),
+        ("pull_request_review", "submitted", ("review", json!({"state": "commented"})), false),
+        ("pull_request_review", "submitted", ("review", json!({"state": "approved"})), true),
+    ] {
+        let job = team.plan_job(pull);
+        let file = job.var("GITHUB_EVENT_PATH");
+        let mut payload: Value = serde_json::from_str(&job.read(&file)).unwrap();
+        (payload["action"], payload[detail.0]) = (json!(action), detail.1);
+        std::fs::write(file, payload.to_string()).unwrap();
+        let output = act(&team, &job, event).exits(0).all();
+        assert_eq!(output.contains("result=planned"), plans, "{payload}: {output}");
+    }
     let released = repo_root().join("tests/fixtures/ci-files-0.1/github.yml");
     plans_and_applies_under_act(|files| _ = files.write(WORKFLOW, files.read(&released)));
 }
 
-fn plans_and_applies_under_act(write_workflow: impl FnOnce(&Project)) {
+fn act(team: &Team, job: &Project, event: &str) -> Run {
+    let mut act = tool("act");
+    act.current_dir(&job.dir).env("HOME", job.home.path()).env("ACT_DISABLE_VERSION_CHECK", "1");
+    act.args([
+        event,
+        "-e",
+        &job.var("GITHUB_EVENT_PATH"),
+        "-P",
+        "ubuntu-latest=-self-hosted",
+        "--container-daemon-socket",
+        "-",
+        "--no-cache-server",
+    ]);
+    for (flag, name) in [
+        ("--secret", "GITHUB_TOKEN"),
+        ("--secret", "COUNTERSIGN_STATE_KEY"),
+        ("--secret", "COUNTERSIGN_PLAN_KEY"),
+        ("--secret", "VAULT_TOKEN"),
+        ("--var", "VAULT_ADDR"),
+    ] {
+        act.arg(flag).arg(format!("{name}={}", job.var(name)));
+    }
+    for name in ["GITHUB_REPOSITORY", "GITHUB_API_URL", "GITHUB_SERVER_URL", "GITHUB_RUN_ID"] {
+        act.arg("--env").arg(format!("{name}={}", job.var(name)));
+    }
+    Run::of(act.arg("--env").arg(format!("GITHUB_GRAPHQL_URL={}/api/graphql", team.server.url)))
+}
+
+fn plans_and_applies_under_act(write_workflow: impl FnOnce(&Project)) -> Team {
     let team = Team::new(Flavor::GitHub, "");
     team.push_to_main(|files| {
         copy_action(files, ACTION);
@@ -137,43 +180,31 @@ fn plans_and_applies_under_act(write_workflow: impl FnOnce(&Project)) {
             files.read(WORKFLOW).split("      - name: Keep the recovery file").next().unwrap(),
         );
     });
-    let act = |job: Project, event: &str| {
-        let mut act = tool("act");
-        act.current_dir(&job.dir)
-            .env("HOME", job.home.path())
-            .env("ACT_DISABLE_VERSION_CHECK", "1");
-        act.args([
-            event,
-            "-e",
-            &job.var("GITHUB_EVENT_PATH"),
-            "-P",
-            "ubuntu-latest=-self-hosted",
-            "--container-daemon-socket",
-            "-",
-            "--no-cache-server",
-        ]);
-        for (flag, name) in [
-            ("--secret", "GITHUB_TOKEN"),
-            ("--secret", "COUNTERSIGN_STATE_KEY"),
-            ("--secret", "COUNTERSIGN_PLAN_KEY"),
-            ("--secret", "VAULT_TOKEN"),
-            ("--var", "VAULT_ADDR"),
-        ] {
-            act.arg(flag).arg(format!("{name}={}", job.var(name)));
-        }
-        for name in ["GITHUB_REPOSITORY", "GITHUB_API_URL", "GITHUB_SERVER_URL", "GITHUB_RUN_ID"] {
-            act.arg("--env").arg(format!("{name}={}", job.var(name)));
-        }
-        Run::of(act.arg("--env").arg(format!("GITHUB_GRAPHQL_URL={}/api/graphql", team.server.url)))
-    };
     let pull = team.open(|files| _ = files.declare(policy("p", "read")));
-    act(team.plan_job(pull), "pull_request").exits(0).says("result=planned");
+    act(&team, &team.plan_job(pull), "pull_request").exits(0).says("result=planned");
     team.assert_comment(pull, "plan", "1 to create");
     assert!(!team.vault.has("sys/policies/acl/p"));
     team.merge(pull, "squash");
-    act(team.push_job(), "push").exits(0).says("result=applied");
+    act(&team, &team.push_job(), "push").exits(0).says("result=applied");
     assert!(team.vault.has("sys/policies/acl/p"));
     team.assert_comment(pull, "result", "1 applied");
+    team
+}
+
+#[test]
+fn the_state_branch_is_written_with_the_input_state_token() {
+    let team = Team::new(Flavor::Gitea, "");
+    team.push_to_main(|files| _ = files.declare(policy("p", "read")));
+    let apply = |state_token: &str| {
+        Run::of(&mut action(
+            team.push_job().set("COUNTERSIGN_RETRY_TIME", "1s"),
+            &[("state-token", state_token)],
+        ))
+    };
+    apply("revoked-token").exits(1).says("cannot fetch from the Git remote");
+    assert!(!team.vault.has("sys/policies/acl/p"));
+    apply(&team.push_job().var("GITHUB_TOKEN")).exits(0);
+    assert!(team.vault.has("sys/policies/acl/p"));
 }
 
 #[test]

@@ -86,9 +86,9 @@ fn the_template_fits_gitlabs_schema() {
     .exits(0);
 }
 
-#[test]
-fn the_include_that_init_writes_plans_applies_and_releases() {
-    let team = Team::new(Flavor::GitLab, "approval: {vault: manual}");
+/// A team whose pipeline `init` wrote. `adjust` can edit its files.
+fn team_with_pipeline(config: &str, adjust: impl FnOnce(&Project)) -> Team {
+    let team = Team::new(Flavor::GitLab, config);
     team.push_to_main(|files| {
         files
             .write(".gitlab-ci.yml", "stages: [build, ship]\n")
@@ -96,32 +96,69 @@ fn the_include_that_init_writes_plans_applies_and_releases() {
             .exits(0)
             .says("Kept the state");
         files.edit(".gitlab-ci.yml", "source: ''", &format!("binary: {}", project::BINARY));
+        adjust(files);
     });
-    let pipeline = |job: Project, args: &[&str]| {
-        // The runner reads the project's name from `origin`; the state is reached through another remote.
-        job.git(&["remote", "rename", "origin", "state"]);
-        job.git(&["remote", "add", "origin", &format!("{}/team/infra.git", team.server.url)]);
-        job.git(&[
-            "config",
-            &format!("url.{}.insteadOf", team.url),
-            &format!("{}/team/infra.git", team.server.url),
-        ]);
-        run_pipeline(&job, args)
-    };
+    team
+}
 
+fn pipeline(team: &Team, job: &Project, args: &[&str]) -> Run {
+    // The runner reads the project's name from `origin`; the state is reached through another remote.
+    let origin = format!("{}/team/infra.git", team.server.url);
+    job.git(&["remote", "rename", "origin", "state"]);
+    job.git(&["remote", "add", "origin", &origin]);
+    job.git(&["config", &format!("url.{}.insteadOf", team.url), &origin]);
+    run_pipeline(job, args)
+}
+
+#[test]
+fn the_include_that_the_release_wrote_still_plans_and_applies() {
+    let released = repo_root().join("tests/fixtures/ci-files-0.1/gitlab.yml");
+    let team = team_with_pipeline("", |files| {
+        assert_ne!(files.read(".gitlab/countersign.yml"), "");
+        files.write(".gitlab/countersign.yml", files.read(&released));
+    });
     let pull = team.open(|files| _ = files.declare(policy("p", "read")));
-    pipeline(team.plan_job(pull), &[]).exits(0).says("countersign:plan").lacks("countersign:ap");
+    pipeline(&team, &team.plan_job(pull), &[]).exits(0);
+    team.assert_comment(pull, "plan", "1 to create");
+    team.merge(pull, "merge");
+    pipeline(&team, &team.push_job(), &[]).exits(0);
+    assert!(team.vault.has("sys/policies/acl/p"));
+}
+
+#[test]
+fn a_job_that_applies_is_stopped_in_time_to_upload_its_recovery_file() {
+    let team = team_with_pipeline("", |_| {});
+    let preview = pipeline(&team, &team.push_job(), &["--preview"]).exits(0).stdout;
+    let jobs: Value = serde_yaml::from_str(preview.rsplit("---\n").next().unwrap()).unwrap();
+    for name in ["apply", "schedule", "release"] {
+        let job = &jobs[format!("countersign:{name}")];
+        assert_eq!(
+            (&job["timeout"], &job["variables"]["RUNNER_SCRIPT_TIMEOUT"]),
+            (&json!("3h"), &json!("2h50m")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_include_that_init_writes_plans_applies_and_releases() {
+    let team = team_with_pipeline("approval: {vault: manual}", |_| {});
+    let pull = team.open(|files| _ = files.declare(policy("p", "read")));
+    pipeline(&team, &team.plan_job(pull), &[])
+        .exits(0)
+        .says("countersign:plan")
+        .lacks("countersign:ap");
     team.assert_comment(pull, "approval", "retry Countersign's job");
     let strict = team.plan_job(pull);
     strict.edit(".gitlab-ci.yml", "binary:", "require-approval: true\n    binary:");
-    pipeline(strict, &[]).exits(1).says("countersign:approval").says("Needs approval");
+    pipeline(&team, &strict, &[]).exits(1).says("countersign:approval").says("Needs approval");
     team.merge(pull, "merge");
-    pipeline(team.push_job(), &[]).exits(1).says("countersign:apply").says("1 held");
-    pipeline(team.apply_job("main", "schedule", "second", json!({})), &[])
+    pipeline(&team, &team.push_job(), &[]).exits(1).says("countersign:apply").says("1 held");
+    pipeline(&team, &team.apply_job("main", "schedule", "second", json!({})), &[])
         .exits(1)
         .says("countersign:schedule")
         .lacks("countersign:apply");
     team.say(pull, "reviewer", &format!("/countersign approve {}", team.held_id(pull)));
-    pipeline(team.push_job(), &["countersign:release"]).exits(0);
+    pipeline(&team, &team.push_job(), &["countersign:release"]).exits(0);
     assert!(team.vault.has("sys/policies/acl/p"));
 }
