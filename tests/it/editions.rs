@@ -171,7 +171,7 @@ fn a_follow_up_that_may_grant_anything_is_gated_in_edition_2_alone() {
         assert_eq!(vault.text("auth/token/roles/free", "/path_suffix"), "root");
         project.approve().exits(0);
         assert_eq!(granted(), [true; 2]);
-        // The approval was for one value.
+        // The approval is used up.
         outputs("other/*", "root").apply().exits(if gates { 3 } else { 0 });
     }
 }
@@ -189,6 +189,49 @@ fn a_policy_that_is_read_from_a_secret_waits_when_the_secret_changes() {
     assert_eq!(vault.text("sys/policies/acl/p", "/policy"), text("apps/a"));
     project.approve().exits(0);
     assert_eq!(vault.text("sys/policies/acl/p", "/policy"), text("sys/*"));
+}
+
+#[test]
+fn neither_an_edit_nor_a_repair_sends_a_templates_new_policies_without_approval() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let policies = || vault.get("auth/token/roles/r")["allowed_policies"].clone();
+    project.write("countersign.yaml", "edition: 2").declare(
+        "path: auth/token/roles/r\ndata: {allowed_policies: ['<secret:a.b>'], token_period: 1h}\n",
+    );
+    project.set("COUNTERSIGN_SECRET_A__B", "low").approve().exits(0);
+
+    vault.post("auth/token/roles/r", json!({"token_period": "5h"}));
+    project.set("COUNTERSIGN_SECRET_A__B", "root").run(&["refresh", "--all", "--repair"]).exits(3);
+    assert_eq!(policies(), json!(["low"]));
+    project.change("1h", "2h").apply().exits(3).says("`<secret:a.b>` is known only at apply");
+    assert_eq!(policies(), json!(["low"]));
+    project.approve().exits(0);
+    assert_eq!(policies(), json!(["root"]));
+}
+
+#[test]
+fn a_template_that_comes_to_name_another_policy_raises_that_policys_alarms() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let declare = |[low, ops]: [&str; 2]| {
+        let named =
+            |name: &str, policy: String| policy.replace("---", &format!("---\nname: {name}"));
+        project.declare(
+            named(low, policy_on("low", "a", "read"))
+                + &named(ops, policy_on("ops", "pki/root", "sudo"))
+                + "---\npath: auth/token/roles/r\ndependencies: [chosen]\ndata: {allowed_policies: ['<chosen:name>']}\n",
+        )
+    };
+    declare(["chosen", "admin"]).write("countersign.yaml", "edition: 2").approve().exits(0);
+    assert_eq!(
+        declare(["earlier", "chosen"]).planned("auth/token/roles/r")["alarms"],
+        json!(["sudo"])
+    );
+    for _ in 0..2 {
+        project.apply().exits(3);
+        assert_eq!(vault.get("auth/token/roles/r")["allowed_policies"], json!(["low"]));
+    }
 }
 
 #[test]

@@ -30,10 +30,11 @@ fn policy_text(entry: &Entry) -> Option<&Value> {
     entry.data.get("policy").or(entry.data.get("rules"))
 }
 
-/// The templates that give a policy its text, or a carrier its policies.
-pub fn access_templates(entry: &Entry) -> impl Iterator<Item = Template> {
+/// Whether a template gives a policy its text, or a carrier its policies.
+pub fn has_access_template(entry: &Entry) -> bool {
     let text = policy_id(entry).and(policy_text(entry));
-    text.into_iter().chain(listed::items(entry).map(|(_, item)| item)).filter_map(Template::of)
+    let items = listed::items(entry).map(|(_, item)| item);
+    text.into_iter().chain(items).any(|value| Template::of(value).is_some())
 }
 
 fn parse(entry: &Entry) -> Result<Policy, String> {
@@ -61,6 +62,7 @@ fn parsed<'p>(policies: &'p Policies<'_>, id: &PolicyId) -> Option<&'p Result<Po
 /// The declared policies, and the carriers of each.
 pub struct Declared<'a> {
     entries: HashMap<&'a str, &'a Entry>,
+    index: &'a VaultIndex,
     /// The names of the resources that the plan creates.
     created: HashSet<&'a str>,
     new_ground: NewGround,
@@ -116,6 +118,7 @@ impl<'a> Declared<'a> {
                 })
                 .collect(),
             entries,
+            index,
             created,
         };
         for (name, entry) in all {
@@ -130,17 +133,16 @@ impl<'a> Declared<'a> {
         declared
     }
 
-    /// The name of the policy that the resource `name` writes.
-    fn policy_written_by(&self, name: &str) -> Option<String> {
-        Some(policy_id(self.entries.get(name)?)?.1)
+    fn carried_by(&self, entry: &Entry) -> Listed {
+        self.carried_among(entry, |name| self.entries.get(name).copied())
     }
 
     /// The policies that `entry` lists. A token that lists none gets those that its role allows, or
-    /// else those of the token that makes it.
-    fn carried_by(&self, entry: &Entry) -> Listed {
+    /// else those of the token that makes it. `named` finds the source of a template.
+    fn carried_among(&self, entry: &Entry, named: impl Fn(&str) -> Option<&'a Entry>) -> Listed {
         let declared =
             self.policies.keys().filter(|(namespace, _)| *namespace == entry.address.namespace);
-        let written_by = |source: &str| self.policy_written_by(source);
+        let written_by = |source: &str| Some(policy_id(named(source)?)?.1);
         let listed = listed::by(entry, declared.map(|(_, name)| name.as_str()), written_by);
         if listed != Listed::default() || !listed::is_token(entry) {
             return listed;
@@ -156,29 +158,9 @@ impl<'a> Declared<'a> {
         )
     }
 
-    fn carriers_of(&self, id: &PolicyId) -> Vec<String> {
-        self.carriers.get(id).into_iter().flatten().map(|name| (*name).to_owned()).collect()
-    }
-
-    /// The access diff of sending `entry` again because a template has a new value. `None` if no
-    /// template decides access. One that names a declared policy is judged with that policy.
-    pub fn of_follow_up(&self, entry: &Entry) -> Option<Access> {
-        let id = policy_id(entry);
-        let unknown: Vec<String> = access_templates(entry)
-            .filter(|template| id.is_some() || self.policy_written_by(&template.source).is_none())
-            .map(|template| format!("`{template}` is known only at apply"))
-            .collect();
-        let carriers = id.map(|id| self.carriers_of(&id)).unwrap_or_default();
-        (!unknown.is_empty()).then(|| Access {
-            carriers,
-            unknown,
-            may_hide_risk: true,
-            ..Access::default()
-        })
-    }
-
     fn of_policy(&self, id: &PolicyId, old: Option<&Entry>, new: Option<&Entry>) -> Access {
-        let carriers = self.carriers_of(id);
+        let carriers =
+            self.carriers.get(id).into_iter().flatten().map(|name| (*name).to_owned()).collect();
         let read = |entry: Option<&Entry>, which: &str| {
             entry
                 .map_or(Ok(Policy::default()), parse)
@@ -203,9 +185,13 @@ impl<'a> Declared<'a> {
         old: Option<&Entry>,
         new: Option<&Entry>,
     ) -> Option<Access> {
+        let before = old.map(|old| self.carried_among(old, |name| self.index.resources.get(name)));
         let [before, after] =
-            [old, new].map(|entry| entry.map(|entry| self.carried_by(entry)).unwrap_or_default());
-        let unknown = Vec::from_iter(&after.unknown - &before.unknown);
+            [before, new.map(|new| self.carried_by(new))].map(Option::unwrap_or_default);
+        let mut unknown = Vec::from_iter(&after.unknown - &before.unknown);
+        unknown.extend(
+            after.templates.iter().map(|template| format!("`{template}` is known only at apply")),
+        );
         let (before, after) = (before.names, after.names);
         if before == after && unknown.is_empty() {
             return None;

@@ -18,6 +18,8 @@ pub struct Listed {
     pub names: BTreeSet<String>,
     /// Why there may be any other policy too.
     pub unknown: BTreeSet<String>,
+    /// The templates that may give other policies each time that the entry is sent.
+    pub templates: BTreeSet<String>,
 }
 
 /// `declared` are the policies in the entry's namespace. `written_by` gives the policy that the
@@ -34,7 +36,7 @@ pub fn by<'a>(
         } else if let Some(template) = Template::of(item) {
             match written_by(&template.source) {
                 Some(name) => listed.names.insert(name),
-                None => listed.unknown.insert(format!("`{template}` is known only at apply")),
+                None => listed.templates.insert(template.to_string()),
             };
         } else {
             let text = as_text(item).to_lowercase();

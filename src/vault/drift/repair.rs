@@ -66,6 +66,8 @@ pub fn plan_repair(
         fingerprint: Some(Fingerprint::from_digest(digest(&meaning))),
         cause: Cause::Drift,
         loss: Loss::data_if(action == Action::Replace),
+        // A repair sends the templates' current values, as a follow-up does.
+        doubt: step.follow_up.as_ref().and_then(|follow_up| follow_up.doubt.clone()),
         diff: drift
             .fields
             .iter()

@@ -2,18 +2,16 @@
 
 use super::step::{VaultPlan, VaultRemoval, VaultWrite};
 use crate::model::change::{Action, Doubt};
-use crate::vault::access::declared::{Declared, RestOfPlan, access_templates};
+use crate::vault::access::declared::{Declared, RestOfPlan, has_access_template};
 use crate::vault::stored::index::VaultIndex;
 
 /// Explains each change to a policy, to the policies of a role, group or entity, or to who can log
 /// in as one of them.
 pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
-    let may_follow_up = |step: &VaultWrite| {
-        step.follow_up.is_some() && access_templates(&step.entry).next().is_some()
+    let may_alter_access = |step: &VaultWrite| {
+        step.sends() || (step.follow_up.is_some() && has_access_template(&step.entry))
     };
-    if plan.removals.is_empty()
-        && !plan.writes.values().any(|step| step.sends() || may_follow_up(step))
-    {
+    if plan.removals.is_empty() && !plan.writes.values().any(may_alter_access) {
         return;
     }
     let applied = |key: &String| index.resources.get(key).filter(|entry| entry.is_confirmed());
@@ -31,11 +29,8 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
     let declared =
         Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)), rest);
     let of_write = |step: &VaultWrite| {
-        if step.sends() {
-            declared.access(step.continues.as_ref().and_then(applied), Some(&step.entry))
-        } else {
-            step.follow_up.as_ref().and_then(|_| declared.of_follow_up(&step.entry))
-        }
+        let old = step.continues.as_ref().and_then(applied);
+        may_alter_access(step).then(|| declared.access(old, Some(&step.entry)))?
     };
     let of_removals = plan.removals.iter().map(|step| declared.access(deleted(step), None));
     let diffs: Vec<_> = plan.writes.values().map(of_write).chain(of_removals).collect();
