@@ -308,25 +308,24 @@ fn a_mount_is_not_deleted_with_the_ca_of_another_project() {
 fn a_role_is_not_deleted_with_the_secret_id_of_another_project() {
     let vault = Vault::start();
     let repository = repository(&vault);
-    let method = "---\npath: sys/auth/ar\ndata: {type: approle}\n";
+    let methods = "---\npath: sys/auth/ar\ndata: {type: approle}\n---\npath: sys/auth/ldap\ndata: {type: ldap}\n";
     let role = |name: &str| format!("---\npath: auth/ar/role/{name}\ndata: {{token_ttl: 1h}}\n");
-    add(&repository, "a", &(method.to_owned() + &role("web") + &role("we") + &policy("x", "read")));
-    add(
-        &repository,
-        "b",
-        &(policy("x/y", "read") + "---\npath: auth/ar/role/Web/secret-id\ndata: {}\n"),
-    );
+    let group =
+        |name: &str| format!("---\npath: auth/ldap/groups/{name}\ndata: {{policies: [p]}}\n");
+    add(&repository, "a", &(methods.to_owned() + &role("web") + &role("we") + &group("x")));
+    add(&repository, "b", &(group("x/y") + "---\npath: auth/ar/role/Web/secret-id\ndata: {}\n"));
     for name in ["a", "b"] {
         run(&repository, name, "apply").exits(0);
     }
-    // The role `we` and the policy `x` only start like the other project's paths.
-    repository.write("a/main.yaml", method.to_owned() + &role("web"));
+    // The role `we` and the group `x` only start like the other project's paths.
+    repository.write("a/main.yaml", methods.to_owned() + &role("web"));
     run(&repository, "a", "apply").exits(0).says("2 applied");
-    repository.write("a/main.yaml", method);
+    repository.write("a/main.yaml", methods);
     run(&repository, "a", "apply")
         .exits(1)
         .says("would be deleted with auth/ar/role/Web/secret-id, which the project `b` manages");
     assert_eq!(vault.count("auth/ar/role/web/secret-id"), 1);
+    assert!(vault.has("auth/ldap/groups/x/y"));
 }
 
 #[test]

@@ -104,25 +104,24 @@ impl<'a> Owners<'a> {
         self.objects.get(&format!("{}{}", self.namespace, entry.object()?))
     }
 
-    /// One thing of another project below `path`.
-    fn below(&self, path: &Address) -> Option<&Owned<'a>> {
-        let prefix = format!("{}{path}/", self.namespace);
-        let folded = prefix.to_lowercase();
-        [(&self.objects, prefix), (&self.issued, folded)].into_iter().find_map(|(paths, prefix)| {
-            let (path, owned) = paths.range(prefix.clone()..).next()?;
-            path.starts_with(&prefix).then_some(owned)
-        })
+    /// One thing that another project was issued below `path`.
+    fn issued_below(&self, path: &Address) -> Option<&Owned<'a>> {
+        first_below(&self.issued, &format!("{}{path}", self.namespace).to_lowercase())
+    }
+
+    /// One thing of another project in the mount or namespace at `address`.
+    fn inside(&self, address: &Address) -> Option<&Owned<'a>> {
+        let contents = covered_by(address)?;
+        first_below(&self.objects, &format!("{}{contents}", self.namespace))
+            .or_else(|| self.issued_below(&contents))
     }
 
     /// One thing of another project that goes if the entry's object is deleted: the contents of a
-    /// mount or a namespace, or what is below an object in a mount, such as a role's secret id.
-    /// Secrets, policies and groups may have a slash in their names, and contain nothing.
+    /// mount or a namespace, or what a role has issued, such as a secret id. Objects below a role do
+    /// not count, because many names may contain a slash.
     fn deleted_with(&self, entry: &Entry) -> Option<&Owned<'a>> {
-        match covered_by(&entry.address) {
-            Some(contents) => self.below(&contents),
-            None if entry.kind().is_secret() || is_built_in(&entry.address.path) => None,
-            None => self.below(&entry.address),
-        }
+        let may_issue = !entry.kind().is_secret() && !is_built_in(&entry.address.path);
+        if may_issue { self.issued_below(&entry.address) } else { self.inside(&entry.address) }
     }
 
     /// `index` is this project's own.
@@ -138,10 +137,9 @@ impl<'a> Owners<'a> {
             conflicts.push(Conflict { name: name.clone(), owner: owned.owner, harm });
         };
         for write in writes.iter().filter(|write| write.sends()) {
-            let moved = write.moved_from.as_ref().and_then(covered_by);
             if let Some(owned) = self.same_as(&write.entry) {
                 add(&write.name, owned, Harm::Overwrites);
-            } else if let Some(owned) = moved.and_then(|contents| self.below(&contents)) {
+            } else if let Some(owned) = write.moved_from.as_ref().and_then(|old| self.inside(old)) {
                 add(&write.name, owned, Harm::Moves);
             }
         }
@@ -153,4 +151,13 @@ impl<'a> Owners<'a> {
         }
         conflicts
     }
+}
+
+fn first_below<'m, 'a>(
+    paths: &'m BTreeMap<String, Owned<'a>>,
+    folder: &str,
+) -> Option<&'m Owned<'a>> {
+    let prefix = format!("{folder}/");
+    let (path, owned) = paths.range(prefix.clone()..).next()?;
+    path.starts_with(&prefix).then_some(owned)
 }
