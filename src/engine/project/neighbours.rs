@@ -23,7 +23,7 @@ pub fn below(top: &Path, own_folder: &str) -> Vec<Neighbour> {
     });
     let neighbour = |entry: ignore::DirEntry| {
         let folder = files::normalize(entry.path().strip_prefix(top).ok()?)?;
-        (folder != own_folder).then(|| Neighbour::in_folder(top, folder))?
+        if folder == own_folder { None } else { Neighbour::in_folder(top, folder) }
     };
     walker.build().flatten().filter_map(neighbour).collect()
 }
@@ -32,8 +32,10 @@ impl Neighbour {
     /// The project in `folder` below `top`, if that has a config that loads.
     pub fn in_folder(top: &Path, folder: String) -> Option<Self> {
         let path = top.join(&folder);
-        let config = config_file::is_in(&path).then(|| Config::load(&path).ok())??;
-        Some(Self { folder, config })
+        if !config_file::is_in(&path) {
+            return None;
+        }
+        Some(Self { folder, config: Config::load(&path).ok()? })
     }
 
     /// Whether this project keeps its state in the same branch, or the same artifact store, as the

@@ -1,5 +1,6 @@
-//! Finds what looks like a manifest in a file that was not loaded, or in a document that was skipped,
-//! or in a file that is all commented out. It is far more lenient than the loader, because a match only makes a deletion wait for approval.
+//! Finds what looks like a manifest in a file that was not loaded or is all commented out, or in
+//! a document that was skipped. It is far more lenient than the loader, because a match only makes a
+//! deletion wait for approval.
 
 use std::path::Path;
 

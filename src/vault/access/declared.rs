@@ -69,8 +69,7 @@ pub struct Declared<'a> {
     /// The full path of each declared namespace, without a final slash.
     namespaces: Vec<String>,
     policies: Policies<'a>,
-    /// The policies that the plan deletes, as they were applied.
-    deleted_policies: Policies<'a>,
+    deleted_policies: HashSet<PolicyId>,
     /// The policies as Vault has them until the plan has run.
     applied_policies: Policies<'a>,
     carriers: HashMap<PolicyId, BTreeSet<&'a str>>,
@@ -105,7 +104,7 @@ impl<'a> Declared<'a> {
                 })
                 .collect(),
             policies: policies_among(entries.values().copied()),
-            deleted_policies: policies_among(deleted.into_iter()),
+            deleted_policies: deleted.into_iter().filter_map(policy_id).collect(),
             applied_policies: policies_among(
                 index.resources.values().filter(|entry| entry.is_confirmed()),
             ),
@@ -204,8 +203,9 @@ impl<'a> Declared<'a> {
             ..Access::default()
         };
         let as_declared = |id: &PolicyId| {
-            let deleted = || parsed(&self.deleted_policies, id).filter(|_| !after.contains(&id.1));
-            parsed(&self.policies, id).or_else(deleted)
+            let is_lost = self.deleted_policies.contains(id) && !after.contains(&id.1);
+            parsed(&self.policies, id)
+                .or_else(|| parsed(&self.applied_policies, id).filter(|_| is_lost))
         };
         let mut access = self.summed(namespace, [&before, &after], as_declared, access);
         if !access.is_risky()
