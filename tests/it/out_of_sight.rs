@@ -185,6 +185,21 @@ fn a_hidden_workspace_or_token_is_not_dropped_from_the_state() {
 }
 
 #[test]
+fn a_workspace_that_is_commented_out_and_renamed_is_not_destroyed() {
+    let vault = Vault::start();
+    let project = applied(&vault);
+    let app = workspace("app", "deletionPolicy: Destroy");
+    project.module("app", project.file_module("app")).write("app.yaml", &app).commit();
+    project.apply().exits(0);
+    project.remove("app.yaml");
+    for mark in ["\n# ", "\r\n# ", "\n#\t", "\n## ", "\n# # "] {
+        project.write("off.yaml", app.replace('\n', mark)).commit();
+        project.apply().exits(3).says("`off.yaml` has it commented out");
+        assert!(project.in_cloud("app").is_some(), "{mark:?}");
+    }
+}
+
+#[test]
 fn a_workspace_that_is_indented_into_the_document_before_it_is_not_destroyed() {
     let vault = Vault::start();
     let project = applied(&vault);

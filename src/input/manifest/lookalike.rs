@@ -35,13 +35,15 @@ pub fn in_file(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<Lookalike> 
 fn uncommented(text: &str) -> Option<String> {
     let mut kept = Vec::new();
     for line in text.lines() {
-        match line.split_once('#').filter(|(before, _)| before.trim().is_empty()) {
-            _ if line.trim_matches(['#', ' ']) == "---" => kept.push("---".into()),
-            Some((before, rest)) => {
-                kept.extend(rest.contains(':').then(|| format!("{before}{rest}")));
-            }
-            None if line.trim().is_empty() => {}
-            None => return None,
+        let rest = line.trim_start_matches(['#', ' ', '\t']);
+        let marks = &line[..line.len() - rest.len()];
+        if rest.trim_end() == "---" {
+            kept.push("---".into());
+        } else if !marks.contains('#') && !rest.is_empty() {
+            return None;
+        } else if rest.contains(':') {
+            // The marks become indentation, which keeps the keys aligned.
+            kept.push(" ".repeat(marks.len()) + rest);
         }
     }
     Some(kept.join("\n"))
