@@ -5,9 +5,9 @@ use crate::approval::command::ApprovalCommand;
 use crate::base::duration;
 use crate::base::json::lookup;
 use crate::input::config::Config;
-use crate::input::manifest::template::Template;
 use crate::model::address::clean_path;
 use crate::model::sources::Module;
+use crate::model::template::Template;
 use crate::render::markdown::request;
 use crate::vault;
 

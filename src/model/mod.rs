@@ -12,3 +12,4 @@ pub mod plan;
 pub mod report;
 pub mod settings;
 pub mod sources;
+pub mod template;

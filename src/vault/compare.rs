@@ -15,9 +15,9 @@ use super::paths::values::{is_empty, twin};
 use super::stored::index::{Entry, VaultIndex};
 use super::stored::replies::Replies;
 use crate::base::json::as_text;
-use crate::input::manifest::template::Template;
 use crate::model::diff::Shown;
 use crate::model::drift::Difference;
+use crate::model::template::Template;
 
 /// The field under which a database connection's read-back has the plugin's own fields.
 pub const PLUGIN_FIELDS: &str = "connection_details";

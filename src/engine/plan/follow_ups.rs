@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::step::{Step, Task};
 use crate::approval::{Judgement, Rules};
 use crate::engine::project::loaded::Loaded;
-use crate::input::manifest::template::Template;
 use crate::model::change::{Cause, Change};
 use crate::model::ids::Fingerprint;
+use crate::model::template::Template;
 use crate::state::format::record::ProjectRecord;
 
 /// What the steps seen so far will change.

@@ -7,11 +7,11 @@ use super::links::Links;
 use super::near_templates;
 use crate::base::error::{Place, Problem};
 use crate::input::config::Config;
-use crate::input::manifest::template::Template;
 use crate::input::manifest::{self, Manifests};
 use crate::model::graph::Graph;
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::settings::{Method, RefreshSetting, SecretRef};
+use crate::model::template::Template;
 use crate::vault;
 
 pub struct Loaded {

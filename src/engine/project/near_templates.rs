@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use crate::base::error::Problem;
-use crate::input::manifest::template::Template;
 use crate::input::manifest::{Manifests, Resource};
+use crate::model::template::Template;
 
 const SECRET: &str = "secret";
 /// How many bytes after a bracket are looked at, so that a long text is searched only once.

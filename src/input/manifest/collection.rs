@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::provider::Provider;
 use super::resource::Resource;
-use super::template::Template;
 use super::workspace::Workspace;
 use crate::base::error::{Place, Problem};
 use crate::input::shapes::is_secret_name;
 use crate::model::ids::{NodeId, NodeName};
 use crate::model::settings::SecretRef;
+use crate::model::template::Template;
 
 #[derive(Default)]
 pub struct Manifests {

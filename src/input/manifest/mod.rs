@@ -10,7 +10,6 @@ pub mod lookalike;
 mod module;
 pub mod provider;
 pub mod resource;
-pub mod template;
 pub mod workspace;
 
 pub use collection::Manifests;

@@ -4,7 +4,6 @@ use std::ops::Deref;
 
 use serde_json::{Map, Value, json};
 
-use super::template::Template;
 use crate::base::error::Place;
 use crate::input::shapes::{Mention, string};
 use crate::input::yaml::{
@@ -13,6 +12,7 @@ use crate::input::yaml::{
 use crate::model::address::{Address, LIST_QUERY, clean_namespace, clean_path};
 use crate::model::ids::NodeName;
 use crate::model::settings::{DeletionPolicy, Method};
+use crate::model::template::Template;
 
 mapping! {
     #[derive(Clone, Debug)]

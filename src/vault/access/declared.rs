@@ -11,9 +11,9 @@ use super::new_ground::NewGround;
 use super::pattern::Pattern;
 use super::policy::Policy;
 use super::{diff, login};
-use crate::input::manifest::template::Template;
 use crate::model::access::Access;
 use crate::model::settings::Method;
+use crate::model::template::Template;
 use crate::vault::paths::mask::is_masked;
 use crate::vault::stored::index::{Entry, VaultIndex};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::base::json::as_text;
-use crate::input::manifest::template::Template;
+use crate::model::template::Template;
 use crate::vault::paths::mask::is_masked;
 use crate::vault::stored::index::Entry;
 

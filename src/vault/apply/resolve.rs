@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result, suggest};
 use crate::base::json::lookup;
-use crate::input::manifest::template::{self, Template};
 use crate::input::manifest::{Manifests, Resource};
 use crate::model::settings::Method;
+use crate::model::template::{self, Template};
 use crate::secrets::{Lookup, Sources};
 use crate::vault::paths::kinds::Write;
 use crate::vault::working_state::WorkingState;

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::base::error::suggest;
 use crate::base::json::as_text;
-use crate::input::manifest::template::Template;
+use crate::model::template::Template;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::mount;
 use crate::vault::paths::values::KEY_SETTINGS;

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::base::digest;
 use crate::base::redact::Redactor;
-use crate::input::manifest::template::Template;
+use crate::model::template::Template;
 
 const PREFIX: &str = "masked:";
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use crate::base::redact::HIDDEN;
-use crate::input::manifest::template::Template;
 use crate::model::diff::{Field, Shown};
+use crate::model::template::Template;
 use crate::vault::paths::mask::{Mask, is_masked};
 
 pub fn fields(

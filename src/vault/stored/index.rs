@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 
 use crate::base::error::Result;
 use crate::base::json::is_default;
-use crate::input::manifest::template::{self, Template};
 use crate::model::address::Address;
 use crate::model::ids::{Fingerprint, UnitId};
 use crate::model::settings::Method;
+use crate::model::template::{self, Template};
 use crate::state::{Contents, Part};
 use crate::vault::paths::hierarchy::{self, Item, object_of};
 use crate::vault::paths::kinds::{Engine, Kind, is_mount_address};
