@@ -175,7 +175,7 @@ fn an_approval_request_yields_only_whole_fingerprints() {
         )],
         5_000,
         |text| {
-            let request = request::read(text);
+            let request = request::read(text, None);
             assert!(
                 request
                     .rows

@@ -63,6 +63,7 @@ pub fn rules(vault: VaultGate) -> Rules {
         edition: Edition::ONE,
         approval,
         manual_workspaces: [NodeName::new("manual")].into(),
+        order: Default::default(),
     };
     Rules {
         settings: Transition {

@@ -13,6 +13,9 @@ pub struct Approvals {
     pub grants: Vec<Grant>,
     /// The state's held changes, with the votes, rejections and authors that this run found.
     pub held: Vec<Held>,
+    /// With `promotion: manual`, reviews give no grant. These are the reviewers of each change, who
+    /// count towards its approval once a command promotes it.
+    pub reviewers: HashMap<Fingerprint, Vec<String>>,
     /// Why the reviews gave no grant for a change that they were asked about.
     pub refusals: HashMap<Fingerprint, String>,
     /// Why there is no grant for a change that `refusals` does not list.

@@ -80,8 +80,8 @@ impl<'a> Gate<'a> {
         ))
     }
 
-    /// Whether the config names another namespace or secret store, and that is not approved. No step
-    /// may run then, because its approval was for the old one.
+    /// Whether the config names another namespace or secret store, or skips an environment, and that
+    /// is not approved. No step may run then, because its approval was for the old settings.
     pub fn holds_a_move(&self) -> bool {
         let settings = &self.judged.rules.settings;
         let decision = settings.loosening.as_ref().map(|change| self.decide(change));

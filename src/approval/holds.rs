@@ -121,6 +121,14 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
     let mut plan_ids: Vec<PlanId> = old_ids.chain(new_ids).cloned().collect();
     plan_ids.dedup();
     plan_ids.drain(..plan_ids.len().saturating_sub(KEPT_IDS));
+    let mut approvers = earlier.map(|held| held.approvers.clone()).unwrap_or_default();
+    for reviewer in
+        change.fingerprint.iter().filter_map(|own| gate.approvals.reviewers.get(own)).flatten()
+    {
+        if !approvers.contains(reviewer) {
+            approvers.push(reviewer.clone());
+        }
+    }
     let (reason, message) = reason(gate, change);
     let Authorship { authors, pull_request, unattributed } = match change.cause {
         Cause::Manifest => authorship(gate, change),
@@ -133,7 +141,7 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
         action: change.action,
         fingerprint: change.fingerprint.clone().unwrap_or_default(),
         parts: change.parts(),
-        approvers: earlier.map(|held| held.approvers.clone()).unwrap_or_default(),
+        approvers,
         cause: change.cause,
         reason,
         message,
@@ -228,7 +236,13 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
     if let (Some(earlier), None) = (earlier, own_refusal) {
         return (earlier.reason, earlier.message.clone());
     }
+    let rules = &gate.judged.rules;
+    let is_reviewed =
+        change.fingerprint.as_ref().is_some_and(|own| approvals.reviewers.contains_key(own));
     let message = match change.cause {
+        _ if rules.needs_promotion(change) && (is_reviewed || !rules.needs_review(change)) => {
+            "it waits for promotion"
+        }
         Cause::Drift => "this repair needs approval",
         Cause::Manifest => {
             own_refusal.or(approvals.refusal.as_ref()).map_or("it needs approval", String::as_str)

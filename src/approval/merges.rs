@@ -144,8 +144,14 @@ pub fn grant_reviewed(
                         Some(name) != first_author
                             && held.is_none_or(|held| !held.is_rejected() && !held.may_be_by(name))
                     });
-                    if requirement.check(&approvers).is_ok() {
+                    if requirement.check(&approvers).is_err() {
+                        continue;
+                    }
+                    let is_free = |change| !judged.rules.needs_promotion(change);
+                    if !judged.rules.is_promoted_by_hand() || change.is_some_and(is_free) {
                         approvals.grants.push(Grant { approvers, ..grant });
+                    } else {
+                        approvals.reviewers.insert(grant.fingerprint, approvers);
                     }
                 }
                 Err(why) if is_own => {

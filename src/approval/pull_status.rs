@@ -9,6 +9,8 @@ use crate::forge::CheckState;
 use crate::model::change::Change;
 use crate::model::plan::Plan;
 
+const NOT_NEEDED: &str = "No approval is needed";
+
 /// Which commit gets the status.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Position {
@@ -62,7 +64,7 @@ pub fn nothing_to_approve(plan: &Plan) -> Status {
     let description = if plan.gated().any(Change::is_provisional) || !plan.not_planned.is_empty() {
         "Nothing to approve yet; what is planned after the merge may need it"
     } else {
-        "No approval is needed"
+        NOT_NEEDED
     };
     Status { state: CheckState::Success, description: description.into() }
 }
@@ -91,5 +93,26 @@ pub fn of_reviews(
     Status {
         state: CheckState::Success,
         description: format!("Approved by {}", Vec::from_iter(approvers).join(", ")),
+    }
+}
+
+/// The one status for all environments: the worst of theirs, with the environment that has it.
+pub fn of_all(statuses: Vec<(Option<&str>, Status)>) -> Status {
+    let rank = |(_, status): &(_, Status)| {
+        (
+            status.state != CheckState::Failure,
+            status.state == CheckState::Success,
+            status.description == NOT_NEEDED,
+        )
+    };
+    let is_shared = statuses.windows(2).all(|pair| pair[0].1.description == pair[1].1.description);
+    match statuses.into_iter().min_by_key(rank) {
+        Some((Some(name), Status { state, description }))
+            if state != CheckState::Success && !is_shared =>
+        {
+            Status { state, description: format!("{description} (in {name})") }
+        }
+        Some((_, status)) => status,
+        None => Status { state: CheckState::Success, description: NOT_NEEDED.into() },
     }
 }

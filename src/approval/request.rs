@@ -31,7 +31,9 @@ pub struct RequestRow {
 /// have no fingerprint, repairs in Vault, which a pull request's plan cannot show, and the changes
 /// that only a command releases.
 pub fn approvable(plan: &Plan) -> Vec<&Change> {
-    shown_and_gated(plan).filter(|change| change.gating != Gating::HeldForCommand).collect()
+    shown_and_gated(plan)
+        .filter(|change| !matches!(change.gating, Gating::HeldForCommand | Gating::Promotion))
+        .collect()
 }
 
 fn shown_and_gated(plan: &Plan) -> impl Iterator<Item = &Change> {
@@ -58,18 +60,27 @@ impl ApprovalRequest {
         asked == changes.iter().filter_map(|change| change.fingerprint.as_ref()).collect()
     }
 
-    /// Whether the comment has to be edited for this plan. An edit voids every approval so far, so
-    /// the comment stays as it is when only an earlier merge's change was held or released.
-    pub fn is_outdated(&self, JudgedPlan { plan, record, .. }: &JudgedPlan) -> bool {
-        let changes = approvable(plan);
-        let earlier = merged_earlier(record);
-        if self.asks_for(&changes) {
-            return false;
+    /// Whether the comment has to be edited. `all` has the request and the plan of each environment.
+    /// An edit voids every approval so far, so the comment stays as it is when only an earlier merge's
+    /// change was held or released.
+    pub fn is_outdated(all: &[(Self, &JudgedPlan)]) -> bool {
+        let (mut is_exact, mut own_wanted, mut own_asked) =
+            (true, BTreeSet::new(), BTreeSet::new());
+        for (request, JudgedPlan { plan, record, .. }) in all {
+            let (changes, earlier) = (approvable(plan), merged_earlier(record));
+            let wanted = changes.iter().filter_map(|change| change.fingerprint.as_ref());
+            let wanted: Vec<_> = wanted.filter(|own| !earlier.contains(own)).collect();
+            let asked =
+                request.rows.iter().filter(|row| !row.carried_over).map(|row| &row.fingerprint);
+            own_asked.extend(asked.filter(|own| !earlier.contains(own)));
+            if !request.asks_for(&changes) {
+                is_exact = false;
+            } else if request.set_id.is_some() {
+                own_asked.extend(&wanted);
+            }
+            own_wanted.extend(wanted);
         }
-        let wanted = changes.iter().filter_map(|change| change.fingerprint.as_ref());
-        let own_wanted: BTreeSet<_> = wanted.filter(|own| !earlier.contains(own)).collect();
-        let asked = self.rows.iter().filter(|row| !row.carried_over).map(|row| &row.fingerprint);
-        own_wanted.is_empty() || own_wanted != asked.filter(|own| !earlier.contains(own)).collect()
+        !is_exact && (own_wanted.is_empty() || own_wanted != own_asked)
     }
 
     /// The changes of the apply job's `plan` that `set_id` stands for. If a run could not read the

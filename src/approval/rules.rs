@@ -56,12 +56,29 @@ impl Rules {
                  Orphan`, apply that, then remove it",
             ));
         }
-        let is_in_doubt = change.is_out_of_sight() || change.follows_a_kill();
-        if is_in_doubt || self.is_gated_by_settings(change) || self.is_gated_as_risk(change) {
+        if self.needs_review(change) {
             Judgement::Require(self.base_requirement())
+        } else if self.needs_promotion(change) {
+            Judgement::Require(Requirement { count: 1, ..self.base_requirement() })
         } else {
             Judgement::Allow
         }
+    }
+
+    /// Whether the change is gated, with or without `promotion: manual`.
+    pub fn needs_review(&self, change: &Change) -> bool {
+        let is_in_doubt = change.is_out_of_sight() || change.follows_a_kill();
+        is_in_doubt || self.is_gated_by_settings(change) || self.is_gated_as_risk(change)
+    }
+
+    /// Whether only a command releases the change, whatever the reviews say. A repair restores what
+    /// was promoted already, and a follow-up waits with the change that it follows.
+    pub fn needs_promotion(&self, change: &Change) -> bool {
+        self.is_promoted_by_hand() && change.cause.is_edit() && !change.is_follow_up()
+    }
+
+    pub fn is_promoted_by_hand(&self) -> bool {
+        self.settings.in_force.order.promotion == ApprovalMode::Manual
     }
 
     /// What every gated change needs. It also applies to a change that this run has not planned.
@@ -89,8 +106,12 @@ impl Rules {
                 _ if change.follows_a_kill() || earlier.is_some_and(|held| held.is_rejected()) => {
                     Gating::HeldForCommand
                 }
+                (Judgement::Require(_), false) if !self.needs_review(change) => Gating::Promotion,
                 (_, false) => Gating::Gated,
-                (_, true) if !self.lets_later_review_release(Some(change)) => {
+                (_, true)
+                    if self.is_promoted_by_hand()
+                        || !self.lets_later_review_release(Some(change)) =>
+                {
                     Gating::HeldForCommand
                 }
                 (_, true) => Gating::StillHeld,

@@ -10,11 +10,12 @@ use serde_json::json;
 
 use crate::base::digest;
 use crate::input::config::ApprovalConfig;
+use crate::input::environments::{Environment, Environments};
 use crate::model::change::{Action, Change, ChangeKind, Gating};
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
 use crate::model::settings::{ApprovalMode, Edition};
-use crate::state::format::record::{ApprovalSettings, Settings};
+use crate::state::format::record::{ApprovalSettings, Order, Settings};
 
 /// The name of the change that moves the project to another namespace or secret store.
 pub const MOVE_NAME: &str = "settings";
@@ -27,7 +28,8 @@ pub struct Transition {
     /// What will be in force once `loosening` is applied.
     pub declared: Settings,
     pub loosening: Option<Change>,
-    /// Whether the config names another namespace or secret store than the last apply used.
+    /// Whether nothing may run before `loosening`: the config names another namespace or secret store
+    /// than the last apply used, or drops an `after` that is not met.
     pub is_moving: bool,
 }
 
@@ -35,6 +37,7 @@ pub struct Transition {
 pub struct Declared<'a> {
     pub edition: Edition,
     pub config: &'a ApprovalConfig,
+    pub order: Order,
     /// Every declared Workspace.
     pub workspaces: BTreeMap<NodeName, ApprovalMode>,
     /// Workspaces' new names, by their old ones.
@@ -54,6 +57,18 @@ impl From<&ApprovalConfig> for ApprovalSettings {
     }
 }
 
+impl From<&Environments> for Order {
+    fn from(environments: &Environments) -> Self {
+        let entry =
+            |environment: &Environment| (environment.project.clone(), environment.name.clone());
+        Self {
+            environments: environments.all.iter().map(entry).collect(),
+            after: environments.waited_for().map(entry).collect(),
+            promotion: environments.own().map(|own| own.promotion).unwrap_or_default(),
+        }
+    }
+}
+
 /// Compares the applied settings with the declared ones.
 /// `applied` is `None` before the first apply, when there is nothing to loosen.
 pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>) -> Transition {
@@ -62,6 +77,7 @@ pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>)
         edition: now.edition,
         approval: now.config.into(),
         manual_workspaces: manual.map(|(name, _)| name.clone()).collect(),
+        order: now.order.clone(),
     };
     let applied = &applied.unwrap_or(&declared).clone();
 
@@ -79,6 +95,7 @@ pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>)
         edition: applied.edition.max(declared.edition),
         approval: stricter(&applied.approval, &declared.approval),
         manual_workspaces: &was_manual | &declared.manual_workspaces,
+        order: stricter_order(&applied.order, &declared.order),
     };
     Transition {
         loosening: loosening(project, &in_force, &declared, &now.moves),
@@ -108,6 +125,33 @@ pub fn stricter(old: &ApprovalSettings, new: &ApprovalSettings) -> ApprovalSetti
     }
 }
 
+fn stricter_order(old: &Order, new: &Order) -> Order {
+    let both = |old: &BTreeMap<String, String>, new: &BTreeMap<String, String>| {
+        old.clone().into_iter().chain(new.clone()).collect()
+    };
+    Order {
+        environments: both(&old.environments, &new.environments),
+        after: both(&old.after, &new.after),
+        promotion: old.promotion.max(new.promotion),
+    }
+}
+
+/// What `declared` drops of the order that is in force.
+fn looser_order(Order { environments, after, promotion }: &Order, declared: &Order) -> Vec<Field> {
+    let lists =
+        [("environments", environments, &declared.environments), ("after", after, &declared.after)];
+    let dropped = lists.into_iter().flat_map(|(setting, old, new)| {
+        let gone = old.iter().filter(|(state, _)| !new.contains_key(*state));
+        gone.map(move |(state, name)| {
+            Field::changed(format!("{setting}: {name}"), format!("state {state}"), json!(null))
+        })
+    });
+    dropped
+        .chain([Field::changed("promotion", json!(promotion), json!(declared.promotion))])
+        .flatten()
+        .collect()
+}
+
 /// The change from `in_force` to `declared`, with `moves`. `None` if nothing differs.
 fn loosening(
     project: &str,
@@ -130,7 +174,11 @@ fn loosening(
         .difference(&declared.manual_workspaces)
         .map(|name| Field::changed(format!("Workspace {name}: approval"), "manual", "auto"));
     let mut diff: Vec<Field> = of_project.into_iter().chain(of_workspaces).flatten().collect();
+    diff.extend(looser_order(&in_force.order, &declared.order));
     let mut notes = Vec::new();
+    if in_force.order.environments.len() > declared.order.environments.len() {
+        notes.push("a removed environment keeps its state and all that it has applied");
+    }
     if !diff.is_empty() {
         notes
             .push("this loosens a gate; until it is approved, the stricter settings stay in force");

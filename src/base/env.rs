@@ -6,8 +6,25 @@ use std::rc::Rc;
 
 use super::error::{Error, Result};
 
+/// The variable that picks an environment, as `--env` does.
+pub const PICKED_ENVIRONMENT: &str = "COUNTERSIGN_ENV";
+
+/// Prefixes of the variables that a CI runner sets. `GITLAB_CI` is not the variable `GITLAB` of an
+/// environment `ci`.
+const RUNNER_PREFIXES: [&str; 7] =
+    ["ACTIONS_", "CI_", "FORGEJO_", "GITEA_", "GITHUB_", "GITLAB_", "RUNNER_"];
+
+/// What the variables of a project or an environment called `name` end in, such as `_PROD`.
+pub fn suffix_for(name: &str) -> String {
+    format!("_{}", name.replace(['-', '.'], "_").to_uppercase())
+}
+
 #[derive(Clone, Default)]
-pub struct Env(Rc<BTreeMap<String, String>>);
+pub struct Env {
+    variables: Rc<BTreeMap<String, String>>,
+    /// For the variables of one environment: its suffix, and the variables of the process.
+    scope: Option<Rc<(String, Env)>>,
+}
 
 impl Env {
     pub fn of_process() -> Self {
@@ -17,7 +34,7 @@ impl Env {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     /// Reads a variable that the CI system sets. If it is missing, the error says to run inside CI.
@@ -44,11 +61,64 @@ impl Env {
 
     /// A copy in which the variable `name` has `value`.
     pub fn with(&self, name: &str, value: &str) -> Self {
-        self.iter().chain([(name, value)]).collect()
+        Self { scope: self.scope.clone(), ..self.iter().chain([(name, value)]).collect() }
+    }
+
+    /// The variables as the environment `own` sees them. `X_OWN` takes the place of `X`, and the
+    /// variables of the others among `all` are gone.
+    pub fn for_environment<'a>(&self, own: &str, all: impl Iterator<Item = &'a str>) -> Self {
+        let (own, suffixes) = (suffix_for(own), Vec::from_iter(all.map(suffix_for)));
+        let (mut variables, mut overrides) = (BTreeMap::new(), Vec::new());
+        for (name, value) in self.iter() {
+            // With the environments `prod` and `eu-prod`, `X_EU_PROD` belongs to the second.
+            let splits =
+                suffixes.iter().filter_map(|suffix| Some((name.strip_suffix(suffix)?, suffix)));
+            let is_runners = |plain: &str| {
+                RUNNER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+                    && !plain.ends_with("_TOKEN")
+            };
+            match splits
+                .max_by_key(|(_, suffix)| suffix.len())
+                .filter(|(plain, _)| !plain.is_empty() && !is_runners(plain))
+            {
+                Some((_, suffix)) if *suffix != own => continue,
+                Some((plain, _)) if !value.is_empty() => {
+                    overrides.push((plain.to_owned(), value.to_owned()));
+                }
+                _ => {}
+            }
+            variables.insert(name.to_owned(), value.to_owned());
+        }
+        variables.extend(overrides);
+        Self { variables: Rc::new(variables), scope: Some(Rc::new((own, self.clone()))) }
+    }
+
+    /// What this environment's own variables end in. Empty in a project without environments.
+    pub fn suffix(&self) -> &str {
+        self.scope.as_ref().map_or("", |scope| &scope.0)
+    }
+
+    /// Whether this environment has a variable of its own for `name`.
+    pub fn is_own(&self, name: &str) -> bool {
+        self.scope.is_some() && self.get(&format!("{name}{}", self.suffix())).is_some()
+    }
+
+    /// The variable that the value of `name` comes from.
+    pub fn source_of(&self, name: &str) -> String {
+        if self.is_own(name) { format!("{name}{}", self.suffix()) } else { name.to_owned() }
+    }
+
+    /// Like [`Env::get`], for a name that a manifest chooses. Such a name may happen to end like the
+    /// variables of another environment.
+    pub fn get_named(&self, name: &str) -> Option<&str> {
+        match &self.scope {
+            Some(scope) => scope.1.get(&format!("{name}{}", scope.0)).or_else(|| scope.1.get(name)),
+            None => self.get(name),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub fn home(&self) -> Option<PathBuf> {
@@ -66,6 +136,11 @@ impl Env {
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Env {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(Rc::new(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()))
+        Self {
+            variables: Rc::new(
+                pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            ),
+            scope: None,
+        }
     }
 }

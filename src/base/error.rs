@@ -14,7 +14,7 @@ pub struct Place {
     pub file: Rc<str>,
     pub line: u32,
     pub column: u32,
-    /// Where the value was originally written, if it was copied here, as by a YAML alias.
+    /// The use that expanded this line of a component, or the anchor that a YAML alias copies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expanded_from: Option<Rc<Place>>,
 }
@@ -26,6 +26,11 @@ impl Place {
 
     pub fn start_of(file: &str) -> Self {
         Self::new(file, 1, 1)
+    }
+
+    /// The end of the chain of `expanded_from`: for a line of a component, the outermost use.
+    pub fn outermost(&self) -> &Self {
+        self.expanded_from.as_deref().map_or(self, Self::outermost)
     }
 }
 

@@ -13,6 +13,8 @@ pub const VALUES: usize = 1_000_000;
 pub const TEXT_BYTES: usize = 32 << 20;
 /// YAML documents in one project.
 pub const DOCUMENTS: usize = 50_000;
+/// How deeply components may use other components, and files may include other files.
+pub const USES_NESTING: usize = 16;
 /// The length of a Vault path.
 pub const PATH_BYTES: usize = 2048;
 pub const VAULT_REPLY_BYTES: usize = 32 << 20;

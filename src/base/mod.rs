@@ -8,6 +8,7 @@ pub mod files;
 pub mod http;
 pub mod json;
 pub mod limits;
+pub mod lists;
 pub mod oidc;
 pub mod progress;
 pub mod redact;

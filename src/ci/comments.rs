@@ -30,12 +30,19 @@ pub struct Thread<'a> {
 
 /// The approval request on a pull request.
 pub struct PostedRequest {
-    pub request: ApprovalRequest,
+    body: String,
     comment: u64,
     /// The time of the last edit.
     asked_at: jiff::Timestamp,
     /// The person who edited it last, if the forge knows that it was not Countersign.
     pub editor: Option<String>,
+}
+
+impl PostedRequest {
+    /// What the request asks for in `environment`.
+    pub fn of(&self, environment: Option<&str>) -> ApprovalRequest {
+        markdown::request::read(&self.body, environment)
+    }
 }
 
 impl ForgeSession {
@@ -149,7 +156,7 @@ impl Thread<'_> {
             LastEdit::Unknown => (comment.updated_at, None),
         };
         Ok(Some(PostedRequest {
-            request: markdown::request::read(&comment.body),
+            body: comment.body.clone(),
             comment: comment.id,
             asked_at,
             editor,

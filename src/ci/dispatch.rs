@@ -59,10 +59,11 @@ pub async fn waves(invocation: &Invocation<'_>) -> Result<Waves> {
         Some(Event::Proposal(proposal)) => Some(proposal),
         _ => None,
     };
-    let project = match proposal {
+    let source = match proposal {
         Some(proposal) => on_pull_request::open(invocation, proposal).await?,
         None => invocation.open().await?,
     };
+    let project = source.one()?;
     let request = PlanRequest { depth: Depth::Skeleton, ..invocation.request.clone() };
     let planned = engine::dry_run(&project, &request, LiveCheck::Never).await?;
     // A unit that could not be planned is an error, except on a pull request from a fork or

@@ -1,4 +1,4 @@
-//! Maintains the project's one drift issue, which lists drift and the held changes that belong to
+//! Maintains the one drift issue of a project or an environment, which lists drift and the held changes that belong to
 //! no pull request. Only a scheduled run opens the issue, but any run may edit or close it.
 
 use super::comments::ForgeSession;
@@ -22,6 +22,7 @@ pub async fn keep_current(
     if !may_open && !report.is_some_and(|report| report.touches_drift_issue) {
         return Ok(());
     }
+    let destination = &Destination { environment: project.environment(), ..*destination };
     let overview = status::overview(project).await?;
     let is_needed = overview.held.iter().any(|held| held.pull_request.is_none())
         || overview
@@ -29,7 +30,7 @@ pub async fn keep_current(
             .iter()
             .filter_map(|unit| unit.last_check.as_ref())
             .any(|check| check.needs_attention());
-    let issue = match session.drift_issue(destination.project).await {
+    let issue = match session.drift_issue(&project.config.name).await {
         // Ignore the error unless an issue has to be opened, so that a project without drift need
         // not give its token access to issues.
         Err(_) if !(is_needed && may_open) => None,
@@ -45,12 +46,13 @@ pub async fn keep_current(
             session.client.edit_issue(issue.number, &body, !is_needed).await
         }
         None if is_needed && may_open => {
+            let place = match (destination.project, destination.environment) {
+                (project, None) | ("default", Some(project)) => project.to_owned(),
+                (project, Some(environment)) => format!("{project}, {environment}"),
+            };
             session
                 .client
-                .open_issue(
-                    &format!("Countersign: drift and held changes in {}", destination.project),
-                    &body,
-                )
+                .open_issue(&format!("Countersign: drift and held changes in {place}"), &body)
                 .await
         }
         _ => Ok(()),

@@ -9,7 +9,7 @@ use crate::base::env::Env;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::progress::{Cancel, Progress};
 use crate::engine::commands::refresh::Refreshed;
-use crate::engine::{PlanRequest, Project};
+use crate::engine::{PlanRequest, Project, Source};
 use crate::forge::{Flavor, Host};
 use crate::input::config::StoreKind;
 use crate::model::ids::CommitId;
@@ -31,8 +31,9 @@ pub struct Invocation<'a> {
 
 /// What a job did.
 pub enum Work {
-    Planned(Plan),
-    Applied(Report),
+    /// The plan of each environment, or the project's one plan.
+    Planned(Vec<Plan>),
+    Applied(Box<Report>),
     /// The event needs no work. Contains the reason.
     Skipped(String),
     /// The approval command that started this run was not carried out.
@@ -72,8 +73,8 @@ impl JobResult {
 }
 
 impl Invocation<'_> {
-    pub(super) async fn open(&self) -> Result<Project> {
-        Project::open(self.dir, self.env, self.progress.clone(), self.cancel).await
+    pub(super) async fn open(&self) -> Result<Source> {
+        Source::open(self.dir, self.env, self.progress.clone(), self.cancel).await
     }
 
     /// The project's name, for the marker that identifies Countersign's comments. It works even if
@@ -103,6 +104,7 @@ pub fn destination<'a>(
 ) -> Destination<'a> {
     Destination {
         project,
+        environment: None,
         limit: SUMMARY_LIMIT,
         commit,
         run_url,

@@ -16,6 +16,7 @@ use crate::model::diff::Counts;
 use crate::model::ids::UnitId;
 use crate::model::report::Outcome;
 use crate::render::escape::visible_lines;
+use crate::render::words::plan_ids;
 
 /// GitHub shows at most this many annotations of each level for one step.
 const ANNOTATIONS: usize = 10;
@@ -45,33 +46,40 @@ pub fn write_summary(host: &Host, env: &Env, markdown: &str) -> Result<()> {
 }
 
 /// Writes the step outputs and, on GitLab, the plan report. The outputs need no escaping: each is a
-/// number, an id or a fixed word, so none can contain a line break.
+/// number, ids with plain names, or a fixed word, so none can contain a line break.
 pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> {
     let (result, plan_id, changes, gated) = match work {
-        Ok(Work::Planned(plan)) => {
-            let result = if !plan.failures.is_empty() {
+        Ok(Work::Planned(plans)) => {
+            let changes = || plans.iter().flat_map(|plan| &plan.changes);
+            let result = if plans.iter().any(|plan| !plan.failures.is_empty()) {
                 "failed"
-            } else if plan.changes.is_empty() {
+            } else if changes().next().is_none() {
                 "unchanged"
             } else {
                 "planned"
             };
-            (result, plan.id.as_str(), plan.changes.len(), plan.gated().count())
+            (
+                result,
+                plan_ids(&Vec::from_iter(plans)),
+                changes().count(),
+                changes().filter(|change| change.is_gated()).count(),
+            )
         }
         Ok(Work::Applied(report)) => (
             report.verdict().word(),
-            report.release_id.as_deref().unwrap_or(&report.plan_id),
+            report.release_id.as_ref().unwrap_or(&report.plan_id).to_string(),
             report.count(Outcome::Applied),
             report.held.len(),
         ),
-        Ok(Work::Skipped(_)) => ("skipped", "", 0, 0),
-        Ok(Work::Refused { .. }) => ("refused", "", 0, 0),
-        Err(_) => ("failed", "", 0, 0),
+        Ok(Work::Skipped(_)) => ("skipped", String::new(), 0, 0),
+        Ok(Work::Refused { .. }) => ("refused", String::new(), 0, 0),
+        Err(_) => ("failed", String::new(), 0, 0),
     };
-    if let (Flavor::GitLab, Ok(Work::Planned(plan)), Some(path)) =
+    if let (Flavor::GitLab, Ok(Work::Planned(plans)), Some(path)) =
         (host.flavor, work, gitlab_file(env, "countersign-report.json"))
     {
-        let Counts { add, change, destroy } = plan.changes.iter().map(Change::counts).sum();
+        let Counts { add, change, destroy } =
+            plans.iter().flat_map(|plan| &plan.changes).map(Change::counts).sum();
         files::write(
             &path,
             json!({"create": add, "update": change, "delete": destroy}).to_string().as_bytes(),

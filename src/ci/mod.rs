@@ -1,6 +1,7 @@
 //! `countersign ci`: reads the CI event, then plans and comments on a pull request, or applies and
 //! reports on the default branch.
 
+mod approval_request;
 mod approvals;
 mod comments;
 mod dispatch;

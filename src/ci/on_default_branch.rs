@@ -26,7 +26,7 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
     let name = invocation.project_name();
     let run_url = host.run_url();
     let session = ForgeSession::new(host);
-    let project = invocation.open().await;
+    let project = invocation.open().await.and_then(|source| source.one());
     let from_ci = || {
         ["GITHUB_SHA", "CI_COMMIT_SHA"]
             .iter()
@@ -41,8 +41,7 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, trigger: &Trigger) ->
 
     // The result is already in the state and in the log, so a failure to post it is only a warning.
     let destination = destination(host, &name, commit.as_ref(), run_url.as_deref());
-    let result =
-        ResultComment::new(&applied.work, host, invocation.request.selection.targets(), &name);
+    let result = ResultComment::new(&applied.work, host, invocation, project.as_ref().ok(), &name);
     let mut warnings = problems_of(result.write_summary(host, invocation.env, &destination));
     match &session {
         Err(error) => warnings.extend(error.problems.clone()),
@@ -115,7 +114,7 @@ async fn apply(
         old_commit: OldCommit::RefuseAncestor,
         forge: session.as_ref().ok().map(|session| &*session.client),
         renew: is_scheduled && project.config.state.store == StoreKind::Artifact,
-        reason: None,
+        ..ApplyOptions::default()
     };
     let (refreshed, report) = if is_scheduled {
         Box::pin(refresh::on_schedule(project, options, &mut reader)).await
@@ -127,7 +126,7 @@ async fn apply(
         report
             .notices
             .extend(refusal.iter().map(|why| format!("the command was not carried out: {why}")));
-        Work::Applied(report)
+        Work::Applied(Box::new(report))
     });
     Applied { work, refreshed, refusal, topics: reader.topics }
 }

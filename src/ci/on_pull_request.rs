@@ -3,32 +3,44 @@
 
 use std::collections::BTreeMap;
 
+use super::approval_request;
 use super::comments::{ForgeSession, Thread};
 use super::event::Proposal;
 use super::job::{Invocation, JobResult, Work, destination, refuse_local_store};
 use super::job_output;
 use super::multi_job::shared_comment::{self, SharedComment};
-use super::multi_job::shares::{self, PlanShare};
+use super::multi_job::shares;
 use crate::approval::JudgedPlan;
 use crate::approval::pull_status::{self, Position};
-use crate::approval::request::{ApprovalRequest, approvable, merged_earlier};
 use crate::base::error::{Error, ErrorKind, Problem, Result, problems_of};
 use crate::engine::plan::request::Selection;
-use crate::engine::{self, Depth, LiveCheck, PlanRequest, Project};
+use crate::engine::project::source::all_or_error;
+use crate::engine::{self, Depth, LiveCheck, PlanRequest, Project, Source};
 use crate::forge::{CheckState, CommitStatus, Host, Topic};
-use crate::model::change::Change;
 use crate::model::ids::CommitId;
 use crate::model::plan::Plan;
 use crate::render::markdown::{self, Destination};
 
-/// What this job has planned.
+/// What this job has planned. Each list has a plan for each environment, or the project's one plan.
 struct JobPlan<'a> {
-    /// The plan for this job's targets, or for the whole project if it has none.
-    own: Result<JudgedPlan>,
+    /// The plans for this job's environments and targets.
+    own: Result<Vec<JudgedPlan>>,
     targets: &'a [String],
-    /// Only for a job with targets: a skeleton plan (made without running `tofu`) of the whole
-    /// project. It shows which units the other jobs will report on.
-    skeleton: Option<JudgedPlan>,
+    /// The names of the states that `own` is for.
+    projects: Vec<String>,
+    /// Only for a job with targets, or for one environment of several: skeleton plans (made without
+    /// running `tofu`) of everything. They show which units the other jobs will report on.
+    skeletons: Option<Vec<JudgedPlan>>,
+}
+
+impl JobPlan<'_> {
+    fn failed(error: Error) -> Self {
+        Self { own: Err(error), targets: &[], projects: Vec::new(), skeletons: None }
+    }
+}
+
+fn plans_of(judged: &[JudgedPlan]) -> Vec<&Plan> {
+    judged.iter().map(|judged| &judged.plan).collect()
 }
 
 /// What a job has written to the pull request.
@@ -44,13 +56,11 @@ enum Posted {
 pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) -> JobResult {
     let name = invocation.project_name();
     let run_url = host.run_url();
-    let project = open(invocation, proposal).await;
+    let source = open(invocation, proposal).await;
     let template =
-        project.as_ref().ok().and_then(|project| project.comment_template().ok().flatten());
-    let mut planned = match &project {
-        Ok(project) => project.vault.while_logged_in(plan(project, &invocation.request)).await,
-        Err(error) => JobPlan { own: Err(error.clone()), targets: &[], skeleton: None },
-    };
+        source.as_ref().ok().and_then(|source| source.all().first()?.comment_template().ok()?);
+    let planned = async { plan(source.as_ref().map_err(Error::clone)?, &invocation.request).await };
+    let mut planned = planned.await.unwrap_or_else(JobPlan::failed);
     let destination = Destination {
         template: template.as_deref(),
         ..destination(host, &name, Some(&proposal.head), run_url.as_deref())
@@ -65,7 +75,9 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) 
         summary.and_then(|summary| job_output::write_summary(host, invocation.env, &summary));
     let posted = post_comments_and_status(host, proposal, &planned, &destination).await;
 
-    let mut result = JobResult::of(planned.own.map(|judged| Work::Planned(judged.plan)));
+    let mut result = JobResult::of(
+        planned.own.map(|all| Work::Planned(all.into_iter().map(|judged| judged.plan).collect())),
+    );
     result.warnings = problems_of(summarised);
     match posted {
         Err(error) if error.kind == ErrorKind::Forbidden && proposal.is_restricted => {
@@ -88,39 +100,60 @@ pub async fn run(invocation: &Invocation<'_>, host: &Host, proposal: &Proposal) 
 /// Opens the project as merged with the current tip of the pull request's target branch. Otherwise
 /// everything that was merged since the checkout was made would show as deletions. A merge queue's
 /// commit is what will be on that branch, and is taken as it is.
-pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<Project> {
-    let mut project = invocation.open().await?;
+pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<Source> {
+    let mut source = invocation.open().await?;
     if proposal.position == Position::PullRequest {
-        project.merge_with(&proposal.target, &proposal.source).await?;
+        source.merge_with(&proposal.target, &proposal.source).await?;
     }
-    refuse_local_store(&project).map(|()| project)
+    source.all().iter().try_for_each(refuse_local_store).map(|()| source)
 }
 
-async fn plan<'r>(project: &Project, request: &'r PlanRequest) -> JobPlan<'r> {
-    let own = engine::dry_run(project, request, LiveCheck::IfPossible)
-        .await
-        .map(|planned| planned.judged);
+async fn plan<'r>(source: &Source, request: &'r PlanRequest) -> Result<JobPlan<'r>> {
+    let (picked, all) = (source.picked()?, source.all());
+    let own = plan_each(&picked, request, LiveCheck::IfPossible).await;
     let targets = request.selection.targets();
-    if targets.is_empty() {
-        return JobPlan { own, targets, skeleton: None };
+    let projects = picked.iter().map(|project| project.config.name.clone()).collect();
+    if targets.is_empty() && picked.len() == all.len() {
+        return Ok(JobPlan { own, targets, projects, skeletons: None });
     }
     let whole =
         PlanRequest { selection: Selection::All, depth: Depth::Skeleton, ..request.clone() };
-    match engine::dry_run(project, &whole, LiveCheck::Never).await {
-        Ok(skeleton) => JobPlan { own, targets, skeleton: Some(skeleton.judged) },
-        Err(error) => JobPlan { own: Err(error), targets, skeleton: None },
+    let skeletons = plan_each(&all, &whole, LiveCheck::Never).await?;
+    // Each job writes the approval request for all environments. One that could not see another's
+    // Workspaces would drop them from it.
+    let has_key = |project: &Project| project.keys().is_ok_and(|keys| keys.plan.is_some());
+    if picked.iter().any(has_key) {
+        for (project, _) in
+            all.iter().zip(&skeletons).filter(|(_, skeleton)| !skeleton.plan.not_planned.is_empty())
+        {
+            let next_step = "give each job of a pull request the plan key of every environment";
+            project.keys()?.plan_key().map_err(|error| error.with_next_step(next_step))?;
+        }
     }
+    Ok(JobPlan { own, targets, projects, skeletons: Some(skeletons) })
+}
+
+async fn plan_each(
+    projects: &[Project],
+    request: &PlanRequest,
+    live: LiveCheck,
+) -> Result<Vec<JudgedPlan>> {
+    let mut results = Vec::new();
+    for project in projects {
+        results.push(engine::dry_run(project, request, live).await.map(|planned| planned.judged));
+    }
+    all_or_error(projects, results)
 }
 
 /// Renders the plan comment. If planning failed, the error replaces the plan, so that an outdated
 /// plan never stays on the pull request.
 fn body(
-    planned: &Result<JudgedPlan>,
+    planned: &Result<Vec<JudgedPlan>>,
     previous: Option<&str>,
     destination: &Destination<'_>,
 ) -> Result<String> {
     match planned {
-        Ok(judged) => markdown::plan(&judged.plan, previous, destination),
+        Ok(judged) => markdown::plan(&plans_of(judged), previous, destination),
         Err(error) => markdown::failure(
             error,
             &markdown::marker("plan", destination.project),
@@ -151,42 +184,44 @@ async fn post_comments_and_status(
     }
     let destination = &Destination { limit: session.client.comment_limit(), ..*destination };
     let mut thread = session.thread(Topic::Pull(proposal.number)).await?;
-    let of_all_jobs = match (&planned.skeleton, proposal.position) {
+    let of_all_jobs = match (&planned.skeletons, proposal.position) {
         // A merge queue's commit includes other pull requests, so its plan is not posted on this
         // one.
         (None, Position::MergeQueue) => None,
         (Some(_), Position::MergeQueue) => {
             return Err(Error::new(
-                "a job with a target cannot judge a merge queue's commit",
-                "run `ci` without a target for this event",
+                "a job with a target, or for one environment, cannot judge a merge queue's commit",
+                "run `ci` without a target and without --env for this event",
             ));
         }
         (None, Position::PullRequest) => {
             post_plan(&mut thread, &planned.own, destination).await?;
             None
         }
-        (Some(skeleton), Position::PullRequest) => {
-            let own = shares::of_job(&skeleton.plan, &planned.own, planned.targets);
+        (Some(skeletons), Position::PullRequest) => {
             // The last job to report updates the approval request and the status. The other jobs
             // leave both alone.
-            let Some(plan) =
-                post_share(&mut thread, &skeleton.plan, own, &proposal.head, destination).await?
+            let Some(whole) =
+                post_share(&mut thread, skeletons, planned, &proposal.head, destination).await?
             else {
                 return Ok(Posted::Share);
             };
-            Some(JudgedPlan {
-                plan,
-                rules: skeleton.rules.clone(),
-                record: skeleton.record.clone(),
-            })
+            Some(whole)
         }
     };
     let status = match of_all_jobs.as_ref().or(planned.own.as_ref().ok()) {
-        Some(judged) if judged.plan.failures.is_empty() => {
+        Some(judged) if judged.iter().all(|judged| judged.plan.failures.is_empty()) => {
             if proposal.position == Position::PullRequest {
-                update_request(&mut thread, judged, destination).await?;
+                approval_request::update(&mut thread, judged, destination).await?;
             }
-            approval_status(&thread, &pull.author, proposal.position, judged).await?
+            approval_request::status(
+                &thread,
+                destination.project,
+                &pull.author,
+                proposal.position,
+                judged,
+            )
+            .await?
         }
         // Leave the approval request unchanged, so that a temporary failure does not invalidate the
         // approvals already given.
@@ -207,7 +242,7 @@ async fn post_comments_and_status(
 
 async fn post_plan(
     thread: &mut Thread<'_>,
-    planned: &Result<JudgedPlan>,
+    planned: &Result<Vec<JudgedPlan>>,
     destination: &Destination<'_>,
 ) -> Result<()> {
     let previous = thread
@@ -225,81 +260,45 @@ async fn post_plan(
     thread.put(&(body(planned, previous.as_deref(), &destination)? + &kept)).await.map(drop)
 }
 
-/// Adds this job's shares to the plan comment. Returns the whole plan once every job has reported
+/// Adds this job's shares to the plan comment. Returns the whole plans once every job has reported
 /// or one has failed, and `None` until then.
 async fn post_share(
     thread: &mut Thread<'_>,
-    skeleton: &Plan,
-    own: BTreeMap<String, PlanShare>,
+    skeletons: &[JudgedPlan],
+    job: &JobPlan<'_>,
     commit: &CommitId,
     destination: &Destination<'_>,
-) -> Result<Option<Plan>> {
+) -> Result<Option<Vec<JudgedPlan>>> {
+    let mut own = BTreeMap::new();
+    for (index, project) in job.projects.iter().enumerate() {
+        let plan = job.own.as_ref().map(|all| &all[index].plan);
+        let skeleton = skeletons.iter().filter(|skeleton| skeleton.plan.project == *project);
+        own.extend(skeleton.flat_map(|skeleton| shares::of_job(&skeleton.plan, plan, job.targets)));
+    }
+    let whole = |shares: &_| {
+        Vec::from_iter(skeletons.iter().map(|skeleton| shares::whole_plan(&skeleton.plan, shares)))
+    };
     let marker = markdown::marker("plan", destination.project);
     let comment = SharedComment { marker: &marker, commit, limit: destination.limit };
     let render = |shares: &_, limit| {
         markdown::plan(
-            &shares::whole_plan(skeleton, shares),
+            &Vec::from_iter(&whole(shares)),
             None,
             &Destination { limit, ..*destination },
         )
     };
-    let plan = shares::whole_plan(skeleton, &comment.add(thread, own, render).await?);
-    let is_complete = plan.not_planned.len() == skeleton.not_planned.len();
-    Ok((is_complete || !plan.failures.is_empty()).then_some(plan))
-}
-
-/// Posts or edits the approval request if it is outdated.
-async fn update_request(
-    thread: &mut Thread<'_>,
-    judged: &JudgedPlan,
-    destination: &Destination<'_>,
-) -> Result<()> {
-    let asked = match thread.request(destination.project).await? {
-        // Only a new comment shows that no person has changed it.
-        Some(posted) if posted.editor.is_some() => {
-            thread.delete_request(&posted).await?;
-            ApprovalRequest::default()
-        }
-        // A plan that is behind has changes that the merge will not have.
-        Some(_) if judged.plan.is_behind => return Ok(()),
-        posted => posted.map(|posted| posted.request).unwrap_or_default(),
-    };
-    if !asked.is_outdated(judged) {
-        return Ok(());
+    let plans = whole(&comment.add(thread, own, render).await?);
+    let is_complete = plans
+        .iter()
+        .zip(skeletons)
+        .all(|(plan, skeleton)| plan.not_planned.len() == skeleton.plan.not_planned.len());
+    if !is_complete && plans.iter().all(|plan| plan.failures.is_empty()) {
+        return Ok(None);
     }
-    let earlier = merged_earlier(&judged.record);
-    let is_carried_over =
-        |change: &Change| change.fingerprint.as_ref().is_some_and(|own| earlier.contains(own));
-    let requirement = judged.rules.base_requirement();
-    thread
-        .put(&markdown::request::write(
-            &approvable(&judged.plan),
-            is_carried_over,
-            requirement,
-            destination,
-        )?)
-        .await?;
-    // Two jobs that run at the same time may both have posted a request.
-    thread.reload().await?;
-    thread.find_and_deduplicate(&markdown::marker("approval", destination.project)).await.map(drop)
-}
-
-async fn approval_status(
-    thread: &Thread<'_>,
-    author: &str,
-    position: Position,
-    judged: &JudgedPlan,
-) -> Result<pull_status::Status> {
-    let Some(posted) = thread.request(&judged.plan.project).await? else {
-        return Ok(pull_status::nothing_to_approve(&judged.plan));
+    let judged = |(plan, JudgedPlan { rules, record, .. }): (Plan, &JudgedPlan)| JudgedPlan {
+        plan,
+        rules: rules.clone(),
+        record: record.clone(),
     };
-    Ok(match pull_status::awaiting_review(judged, &posted.request, position) {
-        Ok(changes) => pull_status::of_reviews(
-            &judged.rules,
-            &changes,
-            &thread.reviews(author, &posted).await?,
-            position,
-        ),
-        Err(status) => status,
-    })
+    Ok(Some(plans.into_iter().zip(skeletons).map(judged).collect()))
 }

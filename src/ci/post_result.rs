@@ -1,14 +1,16 @@
 //! Renders and posts the comment that says how an apply job ended.
 
 use super::comments::Thread;
-use super::job::Work;
+use super::job::{Invocation, Work};
 use super::job_output;
+use super::multi_job::environments::EnvironmentJob;
 use super::multi_job::shared_comment::SharedComment;
 use super::multi_job::shares::{self, ApplyShare};
 use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::Result;
-use crate::forge::Host;
+use crate::engine::Project;
+use crate::forge::{Host, Topic};
 use crate::render::markdown::{self, Destination};
 
 pub struct ResultComment<'a> {
@@ -18,11 +20,19 @@ pub struct ResultComment<'a> {
     /// The comment's first line. It contains the run's id, so that a rerun edits the same comment
     /// and a later run posts a new one.
     marker: String,
+    /// The job's environment, if the project has environments.
+    environment: Option<EnvironmentJob>,
 }
 
 impl<'a> ResultComment<'a> {
-    pub fn new(work: &'a Result<Work>, host: &Host, targets: &[String], project: &str) -> Self {
-        let targets = targets.join(" ");
+    pub fn new(
+        work: &'a Result<Work>,
+        host: &Host,
+        invocation: &Invocation<'_>,
+        opened: Option<&Project>,
+        project: &str,
+    ) -> Self {
+        let targets = invocation.request.selection.targets().join(" ");
         let job = if targets.is_empty() {
             String::new()
         } else {
@@ -30,6 +40,7 @@ impl<'a> ResultComment<'a> {
         };
         Self {
             work,
+            environment: EnvironmentJob::of(invocation, opened),
             marker: markdown::marker(&format!("result run={}{job}", host.run_id()), project),
             targets,
         }
@@ -52,14 +63,23 @@ impl<'a> ResultComment<'a> {
         env: &Env,
         destination: &Destination<'_>,
     ) -> Result<()> {
-        self.body(destination)?
+        let environment = self.environment.as_ref().map(|job| job.name.as_str());
+        self.body(&Destination { environment, ..*destination })?
             .map_or(Ok(()), |summary| job_output::write_summary(host, env, &summary))
     }
 
-    /// Posts the result. Jobs with targets share one comment for their commit. A job that ends in
+    /// Posts the result. All environments share one comment. Without environments, jobs with targets share one comment for their commit. A job that ends in
     /// an error posts its own comment. So does a job with held changes, because those have their
     /// own plan id.
     pub async fn post(&self, thread: &mut Thread<'_>, destination: &Destination<'_>) -> Result<()> {
+        if let Some(job) = &self.environment {
+            // A pull request has one comment for good. An issue outlives many plans, and has one for each run.
+            let marker = match thread.topic {
+                Topic::Pull(_) => markdown::marker("result environments", destination.project),
+                Topic::Issue(_) => self.marker.clone(),
+            };
+            return job.post(self.work, &self.targets, &marker, thread, destination).await;
+        }
         if let Ok(Work::Applied(report)) = self.work
             && report.held.is_empty()
         {

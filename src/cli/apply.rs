@@ -9,7 +9,7 @@ use super::context::CliContext;
 use super::exit::{Exit, exit_of};
 use crate::approval::{Approvals, JudgedPlan, operator};
 use crate::base::error::{Error, Result};
-use crate::engine::{self, ApplyOptions, ApprovalSource, OldCommit, Project};
+use crate::engine::{self, ApplyOptions, ApprovalSource, OldCommit, Project, Turn};
 use crate::model::ids::PlanId;
 use crate::render::{self, text};
 
@@ -58,6 +58,7 @@ pub async fn apply(context: &CliContext, args: &args::ApplyArgs) -> Result<Exit>
     let options = ApplyOptions {
         request: args.scope.request(),
         old_commit: if args.allow_behind { OldCommit::Allow } else { OldCommit::Refuse },
+        turn: if args.skip_order { Turn::Skip } else { Turn::Wait },
         reason: args.reason.reason.clone(),
         ..ApplyOptions::default()
     };

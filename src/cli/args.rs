@@ -16,12 +16,15 @@ use crate::input::config::StoreKind;
     version,
     about,
     after_help = "Exit codes: 0 done, 1 error, 2 changes (with --detailed-exitcode), 3 held for \
-                  approval, 4 locked."
+                  approval or for another environment, 4 locked."
 )]
 pub struct Arguments {
     /// The project's folder
     #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".")]
     pub dir: PathBuf,
+    /// The environment to work on, as COUNTERSIGN_ENV does; `init` takes one for each environment
+    #[arg(long = "env", global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub environments: Vec<String>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -30,6 +33,8 @@ pub struct Arguments {
 pub enum Command {
     /// Check the config and the manifests, offline
     Validate(FormatArg),
+    /// Print the manifests with variables, files and components expanded, offline
+    Render(RenderArgs),
     /// Show what an apply would change
     Plan(PlanArgs),
     /// Plan, then apply what is not gated
@@ -83,6 +88,7 @@ impl Command {
             Self::Output(outputs) => matches!(outputs.format, OutputsFormat::Json),
             Self::Graph { format } => matches!(format, GraphFormat::Json | GraphFormat::Matrix),
             Self::Validate(output)
+            | Self::Render(RenderArgs { output, .. })
             | Self::Status(output)
             | Self::Doctor(output)
             | Self::Apply(ApplyArgs { output, .. })
@@ -196,6 +202,15 @@ impl Reason {
 }
 
 #[derive(Args)]
+pub struct RenderArgs {
+    /// Print literal passwords too
+    #[arg(long)]
+    pub show_sensitive: bool,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Args)]
 pub struct PlanArgs {
     #[command(flatten)]
     pub scope: Scope,
@@ -222,6 +237,9 @@ pub struct ApplyArgs {
     /// Apply although HEAD lacks the last applied commit
     #[arg(long)]
     pub allow_behind: bool,
+    /// Do not wait for the environments in `after`; recorded as an override
+    #[arg(long)]
+    pub skip_order: bool,
     #[command(flatten)]
     pub reason: Reason,
     #[command(flatten)]
@@ -334,6 +352,8 @@ pub enum StateCommand {
     },
     /// Bind the state to the Vault cluster at VAULT_ADDR
     Rebind(Reason),
+    /// Pin the keys that the environments in `after` have now, after their state was made anew
+    Trust(Reason),
     /// Bring back an earlier write of the state, as a new one
     Restore {
         /// A serial from `state log`, or a commit of the state's branch
@@ -388,6 +408,9 @@ pub enum StateCommand {
         /// The other project's folder, from the current folder; or its name, if its folder is gone
         #[arg(long, value_name = "DIR")]
         from: PathBuf,
+        /// The other project's environment [default: the one of the same name]
+        #[arg(long, value_name = "NAME")]
+        from_env: Option<String>,
         /// Only these [default: all that have moved]
         #[arg(value_name = "NAME")]
         names: Vec<String>,

@@ -5,8 +5,10 @@ use super::context::CliContext;
 use super::exit::{Exit, exit_of, exit_of_checks};
 use crate::base::error::Problem;
 use crate::ci::{self, Work};
+use crate::engine::project::source::problems_of_all;
 use crate::forge::{CheckState, Host};
-use crate::model::plan::FindingKind;
+use crate::model::change::Gating;
+use crate::model::plan::{FindingKind, Plan};
 use crate::render::{self, escape, text};
 use crate::state::recovery;
 
@@ -18,12 +20,16 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
         console.text(&render::refresh::text(refreshed));
     }
     let exit = match finished.work {
-        Ok(Work::Planned(plan)) => {
-            console.text(&text::plan(&plan));
-            finished.warnings.extend(plan.warnings.clone());
+        Ok(Work::Planned(plans)) => {
+            console.text(&Vec::from_iter(plans.iter().map(text::plan)).join("\n"));
+            finished.warnings.extend(problems_of_all(&Vec::from_iter(
+                plans.iter().map(|plan| (plan.environment_name(), &plan.warnings[..])),
+            )));
             // Only the `Route` and `Field` findings of the live check become annotations.
-            let mistakes =
-                plan.findings.iter().flatten().filter(|finding| finding.kind <= FindingKind::Field);
+            let mistakes = plans
+                .iter()
+                .flat_map(|plan| plan.findings.iter().flatten())
+                .filter(|finding| finding.kind <= FindingKind::Field);
             let mistakes: Vec<Problem> = mistakes
                 .map(|finding| Problem {
                     place: finding.place.clone(),
@@ -31,17 +37,22 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
                 })
                 .collect();
             console.raw(&ci::annotations("warning", &mistakes, dir, env));
+            let failures = || plans.iter().flat_map(|plan| &plan.failures);
             let problems: Vec<_> =
-                plan.failures.iter().flat_map(|failure| failure.problems.clone()).collect();
+                failures().flat_map(|failure| failure.problems.clone()).collect();
             console.raw(&ci::annotations("error", &problems, dir, env));
             let waiting =
                 finished.approval.as_ref().filter(|status| status.state != CheckState::Success);
             if let Some(status) = waiting {
                 console.text(&format!("{}.\n", escape::visible(&status.description)));
             }
-            let lacks_approval =
-                waiting.is_some() || (finished.approval.is_none() && plan.gated().next().is_some());
-            match plan.failures.is_empty() {
+            let lacks_approval = waiting.is_some()
+                || (finished.approval.is_none()
+                    && plans
+                        .iter()
+                        .flat_map(Plan::gated)
+                        .any(|change| change.gating != Gating::Promotion));
+            match failures().next().is_none() {
                 false => Exit::Failed,
                 true if args.require_approval && lacks_approval => Exit::Held,
                 true => Exit::Done,

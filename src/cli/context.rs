@@ -8,11 +8,13 @@ use crate::base::env::Env;
 use crate::base::error::Result;
 use crate::base::progress::Cancel;
 use crate::ci::Invocation;
-use crate::engine::{PlanRequest, Project};
+use crate::engine::{PlanRequest, Project, Source};
 
 pub struct CliContext {
     pub(super) dir: std::path::PathBuf,
     pub(super) env: Env,
+    /// Each `--env`. If there is just one, `env` has it too.
+    pub(super) environments: Vec<String>,
     pub(super) console: Rc<Console>,
     pub(super) cancel: Cancel,
 }
@@ -28,7 +30,12 @@ impl CliContext {
         }
     }
 
+    pub(super) async fn source(&self) -> Result<Source> {
+        Source::open(&self.dir, &self.env, self.console.clone(), &self.cancel).await
+    }
+
+    /// The project, or the environment that `--env` picks.
     pub(super) async fn project(&self) -> Result<Project> {
-        Project::open(&self.dir, &self.env, self.console.clone(), &self.cancel).await
+        self.source().await?.one()
     }
 }

@@ -9,6 +9,7 @@ mod console;
 pub mod context;
 pub mod exit;
 mod init;
+mod inspect;
 pub mod process;
 pub mod refresh;
 mod state;

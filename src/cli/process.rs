@@ -12,7 +12,7 @@ use super::commands;
 use super::console::Console;
 use super::context::CliContext;
 use super::exit::Exit;
-use crate::base::env::Env;
+use crate::base::env::{Env, PICKED_ENVIRONMENT};
 use crate::base::error::{Context as _, Error, ErrorKind, Result};
 use crate::base::progress::{Cancel, LAST_SAVE};
 
@@ -34,7 +34,11 @@ pub fn run() -> ExitCode {
     };
     let context = CliContext {
         dir: arguments.dir,
-        env: Env::of_process(),
+        env: match &arguments.environments[..] {
+            [name] => Env::of_process().with(PICKED_ENVIRONMENT, name),
+            _ => Env::of_process(),
+        },
+        environments: arguments.environments,
         console: Rc::default(),
         cancel: Cancel::default(),
     };

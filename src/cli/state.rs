@@ -7,16 +7,17 @@ use serde_json::{Map, Value, json};
 use super::args::{Foreign, FormatArg, StateCommand};
 use super::context::CliContext;
 use super::exit::Exit;
+use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::text::first_few;
-use crate::engine::Project;
 use crate::engine::commands::projects;
 use crate::engine::commands::state::{self, IfRenamed, Initialized, Opened};
+use crate::engine::{Project, Source};
 use crate::input::config::StoreKind;
 use crate::input::config_file;
 use crate::model::ids::NodeId;
 use crate::render::{self, escape, text};
-use crate::state::{Head, StateKey, others};
+use crate::state::{Head, STATE_KEY, StateKey, others};
 use crate::vault::import::gitops::Taken;
 use crate::vault::working_state::Settlement;
 
@@ -47,8 +48,14 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
             init(&project, if *new { IfRenamed::StartAnew } else { IfRenamed::Refuse }).await?
         }
         StateCommand::Rename { from, reason } => rename(&project, from, reason.text()).await?,
-        StateCommand::Take { from, names, reason } => {
-            take(context, &open().await?, from, names, reason.text()).await?
+        StateCommand::Trust(reason) => {
+            format!(
+                "Pinned the present key of {}.",
+                open().await?.trust(reason.text()).await?.join(", ")
+            )
+        }
+        StateCommand::Take { from, from_env, names, reason } => {
+            take(context, &open().await?, (from, from_env.as_deref()), names, reason.text()).await?
         }
         StateCommand::Forget { names, reason } => {
             open().await?.forget(names, reason.text()).await?;
@@ -85,7 +92,7 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
             settled(name, how)
         }
         StateCommand::Rekey(reason) => {
-            rekey(&new_key(context)?, &open().await?, reason.text()).await?
+            rekey(&new_key(&project)?, &open().await?, reason.text()).await?
         }
         StateCommand::Migrate { to, reason } => migrate(&open().await?, *to, reason.text()).await?,
     };
@@ -102,8 +109,11 @@ async fn init(project: &Project, if_renamed: IfRenamed) -> Result<String> {
 
 async fn rekey(key: &StateKey, opened: &Opened<'_>, reason: Option<&str>) -> Result<String> {
     opened.rekey(key, reason).await?;
-    Ok("The state has the new key. Replace COUNTERSIGN_STATE_KEY with it, and COUNTERSIGN_PLAN_KEY \
-        with its `keygen --plan`; so too any copies in .countersign/.".into())
+    let suffix = opened.project.env.suffix();
+    Ok(format!(
+        "The state has the new key. Replace COUNTERSIGN_STATE_KEY{suffix} with it, and COUNTERSIGN_PLAN_KEY{suffix} \
+        with its `keygen --plan`; so too any copies in .countersign/."
+    ))
 }
 
 async fn migrate(opened: &Opened<'_>, to: StoreKind, reason: Option<&str>) -> Result<String> {
@@ -125,19 +135,35 @@ async fn rename(project: &Project, old: &str, reason: Option<&str>) -> Result<St
 async fn take(
     context: &CliContext,
     taker: &Opened<'_>,
-    from: &Path,
+    (from, from_env): (&Path, Option<&str>),
     names: &[String],
     reason: Option<&str>,
 ) -> Result<String> {
-    let env = match context.env.get(FROM_KEY) {
-        Some(key) => context.env.with("COUNTERSIGN_STATE_KEY", key),
-        None => context.env.clone(),
-    };
     let in_store = others::of(&*taker.store).await?;
     let named = in_store.into_iter().find(|other| from == Path::new(&other.name));
     let named = named.filter(|_| !config_file::is_in(from));
     let folder = if named.is_some() { &context.dir } else { from };
-    let mut project = Project::open(folder, &env, context.console.clone(), &context.cancel).await?;
+    let source =
+        Source::open(folder, &context.env, context.console.clone(), &context.cancel).await?;
+    let wanted = from_env.or(context.env.get(PICKED_ENVIRONMENT));
+    let is_wanted = |project: &Project| {
+        project.environment() == wanted || (project.environment().is_none() && from_env.is_none())
+    };
+    let mut project = source.all().into_iter().find(is_wanted).ok_or_else(|| {
+        Error::new(
+            format!(
+                "cannot tell which environment of the project in {} to take from",
+                from.display()
+            ),
+            "name one that it declares with --from-env",
+        )
+    })?;
+    if let Some(key) = context.env.get(FROM_KEY) {
+        project.env = project
+            .env
+            .with(STATE_KEY, key)
+            .with(&format!("{STATE_KEY}{}", project.env.suffix()), key);
+    }
     if let Some(other) = named {
         if let Some(neighbour) = project.neighbour_named(&other.name) {
             return Err(Error::new(
@@ -278,14 +304,14 @@ fn imported(context: &CliContext, taken: &Taken) -> String {
     )
 }
 
-fn new_key(context: &CliContext) -> Result<StateKey> {
+fn new_key(project: &Project) -> Result<StateKey> {
     let missing = || {
         Error::new(
             format!("{NEW_KEY} is not set"),
             "make a key with `countersign keygen`, store it safely, and put it in that variable",
         )
     };
-    StateKey::parse(context.env.get(NEW_KEY).ok_or_else(missing)?, NEW_KEY)
+    StateKey::parse(project.env.get(NEW_KEY).ok_or_else(missing)?, NEW_KEY)
 }
 
 pub fn initialized(result: &Initialized, place: &str) -> String {

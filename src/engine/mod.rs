@@ -7,7 +7,9 @@ pub mod project;
 
 pub use apply::guards::OldCommit;
 pub use apply::run::{ApplyOptions, ApprovalSource, apply};
+pub use apply::turn::Turn;
 pub use plan::dry_run::{LiveCheck, dry_run};
 pub use plan::request::{Depth, PlanRequest};
 pub use project::folder::Project;
 pub use project::loaded::Loaded;
+pub use project::source::Source;

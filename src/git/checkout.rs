@@ -1,27 +1,65 @@
 //! Compares the files of a checkout with those that Git tracks.
 
+use std::collections::HashSet;
+use std::path::Path;
+
 use tempfile::TempDir;
 
 use super::command::{in_dir, run};
 use super::repo::Repo;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::files;
 
 /// The paths that `git ls-files` prints with `options`, from the repository's root.
 async fn listed(repo: &Repo, options: &[&str]) -> Result<Vec<String>> {
     let output = repo.git(&[&["ls-files", "-z"], options].concat()).await?;
-    if !output.is_ok() {
-        return Err(Error::new(
-            format!("git cannot list this repository's files: {}", output.stderr),
-            "fix what Git reports",
-        ));
+    if output.is_ok() {
+        Ok(paths_in(&output.stdout).collect())
+    } else {
+        Err(cannot_list(&output.stderr))
     }
-    let text = String::from_utf8_lossy(&output.stdout);
-    Ok(text.split('\0').filter(|path| !path.is_empty()).map(str::to_owned).collect())
+}
+
+fn cannot_list(stderr: &str) -> Error {
+    Error::new(
+        format!("git cannot list this repository's files: {}", stderr.trim()),
+        "fix what Git reports",
+    )
+}
+
+fn paths_in(stdout: &[u8]) -> impl Iterator<Item = String> {
+    let paths = stdout.split(|byte| *byte == 0).filter(|path| !path.is_empty());
+    paths.map(|path| String::from_utf8_lossy(path).into_owned())
 }
 
 pub async fn tracked(repo: &Repo) -> Result<Vec<String>> {
     listed(repo, &["--cached"]).await
+}
+
+/// The tracked files below `folder`, by their paths from there, with those of submodules. This
+/// blocks, because manifests are checked without waiting for anything else.
+pub fn tracked_below(repo: &Repo, folder: &Path) -> Result<HashSet<String>> {
+    let mut command =
+        in_dir(&repo.top.join(folder), &["ls-files", "-z", "--recurse-submodules"]).into_std();
+    let output = command
+        .output()
+        .context("cannot start git", "install Git 2.38 or newer and put it on PATH")?;
+    if !output.status.success() {
+        return Err(cannot_list(&String::from_utf8_lossy(&output.stderr)));
+    }
+    Ok(paths_in(&output.stdout).collect())
+}
+
+/// The tracked files that differ from the last commit, be the difference staged or not.
+pub async fn uncommitted(repo: &Repo) -> Result<Vec<String>> {
+    let output = repo
+        .git(&["diff", "--name-only", "--no-renames", "--no-relative", "-z", "HEAD", "--"])
+        .await?;
+    if output.is_ok() {
+        Ok(paths_in(&output.stdout).collect())
+    } else {
+        Err(cannot_list(&output.stderr))
+    }
 }
 
 /// The tracked files that a sparse checkout leaves out.

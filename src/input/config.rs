@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::config_file::{self, FILE_NAMES};
+use super::environments::{self, Environment, Environments};
 use super::shapes::{self, APPROVAL_MODE, is_plain_name, plain_name, string};
 use super::yaml::{
-    self, Choice, Count, Custom, List, Mapping, Node, ParseBudget, Presence, Reader, Shape,
+    self, Choice, Count, Custom, List, Mapping, Node, Object, ParseBudget, Presence, Reader, Shape,
     ShapeExt, Slot, Text, Unchecked, Yaml, mapping, section,
 };
 use crate::base::error::{Error, Place, Problem, Result};
@@ -40,6 +41,10 @@ mapping! {
         tofu: TofuConfig = section().or_empty(),
         /// Settings for the plan comment on a pull request.
         comment: CommentConfig = section().or_empty(),
+        /// The values that `<var:NAME>` gives in manifests.
+        variables: Option<Node> = variables().optional(),
+        /// The environments that the manifests are applied to, each with its own state and keys.
+        environments: Environments = environments::shape().with_schema(environments_schema).or_default(),
     }
 }
 
@@ -85,9 +90,9 @@ mapping! {
 mapping! {
     #[derive(Clone, Debug)]
     pub struct VaultConfig {
-        /// The Vault server's URL. `VAULT_ADDR` overrides it.
+        /// The Vault server's URL. `VAULT_ADDR` overrides it, except in an environment.
         address: Option<String> = string().optional(),
-        /// The Vault namespace. `VAULT_NAMESPACE` overrides it.
+        /// The Vault namespace. `VAULT_NAMESPACE` overrides it, except in an environment.
         namespace: Option<String> = Text.optional(),
         /// How to log in to Vault.
         auth: Auth = AUTH.or_default(),
@@ -212,9 +217,12 @@ const AUTH: Custom<Auth> = Custom {
 };
 
 impl Config {
-    /// Loads the config from the folder `root`. Without a config file, every setting has its
-    /// default.
-    pub fn load(root: &Path) -> Result<Self> {
+    /// Loads the config of each environment of the project in the folder `root`, in the order of
+    /// `after`. A project without environments has one config. Without a config file, every setting
+    /// has its default.
+    ///
+    /// In the config of an environment, `name` is the name that its state is kept under.
+    pub fn load_all(root: &Path) -> Result<Vec<Self>> {
         Error::check(config_file::near_misses(root, Self::KEYS))?;
         let documents = match FILE_NAMES.map(|name| root.join(name).exists()) {
             [false, false] => Vec::new(),
@@ -231,18 +239,7 @@ impl Config {
         };
         let reader = Reader::default();
         let empty = Node { place: Place::start_of(FILE_NAMES[0]), value: Yaml::Map(Vec::new()) };
-        let slot = reader.document(documents.first().unwrap_or(&empty), "the config");
-        let config = section::<Self>().read(slot);
-        if let Some(ApprovalConfig { required, approvers, .. }) =
-            config.as_ref().map(|config| &config.approval)
-            && !approvers.is_empty()
-            && *required > approvers.len() as u64
-        {
-            slot.field("approval").field("required").report(
-                "`required` is more than the number of `approvers`",
-                "lower it, or list more approvers",
-            );
-        }
+        let configs = Self::read_all(documents.first().unwrap_or(&empty), &reader);
         if let Some(extra) = documents.get(1) {
             reader.report(
                 extra,
@@ -251,9 +248,61 @@ impl Config {
             );
         }
         Error::check(reader.into_problems())?;
-        config.ok_or_else(|| {
+        Ok(configs)
+    }
+
+    /// The first of [`Config::load_all`], for the settings that all environments share.
+    pub fn load(root: &Path) -> Result<Self> {
+        Self::load_all(root)?.into_iter().next().ok_or_else(|| {
             Error::new("the config cannot be read", "check it against `countersign schema config`")
         })
+    }
+
+    fn read_all(document: &Node, reader: &Reader) -> Vec<Self> {
+        let layers = document.get("environments").map(Node::entries).unwrap_or_default();
+        // The project's layer need not be complete by itself, so only merged ones are read.
+        let merged = |(name, layer): &(Node, Node)| {
+            let mut config = Self::read(&environments::merged(document, layer), reader)?;
+            config.name = config.environments.select(&config.name, name.text()?, reader)?;
+            Some(config)
+        };
+        if layers.is_empty() {
+            return Vec::from_iter(Self::read(document, reader));
+        }
+        let mut configs: Vec<Self> = layers.iter().filter_map(merged).collect();
+        configs.sort_by_key(|config| config.environments.position());
+        configs
+    }
+
+    fn read(document: &Node, reader: &Reader) -> Option<Self> {
+        let slot = reader.document(document, "the config");
+        let config = section::<Self>().read(slot)?;
+        let ApprovalConfig { required, approvers, .. } = &config.approval;
+        if !approvers.is_empty() && *required > approvers.len() as u64 {
+            slot.field("approval").field("required").report(
+                "`required` is more than the number of `approvers`",
+                "lower it, or list more approvers",
+            );
+        }
+        if config.has_variables() {
+            refuse_references(slot);
+        }
+        Some(config)
+    }
+
+    /// Whether the project has variables or environments, so that `<var:NAME>` works in any text.
+    pub fn has_variables(&self) -> bool {
+        self.variables.is_some() || !self.environments.all.is_empty()
+    }
+
+    /// The environment that this config is for.
+    pub fn environment(&self) -> Option<&Environment> {
+        self.environments.own()
+    }
+
+    /// The config's own `name`. All environments share it, and with it their comments and status.
+    pub fn project_name(&self) -> &str {
+        if self.environment().is_some() { &self.environments.project_name } else { &self.name }
     }
 
     /// The project's name, even if the rest of the config has mistakes.
@@ -276,6 +325,58 @@ fn read_documents(root: &Path, name: &str) -> Result<Vec<Node>> {
     Error::check(broken.into_iter().map(|(problem, _)| problem).collect())?;
     documents.retain(|document| !document.is_null());
     Ok(documents)
+}
+
+fn variables() -> impl Shape<Value = Node> {
+    Unchecked(Object).then(|node, slot| {
+        if !matches!(node.value, Yaml::Map(_)) {
+            return slot
+                .reject("`variables` must be a mapping", "indent `name: value` lines under it");
+        }
+        let has_environments =
+            slot.parent.get("environments").is_some_and(|all| !all.entries().is_empty());
+        if has_environments && node.get("environment").is_some() {
+            slot.field("environment").report(
+                "the variable `environment` is built in: it is the environment's name",
+                "give this variable another name",
+            );
+        }
+        Some(node)
+    })
+}
+
+/// Reports each `<var:NAME>` in a setting, where it would silently stay text.
+fn refuse_references(config: Slot<'_>) {
+    for section in ["state", "approval", "secrets", "vault", "tofu", "comment"] {
+        let Some(section) = config.node.get(section) else { continue };
+        section.each_scalar(&mut |node| {
+            if matches!(&node.value, Yaml::Text(text) if text.contains("<var:")) {
+                config.reader.report(
+                    node,
+                    "variables work in manifests, and not in the config",
+                    "write the value, under each environment if it differs",
+                );
+            }
+        });
+    }
+}
+
+/// The schema of `environments`. A layer's sections are those of the config.
+fn environments_schema() -> Value {
+    let mut schema = environments::shape().schema();
+    let sections = [
+        ("variables", Object.schema()),
+        ("approval", section::<ApprovalConfig>().schema()),
+        ("secrets", section::<SecretsConfig>().schema()),
+        ("vault", section::<VaultConfig>().schema()),
+        ("tofu", section::<TofuConfig>().schema()),
+    ];
+    for (name, mut section) in sections {
+        let field = &mut schema["additionalProperties"]["else"]["properties"][name];
+        section["description"] = field["description"].take();
+        *field = section;
+    }
+    schema
 }
 
 fn edition() -> impl Shape<Value = Edition> {

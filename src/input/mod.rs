@@ -5,6 +5,7 @@
 
 pub mod config;
 pub mod config_file;
+pub mod environments;
 pub mod manifest;
 pub mod schema;
 pub mod shapes;

@@ -139,6 +139,8 @@ pub enum Gating {
     Free,
     /// The change needs approval.
     Gated,
+    /// The change needs no review, but waits for a command, because of `promotion: manual`.
+    Promotion,
     /// The change needs approval, and has been held since an earlier run.
     StillHeld,
     /// An earlier merge brought the change, and no review of a later pull request releases it. Only
@@ -228,7 +230,10 @@ impl Change {
     }
 
     pub fn is_gated(&self) -> bool {
-        matches!(self.gating, Gating::Gated | Gating::StillHeld | Gating::HeldForCommand)
+        matches!(
+            self.gating,
+            Gating::Gated | Gating::Promotion | Gating::StillHeld | Gating::HeldForCommand
+        )
     }
 
     /// Whether an earlier run held this change.

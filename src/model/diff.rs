@@ -91,7 +91,7 @@ impl Field {
 #[serde(rename_all = "snake_case")]
 pub enum Shown {
     Value(Value),
-    /// A template, as written.
+    /// A template, or text with templates in it, as written.
     Reference(String),
     Sensitive,
     KnownAfterApply,

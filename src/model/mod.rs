@@ -8,6 +8,7 @@ pub mod diff;
 pub mod drift;
 pub mod graph;
 pub mod ids;
+pub mod landing;
 pub mod plan;
 pub mod report;
 pub mod settings;

@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::change::{Action, Change};
+use super::change::Change;
 use super::drift::Difference;
 use super::ids::{Fingerprint, NodeName, PlanId};
+use super::settings::ApprovalMode;
 use crate::base::digest;
 use crate::base::error::{Error, Place, Problem};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
+    /// The name that the state is kept under.
     pub project: String,
+    #[serde(skip)]
+    pub environment: Option<Stage>,
     pub id: PlanId,
     #[serde(skip)]
     pub changes: Vec<Change>,
@@ -41,6 +45,14 @@ pub struct Plan {
     pub unchanged: usize,
 }
 
+/// The environment that a plan is for, and what it waits for after the merge.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub name: String,
+    pub after: Vec<String>,
+    pub promotion: ApprovalMode,
+}
+
 /// Which part of the project a plan covers. A run draws no conclusions about nodes outside it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Coverage {
@@ -57,8 +69,8 @@ impl Coverage {
         *self == Self::Whole
     }
 
-    pub fn has_target(&self, name: &str) -> bool {
-        matches!(self, Self::Targets(names) if names.contains(name))
+    pub fn includes(&self, name: &str) -> bool {
+        self.is_whole() || matches!(self, Self::Targets(names) if names.contains(name))
     }
 }
 
@@ -115,6 +127,10 @@ impl Remark {
 }
 
 impl Plan {
+    pub fn environment_name(&self) -> Option<&str> {
+        Some(&self.environment.as_ref()?.name)
+    }
+
     /// The changes that the plan id covers.
     ///
     /// `apply` can see repairs in Vault, but `plan` cannot. If the plan has any change that is not
@@ -131,14 +147,6 @@ impl Plan {
 
     pub fn gated(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|change| change.is_gated())
-    }
-
-    pub fn by_action(&self) -> BTreeMap<Action, usize> {
-        let mut counts = BTreeMap::new();
-        for change in &self.changes {
-            *counts.entry(change.action).or_default() += 1;
-        }
-        counts
     }
 }
 

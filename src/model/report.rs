@@ -6,11 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{Action, Change, ChangeKind};
 use super::diff::Addresses;
-use super::ids::{NodeName, PlanId, UnitId};
+use super::ids::{CommitId, NodeName, PlanId, UnitId};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub project: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// Why the environment may not apply this commit yet, as a sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
     pub plan_id: PlanId,
     /// The address of the Vault server that the run used, if it used one.
     pub server: Option<String>,
@@ -97,12 +102,49 @@ impl Report {
             Outcome::Locked => Verdict::Locked,
             Outcome::Failed | Outcome::Interrupted => Verdict::Failed,
         });
-        let at_least =
-            if self.locked_units.is_empty() { Verdict::Unchanged } else { Verdict::Locked };
+        let at_least = match (self.locked_units.is_empty(), &self.waiting) {
+            (false, _) => Verdict::Locked,
+            (true, Some(_)) => Verdict::Held,
+            (true, None) => Verdict::Unchanged,
+        };
         verdicts.fold(at_least, Verdict::max)
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {
         self.results.iter().filter(|line| line.outcome == outcome).count()
+    }
+}
+
+/// How an environment's applies of one pull request have ended. The one result comment stores these, so
+/// that each environment's job can write it again with its own part.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct EnvironmentResult {
+    pub environment: String,
+    pub commit: Option<CommitId>,
+    pub run_url: Option<String>,
+    pub server: Option<String>,
+    pub approvers: Vec<String>,
+    pub notices: Vec<String>,
+    pub results: Vec<ResultLine>,
+    pub held: Vec<Change>,
+    pub release_id: Option<PlanId>,
+    pub waiting: Option<String>,
+    /// Why the job failed before it had a report.
+    pub error: Option<String>,
+}
+
+impl EnvironmentResult {
+    /// Adds what an earlier job has applied, and who approved that.
+    pub fn keep_applied(&mut self, earlier: &Self) {
+        let names: BTreeSet<NodeName> = self.results.iter().map(|line| line.name.clone()).collect();
+        let applied = earlier
+            .results
+            .iter()
+            .filter(|line| line.outcome == Outcome::Applied && !names.contains(&line.name));
+        self.results.splice(0..0, applied.cloned());
+        self.approvers = Vec::from_iter(BTreeSet::from_iter(
+            self.approvers.iter().chain(&earlier.approvers).cloned(),
+        ));
+        self.server = self.server.take().or(earlier.server.clone());
     }
 }

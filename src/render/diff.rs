@@ -50,6 +50,10 @@ pub fn lines(change: &Change) -> Vec<Line> {
     lines
 }
 
+pub fn as_text(lines: &[Line]) -> String {
+    lines.iter().map(|line| format!("{} {}\n", line.sign, line.text)).collect()
+}
+
 /// Diff lines for drifted fields: `-` is the expected value, and `+` the value found in Vault.
 pub fn differences(fields: &[Difference]) -> Vec<Line> {
     let mut lines = Vec::new();
@@ -100,7 +104,7 @@ fn push_resources(lines: &mut Vec<Line>, resources: &[ResourceChange]) {
 /// string.
 fn as_block(shown: Option<&Shown>) -> Option<&str> {
     match shown {
-        Some(Shown::Value(Value::String(text))) => Some(text),
+        Some(Shown::Value(Value::String(text)) | Shown::Reference(text)) => Some(text),
         Some(_) => None,
         None => Some(""),
     }
@@ -124,7 +128,11 @@ fn push_field(lines: &mut Vec<Line>, indent: &str, field: &Field) {
         };
         let old = with_final_newline(old);
         let new = with_final_newline(new);
-        let remark = if old == new { "  # only the final line break differs" } else { &note };
+        let remark = if old == new && note.is_empty() {
+            "  # only the final line break differs"
+        } else {
+            &note
+        };
         push(
             if before.is_none() {
                 '+'
@@ -191,6 +199,8 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
         flags.push("no longer held");
     } else if change.is_carried_over() {
         flags.push("already held");
+    } else if change.gating == Gating::Promotion {
+        flags.push("waits for promotion");
     } else if change.is_gated() {
         flags.push("needs approval");
     }

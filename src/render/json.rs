@@ -31,8 +31,20 @@ pub fn plain_json(value: &Value) -> String {
     format!("{value:#}\n").replace("##[", "#\\u0023[")
 }
 
+/// The JSON of a command that covers all environments: each one's usual object, by its name.
+pub fn environments<'a>(all: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let versioned = |(name, mut value): (&str, Value)| {
+        value["format_version"] = FORMAT_VERSION.into();
+        (name.to_owned(), value)
+    };
+    json!({"environments": all.into_iter().map(versioned).collect::<serde_json::Map<_, _>>()})
+}
+
 pub fn plan(plan: &Plan) -> Value {
     let mut value = json!(plan);
+    if let Some(name) = plan.environment_name() {
+        value["environment"] = name.into();
+    }
     value["changes"] = plan.changes.iter().map(change).collect();
     value
 }

@@ -4,6 +4,7 @@
 mod access;
 mod diff;
 pub mod escape;
+pub mod expanded;
 pub mod graph;
 pub mod json;
 pub mod manifests;

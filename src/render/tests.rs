@@ -251,14 +251,17 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
     };
     let marker = markdown::marker("result", "default");
     let comments = [
-        markdown::plan(&plan, None, &destination),
+        markdown::plan(&[&plan], None, &destination),
         markdown::result(&report, &marker, &destination),
         markdown::failure(&error, &marker, "plan", &destination),
         markdown::drift_issue(&overview, std::slice::from_ref(&change), &destination),
         markdown::request::write(
-            &[&change],
-            |_| false,
-            Requirement { count: 1, from: &[] },
+            &[markdown::request::Asked {
+                environment: None,
+                changes: vec![&change],
+                carried_over: Default::default(),
+                requirement: Requirement { count: 1, from: &[] },
+            }],
             &destination,
         ),
         Ok(markdown::refusal(&marker, &word(), &destination)),
@@ -323,7 +326,7 @@ fn a_shortened_comment_says_how_many_provisional_and_unplanned_nodes_it_leaves_o
         ..Plan::default()
     };
     let destination = Destination { project: "default", limit: 5_000, ..Destination::default() };
-    let comment = markdown::plan(&plan, None, &destination).unwrap();
+    let comment = markdown::plan(&[&plan], None, &destination).unwrap();
     let omitted = 400 - comment.matches("no key").count();
     assert!(omitted > 0);
     assert!(comment.contains(&format!("- … and {omitted} more, in the job's")), "{comment}");

@@ -5,7 +5,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::escape::{visible, visible_lines};
 use super::words::{
-    counted, fold_findings, outcome_words, plan_counts, report_counts, resource_results,
+    counted, env_flag, fold_findings, outcome_words, plan_counts, report_counts, resource_results,
 };
 use super::{access, diff};
 use crate::base::digest;
@@ -157,9 +157,16 @@ fn findings(findings: &[Finding]) -> String {
     }
 }
 
+/// The line above one environment's part of the output. Empty in a project without environments.
+pub fn environment_heading(environment: Option<&str>) -> String {
+    environment
+        .map(|name| paint(BOLD, &format!("== Environment {name} ==")) + "\n\n")
+        .unwrap_or_default()
+}
+
 pub fn plan(plan: &Plan) -> String {
-    let mut text: String =
-        plan.notices.iter().map(|notice| paint(YELLOW, notice) + "\n\n").collect();
+    let mut text = environment_heading(plan.environment_name());
+    text.extend(plan.notices.iter().map(|notice| paint(YELLOW, notice) + "\n\n"));
     text.extend(plan.changes.iter().map(change));
     for (label, style, remarks) in
         [("failed to plan", RED, &plan.failures), ("not planned", YELLOW, &plan.not_planned)]
@@ -176,22 +183,30 @@ pub fn plan(plan: &Plan) -> String {
     if let Some(found) = &plan.findings {
         text += &findings(found);
     }
-    text +=
-        &format!("{} {}; {} unchanged.\n", paint(BOLD, "Plan:"), plan_counts(plan), plan.unchanged);
+    text += &format!(
+        "{} {}; {} unchanged.\n",
+        paint(BOLD, "Plan:"),
+        plan_counts(&[plan]),
+        plan.unchanged
+    );
     if !plan.changes.is_empty() {
         text += &format!("Plan id: {}\n", plan.id);
     }
     let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.is_provisional());
     if !now.is_empty() {
         let remark = format!(
-            "Approval is needed for {}: by {}, or `countersign apply --approve {}`.",
+            "Approval is needed for {}: by {}, or `countersign apply --approve {}{}`.",
             counted(now.len(), "change"),
-            if now.iter().all(|change| change.gating == Gating::HeldForCommand) {
+            if now
+                .iter()
+                .all(|change| matches!(change.gating, Gating::HeldForCommand | Gating::Promotion))
+            {
                 "`/countersign approve`"
             } else {
                 "review"
             },
-            plan.id
+            plan.id,
+            env_flag(plan.environment_name())
         );
         text += &(paint(YELLOW, &remark) + "\n");
     }
@@ -229,16 +244,24 @@ pub fn report(report: &Report) -> String {
     }
     text += &format!("{} {}.\n", paint(BOLD, "Apply:"), report_counts(report));
     if let Some(id) = &report.release_id {
-        text += &format!("To release what is held: countersign apply --approve {id}\n");
+        text += &format!(
+            "To release what is held: countersign apply --approve {id}{}\n",
+            env_flag(report.environment.as_deref())
+        );
+    }
+    if let Some(waiting) = &report.waiting {
+        text += &(paint(YELLOW, &format!("{waiting}. Run this again once it has.")) + "\n");
     }
     text
 }
 
 pub fn status(overview: &Overview) -> String {
-    let mut text = match overview.serial {
+    let mut text = environment_heading(overview.environment.as_deref());
+    text += &match overview.serial {
         Some(serial) => format!("Project {}, state serial {serial}\n", overview.project),
         None => format!("Project {} has no state yet\n", overview.project),
     };
+    text.extend(overview.waiting.iter().map(|waiting| paint(YELLOW, waiting) + "\n"));
     for held in &overview.held {
         let id = held.plan_ids.last().map_or("", PlanId::as_str);
         text += &(paint(

@@ -1,22 +1,45 @@
 //! Counts and phrases that the terminal and the comments share.
 
+use std::collections::BTreeMap;
+
 use crate::base::text::first_few;
 use crate::model::change::{Change, ChangeKind};
 use crate::model::diff::{Addresses, Counts, ResourceAction};
 use crate::model::plan::{Finding, FindingKind, Plan};
 use crate::model::report::{Outcome, Report};
 
-/// Summarises a plan, such as "2 to create, 1 to delete".
-pub fn plan_counts(plan: &Plan) -> String {
+/// Summarises the plans of one or more environments, such as "2 to create, 1 to delete".
+pub fn plan_counts(plans: &[&Plan]) -> String {
+    let mut by_action = BTreeMap::<_, usize>::new();
+    for change in plans.iter().flat_map(|plan| &plan.changes) {
+        *by_action.entry(change.action).or_default() += 1;
+    }
     let mut parts: Vec<String> =
-        plan.by_action().iter().map(|(action, count)| format!("{count} to {action}")).collect();
-    if !plan.failures.is_empty() {
-        parts.push(format!("{} failed to plan", plan.failures.len()));
+        by_action.iter().map(|(action, count)| format!("{count} to {action}")).collect();
+    let failed: usize = plans.iter().map(|plan| plan.failures.len()).sum();
+    if failed > 0 {
+        parts.push(format!("{failed} failed to plan"));
     }
-    if !plan.not_planned.is_empty() {
-        parts.push(format!("{} not planned", plan.not_planned.len()));
+    let not_planned: usize = plans.iter().map(|plan| plan.not_planned.len()).sum();
+    if not_planned > 0 {
+        parts.push(format!("{not_planned} not planned"));
     }
-    if parts.is_empty() { "no changes".into() } else { parts.join(", ") }
+    let counts = if parts.is_empty() { "no changes".into() } else { parts.join(", ") };
+    if plans.len() > 1 { format!("{counts} in {} environments", plans.len()) } else { counts }
+}
+
+/// A project's plan id, or `dev=ID prod=ID` for the plans of several environments.
+pub fn plan_ids(plans: &[&Plan]) -> String {
+    let id = |plan: &&Plan| match plan.environment_name() {
+        Some(name) if plans.len() > 1 => format!("{name}={}", plan.id),
+        _ => plan.id.to_string(),
+    };
+    plans.iter().map(id).collect::<Vec<_>>().join(" ")
+}
+
+/// The flag that a command needs for `environment`, with a space before it.
+pub fn env_flag(environment: Option<&str>) -> String {
+    environment.map(|name| format!(" --env {name}")).unwrap_or_default()
 }
 
 const OUTCOMES: [(Outcome, &str); 7] = [
@@ -37,7 +60,12 @@ pub fn report_counts(report: &Report) -> String {
         .filter(|(count, _)| *count > 0)
         .map(|(count, word)| format!("{count} {word}"))
         .collect();
-    if parts.is_empty() { "nothing to apply".into() } else { parts.join(", ") }
+    match (parts.is_empty(), &report.waiting) {
+        (true, None) => "nothing to apply".into(),
+        (true, Some(_)) => "waits for its turn".into(),
+        (false, None) => parts.join(", "),
+        (false, Some(_)) => parts.join(", ") + "; its edits wait for their turn",
+    }
 }
 
 /// Describes one result, such as "created" or "held: delete".

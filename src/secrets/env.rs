@@ -24,10 +24,13 @@ impl Secrets for EnvSecrets {
         let missing = || {
             Error::new(
                 format!("the secret `{}` has no key `{}`", secret.name, secret.key),
-                format!("set {variable}"),
+                match self.0.suffix() {
+                    "" => format!("set {variable}"),
+                    suffix => format!("set {variable}{suffix}, or {variable} for all environments"),
+                },
             )
         };
-        self.0.get(&variable).map(str::to_owned).ok_or_else(missing)
+        self.0.get_named(&variable).map(str::to_owned).ok_or_else(missing)
     }
 
     fn location(&self, _: &str) -> Option<String> {

@@ -2,20 +2,19 @@
 //! command accepts them.
 
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use age::pq::{Identity, Recipient};
 use ed25519_dalek::{Signer, SigningKey};
 
-use crate::base::env::Env;
+use crate::base::env::{Env, suffix_for};
 use crate::base::error::{Context, Error, Result};
 use crate::base::{digest, files};
 
 pub const STATE_KEY: &str = "COUNTERSIGN_STATE_KEY";
 pub const PLAN_KEY: &str = "COUNTERSIGN_PLAN_KEY";
 const PREFIX: bech32::Hrp = bech32::Hrp::parse_unchecked("AGE-SECRET-KEY-PQ-");
-const LOCAL_KEY_FILE: &str = "state.key";
 
 struct AgeKey {
     seed: [u8; 32],
@@ -168,58 +167,82 @@ impl PlanKey {
 pub struct Keys {
     pub state: Option<StateKey>,
     pub plan: Option<PlanKey>,
+    /// What the variables of the keys' environment end in, for messages.
+    pub suffix: String,
+}
+
+/// The file in `.countersign/` for the `kind` of key, `state` or `plan`, such as `state.prod.key`.
+pub fn key_file(project: &Path, kind: &str, environment: Option<&str>) -> PathBuf {
+    let environment = environment.map(|name| format!(".{name}")).unwrap_or_default();
+    project.join(files::PRIVATE_DIR).join(format!("{kind}{environment}.key"))
 }
 
 impl Keys {
     pub fn from_env(env: &Env) -> Result<Self> {
-        if let Some(text) = env.get(STATE_KEY) {
-            return Ok(StateKey::parse(text, STATE_KEY)?.into());
+        // An environment's own plan key wins over a state key that is not its own.
+        let is_outranked = env.is_own(PLAN_KEY) && !env.is_own(STATE_KEY);
+        let Some(text) = env.get(STATE_KEY) else { return Self::plan_from_env(env) };
+        let key = StateKey::parse(text, &env.source_of(STATE_KEY))?;
+        if is_outranked {
+            let own = Self::plan_from_env(env)?;
+            if own.plan.as_ref().is_some_and(|own| own.id() != key.plan.id()) {
+                return Ok(own);
+            }
         }
-        Self::plan_from_env(env)
+        Ok(Self { suffix: env.suffix().to_owned(), ..key.into() })
     }
 
     pub fn plan_from_env(env: &Env) -> Result<Self> {
-        let plan = env.get(PLAN_KEY).map(|text| AgeKey::parse(text, PLAN_KEY)).transpose()?;
-        Ok(Self { state: None, plan: plan.map(PlanKey) })
+        let plan = env
+            .get(PLAN_KEY)
+            .map(|text| AgeKey::parse(text, &env.source_of(PLAN_KEY)))
+            .transpose()?;
+        Ok(Self { state: None, plan: plan.map(PlanKey), suffix: env.suffix().to_owned() })
     }
 
-    /// Like [`Keys::local`], but first generates the key if there is none.
-    pub fn create_local(project: &Path) -> Result<Self> {
-        let path = files::private_dir(project)?.join(LOCAL_KEY_FILE);
+    /// Like [`Keys::local`], but first generates the environment's own key if there is none.
+    pub fn create_local(project: &Path, environment: Option<&str>) -> Result<Self> {
+        files::private_dir(project)?;
+        let path = key_file(project, "state", environment);
         if !path.exists() {
             files::create_private(
                 &path,
                 format!("{}\n", StateKey::generate()?.reveal()).as_bytes(),
             )?;
         }
-        Self::local(project)
+        Self::local(project, environment)
     }
 
-    /// The key that the local store keeps for itself in `project`, if there is one.
-    pub fn local(project: &Path) -> Result<Self> {
-        let path = project.join(files::PRIVATE_DIR).join(LOCAL_KEY_FILE);
-        if !path.exists() {
-            return Ok(Self::default());
-        }
-        let text = std::fs::read_to_string(&path).on_file(&path)?;
-        Ok(StateKey::parse(&text, &path.to_string_lossy())?.into())
+    /// The key that the local store keeps for itself in `project`, if there is one. The project's own
+    /// file serves each environment that has none.
+    pub fn local(project: &Path, environment: Option<&str>) -> Result<Self> {
+        let suffix = environment.map(suffix_for).unwrap_or_default();
+        let paths = [environment, None].map(|environment| key_file(project, "state", environment));
+        let Some(path) = paths.iter().find(|path| path.exists()) else {
+            return Ok(Self { suffix, ..Self::default() });
+        };
+        let text = std::fs::read_to_string(path).on_file(path)?;
+        Ok(Self { suffix, ..StateKey::parse(&text, &path.to_string_lossy())?.into() })
     }
 
     pub fn state_key(&self) -> Result<&StateKey> {
         self.state.as_ref().ok_or_else(|| {
             let why = if self.plan.is_some() { "; the plan key cannot do this" } else { "" };
-            Error::new(
-                format!("{STATE_KEY} is not set{why}"),
+            let next_step = if self.suffix.is_empty() {
                 "set it to the project's state key, which `init` left in .countersign/state.key; \
-                 `countersign keygen` makes one for a new project",
-            )
+                 `countersign keygen` makes one for a new project"
+            } else {
+                "set it to the environment's state key, which `init` left in \
+                 .countersign/state.ENVIRONMENT.key; `countersign keygen` makes one for a new environment"
+            };
+            Error::new(format!("{STATE_KEY}{} is not set{why}", self.suffix), next_step)
         })
     }
 
     pub fn plan_key(&self) -> Result<&PlanKey> {
         let missing = || {
             Error::new(
-                format!("{PLAN_KEY} is not set"),
+                format!("{PLAN_KEY}{} is not set", self.suffix),
                 "set it to what `countersign keygen --plan` prints",
             )
         };
@@ -229,6 +252,6 @@ impl Keys {
 
 impl From<StateKey> for Keys {
     fn from(key: StateKey) -> Self {
-        Self { plan: Some(key.plan.clone()), state: Some(key) }
+        Self { plan: Some(key.plan.clone()), state: Some(key), suffix: String::new() }
     }
 }

@@ -19,7 +19,7 @@ mod writer;
 pub use contents::{Contents, Edits, Part};
 pub use encoding::{Bytes, to_json};
 pub use format::head::{Audit, Head};
-pub use keys::{Keys, StateKey};
+pub use keys::{Keys, PLAN_KEY, STATE_KEY, StateKey, key_file};
 pub use session::Session;
 pub use verified::{State, missing};
 pub use writer::{Move, Writer};

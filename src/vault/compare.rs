@@ -17,7 +17,7 @@ use super::stored::replies::Replies;
 use crate::base::json::as_text;
 use crate::model::diff::Shown;
 use crate::model::drift::Difference;
-use crate::model::template::Template;
+use crate::model::template::{Template, TemplatedText};
 
 /// The field under which a database connection's read-back has the plugin's own fields.
 pub const PLUGIN_FIELDS: &str = "connection_details";
@@ -273,8 +273,9 @@ fn has(value: &Value, test: &dyn Fn(&Value) -> bool) -> bool {
     }
 }
 
+/// Whether `value` is sent in another form than a manifest's `data` has it.
 pub fn is_templated(value: &Value) -> bool {
-    has(value, &|value| Template::of(value).is_some())
+    has(value, &|value| Template::of(value).is_some() || TemplatedText::of(value).is_some())
 }
 
 /// Whether `found` is what the server returns after `declared` is written to the field `name`.
@@ -367,8 +368,11 @@ impl Changed {
         Difference {
             name: self.name(),
             declared: declared
-                .and_then(Template::of)
-                .map(|template| Shown::Reference(template.to_string()))
+                .and_then(|value| {
+                    let whole = || Some(Template::of(value)?.to_string());
+                    TemplatedText::of(value).map(mask::readable).or_else(whole)
+                })
+                .map(Shown::Reference)
                 .or(expected.map(show)),
             found: self.found.as_ref().map(show),
             undeclared: declared.is_none(),

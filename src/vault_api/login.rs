@@ -14,7 +14,7 @@ use crate::base::progress::Cancel;
 use crate::base::redact::Redactor;
 use crate::base::retry::Repeat;
 use crate::input::config::{AuthMethod, VaultConfig};
-use crate::model::address::Address;
+use crate::model::address::{Address, clean_namespace};
 
 /// A connection to Vault that is opened on first use, so a run that does not use Vault needs no
 /// address.
@@ -57,19 +57,50 @@ impl Connection {
         Some(&self.opened.get()?.as_ref().ok()?.0.settings.address)
     }
 
-    /// A warning if a variable sends requests to another server than `vault.address` names.
+    /// A warning if a variable sends requests to another server than `vault.address` names. In an
+    /// environment, that is an error of [`Connection::check_server`].
     pub fn overridden_address(&self) -> Option<Problem> {
         let (name, given) = variable(&self.env, "ADDR")?;
         // Compare only the origins, which never contain a password.
-        let origin =
-            |text: &str| Some(Url::parse(text.trim()).ok()?.origin().ascii_serialization());
+        let origin = |text: &str| match Url::parse(text.trim()).ok()? {
+            socket if socket.scheme() == "unix" => Some(format!("unix://{}", socket.path())),
+            url => Some(url.origin().ascii_serialization()),
+        };
         let (given, configured) = (origin(given)?, origin(self.config.address.as_ref()?)?);
-        (given != configured).then(|| {
-            Problem::new(
+        if given == configured {
+            return None;
+        }
+        Some(match self.env.suffix() {
+            "" => Problem::new(
                 format!("{name} is {given} and `vault.address` is {configured}; {name} is used"),
                 "make sure that this job has this project's variable, or remove one of the two",
-            )
+            ),
+            _ => Problem::new(
+                format!(
+                    "{name} is {given}, but this environment's `vault.address` is {configured}"
+                ),
+                format!("unset {name}, or pick the environment that has that address"),
+            ),
         })
+    }
+
+    /// Fails if a variable would send an environment's requests to another server or namespace than
+    /// its config names.
+    pub fn check_server(&self) -> Result<()> {
+        if self.env.suffix().is_empty() {
+            return Ok(());
+        }
+        let mut problems = Vec::from_iter(self.overridden_address());
+        if let Some(((name, given), configured)) =
+            variable(&self.env, "NAMESPACE").zip(self.config.namespace.as_ref())
+            && clean_namespace(given) != clean_namespace(configured)
+        {
+            problems.push(Problem::new(
+                format!("{name} is `{given}`, but this environment's `vault.namespace` is `{configured}`"),
+                format!("unset {name}, or pick the environment that has that namespace"),
+            ));
+        }
+        Error::check(problems)
     }
 
     /// Whether this job was given an address and something to log in with.
@@ -120,6 +151,7 @@ impl Connection {
     }
 
     async fn open(&self) -> Result<(Client, Cluster)> {
+        self.check_server()?;
         let (settings, http) = ClientSettings::read(&self.env, &self.config)?;
         let client = Client {
             http,

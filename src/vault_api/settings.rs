@@ -26,12 +26,12 @@ pub struct ClientSettings {
     pub follow_redirects: bool,
 }
 
-/// The name and value of the first of `BAO_X`, `STRONGHOLD_X` and `VAULT_X` that is set.
+/// The name and value of the first of `BAO_X`, `STRONGHOLD_X` and `VAULT_X` that is set. An
+/// environment's own variable comes before any plain one.
 pub(super) fn variable<'e>(env: &'e Env, suffix: &str) -> Option<(String, &'e str)> {
-    PREFIXES
-        .iter()
-        .map(|prefix| format!("{prefix}{suffix}"))
-        .find_map(|name| env.get(&name).map(|value| (name, value)))
+    let mut names = PREFIXES.map(|prefix| format!("{prefix}{suffix}"));
+    names.sort_by_key(|name| !env.is_own(name));
+    names.iter().find_map(|name| env.get(name).map(|value| (env.source_of(name), value)))
 }
 
 fn parsed<T>(

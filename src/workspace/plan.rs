@@ -230,7 +230,7 @@ async fn plan_with_tofu(
     if has_resources
         || is_renamed
         || change.follows_a_kill()
-        || sealed.inputs.as_ref() != Some(inputs)
+        || !sealed.inputs.as_ref().is_some_and(|applied| applied.is_same_but_for_folder(inputs))
     {
         step.change = Some(fingerprinted(context, change, inputs, Some(&run))?);
     }

@@ -8,6 +8,7 @@ use crate::input::config::ApprovalConfig;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
 use crate::model::ids::NodeName;
 use crate::model::settings::{ApprovalMode, Edition, VaultGate};
+use crate::state::format::record::Order;
 use crate::state::format::record::Settings;
 use crate::testing::{deletion, edit, provisional, repair, rules, workspace_change};
 
@@ -71,6 +72,7 @@ fn a_workspace_is_gated_if_it_is_manual_or_removed_and_touches_resources() {
 fn declared(config: &ApprovalConfig) -> Declared<'_> {
     static NO_RENAMES: BTreeMap<NodeName, NodeName> = BTreeMap::new();
     Declared {
+        order: Order::default(),
         edition: Edition::ONE,
         config,
         workspaces: BTreeMap::new(),
@@ -98,8 +100,12 @@ fn no_edit_of_the_config_weakens_the_settings_in_force_or_locks_everyone_out() {
         let old = random_config(&mut random);
         let new = random_config(&mut random);
         let [was, edition] = [(); 2].map(|()| [Edition::ONE, Edition::TWO][random.usize(..2)]);
-        let applied =
-            Settings { edition: was, approval: (&old).into(), manual_workspaces: BTreeSet::new() };
+        let applied = Settings {
+            edition: was,
+            approval: (&old).into(),
+            manual_workspaces: BTreeSet::new(),
+            order: Order::default(),
+        };
         let now = Declared { edition, ..declared(&new) };
         let Transition { in_force, declared, loosening, .. } =
             transition("p", Some(&applied), &now);
@@ -131,6 +137,7 @@ fn a_manual_workspace_stays_manual_when_it_is_renamed_or_removed() {
     let config = random_config(&mut fastrand::Rng::with_seed(1));
     let [old, new] = ["old", "new"].map(NodeName::new);
     let applied = Settings {
+        order: Order::default(),
         edition: Edition::ONE,
         approval: (&config).into(),
         manual_workspaces: [old.clone()].into(),

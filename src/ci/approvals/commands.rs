@@ -66,11 +66,39 @@ impl CommandReader<'_> {
                             .extend(released.filter_map(|held| held.pull_request).map(Topic::Pull));
                     }
                 }
-                Err(why) if found.started_this_run => read.refusal = Some(why),
+                Err(why)
+                    if found.started_this_run
+                        && !self.is_a_siblings(&found, &approvals.held).await? =>
+                {
+                    read.refusal = Some(why);
+                }
                 Err(_) => {}
             }
         }
         Ok(read)
+    }
+
+    /// Whether the command is for another environment: one that has held its plan, or has carried it
+    /// out. One comment starts the jobs of all environments, and the others must not refuse it.
+    async fn is_a_siblings(&self, found: &FoundCommand, own: &[Held]) -> Result<bool> {
+        let Ok(command) = &found.command else { return Ok(false) };
+        if own.iter().any(|held| command.names(held)) {
+            return Ok(false);
+        }
+        for sibling in
+            self.project.configs.iter().filter(|config| self.project.is_sibling(&config.name))
+        {
+            let Some((_, state)) = self.project.sibling_state(&sibling.name).await? else {
+                continue;
+            };
+            let record = state.contents.project()?;
+            if record.spent_commands.contains(&found.key)
+                || record.held.iter().any(|held| command.names(held))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The inner error says why the command is refused. The outer error is a failed request to the
@@ -111,7 +139,7 @@ impl CommandReader<'_> {
     async fn find_all(&self, held: &[Held], spent: &[String]) -> Result<Vec<FoundCommand>> {
         let mut found = Vec::new();
         for topic in self.topics(held).await? {
-            found.extend(self.in_thread(&self.session.thread(topic).await?, spent).await?);
+            found.extend(self.in_thread(&self.session.thread(topic).await?, held, spent).await?);
         }
         if let StartedBy::Hand(Some(plan_id)) = self.started_by {
             let run = self.project.host.as_ref().map(Host::run_id).unwrap_or_default();
@@ -150,8 +178,13 @@ impl CommandReader<'_> {
         Ok(topics)
     }
 
-    async fn in_thread(&self, thread: &Thread<'_>, spent: &[String]) -> Result<Vec<FoundCommand>> {
-        let (topic, project) = (thread.topic, &self.project.config.name);
+    async fn in_thread(
+        &self,
+        thread: &Thread<'_>,
+        held: &[Held],
+        spent: &[String],
+    ) -> Result<Vec<FoundCommand>> {
+        let (topic, project) = (thread.topic, self.project.config.project_name());
         // Skip Countersign's own comments, which mention the command too.
         let others =
             thread.comments.iter().filter(|comment| !comment.body.starts_with(MARKER_START));
@@ -169,7 +202,8 @@ impl CommandReader<'_> {
         let mut found = Vec::new();
         for (comment, command) in mentions {
             let is_another_projects = command.as_ref().is_ok_and(|command| {
-                is_posted_by_others_only(&command.plan_id, project, &thread.comments, me)
+                !held.iter().any(|held| command.names(held))
+                    && is_posted_by_others_only(&command.plan_id, project, &thread.comments, me)
             });
             // A refused command stays refused, whatever has changed since. The refusal's author is
             // not checked, because the token's user may have changed. That is safe: a forged

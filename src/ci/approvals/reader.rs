@@ -130,10 +130,9 @@ impl<'a> ApprovalReader<'a> {
         if let Some(latest) = merged.first_mut().filter(|latest| latest.pull.is_none())
             && self.trigger.started_by == StartedBy::Push
             && session.flavor == Flavor::GitHub
-            && judged
-                .plan
-                .gated()
-                .any(|change| change.cause.is_edit() && change.gating == Gating::Gated)
+            && judged.plan.gated().any(|change| {
+                change.cause.is_edit() && matches!(change.gating, Gating::Gated | Gating::Promotion)
+            })
         {
             latest.pull = self.wait_for_pull_request(&latest.commit).await?;
         }
@@ -148,10 +147,7 @@ impl<'a> ApprovalReader<'a> {
         if needs_grants {
             let mut pulls = Vec::new();
             for pull in unread {
-                pulls.push((
-                    pull.number,
-                    reviewed_request(session, pull, &judged.plan.project).await?,
-                ));
+                pulls.push((pull.number, reviewed_request(session, pull, self.project).await?));
             }
             merges::grant_reviewed(approvals, judged, &pulls);
         }
@@ -164,14 +160,15 @@ impl<'a> ApprovalReader<'a> {
 async fn reviewed_request(
     session: &ForgeSession,
     pull: &PullRequest,
-    project: &str,
+    project: &Project,
 ) -> Result<Option<ReviewedRequest>> {
     let thread = session.thread(Topic::Pull(pull.number)).await?;
-    match thread.request(project).await? {
-        Some(posted) if !posted.request.is_empty() => Ok(Some(ReviewedRequest {
-            reviews: thread.reviews(&pull.author, &posted).await?,
-            request: posted.request,
-        })),
-        _ => Ok(None),
+    let Some(posted) = thread.request(project.config.project_name()).await? else {
+        return Ok(None);
+    };
+    let request = posted.of(project.environment());
+    if request.is_empty() {
+        return Ok(None);
     }
+    Ok(Some(ReviewedRequest { reviews: thread.reviews(&pull.author, &posted).await?, request }))
 }

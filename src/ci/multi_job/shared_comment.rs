@@ -49,6 +49,16 @@ pub struct SharedComment<'a> {
 }
 
 impl SharedComment<'_> {
+    /// The shares that the comment in `thread` has for this commit.
+    pub async fn shares_in<T: Share>(&self, thread: &Thread<'_>) -> Result<BTreeMap<String, T>> {
+        let found = thread.find(self.marker).await?.and_then(|comment| decode::<T>(&comment.body));
+        let items = found
+            .filter(|found| found.commit == *self.commit)
+            .into_iter()
+            .flat_map(|found| found.items);
+        Ok(items.map(|(name, (_, share))| (name, share)).collect())
+    }
+
     /// Adds this job's shares, `own`, to the comment, and returns all shares as last seen. `body`
     /// renders the visible text from all shares and the number of bytes left for it.
     pub async fn add<T: Share>(

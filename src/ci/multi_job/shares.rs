@@ -9,8 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::shared_comment::Share;
-use crate::approval::JudgedPlan;
-use crate::base::error::Result;
+use crate::base::error::Error;
 use crate::model::change::{Change, ChangeKind};
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::plan::{Plan, Remark};
@@ -46,32 +45,40 @@ impl Share for PlanShare {
     }
 }
 
-/// The units that may have changes, and that some job has to report on.
+/// The units that may have changes, and that some job has to report on. In an environment whose
+/// Workspaces are unchanged, the skeleton is the whole plan, and no job needs to.
 fn expected(skeleton: &Plan) -> BTreeSet<UnitId> {
-    skeleton.changes.iter().filter_map(Change::unit).collect()
+    let units: BTreeSet<UnitId> = skeleton.changes.iter().filter_map(Change::unit).collect();
+    let is_whole =
+        skeleton.environment.is_some() && units.iter().all(|unit| *unit == UnitId::Vault);
+    if is_whole { BTreeSet::new() } else { units }
 }
 
-/// This job's shares, by unit: one for each unit that it planned completely. `own` is the job's
-/// plan for `targets`.
+/// The name of the share for `unit`.
+fn key(skeleton: &Plan, unit: &UnitId) -> String {
+    skeleton.environment_name().map_or(unit.to_string(), |name| format!("{name}/{unit}"))
+}
+
+/// This job's shares: one for each unit that it planned completely. `own` is the job's plan for
+/// `targets`, or for the whole environment if there are none.
 pub fn of_job(
     skeleton: &Plan,
-    own: &Result<JudgedPlan>,
+    own: Result<&Plan, &Error>,
     targets: &[String],
 ) -> BTreeMap<String, PlanShare> {
     let share = |unit: &UnitId| match (own, unit) {
-        (Err(error), _) => targets
-            .iter()
-            .any(|target| target == unit.as_str())
-            .then(|| PlanShare::Failed(error.to_string())),
-        (Ok(own), UnitId::Vault) => share_of_vault(skeleton, &own.plan),
-        (Ok(own), UnitId::Workspace(name)) => share_of_workspace(name, &own.plan),
+        (Err(error), _) => (targets.is_empty()
+            || targets.iter().any(|target| target == unit.as_str()))
+        .then(|| PlanShare::Failed(error.to_string())),
+        (Ok(own), UnitId::Vault) => share_of_vault(skeleton, own),
+        (Ok(own), UnitId::Workspace(name)) => share_of_workspace(name, own),
     };
-    expected(skeleton).iter().filter_map(|unit| Some((unit.to_string(), share(unit)?))).collect()
+    expected(skeleton).iter().filter_map(|unit| Some((key(skeleton, unit), share(unit)?))).collect()
 }
 
 fn share_of_vault(skeleton: &Plan, own: &Plan) -> Option<PlanShare> {
     let mut changes = skeleton.changes.iter().filter(|change| change.kind == ChangeKind::Vault);
-    if !changes.all(|change| own.coverage.has_target(&change.name)) {
+    if !changes.all(|change| own.coverage.includes(&change.name)) {
         return None;
     }
     let follow_ups = own.changes.iter().filter(|change| change.is_follow_up());
@@ -81,7 +88,7 @@ fn share_of_vault(skeleton: &Plan, own: &Plan) -> Option<PlanShare> {
 }
 
 fn share_of_workspace(name: &NodeName, own: &Plan) -> Option<PlanShare> {
-    if !own.coverage.has_target(name)
+    if !own.coverage.includes(name)
         || own.not_planned.iter().any(|remark| remark.name == name.as_str())
     {
         return None;
@@ -99,9 +106,12 @@ fn share_of_workspace(name: &NodeName, own: &Plan) -> Option<PlanShare> {
 /// Combines the shares so far into one plan. A unit that no job has reported on is listed as not
 /// planned.
 pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan {
+    if expected(skeleton).is_empty() {
+        return skeleton.clone();
+    }
     let mut plan = Plan { changes: Vec::new(), ..skeleton.clone() };
     for change in &skeleton.changes {
-        match change.unit().map(|unit| shares.get(unit.as_str())) {
+        match change.unit().map(|unit| shares.get(&key(skeleton, &unit))) {
             Some(Some(PlanShare::AsInSkeleton { follow_ups }))
                 if change.is_follow_up() && !follow_ups.contains(&change.name) =>
             {
@@ -112,7 +122,7 @@ pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan
         }
     }
     for unit in expected(skeleton) {
-        match shares.get(unit.as_str()) {
+        match shares.get(&key(skeleton, &unit)) {
             Some(PlanShare::AsInSkeleton { .. }) => {}
             Some(PlanShare::Unchanged) => plan.unchanged += 1,
             Some(PlanShare::Changed(change)) => plan.changes.push((**change).clone()),
@@ -151,11 +161,15 @@ impl ApplyShare {
 
 impl Share for ApplyShare {
     fn shrink(&mut self) {
-        for line in &mut self.results {
-            line.resources.clear();
-            if line.detail.is_some() {
-                line.detail = Some("see its job's log".into());
-            }
+        shrink_lines(&mut self.results);
+    }
+}
+
+pub fn shrink_lines(results: &mut [ResultLine]) {
+    for line in results {
+        line.resources.clear();
+        if line.detail.is_some() {
+            line.detail = Some("see its job's log".into());
         }
     }
 }

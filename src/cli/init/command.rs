@@ -6,6 +6,7 @@ use serde_yaml::Mapping;
 use super::other_tools;
 use super::scaffold::{Scaffold, mapping, write, yaml};
 use super::steps::Steps;
+use crate::base::env::suffix_for;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::base::text::first_few;
@@ -13,13 +14,13 @@ use crate::cli::args::InitArgs;
 use crate::cli::context::CliContext;
 use crate::cli::exit::Exit;
 use crate::engine::Project;
-use crate::engine::project::neighbours;
+use crate::engine::project::neighbours::{self, Neighbour};
 use crate::forge::Flavor;
 use crate::git::Repo;
 use crate::input::config::AuthMethod;
 use crate::input::config::{Config, StoreKind};
-use crate::input::config_file;
 use crate::input::shapes::{NAME_RULE, is_plain_name};
+use crate::input::{config_file, environments};
 use crate::model::settings::Edition;
 use crate::render::escape;
 
@@ -28,6 +29,8 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
         return Err(Error::new(format!("`{name}` is not a valid name"), NAME_RULE));
     }
     check_action(args)?;
+    let environments = &context.environments;
+    check_environments(environments)?;
     let was_set_up = config_file::is_in(&context.dir);
     if !was_set_up {
         refuse_twin(context, args).await?;
@@ -35,23 +38,42 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
         write(
             context,
             &context.dir.join(config_file::FILE_NAMES[0]),
-            &new_config(args, &exclude)?,
+            &new_config(args, environments, &exclude)?,
         )?;
         if !exclude.is_empty() {
             let listed = escape::visible(&first_few(&exclude, 10));
             context.console.text(&format!("Listed other tools' files under `exclude`: {listed}\n"));
         }
     }
-    let project = context.project().await?;
+    let projects = context.source().await?.all();
+    let Some(project) = projects.first() else { return Ok(Exit::Failed) };
+    if let Some(missing) = environments
+        .iter()
+        .find(|name| project.config.environments.names().all(|declared| declared != *name))
+    {
+        return Err(Error::new(
+            format!(
+                "--env does not change a config that exists, and countersign.yaml has no environment `{missing}`"
+            ),
+            "declare it under `environments` there, and run `init` again",
+        ));
+    }
     if args.vault_role.is_some() && project.config.vault.auth.method != AuthMethod::Jwt {
         return Err(Error::new(
             "--vault-role does not change a config that exists",
             "set `vault.auth` in countersign.yaml, and run `init` without the flag",
         ));
     }
-    let branch = default_branch(&project).await?;
-    let mut scaffold =
-        Scaffold { context, args, project: &project, branch, was_set_up, steps: Steps::default() };
+    let branch = default_branch(project).await?;
+    let mut scaffold = Scaffold {
+        context,
+        args,
+        project,
+        projects: &projects,
+        branch,
+        was_set_up,
+        steps: Steps::default(),
+    };
     let request = if args.forge == Flavor::GitLab {
         scaffold.gitlab()?;
         "merge request"
@@ -59,7 +81,9 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
         scaffold.workflow().await?;
         "pull request"
     };
-    scaffold.state().await?;
+    for project in &projects {
+        scaffold.state(project).await?;
+    }
     let Scaffold { mut steps, branch, .. } = scaffold;
     steps
         .plan
@@ -82,12 +106,38 @@ async fn refuse_twin(context: &CliContext, args: &InitArgs) -> Result<()> {
     config.state.store = StoreKind::Git;
     let folder = dir.strip_prefix(&repo.top).ok().and_then(files::normalize).unwrap_or_default();
     let others = neighbours::below(&repo.top, &folder);
-    match others.iter().find(|other| other.is_twin_of(&config, &repo.top, &folder)) {
+    let mut names: Vec<String> =
+        context.environments.iter().map(|name| format!("{}-{name}", config.name)).collect();
+    if names.is_empty() {
+        names.push(config.name.clone());
+    }
+    let is_twin = |other: &&Neighbour| {
+        names.iter().any(|name| {
+            other.is_twin_of(&Config { name: name.clone(), ..config.clone() }, &repo.top, &folder)
+        })
+    };
+    match others.iter().find(is_twin) {
         Some(twin) => {
             Err(Error::new(twin.twin_problem().message, "pass --name with a name of its own"))
         }
         None => Ok(()),
     }
+}
+
+fn check_environments(names: &[String]) -> Result<()> {
+    for (index, name) in names.iter().enumerate() {
+        environments::check_name(name)
+            .map_err(|(message, next_step)| Error::new(message, next_step))?;
+        if let Some(other) =
+            names[..index].iter().find(|other| suffix_for(other) == suffix_for(name))
+        {
+            return Err(Error::new(
+                format!("--env names `{other}` and `{name}`, whose variables would be the same"),
+                "give each environment once, under a name of its own",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Checks that `--action` has the form that the chosen forge needs.
@@ -110,7 +160,8 @@ fn check_action(args: &InitArgs) -> Result<()> {
     Err(Error::new(format!("--action cannot be `{action}`"), format!("give {shape}")))
 }
 
-fn new_config(args: &InitArgs, exclude: &[String]) -> Result<String> {
+/// Each of `environments` waits for the one before it.
+fn new_config(args: &InitArgs, environments: &[String], exclude: &[String]) -> Result<String> {
     let mut config = Mapping::new();
     config.insert("edition".into(), Edition::LATEST.number().into());
     config.extend(args.name.as_deref().map(|name| ("name".into(), name.into())));
@@ -122,6 +173,16 @@ fn new_config(args: &InitArgs, exclude: &[String]) -> Result<String> {
         mapping([("method", "jwt".into()), ("role", role.into()), ("audience", "vault".into())])
     });
     config.extend(auth.map(|auth| ("vault".into(), mapping([("auth", auth)]))));
+    let mut layers = Mapping::new();
+    for (index, name) in environments.iter().enumerate() {
+        let after = index
+            .checked_sub(1)
+            .map(|before| ("after".into(), environments[before].as_str().into()));
+        layers.insert(name.as_str().into(), Mapping::from_iter(after).into());
+    }
+    if !layers.is_empty() {
+        config.insert("environments".into(), layers.into());
+    }
     yaml(&config)
 }
 

@@ -1,9 +1,10 @@
 //! `init` for GitLab: copies the CI template into the repository, and includes it in
 //! `.gitlab-ci.yml`.
 
+use serde_json::json;
 use serde_yaml::{Mapping, Value};
 
-use super::scaffold::{Scaffold, mapping, write, yaml};
+use super::scaffold::{Scaffold, and_vault_token, mapping, render, write, yaml};
 use crate::base::error::Result;
 use crate::base::files;
 use crate::engine::commands::ci_files::{
@@ -12,13 +13,17 @@ use crate::engine::commands::ci_files::{
 use crate::render::escape;
 
 const TEMPLATE: &str = include_str!("../../../gitlab-ci-template.yml");
+const ENVIRONMENTS: &str = include_str!("../scaffold/gitlab-environments.yml.j2");
 
 impl Scaffold<'_> {
     pub(super) fn gitlab(&mut self) -> Result<()> {
         write(self.context, &self.top().join(GITLAB_TEMPLATE), TEMPLATE)?;
         let path = self.top().join(GITLAB_PIPELINE);
         let pipeline = std::fs::read_to_string(&path).ok();
-        let include = self.include(pipeline.as_deref())?;
+        let mut include = self.include(pipeline.as_deref())?;
+        if self.project.environment().is_some() {
+            include = self.write_environments(&include)?;
+        }
         let needs_merging = |line: &str| line.starts_with("include:") || line.starts_with("---");
         if pipeline.as_deref().is_some_and(ci_files::splits_pipeline) {
             self.context.console.text(&format!("{SPLIT_PIPELINE}. To keep one pipeline, add this to .gitlab-ci.yml:\n\n{GITLAB_WORKFLOW_RULES}\n"));
@@ -42,17 +47,24 @@ impl Scaffold<'_> {
         Ok(())
     }
 
-    /// The CI template's `name` input, which starts the names of the jobs and the environment.
-    /// `None` if the input's default is right.
-    fn own_name(&self) -> Option<String> {
-        let name = &self.project.config.name;
-        (name != "default").then(|| format!("countersign-{name}"))
+    /// Writes the file that includes the template with `include`, and has the jobs of the environments.
+    /// Returns the include for that file.
+    fn write_environments(&self, include: &str) -> Result<String> {
+        let (name, all) = (self.ci_name(), &self.project.config.environments.all);
+        let environments =
+            Vec::from_iter(all.iter().map(|own| json!({"name": own.name, "after": own.after})));
+        let file = format!(".gitlab/{name}.environments.yml");
+        let view = json!({"name": name, "include": include, "environments": environments});
+        write(self.context, &self.top().join(&file), &render(ENVIRONMENTS, &view)?)?;
+        yaml(&mapping([("include", vec![mapping([("local", file.into())])].into())]))
     }
 
     fn include(&self, pipeline: Option<&str>) -> Result<String> {
         let mut inputs = Mapping::new();
         inputs.extend(self.directory().map(|path| ("directory".into(), path.into())));
-        inputs.extend(self.own_name().map(|name| ("name".into(), name.into())));
+        if self.project.config.project_name() != "default" {
+            inputs.insert("name".into(), self.ci_name().into());
+        }
         inputs.insert("source".into(), self.args.action.as_deref().unwrap_or_default().into());
         inputs.extend(pipeline.and_then(other_stage).map(|stage| ("stage".into(), stage)));
         let entry = mapping([("local", GITLAB_TEMPLATE.into()), ("inputs", inputs.into())]);
@@ -60,8 +72,7 @@ impl Scaffold<'_> {
     }
 
     fn add_gitlab_steps(&mut self) {
-        let token = self.and_vault_token();
-        let environment = self.own_name().unwrap_or("countersign".into());
+        let name = self.ci_name();
         let steps = &mut self.steps;
         if self.args.action.is_none() {
             steps.plan.push(
@@ -76,15 +87,29 @@ impl Scaffold<'_> {
              token, never a person's: every Developer can read it."
                 .into(),
         );
-        steps.apply.push(format!(
-            "Add protected variables for the environment `{environment}`: COUNTERSIGN_STATE_KEY, \
-             COUNTERSIGN_STATE_TOKEN (a Maintainer's token with the scope `api`), \
-             VAULT_ADDR{token}."
-        ));
-        steps.apply.push(
-            "Only for Workspaces: add the variable COUNTERSIGN_PLAN_KEY, masked and not protected."
-                .into(),
+        for project in self.projects {
+            let suffix = project.env.suffix();
+            let environment =
+                project.environment().map_or(name.clone(), |own| format!("{name}-{own}"));
+            let has_address =
+                project.environment().is_some() && project.config.vault.address.is_some();
+            steps.apply.push(format!(
+                "Add protected variables for the environment `{environment}`: COUNTERSIGN_STATE_KEY{suffix}, \
+                 COUNTERSIGN_STATE_TOKEN (a Maintainer's token with the scope `api`){}{}.",
+                if has_address { String::new() } else { format!(", VAULT_ADDR{suffix}") },
+                and_vault_token(project, suffix)
+            ));
+        }
+        let plan_keys = Vec::from_iter(
+            self.projects
+                .iter()
+                .map(|project| format!("COUNTERSIGN_PLAN_KEY{}", project.env.suffix())),
         );
+        let plural = if plan_keys.len() > 1 { "s" } else { "" };
+        steps.apply.push(format!(
+            "Only for Workspaces: add the variable{plural} {}, masked and not protected.",
+            plan_keys.join(", ")
+        ));
     }
 }
 

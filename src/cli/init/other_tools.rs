@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::base::error::Result;
 use crate::base::files;
 use crate::input::config::Config;
-use crate::input::manifest::{self, envelope};
+use crate::input::manifest::{self, envelope, expand};
 
 /// With more patterns than this, whole folders are listed in place of their files.
 const MOST_PATTERNS: usize = 20;
@@ -67,6 +67,7 @@ fn is_meant_as_manifest(root: &Path, file: &str) -> bool {
         key == "path" && path.starts_with(char::is_alphabetic) && path.contains('/')
     });
     text.contains(envelope::GROUP)
+        || text.contains(expand::component::API_VERSION)
         || (has("path") && (has("data") || has("method")))
         || (has_vault_path && !is_values)
 }

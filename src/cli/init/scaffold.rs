@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
 use serde::Serialize;
 use serde_yaml::Mapping;
 
@@ -17,7 +19,10 @@ use crate::render::escape;
 pub struct Scaffold<'a> {
     pub(super) context: &'a CliContext,
     pub(super) args: &'a InitArgs,
+    /// The first of `projects`, for what they share.
     pub(super) project: &'a Project,
+    /// Each environment in order, or else just the project.
+    pub(super) projects: &'a [Project],
     /// The repository's default branch.
     pub(super) branch: String,
     /// Whether the project had a config before this command ran.
@@ -36,15 +41,35 @@ impl Scaffold<'_> {
         files::normalize(self.project.path_in_repo()).filter(|path| !path.is_empty())
     }
 
-    /// The text that adds VAULT_TOKEN to a list of secrets. Empty for a JWT login, which needs no
-    /// stored token.
-    pub(super) fn and_vault_token(&self) -> &'static str {
-        if self.project.config.vault.auth.method == AuthMethod::Jwt {
-            ""
-        } else {
-            " and VAULT_TOKEN"
+    /// What the CI's names for this project start with, such as `countersign-payments`.
+    pub(super) fn ci_name(&self) -> String {
+        match self.project.config.project_name() {
+            "default" => "countersign".into(),
+            name => format!("countersign-{name}"),
         }
     }
+}
+
+/// The text that adds VAULT_TOKEN and its `suffix` to a list of secrets. Empty for a JWT login, which
+/// needs no stored token.
+pub fn and_vault_token(project: &Project, suffix: &str) -> String {
+    if project.config.vault.auth.method == AuthMethod::Jwt {
+        String::new()
+    } else {
+        format!(" and VAULT_TOKEN{suffix}")
+    }
+}
+
+/// Renders one of the CI files in `scaffold/`, whose variables are in `<< >>`.
+pub fn render(template: &str, view: &impl Serialize) -> Result<String> {
+    let mut environment = minijinja::Environment::new();
+    let syntax = SyntaxConfig::builder()
+        .variable_delimiters("<<", ">>")
+        .trim_blocks(true)
+        .keep_trailing_newline(true)
+        .build();
+    environment.set_syntax(syntax.context("cannot write the CI file", "")?);
+    environment.render_str(template, Serde(view)).context("cannot write the CI file", "")
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String> {

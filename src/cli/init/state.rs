@@ -8,11 +8,13 @@ use crate::cli::state::initialized;
 use crate::engine::Project;
 use crate::engine::commands::state;
 use crate::input::config::StoreKind;
-use crate::state::Keys;
+use crate::render::words::env_flag;
+use crate::state::{Keys, STATE_KEY, key_file};
 
 impl Scaffold<'_> {
-    pub(super) async fn state(&mut self) -> Result<()> {
-        let project = self.project;
+    pub(super) async fn state(&mut self, project: &Project) -> Result<()> {
+        let (environment, suffix) = (project.environment(), project.env.suffix());
+        let flag = env_flag(environment);
         let store = match project.store().await {
             Ok(store) if project.config.state.store != StoreKind::Artifact => store,
             other => {
@@ -26,8 +28,8 @@ impl Scaffold<'_> {
                 self.steps.apply.insert(
                     0,
                     format!(
-                        "{when}, create the state: set COUNTERSIGN_STATE_KEY to what `countersign \
-                         keygen` prints, and run `countersign state init`."
+                        "{when}, create the state: set COUNTERSIGN_STATE_KEY{suffix} to what `countersign \
+                         keygen` prints, and run `countersign state init{flag}`."
                     ),
                 );
                 return Ok(());
@@ -51,7 +53,7 @@ impl Scaffold<'_> {
             );
             return Ok(());
         }
-        let plan_key = project.home.join(files::PRIVATE_DIR).join("plan.key");
+        let plan_key = key_file(&project.home, "plan", environment);
         // `plan.key` is written only after the state is created. If the file exists and not even
         // the local store has state, the state has gone missing and must not be created again.
         let local_state = project.store_of(StoreKind::Local).await?.load().await?;
@@ -62,7 +64,7 @@ impl Scaffold<'_> {
         let is_given = given.state.is_some();
         // New keys are written to files and not printed, because a terminal's output gets copied
         // into logs and chats.
-        let keys = if is_given { given } else { Keys::create_local(&project.home)? };
+        let keys = if is_given { given } else { Keys::create_local(&project.home, environment)? };
         let result =
             state::init(project, Some(keys.state_key()?), state::IfRenamed::Refuse).await?;
         if !is_given && !plan_key.exists() {
@@ -70,12 +72,13 @@ impl Scaffold<'_> {
                 &plan_key,
                 format!("{}\n", keys.plan_key()?.reveal()).as_bytes(),
             )?;
-            self.steps.apply.insert(0, self.keep_keys());
+            self.steps.apply.insert(0, self.keep_keys(environment));
         }
         if is_given {
-            self.context
-                .console
-                .text("Used the key in COUNTERSIGN_STATE_KEY, and made no new one.\n");
+            self.context.console.text(&format!(
+                "Used the key in {}, and made no new one.\n",
+                project.env.source_of(STATE_KEY)
+            ));
         }
         if self.was_set_up && result == state::Initialized::Created {
             self.steps.apply.insert(
@@ -85,19 +88,24 @@ impl Scaffold<'_> {
                     .into(),
             );
         }
-        self.context.console.text(&(initialized(&result, &store.describe()) + "\n"));
+        self.context.console.text(
+            &(environment.map(|name| format!("{name}: ")).unwrap_or_default()
+                + &initialized(&result, &store.describe())
+                + "\n"),
+        );
         Ok(())
     }
 
     /// The step about the new key files, with their folder as seen from the current one.
-    fn keep_keys(&self) -> String {
+    fn keep_keys(&self, environment: Option<&str>) -> String {
         let folder = self.context.dir.join(files::PRIVATE_DIR);
         let here = std::env::current_dir().unwrap_or_default();
         let shown = folder.strip_prefix(".").or(folder.strip_prefix(here)).unwrap_or(&folder);
         format!(
-            "Keep a copy of {0}/state.key: the state cannot be opened without it. The plan key is \
-             {0}/plan.key. Git ignores both.",
-            shown.display()
+            "Keep a copy of {0}/state{1}.key: the state cannot be opened without it. The plan key is \
+             {0}/plan{1}.key. Git ignores both.",
+            shown.display(),
+            environment.map(|name| format!(".{name}")).unwrap_or_default()
         )
     }
 }

@@ -21,7 +21,10 @@ impl fmt::Display for Steps {
             ("Before you merge, for the first apply", &self.apply),
         ] {
             writeln!(out, "\n{title}:")?;
-            for (step, number) in steps.iter().zip(&mut numbers) {
+            // Each environment may have added the same step.
+            let distinct =
+                steps.iter().enumerate().filter(|(index, step)| !steps[..*index].contains(step));
+            for ((_, step), number) in distinct.zip(&mut numbers) {
                 writeln!(out, "{number}. {}", escape::visible(step))?;
             }
         }

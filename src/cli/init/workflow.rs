@@ -1,11 +1,10 @@
 //! `init` for GitHub, Gitea and Forgejo: renders and writes the workflow file.
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
 use serde::Serialize;
 
-use super::scaffold::{Scaffold, write, yaml};
-use crate::base::error::{Context as _, Error, Result};
+use super::scaffold::{Scaffold, and_vault_token, render, write, yaml};
+use crate::base::error::{Error, Result};
+use crate::engine::Project;
 use crate::engine::commands::ci_files::{Server, UPLOAD_V3, UPLOAD_V4, variable_suffix};
 use crate::forge::Flavor;
 use crate::input::config::{AuthMethod, StoreKind};
@@ -18,8 +17,8 @@ const LOCAL_ACTION: &str = ".github/actions/countersign";
 struct View {
     name: String,
     title: String,
-    /// The suffix of the names of the secrets that contain this project's keys.
-    key_suffix: String,
+    /// The jobs that apply, in order.
+    jobs: Vec<Job>,
     /// `branch`, `uses` and `directory` are already written as YAML scalars, quoted if needed.
     branch: String,
     uses: String,
@@ -29,16 +28,40 @@ struct View {
     queues: bool,
     /// The version of `upload-artifact`, with a comment that names it.
     upload: String,
-    jwt: bool,
     artifact: bool,
+}
+
+/// The job that applies the project, or one of its environments.
+#[derive(Serialize)]
+struct Job {
+    id: String,
+    /// The environment's name, as it is and as a YAML scalar.
+    environment: Option<(String, String)>,
+    /// The ids of the jobs that it waits for.
+    needs: Vec<String>,
+    /// The name of the CI's environment, which also starts that of the concurrency group.
+    name: String,
+    /// What the names of the secrets with its keys end in.
+    key_suffix: String,
+    /// What the names of its Vault variables end in, in the CI's settings.
+    vault_suffix: String,
+    /// What the names of the variables that Countersign reads end in.
+    own_suffix: String,
+    jwt: bool,
+    /// Whether the config has no address for it, or a variable may override that.
+    needs_address: bool,
+}
+
+/// A job's id may have no dot.
+fn job_id(environment: &str) -> String {
+    format!("apply-{}", environment.replace('.', "-"))
 }
 
 impl Scaffold<'_> {
     pub(super) async fn workflow(&mut self) -> Result<()> {
         let config = &self.project.config;
         let gitea = self.args.forge == Flavor::Gitea;
-        let suffix =
-            if config.name == "default" { String::new() } else { format!("-{}", config.name) };
+        let name = self.ci_name();
         let server = if gitea { Server::Gitea } else { Server::of_github(self.project).await };
         let view = View {
             queues: server == Server::GitHubCloud,
@@ -47,14 +70,13 @@ impl Scaffold<'_> {
             } else {
                 format!("{UPLOAD_V4} # v4.6.2")
             },
-            name: format!("countersign{suffix}"),
-            key_suffix: variable_suffix(&config.name),
-            title: format!("Countersign{}", suffix.replacen('-', " ", 1)),
+            jobs: self.projects.iter().map(|project| self.job(project)).collect::<Result<_>>()?,
+            title: format!("C{}", name[1..].replacen('-', " ", 1)),
+            name,
             branch: scalar(&self.branch)?,
             uses: scalar(self.args.action.as_deref().unwrap_or(&format!("./{LOCAL_ACTION}")))?,
             directory: self.directory().map(|path| scalar(&path)).transpose()?,
             gitea,
-            jwt: config.vault.auth.method == AuthMethod::Jwt,
             artifact: config.state.store == StoreKind::Artifact,
         };
         // Forgejo reads no other folder once it has its own.
@@ -64,14 +86,40 @@ impl Scaffold<'_> {
             Server::Gitea => ".gitea",
             _ => ".github",
         });
-        write(self.context, &folder.join(format!("workflows/{}.yml", view.name)), &render(&view)?)?;
+        write(
+            self.context,
+            &folder.join(format!("workflows/{}.yml", view.name)),
+            &render(WORKFLOW, &view)?,
+        )?;
         self.add_workflow_steps(&view);
         Ok(())
     }
 
+    fn job(&self, project: &Project) -> Result<Job> {
+        let (config, environment) = (&project.config, project.environment());
+        let key_suffix = variable_suffix(config.project_name()) + project.env.suffix();
+        // Gitea has no environments to keep secrets apart.
+        let is_gitea = self.args.forge == Flavor::Gitea;
+        Ok(Job {
+            id: environment.map_or("apply".into(), job_id),
+            environment: environment
+                .map(|name| Ok::<_, Error>((name.to_owned(), scalar(name)?)))
+                .transpose()?,
+            needs: config.environments.waited_for().map(|other| job_id(&other.name)).collect(),
+            name: self.ci_name() + &environment.map(|name| format!("-{name}")).unwrap_or_default(),
+            vault_suffix: if is_gitea {
+                key_suffix.clone()
+            } else {
+                project.env.suffix().to_owned()
+            },
+            own_suffix: project.env.suffix().to_owned(),
+            jwt: config.vault.auth.method == AuthMethod::Jwt,
+            needs_address: environment.is_none() || config.vault.address.is_none(),
+            key_suffix,
+        })
+    }
+
     fn add_workflow_steps(&mut self, view: &View) {
-        let token = self.and_vault_token();
-        let suffix = &view.key_suffix;
         let lacks_action = self.args.action.is_none() && !self.top().join(LOCAL_ACTION).exists();
         let steps = &mut self.steps;
         if lacks_action {
@@ -91,28 +139,44 @@ impl Scaffold<'_> {
                  `binary`. Forgejo's usual image has no cargo."
                     .into(),
             );
-            let token = if token.is_empty() { String::new() } else { format!("{token}{suffix}") };
-            steps.apply.push(format!(
-                "Add the variable VAULT_ADDR{suffix}, and as secrets \
-                 COUNTERSIGN_STATE_KEY{suffix}{token}. Whoever may push a branch can read them, \
-                 so let others contribute from forks."
-            ));
+        }
+        for (job, project) in view.jobs.iter().zip(self.projects) {
+            let Job { name, key_suffix, vault_suffix, .. } = job;
+            let address = if job.needs_address {
+                format!("the variable VAULT_ADDR{vault_suffix}, and as secrets")
+            } else {
+                "the secrets".into()
+            };
+            let given = format!(
+                "{address} COUNTERSIGN_STATE_KEY{key_suffix}{}",
+                and_vault_token(project, vault_suffix)
+            );
+            steps.apply.push(if view.gitea {
+                format!("Add {given}. Whoever may push a branch can read them, so let others contribute from forks.")
+            } else {
+                format!(
+                    "Create the environment `{name}`, and limit it to {} with \"Selected branches and tags\", \
+                     not \"Protected branches only\". Give it {given}. A private repository on the Free plan has no \
+                     environments, so there whoever may push a branch can read these.",
+                    self.branch
+                )
+            });
+        }
+        if view.gitea {
+            let has_jwt = view.jobs.iter().any(|job| job.jwt);
             steps.apply.push(format!(
                 "Use Gitea 1.26 or Forgejo 14, or newer: on an older server, a second merge cancels \
                  the running apply.{}",
-                if view.jwt { " The login to Vault needs Forgejo 15; the workflow has `enable-openid-connect` for it." } else { "" }
-            ));
-        } else {
-            steps.apply.push(format!(
-                "Create the environment `{}`, and limit it to {} with \"Selected branches and tags\", \
-                 not \"Protected branches only\". Give it the variable VAULT_ADDR, and as secrets \
-                 COUNTERSIGN_STATE_KEY{suffix}{token}. A private repository on the Free plan has no \
-                 environments, so there whoever may push a branch can read these.",
-                view.name, self.branch
+                if has_jwt { " The login to Vault needs Forgejo 15; the workflow has `enable-openid-connect` for it." } else { "" }
             ));
         }
+        let plan_keys = Vec::from_iter(
+            view.jobs.iter().map(|job| format!("COUNTERSIGN_PLAN_KEY{}", job.key_suffix)),
+        );
+        let plural = if plan_keys.len() > 1 { "s" } else { "" };
         steps.apply.push(format!(
-            "Only for Workspaces: add the repository secret COUNTERSIGN_PLAN_KEY{suffix}."
+            "Only for Workspaces: add the repository secret{plural} {}.",
+            plan_keys.join(", ")
         ));
     }
 }
@@ -127,15 +191,4 @@ fn scalar(text: &str) -> Result<String> {
         ));
     }
     Ok(yaml(&text)?.trim_end().to_owned())
-}
-
-fn render(view: &View) -> Result<String> {
-    let mut environment = minijinja::Environment::new();
-    let syntax = SyntaxConfig::builder()
-        .variable_delimiters("<<", ">>")
-        .trim_blocks(true)
-        .keep_trailing_newline(true)
-        .build();
-    environment.set_syntax(syntax.context("cannot write the workflow", "")?);
-    environment.render_str(WORKFLOW, Serde(view)).context("cannot write the workflow", "")
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::approval::settings::MOVE_NAME;
 use crate::approval::{Decision, Gate};
 use crate::base::error::Error;
 use crate::engine::plan::step::Step;
@@ -115,7 +114,7 @@ pub fn before_start(
             ending.get_or_insert(Ending::Stopped { outcome: Outcome::Skipped, cause: None });
         }
     } else if gate.holds_a_move() {
-        let cause = Some(NodeName::new(MOVE_NAME));
+        let cause = gate.judged.rules.settings.loosening.as_ref().map(|change| change.name.clone());
         for ending in &mut endings {
             ending.get_or_insert(Ending::Stopped { outcome: Outcome::Held, cause: cause.clone() });
         }

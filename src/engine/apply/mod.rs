@@ -9,3 +9,4 @@ pub mod run;
 mod status;
 #[cfg(test)]
 mod tests;
+pub mod turn;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::endings::{Ended, Ending};
 use super::status::UnitRun;
+use super::turn;
 use crate::approval::record::{RunResults, StepResult, after_run};
 use crate::approval::{Decision, Gate};
 use crate::base::error::Result;
@@ -27,6 +28,8 @@ pub struct Finished<'a> {
     pub held: &'a [Held],
     /// The units that this run had locked.
     pub locked: &'a BTreeSet<UnitId>,
+    /// What the run applies, if it is that of an environment and does more than repair.
+    pub revision: Option<&'a str>,
 }
 
 impl Finished<'_> {
@@ -52,6 +55,17 @@ impl Finished<'_> {
                 self.gate,
                 &RunResults { steps: &steps, held: self.held, workspaces: &workspaces },
             );
+            if let Some(revision) =
+                self.revision.filter(|_| self.gate.approvals.mismatch().is_none())
+            {
+                turn::record(
+                    record,
+                    revision,
+                    &self.gate.judged.plan.coverage,
+                    self.ended,
+                    self.held,
+                );
+            }
             let commit = self.context.project.commit()?;
             if !applies_commit {
                 return None;

@@ -88,7 +88,8 @@ impl Conclusion {
             approvers: self.report.approvers.clone(),
             reason: start.reason.clone().or(joined(&approvals.commands)),
             result: Some(self.report.verdict().word().to_owned()),
-            r#override: approvals.basis == Basis::Override && !self.report.approvers.is_empty(),
+            r#override: start.r#override
+                || (approvals.basis == Basis::Override && !self.report.approvers.is_empty()),
             ..start.named("apply")
         }
     }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::endings::{self, Ending};
 use super::execute::{Executor, units_with_work};
 use super::guards::{self, OldCommit};
+use super::turn::{self, Turn};
 use super::{record, report};
 use crate::approval::record::open_repairs;
 use crate::approval::{Approvals, Gate, JudgedPlan};
@@ -32,6 +33,7 @@ pub struct ApplyOptions<'a> {
     /// What to plan. The apply adds the repairs that the state lists as held or granted.
     pub request: PlanRequest,
     pub old_commit: OldCommit,
+    pub turn: Turn,
     pub reason: Option<String>,
     /// In CI, the forge is asked whether the run that owns a lock has ended.
     pub forge: Option<&'a dyn Forge>,
@@ -44,6 +46,16 @@ pub struct ApplyOptions<'a> {
 #[async_trait(?Send)]
 pub trait ApprovalSource {
     async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals>;
+}
+
+/// The source for a run that only repairs. Grants that the state has still count.
+pub struct NoApprovals;
+
+#[async_trait(?Send)]
+impl ApprovalSource for NoApprovals {
+    async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals> {
+        Ok(Approvals::none(&judged.record))
+    }
 }
 
 pub async fn apply(
@@ -68,7 +80,15 @@ pub async fn plan_and_apply(
     source: &mut dyn ApprovalSource,
 ) -> Result<Report> {
     let name = &project.config.name;
-    let audit = project.audit(options.reason.as_deref());
+    project.vault.check_server()?;
+    let audit = Audit {
+        r#override: options.turn == Turn::Skip,
+        ..project.audit(options.reason.as_deref())
+    };
+    let revision = match (project.environment(), &options.request.selection) {
+        (None, _) | (_, Selection::Repairs) => None,
+        (Some(_), _) => Some(project.revision().await?),
+    };
     let (store, mut first) = match fetched {
         Some((store, snapshot)) if snapshot.files.is_empty() => (store, None),
         Some((store, snapshot)) => (store, Some(snapshot)),
@@ -100,29 +120,80 @@ pub async fn plan_and_apply(
         if let Some(forge) = options.forge {
             guards::free_dead_locks(&writer, forge, &audit).await?;
         }
+        let waiting = match &revision {
+            Some(revision) if options.turn == Turn::Wait => {
+                turn::waiting(project, revision, &writer, &audit).await?
+            }
+            _ => None,
+        };
         let state = writer.state();
         let context = RunContext::new(project, loaded, &keys, &*store, Some(&state))?;
-        match Box::pin(attempt_once(&context, &options.request, source, &writer, &audit)).await {
+        let this = Attempt {
+            context: &context,
+            writer: &writer,
+            audit: &audit,
+            revision: revision.as_deref(),
+            turn: options.turn,
+        };
+        let ended = match waiting {
+            Some(_) => Box::pin(repair_while_waiting(this, &options.request)).await,
+            None => Box::pin(attempt_once(this, &options.request, source)).await,
+        };
+        match ended {
             Err(error) if error.kind == ErrorKind::Outdated && attempt < ATTEMPTS => attempt += 1,
-            Ok(report) if options.renew && writer.state().head.serial == state.head.serial => {
-                return writer.renew(&audit).await.map(|()| report);
+            Err(error) => return Err(error),
+            Ok(report) => {
+                if options.renew && writer.state().head.serial == state.head.serial {
+                    writer.renew(&audit).await?;
+                }
+                return Ok(Report {
+                    environment: project.environment().map(str::to_owned),
+                    waiting,
+                    ..report
+                });
             }
-            ended => return ended,
         }
     }
 }
 
+/// What one attempt at planning and applying works with.
+#[derive(Clone, Copy)]
+struct Attempt<'a> {
+    context: &'a RunContext<'a>,
+    writer: &'a Writer<'a>,
+    audit: &'a Audit,
+    /// From `Project::revision`, if the run is that of an environment and does more than repair.
+    revision: Option<&'a str>,
+    turn: Turn,
+}
+
+/// An environment that waits for another applies no edit and reads no review, so a later run finds
+/// both. It still repairs the drift that a scheduled run has found.
+async fn repair_while_waiting(this: Attempt<'_>, request: &PlanRequest) -> Result<Report> {
+    if request.repairs.is_empty() {
+        return Ok(Report {
+            project: this.context.project.config.name.clone(),
+            ..Report::default()
+        });
+    }
+    let request = PlanRequest { selection: Selection::Repairs, ..request.clone() };
+    attempt_once(Attempt { revision: None, ..this }, &request, &mut NoApprovals).await
+}
+
 /// Plans, asks for approvals, locks, runs the steps, and records how they ended.
 async fn attempt_once(
-    context: &RunContext<'_>,
+    Attempt { context, writer, audit, revision, turn }: Attempt<'_>,
     request: &PlanRequest,
     source: &mut dyn ApprovalSource,
-    writer: &Writer<'_>,
-    audit: &Audit,
 ) -> Result<Report> {
     let mut request = request.clone();
     request.repairs.extend(open_repairs(&context.contents.project()?));
-    let planned = builder::build(context, &request).await?;
+    let mut planned = builder::build(context, &request).await?;
+    let JudgedPlan { rules, record, .. } = &mut planned.judged;
+    if turn == Turn::Wait && rules.settings.loosening.is_some() {
+        rules.settings.is_moving |=
+            turn::skips_an_environment(context.project, &rules.settings, record).await?;
+    }
     let (plan, project) = (&planned.judged.plan, context.project);
     // Connect early, so that a wrong address fails before anyone is asked. A run that moves to another
     // namespace or secret store may connect only once that is approved.
@@ -166,6 +237,7 @@ async fn attempt_once(
         ended: &executed.ended,
         held: &conclusion.held,
         locked: &locked,
+        revision,
     };
     let displaced = session.end(&final_audit, |contents| run.record(contents)).await?;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_yaml::Value;
 
+use crate::base::env::suffix_for;
 use crate::base::error::{Place, Problem};
 use crate::base::files;
 use crate::engine::project::folder::Project;
@@ -110,7 +111,15 @@ fn steps_with<'j>(
 ) -> impl Iterator<Item = &'j Value> {
     job["steps"].as_sequence().into_iter().flatten().filter(move |step| {
         let directory = step["with"]["directory"].as_str().unwrap_or(".");
-        step["with"].get(key).is_some()
+        // A pull request's job gets the plan keys of several environments as variables.
+        let mut variables = step["env"]
+            .as_mapping()
+            .into_iter()
+            .flat_map(|env| env.keys())
+            .filter_map(Value::as_str);
+        let has_plan_keys =
+            key == "plan-key" && variables.any(|name| name.starts_with("COUNTERSIGN_PLAN_KEY_"));
+        (step["with"].get(key).is_some() || has_plan_keys)
             && files::normalize(Path::new(directory)).as_deref() == Some(folder)
     })
 }
@@ -131,6 +140,27 @@ impl CiFiles {
             return;
         }
         self.names.push(file.to_owned());
+        // With environments, only the jobs of this one are its apply jobs.
+        let is_own = |step: &Value| {
+            let picked =
+                step["with"]["environment"].as_str().or(step["env"]["COUNTERSIGN_ENV"].as_str());
+            picked.is_none_or(|name| name.contains("${{") || Some(name) == project.environment())
+        };
+        let has_apply_jobs = !applying.is_empty();
+        let applying: Vec<&Value> = applying
+            .into_iter()
+            .filter(|job| steps_with(job, "state-key", &folder).any(is_own))
+            .collect();
+        if let Some(name) = project.environment().filter(|_| has_apply_jobs) {
+            let picks = |job: &&Value| {
+                serde_yaml::to_string(job).is_ok_and(|text| {
+                    ["COUNTERSIGN_ENV", "--env"].iter().any(|word| text.contains(word))
+                }) || steps_with(job, "environment", &folder).next().is_some()
+            };
+            if !applying.iter().any(picks) && workflow["env"].get("COUNTERSIGN_ENV").is_none() {
+                self.update(file, format!("no job applies the environment `{name}`"), "delete this file, and run `countersign init` to write it with a job for each environment");
+            }
+        }
         let (events, whole) = (&workflow["on"], &workflow["concurrency"]);
         let cancels = |concurrency: &Value| concurrency["cancel-in-progress"] == true;
         if events.get("pull_request_review").is_some()
@@ -199,7 +229,7 @@ impl CiFiles {
         let config = &project.config;
         let shares_address = steps_with(job, "state-key", &project.folder())
             .any(|step| step["env"]["VAULT_ADDR"] == "${{ vars.VAULT_ADDR }}");
-        if shares_address && config.name != "default" {
+        if shares_address && config.name != "default" && config.environment().is_none() {
             let suffix = variable_suffix(&config.name);
             self.update(file, "every project in the repository reads the same variable VAULT_ADDR, which overrides `vault.address`", format!("read `vars.VAULT_ADDR{suffix}` and `secrets.VAULT_TOKEN{suffix}` instead"));
         }
@@ -264,9 +294,5 @@ pub fn splits_pipeline(text: &str) -> bool {
 
 /// What the names of a project's CI secrets and variables end in, such as `_PROD`.
 pub fn variable_suffix(project: &str) -> String {
-    if project == "default" {
-        String::new()
-    } else {
-        format!("_{}", project.replace(['-', '.'], "_").to_uppercase())
-    }
+    if project == "default" { String::new() } else { suffix_for(project) }
 }

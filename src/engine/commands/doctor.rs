@@ -13,10 +13,12 @@ use crate::engine::project::folder::Project;
 use crate::forge::Host;
 use crate::forge::contract::{Misfits, Setup};
 use crate::input::config::StoreKind;
+use crate::state::format::record::Order;
 use crate::state::store::LocalStore;
 use crate::state::store::contract::Store;
-use crate::state::{self, Keys, State};
+use crate::state::{self, Keys, PLAN_KEY, STATE_KEY, State};
 use crate::vault::{Applier, WorkingState};
+use crate::vault_api::PREFIXES;
 use crate::{git, workspace};
 
 #[derive(Serialize)]
@@ -45,10 +47,10 @@ fn diagnosis(name: &'static str, if_not: Health, result: Result<String>) -> Diag
     }
 }
 
-pub async fn examine(project: Result<Project>) -> Vec<Diagnosis> {
+pub async fn examine(project: Result<&Project>) -> Vec<Diagnosis> {
     let mut found = vec![diagnosis("git", Health::Failed, git::version().await)];
     match project {
-        Ok(project) => found.extend(project.vault.while_logged_in(of_project(&project)).await),
+        Ok(project) => found.extend(project.vault.while_logged_in(of_project(project)).await),
         Err(error) => found.push(diagnosis("config", Health::Failed, Err(error))),
     }
     found
@@ -119,12 +121,12 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     if !manifests.resources.is_empty() || project.config.secrets.is_some() {
         found.push(diagnosis("vault", if_not, of_vault(&run, is_valid).await));
     }
-    found.extend(
-        project
-            .vault
-            .overridden_address()
-            .map(|warning| diagnosis("address", Health::Warning, Err(warning.into()))),
-    );
+    found.extend(of_variables(project));
+    if let Some(state) =
+        state.as_ref().filter(|_| project.config.environments.waited_for().next().is_some())
+    {
+        found.push(diagnosis("order", Health::Failed, of_order(project, state).await));
+    }
     if !loaded.secret_reads.is_empty() {
         found.push(diagnosis(
             "secrets",
@@ -134,6 +136,41 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     }
     found.push(diagnosis("forge", Health::Failed, of_forge(project, keys.state.is_some()).await));
     found.extend(of_ci_setup(project).await);
+    found
+}
+
+/// Checks that the variables lead to this project's server, and are this environment's own.
+fn of_variables(project: &Project) -> Vec<Diagnosis> {
+    let mut found = Vec::new();
+    match project.vault.check_server() {
+        Ok(()) => found.extend(
+            project
+                .vault
+                .overridden_address()
+                .map(|warning| diagnosis("address", Health::Warning, Err(warning.into()))),
+        ),
+        Err(error) => found.push(diagnosis("address", Health::Failed, Err(error))),
+    }
+    let env = &project.env;
+    let of_vault = PREFIXES
+        .iter()
+        .flat_map(|prefix| ["TOKEN", "SECRET_ID"].map(|name| format!("{prefix}{name}")));
+    let credentials = [STATE_KEY, PLAN_KEY].map(str::to_owned).into_iter().chain(of_vault);
+    let shared = credentials
+        .filter(|name| project.configs.len() > 1 && env.get(name).is_some() && !env.is_own(name));
+    let warning = |name| {
+        Problem::new(
+            format!(
+                "{name} has no suffix, so it serves every environment, and a job of one could act as another"
+            ),
+            format!("give each environment its own, such as {name}{}", env.suffix()),
+        )
+    };
+    found.extend(
+        Error::check(shared.map(warning).collect())
+            .err()
+            .map(|error| diagnosis("variables", Health::Warning, Err(error))),
+    );
     found
 }
 
@@ -190,6 +227,16 @@ async fn of_state(
         store.check_writable().await?;
     }
     Ok(format!("serial {} in {}", state.head.serial, store.describe()))
+}
+
+/// Checks that the states of the environments in `after` can be read, and have the pinned keys.
+async fn of_order(project: &Project, state: &State) -> Result<String> {
+    let after = Order::from(&project.config.environments).after;
+    let pinned = state.contents.project()?.trusted_keys;
+    let standing = project.standing(&after, &pinned, &project.revision().await?).await?;
+    Ok(standing
+        .waiting
+        .unwrap_or("the environments before this one have applied this commit".into()))
 }
 
 fn of_keys(

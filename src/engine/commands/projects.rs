@@ -220,6 +220,7 @@ fn copy_workspace(
                 edition: config.edition,
                 approval: (&config.approval).into(),
                 manual_workspaces: BTreeSet::new(),
+                order: (&config.environments).into(),
             };
             record.settings.get_or_insert_with(declared).manual_workspaces.insert(name.clone());
         }

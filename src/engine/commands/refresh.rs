@@ -3,18 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
 use super::import;
-use crate::approval::{Approvals, JudgedPlan};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::engine::apply::guards::OldCommit;
-use crate::engine::apply::run::{ApplyOptions, ApprovalSource, plan_and_apply};
+use crate::engine::apply::run::{ApplyOptions, ApprovalSource, NoApprovals, plan_and_apply};
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::request::{PlanRequest, Selection};
 use crate::engine::project::folder::{Fetched, Project};
@@ -77,15 +75,6 @@ pub enum CheckResult {
     NotDue,
     Locked,
     Failed,
-}
-
-struct NoApprovals;
-
-#[async_trait(?Send)]
-impl ApprovalSource for NoApprovals {
-    async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals> {
-        Ok(Approvals::none(&judged.record))
-    }
 }
 
 /// Checks for drift, then repairs it. Manifest edits that are not applied yet stay unapplied.

@@ -1,17 +1,19 @@
 //! The `state` commands. Each write is signed and recorded with its actor and reason.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result, suggest};
 use crate::base::files;
+use crate::engine::apply::turn;
 use crate::engine::project::folder::Project;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::secrets::Outputs;
 use crate::state::format::places::Places;
+use crate::state::format::record::Order;
 use crate::state::restore::{self, Restored};
 use crate::state::store::contract::Store;
 use crate::state::{
@@ -24,7 +26,7 @@ use crate::{approval, workspace};
 
 /// A project's state, loaded and checked.
 pub struct Opened<'a> {
-    pub(super) project: &'a Project,
+    pub project: &'a Project,
     pub store: Box<dyn Store>,
     pub(super) keys: Keys,
     pub state: State,
@@ -87,7 +89,11 @@ pub async fn init(
         return Ok(Initialized::MovedFromLocal);
     }
     let created = Writer::create(&*store, name, key, &audit).await?.is_some();
-    State::require(&*store, name, &keys).await?;
+    let state = State::require(&*store, name, &keys).await?;
+    if created {
+        // This pins the keys of the environments in `after`, before anyone could replace their states.
+        turn::waiting(project, "", &Writer::new(&*store, key, state).await?, &audit).await?;
+    }
     Ok(if created { Initialized::Created } else { Initialized::Existing })
 }
 
@@ -284,6 +290,24 @@ impl<'a> Opened<'a> {
             contents.edit_project(|record| approval::record::forget(record, nodes))
         };
         self.edit(operation, reason, drop_all).await
+    }
+
+    /// Pins the keys that the environments in `after` have now. Returns those environments' names.
+    pub async fn trust(&self, reason: Option<&str>) -> Result<Vec<String>> {
+        let mut after = Order::from(&self.project.config.environments).after;
+        let keys = self.project.standing(&after, &BTreeMap::new(), "").await?.keys;
+        after.retain(|state, _| keys.contains_key(state));
+        if after.is_empty() {
+            return Err(Error::new(
+                "no environment in `after` has state, so there is no key to trust",
+                "run this with --env for the environment that waits",
+            ));
+        }
+        let pin = |contents: &mut Contents| {
+            contents.edit_project(|record| record.trusted_keys.extend(keys.clone()))
+        };
+        self.edit("trust", reason, pin).await?;
+        Ok(after.into_values().collect())
     }
 
     pub async fn unlock(&self, id: &str, reason: Option<&str>) -> Result<()> {

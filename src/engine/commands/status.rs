@@ -13,11 +13,18 @@ use crate::engine::project::loaded::Loaded;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{PlanId, UnitId};
 use crate::model::settings::RefreshMode;
-use crate::state::format::record::{ApplyResult, Held, LastApply, LastPlan, Lock, UnitStatus};
+use crate::state::format::record::{
+    ApplyResult, Held, LastApply, LastPlan, Lock, Order, ProjectRecord, UnitStatus,
+};
 
 #[derive(Default, Serialize)]
 pub struct Overview {
     pub project: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// What the environment would wait for, if it were to apply this checkout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
     /// Absent while there is no state.
     pub serial: Option<u64>,
     pub units: Vec<UnitOverview>,
@@ -102,11 +109,23 @@ pub async fn overview(project: &Project) -> Result<Overview> {
         });
     }
     Ok(Overview {
+        environment: project.environment().map(str::to_owned),
+        waiting: waiting(project, &record).await,
         project: project.config.name.clone(),
         serial: state.map(|state| state.head.serial),
         held: record.held,
         units,
     })
+}
+
+async fn waiting(project: &Project, record: &ProjectRecord) -> Option<String> {
+    let after = Order::from(&project.config.environments).after;
+    if after.is_empty() {
+        return None;
+    }
+    let standing =
+        async { project.standing(&after, &record.trusted_keys, &project.revision().await?).await };
+    standing.await.map_or_else(|error| Some(error.inline()), |standing| standing.waiting)
 }
 
 impl Condition {

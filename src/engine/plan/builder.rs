@@ -10,11 +10,12 @@ use super::step::{Step, Task};
 use super::{follow_ups, handovers, order, out_of_sight, places, repairs, select, workspaces};
 use crate::approval::{JudgedPlan, Judgement, Rules, settings};
 use crate::base::error::{Error, Problem, Result};
+use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::input::config::AuthMethod;
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::{NodeId, NodeName, UnitId};
-use crate::model::plan::{Coverage, Plan, Remark};
+use crate::model::plan::{Coverage, Plan, Remark, Stage};
 use crate::state::format::record::{Lock, ProjectRecord};
 use crate::vault::{Owners, Planner, VaultIndex};
 use crate::workspace::{WorkspaceIndex, WorkspaceStep};
@@ -47,8 +48,12 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     warnings.extend(context.project.vault.overridden_address());
     let mut plan = Plan {
         project: context.project.config.name.clone(),
-        has_neighbours: !others.is_empty()
-            || (context.project.host.is_some() && !context.project.neighbours().is_empty()),
+        environment: context.project.config.environment().map(|own| Stage {
+            name: own.name.clone(),
+            after: own.after.clone(),
+            promotion: rules.settings.in_force.order.promotion,
+        }),
+        has_neighbours: has_neighbours(context.project, &others),
         warnings,
         not_planned: workspaces::plan_all(context, &mut steps, request).await?,
         coverage,
@@ -69,6 +74,13 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     plan.held_under = held.collect();
     finish(&mut plan, &steps);
     Ok(Planned { judged: JudgedPlan { plan, rules, record }, renamed: renames_in(&steps), steps })
+}
+
+/// Whether the repository has other projects, with comments of their own.
+fn has_neighbours(project: &Project, others: &Others) -> bool {
+    others.all().iter().any(|other| !project.is_sibling(&other.name))
+        || (project.host.is_some()
+            && project.neighbours().iter().any(|other| other.folder != project.folder()))
 }
 
 /// Fails if a step would harm another project. Returns warnings for what cannot be told, as before
@@ -209,6 +221,7 @@ fn rules_of(
     let declared = settings::Declared {
         edition: config.edition,
         config: &config.approval,
+        order: (&config.environments).into(),
         workspaces: workspaces
             .iter()
             .map(|(name, workspace)| (name.clone(), workspace.spec.approval))

@@ -14,10 +14,13 @@ use crate::vault::stored::index::Entry;
 use crate::vault::{VaultIndex, handover};
 
 /// A node that the plan deletes or forgets.
+#[derive(Clone, Copy)]
 pub struct Removed<'a> {
     pub name: &'a NodeName,
     /// `None` for a Workspace.
     pub entry: Option<&'a Entry>,
+    /// The name of the use that made the node, if that use is not loaded any more.
+    pub lost_use: Option<&'a str>,
 }
 
 impl<'a> Removed<'a> {
@@ -27,6 +30,7 @@ impl<'a> Removed<'a> {
 
     pub fn is(&self, found: &Lookalike) -> bool {
         match found {
+            Lookalike::Use { name } => self.lost_use == Some(name),
             Lookalike::Workspace { name } => self.entry.is_none() && *name == **self.name,
             Lookalike::Resource { path, name } => {
                 let is_named =
@@ -122,7 +126,10 @@ pub async fn judge(
             && !context.places.as_ref().is_some_and(|places| places.leaving.contains(node.name))
     };
     let moved = || {
-        let command = take_command(&other.folder, &project.folder());
+        let command = take_command(
+            (&other.folder, other.environment()),
+            (&project.folder(), project.environment()),
+        );
         Verdict::Moved(Handover { project: name.clone(), command })
     };
     let verdict = |found: &Found<'_>| match found.node.entry {

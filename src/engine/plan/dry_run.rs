@@ -5,6 +5,7 @@ use super::context::RunContext;
 use super::request::PlanRequest;
 use super::step::{Step, vault_steps};
 use crate::approval::record::open_repairs;
+use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::Result;
 use crate::engine::project::folder::Project;
 use crate::model::ids::NodeId;
@@ -22,6 +23,10 @@ pub enum LiveCheck {
 
 pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) -> Result<Planned> {
     let (loaded, (store, snapshot)) = project.load().await?;
+    // An offline plan of all environments only warns of a `VAULT_ADDR` that fits just one of them.
+    if project.env.get(PICKED_ENVIRONMENT).is_some() || !loaded.manifests.workspaces.is_empty() {
+        project.vault.check_server()?;
+    }
     // A Workspace's fingerprint is keyed, so the plan needs the key that the first apply will use.
     let keys = if loaded.manifests.workspaces.is_empty() {
         project.keys()?

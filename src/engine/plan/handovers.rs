@@ -31,6 +31,9 @@ pub async fn mark_arrivals(
     }
     for other in others.all() {
         let neighbour = project.neighbour_named(&other.name);
+        if neighbour.is_some_and(|other| !other.is_counterpart_of(&project.config)) {
+            continue;
+        }
         let is_elsewhere = match cluster {
             Some(_) => others.is_elsewhere(&other.name, cluster),
             None => neighbour.is_some_and(|other| other.names_another_vault_than(&project.config)),
@@ -60,7 +63,10 @@ pub async fn mark_arrivals(
         let wanted: HashSet<&NodeName> = wanted.values().collect();
         let mut arriving = new.iter_mut().filter(|step| wanted.contains(step.name())).peekable();
         if let Some(neighbour) = neighbour {
-            let command = take_command(&project.folder(), &neighbour.folder);
+            let command = take_command(
+                (&project.folder(), project.environment()),
+                (&neighbour.folder, neighbour.environment()),
+            );
             let handover = Handover { project: other.name.clone(), command };
             arriving.for_each(|step| step.handover = Some(handover.clone()));
         } else if arriving.peek().is_some()

@@ -77,7 +77,8 @@ pub async fn handed_over(
         })
         .map(|(key, entry)| (NodeName::new(key), entry))
         .collect();
-    let removed = undeclared.iter().map(|(name, entry)| Removed { name, entry: Some(entry) });
+    let removed =
+        undeclared.iter().map(|(name, entry)| Removed { name, entry: Some(entry), lost_use: None });
     Ok(match Search::new(context, index, others, removed) {
         Some(search) => search.in_other_files().await?.1.into_keys().collect(),
         None => BTreeSet::new(),
@@ -108,14 +109,14 @@ fn removed_by<'a>(
             || (!loses_something(step)
                 && (entry.method == Method::Get || owners.of_entry(entry).is_some()))
     });
-    (!is_harmless).then(|| Removed { name: step.name(), entry })
+    (!is_harmless).then(|| Removed { name: step.name(), entry, lost_use: None })
 }
 
 struct Search<'a> {
     context: &'a RunContext<'a>,
     index: &'a VaultIndex,
     others: &'a Others,
-    /// By a resource's path, or a Workspace's name.
+    /// By a resource's path or a Workspace's name, and again by the name of a lost use.
     removed: HashMap<&'a str, Vec<Removed<'a>>>,
 }
 
@@ -133,7 +134,16 @@ impl<'a> Search<'a> {
         nodes: impl Iterator<Item = Removed<'a>>,
     ) -> Option<Self> {
         let mut removed: HashMap<&str, Vec<Removed<'_>>> = HashMap::new();
+        let earlier = context.places.iter().flat_map(|places| &places.uses);
+        let lost_uses: HashMap<&NodeName, &str> = earlier
+            .filter(|(name, _)| !context.loaded.manifests.uses.contains(*name))
+            .flat_map(|(name, made)| made.iter().map(move |node| (node, name.as_str())))
+            .collect();
         for node in nodes {
+            let node = Removed { lost_use: lost_uses.get(node.name).copied(), ..node };
+            if let Some(name) = node.lost_use {
+                removed.entry(name).or_default().push(node);
+            }
             removed.entry(node.path().unwrap_or(node.name)).or_default().push(node);
         }
         (!removed.is_empty()).then_some(Self { context, index, others, removed })
@@ -190,17 +200,27 @@ impl<'a> Search<'a> {
             files::read_text(&self.context.project.root.join(file), file).unwrap_or_default();
         let has_skips = manifests.files_with_skips.contains(file);
         let lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
-        let is_in_file =
-            |name: &&NodeName| manifests.place_of(name).is_some_and(|place| *place.file == *file);
+        let is_in_file = |name: &&NodeName| {
+            !manifests.made_by.contains_key(*name)
+                && manifests.place_of(name).is_some_and(|place| *place.file == *file)
+        };
+        let indirect = manifests.indirect.get(file).map_or(&[][..], Vec::as_slice);
         let kinds = lines.clone().filter(|line| {
             line.contains("kind") && lookalike::words(line).any(|word| word == "Workspace")
         });
-        let hides_workspace =
-            kinds.count() > manifests.workspaces.keys().filter(is_in_file).count();
-        let lines = lines.filter(|line| has_skips || hides_workspace || line.starts_with("path:"));
+        let hides_workspace = kinds.count()
+            > manifests.workspaces.keys().filter(is_in_file).count()
+                + indirect.iter().filter(|text| *text == "Workspace").count();
+        let hides_use = lines.clone().filter(|line| line.starts_with("component:")).count()
+            > indirect.iter().filter(|text| *text == "component").count();
+        let lines = lines
+            .filter(|line| has_skips || hides_workspace || hides_use || line.starts_with("path:"));
         let mut words: HashSet<&str> = lines.flat_map(lookalike::words).collect();
         for resource in manifests.resources.values() {
             words.remove(resource.address.path.as_str());
+        }
+        for text in indirect {
+            words.remove(text.trim_matches('/'));
         }
         let mentioned = words.into_iter().filter_map(|word| self.removed.get(word));
         mentioned.flatten().map(|removed| removed.name).collect()
@@ -356,8 +376,9 @@ impl<'a> Search<'a> {
     fn found_in(&self, path: &Path) -> Vec<&Removed<'_>> {
         let mut nodes = Vec::new();
         for found in lookalike::in_file(path, |word| self.removed.contains_key(word)) {
-            let (Lookalike::Resource { path: word, .. } | Lookalike::Workspace { name: word }) =
-                &found;
+            let (Lookalike::Resource { path: word, .. }
+            | Lookalike::Workspace { name: word }
+            | Lookalike::Use { name: word }) = &found;
             let alike = self.removed.get(word.as_str()).into_iter().flatten();
             nodes.extend(alike.filter(|removed| removed.is(&found)));
         }
@@ -367,7 +388,9 @@ impl<'a> Search<'a> {
     /// A folder whose config names this project's own state is a copy, and no other project.
     fn other_projects(&self) -> impl Iterator<Item = &Neighbour> {
         let project = self.context.project;
-        project.neighbours().iter().filter(|other| !other.shares_state_with(&project.config))
+        project.neighbours().iter().filter(|other| {
+            !other.shares_state_with(&project.config) && other.is_counterpart_of(&project.config)
+        })
     }
 
     /// The other project whose folder has `file`, unless this project's own folder is nearer.

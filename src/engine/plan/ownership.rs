@@ -121,6 +121,9 @@ impl Others {
             let condition =
                 if cluster.is_some() { "" } else { ", if both projects use the same Vault" };
             let way_out = match harm {
+                _ if context.project.is_sibling(owner) => format!(
+                    "`{owner}` is another environment in the same Vault: give each its own `vault.address` or `vault.namespace`, or put `<var:environment>` into the path"
+                ),
                 Harm::Overwrites(_) if !index.resources.contains_key(name.as_str()) => format!(
                     "choose another path; or, to move the object here, remove its manifest from `{owner}`"
                 ),
@@ -142,7 +145,17 @@ impl Others {
                 Problem { place: context.loaded.manifests.place_of(&name).cloned(), ..problem },
             )
         };
-        self.owners(cluster).conflicts(&writes, &removals, index).into_iter().map(problem).collect()
+        let mut conflicts = self.owners(cluster).conflicts(&writes, &removals, index);
+        // Environments have the same paths by design. If they share a Vault too, the apply finds out.
+        let project = context.project;
+        let is_apart = |owner: &str| {
+            project.is_sibling(owner)
+                || project
+                    .neighbour_named(owner)
+                    .is_some_and(|other| !other.is_counterpart_of(&project.config))
+        };
+        conflicts.retain(|conflict| cluster.is_some() || !is_apart(conflict.owner));
+        conflicts.into_iter().map(problem).collect()
     }
 }
 
@@ -158,13 +171,19 @@ pub fn advice_if_gone(context: &RunContext<'_>, owner: &str) -> String {
     format!(
         "if `{owner}` is gone from the default branch, take over what this project declares with \
          `{}`, or retire it by deleting its folder `{owner}` from {}",
-        take_command(&context.project.folder(), owner),
+        take_command((&context.project.folder(), context.project.environment()), (owner, None)),
         context.store.describe()
     )
 }
 
-/// `taker` and `giver` are the two projects' folders. The command is for the repository's root.
-pub fn take_command(taker: &str, giver: &str) -> String {
+/// One side of a hand-over: a project's folder, and its environment.
+pub type Side<'a> = (&'a str, Option<&'a str>);
+
+/// The command is for the repository's root.
+pub fn take_command((taker, to): Side<'_>, (giver, from): Side<'_>) -> String {
     let [taker, giver] = [taker, giver].map(|folder| if folder.is_empty() { "." } else { folder });
-    format!("countersign -C {taker} state take --from {giver}")
+    let to_flag = to.map(|name| format!(" --env {name}")).unwrap_or_default();
+    let from_flag =
+        from.filter(|_| from != to).map(|name| format!(" --from-env {name}")).unwrap_or_default();
+    format!("countersign -C {taker} state take --from {giver}{to_flag}{from_flag}")
 }

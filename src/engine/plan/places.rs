@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::context::RunContext;
 use crate::base::error::{Problem, Result};
 use crate::input::config::Config;
+use crate::input::manifest::Manifests;
 use crate::model::address::clean_namespace;
 use crate::model::diff::Field;
 use crate::model::ids::NodeName;
@@ -74,40 +75,43 @@ pub enum Moves {
 /// The places to store with `after`, the state that the run leaves.
 pub fn after_run(context: &RunContext<'_>, after: &Contents, moves: Moves) -> Result<Places> {
     let (project, before) = (context.project, applied(context)?);
-    let manifests = files_of_nodes(context, &before, after)?;
+    let loaded = &context.loaded.manifests;
+    let file_of = |name: &str| Some(loaded.place_of(name)?.outermost().file.to_string());
+    let manifests = grouped(loaded, file_of, &before.manifests, after)?;
+    let uses =
+        grouped(loaded, |name| Some(loaded.made_by.get(name)?.to_string()), &before.uses, after)?;
     let mut places = if moves == Moves::Held { before.clone() } else { declared(&project.config) };
     let used = project.vault.cluster_if_connected().map(ToString::to_string);
     places.secret_store_cluster =
         before.secret_store_cluster.or(used).filter(|_| places.secret_store.is_some());
-    Ok(Places { folder: project.folder(), manifests, ..places })
+    Ok(Places { folder: project.folder(), manifests, uses, ..places })
 }
 
-/// The file of each declared node. A node that is still in the state keeps the file that last
-/// declared it.
-fn files_of_nodes(
-    context: &RunContext<'_>,
-    before: &Places,
+type Groups = BTreeMap<String, BTreeSet<NodeName>>;
+
+/// The declared nodes by `key_of` their names. A node that is no longer declared, but is still in the
+/// state `after`, stays in the group that it had `before`.
+fn grouped(
+    manifests: &Manifests,
+    key_of: impl Fn(&str) -> Option<String>,
+    before: &Groups,
     after: &Contents,
-) -> Result<BTreeMap<String, BTreeSet<NodeName>>> {
-    let manifests = &context.loaded.manifests;
-    let mut files: BTreeMap<String, BTreeSet<NodeName>> = BTreeMap::new();
+) -> Result<Groups> {
+    let mut groups = Groups::new();
     for name in manifests.names() {
-        if let Some(place) = manifests.place_of(name) {
-            files.entry(place.file.to_string()).or_default().insert(NodeName::new(name));
+        if let Some(key) = key_of(name) {
+            groups.entry(key).or_default().insert(NodeName::new(name));
         }
     }
-    let earlier = before
-        .manifests
-        .iter()
-        .flat_map(|(file, names)| names.iter().map(move |name| (file, name)));
+    let earlier = before.iter().flat_map(|(key, names)| names.iter().map(move |name| (key, name)));
     let undeclared: Vec<_> =
         earlier.filter(|(_, name)| manifests.place_of(name).is_none()).collect();
     if !undeclared.is_empty() {
         let resources = VaultIndex::read(after)?.resources.into_keys().map(NodeName::new);
         let stored: HashSet<NodeName> = resources.chain(after.workspaces()).collect();
-        for (file, name) in undeclared.into_iter().filter(|(_, name)| stored.contains(*name)) {
-            files.entry(file.clone()).or_default().insert(name.clone());
+        for (key, name) in undeclared.into_iter().filter(|(_, name)| stored.contains(*name)) {
+            groups.entry(key.clone()).or_default().insert(name.clone());
         }
     }
-    Ok(files)
+    Ok(groups)
 }

@@ -10,6 +10,7 @@ use super::step::{Step, Task, vault_steps};
 use crate::base::error::{Error, Result};
 use crate::model::ids::NodeName;
 use crate::model::plan::Remark;
+use crate::state::PLAN_KEY;
 use crate::workspace::{self, Parents, WorkspaceContext};
 
 /// Replaces each Workspace's placeholder step by its planned one. Returns a remark for each
@@ -22,7 +23,10 @@ pub async fn plan_all(
 ) -> Result<Vec<Remark>> {
     if context.keys.plan.is_none() || !steps.iter().any(Step::is_workspace) {
         let remark = |step: &Step| {
-            Remark::new(step.name(), "a Workspace needs `COUNTERSIGN_PLAN_KEY`, which is not set")
+            Remark::new(
+                step.name(),
+                format!("a Workspace needs `{PLAN_KEY}{}`, which is not set", context.keys.suffix),
+            )
         };
         return Ok(steps.iter().filter(|step| step.is_workspace()).map(remark).collect());
     }

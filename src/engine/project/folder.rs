@@ -1,4 +1,4 @@
-//! A project: its folder, config, repository, state store and keys.
+//! A project, or one of its environments: its folder, config, repository, state store and keys.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -6,18 +6,17 @@ use std::rc::Rc;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::job_files;
 use super::loaded::Loaded;
 use super::neighbours::{self, Neighbour};
+use super::source::Source;
 use crate::base::env::Env;
-use crate::base::error::{Context, Error, Problem, Result, problems_of};
+use crate::base::error::{Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
 use crate::base::{digest, files, retry};
 use crate::forge::Host;
 use crate::git::ancestry::Ancestry;
-use crate::git::{self, Remote, Repo};
+use crate::git::{Remote, Repo, checkout};
 use crate::input::config::{Config, StateConfig, StoreKind};
-use crate::input::config_file;
 use crate::model::ids::CommitId;
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
 use crate::state::format::record::{self, Lock};
@@ -33,6 +32,9 @@ pub type Fetched = (Box<dyn Store>, Snapshot);
 
 pub struct Project {
     pub config: Config,
+    /// The config of each of the project's environments, or else only `config`.
+    pub configs: Rc<[Config]>,
+    /// The variables as this environment sees them.
     pub env: Env,
     pub repo: Option<Repo>,
     pub host: Option<Host>,
@@ -47,7 +49,7 @@ pub struct Project {
     /// No module or comment template may lie outside this folder: the top of the repository.
     pub boundary: PathBuf,
     /// The temporary merge that `root` points into, if there is one.
-    merged: Option<TempDir>,
+    merged: Option<Rc<TempDir>>,
     /// The tip of the branch that the files were merged with, if they were.
     target: Option<CommitId>,
     remote: OnceCell<Result<Remote>>,
@@ -56,68 +58,40 @@ pub struct Project {
 }
 
 impl Project {
-    pub async fn open(
-        dir: &Path,
-        env: &Env,
-        progress: Rc<dyn Progress>,
-        cancel: &Cancel,
-    ) -> Result<Self> {
-        let home = dir.canonicalize().context(
-            format!("cannot open the project folder {}", dir.display()),
-            "check the path after -C",
-        )?;
-        let config = Config::load(&home)?;
-        let repo = Repo::find(&home).await?;
-        // Refuse a subfolder of a project. As a project of its own it would start with empty
-        // state, and create every resource a second time.
-        let mut above = home
-            .ancestors()
-            .take_while(|dir| repo.as_ref().is_none_or(|repo| dir.starts_with(&repo.top)));
-        if let Some(root) = above.find(|dir| is_project(dir)).filter(|root| *root != home) {
-            return Err(Error::new(
-                format!("this folder lies inside the project at {}", root.display()),
-                "run the command there or name it with -C; to make this folder a project of its \
-                 own, give it a countersign.yaml",
-            ));
-        }
-        Ok(Self {
-            vault: Connection::new(env, &config.vault, cancel),
-            host: Host::detect(env),
-            boundary: repo.as_ref().map_or(&home, |repo| &repo.top).clone(),
-            root: home.clone(),
-            env: env.clone(),
-            cancel: cancel.clone(),
-            merged: None,
-            target: None,
+    /// The project in `source` with one of its configs.
+    pub(super) fn new(source: &Source, config: &Config) -> Self {
+        let env = match config.environment() {
+            Some(own) => source.env.for_environment(&own.name, config.environments.names()),
+            None => source.env.clone(),
+        };
+        Self {
+            config: config.clone(),
+            configs: source.configs.clone(),
+            vault: Connection::new(&env, &config.vault, &source.cancel),
+            host: Host::detect(&env),
+            repo: source.repo.clone(),
+            progress: source.progress.clone(),
+            cancel: source.cancel.clone(),
+            home: source.home.clone(),
+            root: source.root.clone(),
+            boundary: source.boundary.clone(),
+            merged: source.merged.clone(),
+            target: source.target.clone(),
             remote: OnceCell::new(),
             origin: OnceCell::new(),
             neighbours: std::cell::OnceCell::new(),
-            config,
-            repo,
-            progress,
-            home,
-        })
+            env,
+        }
     }
 
-    /// From now on, reads the files that merging the pull request whose latest commit is `head` into
-    /// the branch `target` would give.
-    pub async fn merge_with(&mut self, target: &str, head: &CommitId) -> Result<()> {
-        let repo = self.require_repo()?;
-        let Some(merged) =
-            git::merge::with_target(repo, self.code_remote().await?, target, head).await?
-        else {
-            return Ok(());
-        };
-        if let Some(dir) = merged.dir {
-            job_files::refuse(repo, self.folders(), &self.config, target).await?;
-            let top = dir.path().canonicalize().on_file(dir.path())?;
-            self.root = top.join(self.path_in_repo());
-            self.config = Config::load(&self.root)?;
-            self.vault = Connection::new(&self.env, &self.config.vault, &self.cancel);
-            (self.boundary, self.merged) = (top, Some(dir));
-        }
-        self.target = Some(merged.target);
-        Ok(())
+    /// The name of the environment, if the project has environments.
+    pub fn environment(&self) -> Option<&str> {
+        Some(&self.config.environment()?.name)
+    }
+
+    /// Whether the state `name` is that of another of this project's environments.
+    pub fn is_sibling(&self, name: &str) -> bool {
+        name != self.config.name && self.configs.iter().any(|config| config.name == name)
     }
 
     pub fn is_merged(&self) -> bool {
@@ -131,16 +105,22 @@ impl Project {
             .unwrap_or(Path::new(""))
     }
 
-    /// The other projects in the repository.
+    /// The other projects in the repository, and this project's other environments.
     pub fn neighbours(&self) -> &[Neighbour] {
-        self.neighbours.get_or_init(|| neighbours::below(&self.boundary, &self.folder()))
+        self.neighbours.get_or_init(|| {
+            let siblings = self.configs.iter().filter(|config| self.is_sibling(&config.name));
+            let siblings =
+                siblings.map(|config| Neighbour { folder: self.folder(), config: config.clone() });
+            siblings.chain(neighbours::below(&self.boundary, &self.folder())).collect()
+        })
     }
 
     /// The project `name` in this project's store, if its folder is in the repository.
     pub fn neighbour_named(&self, name: &str) -> Option<&Neighbour> {
-        self.neighbours()
-            .iter()
-            .find(|other| other.config.name == name && other.shares_store_with(&self.config))
+        self.neighbours().iter().find(|other| {
+            other.config.name == name
+                && (self.is_sibling(name) || other.shares_store_with(&self.config))
+        })
     }
 
     /// [`Project::path_in_repo`] as the state stores it.
@@ -229,7 +209,7 @@ impl Project {
 
     /// The remote that has the project's own branches. In CI that is `origin`, even if the state is in
     /// another repository.
-    async fn code_remote(&self) -> Result<&Remote> {
+    pub(super) async fn code_remote(&self) -> Result<&Remote> {
         if self.host.is_some()
             && let Ok(origin) = self.origin.get_or_init(|| self.find_remote("origin")).await
         {
@@ -312,7 +292,7 @@ impl Project {
     pub fn keys(&self) -> Result<Keys> {
         let keys = Keys::from_env(&self.env)?;
         if keys.plan.is_none() && self.config.state.store == StoreKind::Local {
-            Keys::local(&self.home)
+            Keys::local(&self.home, self.environment())
         } else {
             Ok(keys)
         }
@@ -325,7 +305,7 @@ impl Project {
             && self.config.state.store == StoreKind::Local
             && store.load().await?.files.is_empty()
         {
-            return Keys::create_local(&self.home);
+            return Keys::create_local(&self.home, self.environment());
         }
         Ok(keys)
     }
@@ -342,9 +322,34 @@ impl Project {
         let (loaded, mut problems) = Loaded::read(&self.root, &self.config);
         problems.extend(workspace::check_local_modules(&loaded.manifests, self.folders()));
         problems.extend(problems_of(self.comment_template()));
+        problems.extend(self.untracked_includes(&loaded));
         problems.sort();
         problems.dedup();
         (loaded, problems)
+    }
+
+    /// The text of a `<file:…>` is posted in comments, so it must not be a file that a CI job wrote.
+    /// Outside Git, and in a temporary merge, every file counts as tracked.
+    fn untracked_includes(&self, loaded: &Loaded) -> Vec<Problem> {
+        let included = &loaded.manifests.included;
+        let Some(repo) = self.repo.as_ref().filter(|_| !included.is_empty() && !self.is_merged())
+        else {
+            return Vec::new();
+        };
+        let tracked = match checkout::tracked_below(repo, self.path_in_repo()) {
+            Ok(tracked) => tracked,
+            Err(error) => return error.problems,
+        };
+        let untracked = included.iter().filter(|(file, _)| !tracked.contains(*file));
+        untracked
+            .map(|(file, place)| {
+                Problem::at(
+                    place,
+                    format!("Git does not track the file `{file}`"),
+                    "add it with `git add`; a secret belongs in the secret store",
+                )
+            })
+            .collect()
     }
 
     /// Reads the manifests while the state is being fetched. If both fail, the manifests' problems
@@ -397,8 +402,4 @@ impl Project {
             run_url,
         })
     }
-}
-
-fn is_project(dir: &Path) -> bool {
-    config_file::is_in(dir) || dir.join(files::PRIVATE_DIR).join("state").exists()
 }

@@ -26,6 +26,7 @@ pub async fn refuse(
     let mut used: Vec<String> = manifests
         .declaring_files()
         .into_iter()
+        .chain(manifests.included.keys().map(String::as_str))
         .filter_map(|file| files::normalize(&folder.join(file)))
         .collect();
     for workspace in manifests.workspaces.values() {

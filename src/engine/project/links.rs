@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::base::env::suffix_for;
 use crate::base::error::{Place, Problem, suggest};
-use crate::input::config::KvLocation;
+use crate::input::config::{Config, KvLocation};
 use crate::input::manifest::{Manifests, Resource, Workspace};
 use crate::input::shapes::Mention;
 use crate::model::graph::Edge;
@@ -22,11 +23,10 @@ pub struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
-    /// `store` is where secrets are kept in Vault; `None` if they come from the environment.
     pub fn of(
         manifests: &'a Manifests,
         secret_writers: &'a BTreeMap<NodeName, String>,
-        store: Option<&KvLocation>,
+        config: &Config,
     ) -> Self {
         let mut links = Self {
             manifests,
@@ -44,9 +44,9 @@ impl<'a> Links<'a> {
         links.edges.extend(
             vault::implied_edges(manifests).into_iter().map(|(from, to)| (from, to, Edge::Implied)),
         );
-        match store {
+        match &config.secrets {
             Some(location) => links.wait_for_store(location),
-            None => links.check_variables(),
+            None => links.check_variables(config),
         }
         links
     }
@@ -255,21 +255,26 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// Two secrets whose names differ only in case or punctuation would share one variable.
-    fn check_variables(&mut self) {
+    /// Two secrets whose names differ only in case, in punctuation or by an environment's suffix would
+    /// share one variable.
+    fn check_variables(&mut self, config: &Config) {
+        let suffixes: Vec<String> = [String::new()]
+            .into_iter()
+            .chain(config.environments.names().map(suffix_for))
+            .collect();
         let mut by_variable = HashMap::new();
         for (secret, place) in self.secrets.clone() {
-            let variable = secrets::variable_for(&secret);
-            let first: &SecretRef =
-                by_variable.entry(variable.clone()).or_insert_with(|| secret.clone());
-            if *first != secret {
-                self.report(
-                    place,
-                    format!(
-                        "the secrets `{first}` and `{secret}` would both be read from {variable}"
-                    ),
-                    "rename one of them",
-                );
+            for variable in suffixes.iter().map(|suffix| secrets::variable_for(&secret) + suffix) {
+                let first: &SecretRef =
+                    by_variable.entry(variable.clone()).or_insert_with(|| secret.clone());
+                if *first != secret {
+                    self.report(
+                        place,
+                        format!("the secrets `{first}` and `{secret}` would both be read from {variable}"),
+                        "rename one of them",
+                    );
+                    break;
+                }
             }
         }
     }

@@ -28,7 +28,7 @@ impl Loaded {
     pub fn read(root: &Path, config: &Config) -> (Self, Vec<Problem>) {
         let (mut manifests, mut problems) = manifest::load(root, config);
         let secret_writers = secret_writers(&manifests, config);
-        let links = Links::of(&manifests, &secret_writers, config.secrets.as_ref());
+        let links = Links::of(&manifests, &secret_writers, config);
         let secret_reads = links
             .secrets
             .iter()
@@ -44,9 +44,10 @@ impl Loaded {
                 ..Problem::new(message, "remove one of these dependencies")
             });
         }
-        manifests.warnings.extend(near_templates::warnings(&manifests));
+        manifests.warnings.extend(near_templates::warnings(&manifests, config.edition));
         manifests.warnings.extend(vault::lints(&manifests));
-        (Self { manifests, graph, secret_writers, secret_reads }, problems)
+        manifests.warnings = without_repeats(std::mem::take(&mut manifests.warnings));
+        (Self { manifests, graph, secret_writers, secret_reads }, without_repeats(problems))
     }
 
     /// How often the unit is to be checked for drift.
@@ -104,4 +105,28 @@ fn secret_writers(manifests: &Manifests, config: &Config) -> BTreeMap<NodeName, 
             ))
         })
         .collect()
+}
+
+/// A mistake in a component is found again for each use. This keeps the first few, and counts the rest.
+fn without_repeats(problems: Vec<Problem>) -> Vec<Problem> {
+    const KEPT: usize = 3;
+    let (mut kept, mut repeats) = (Vec::<Problem>::new(), BTreeMap::<_, (usize, usize)>::new());
+    for problem in problems {
+        let Some(place) = problem.place.as_ref().filter(|place| place.expanded_from.is_some())
+        else {
+            kept.push(problem);
+            continue;
+        };
+        let line = Place { expanded_from: None, ..place.clone() };
+        let (count, last) = repeats.entry((line, problem.message.clone())).or_default();
+        *count += 1;
+        if *count <= KEPT {
+            *last = kept.len();
+            kept.push(problem);
+        }
+    }
+    for (count, last) in repeats.into_values().filter(|(count, _)| *count > KEPT) {
+        kept[last].message += &format!(" (and {} more times, from other uses)", count - KEPT);
+    }
+    kept
 }

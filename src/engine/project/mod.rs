@@ -7,3 +7,6 @@ pub mod loaded;
 mod near_templates;
 pub mod neighbours;
 mod own_state;
+mod predecessors;
+pub mod revision;
+pub mod source;

@@ -5,25 +5,31 @@ use serde_json::Value;
 
 use crate::base::error::Problem;
 use crate::input::manifest::{Manifests, Resource};
-use crate::model::template::Template;
+use crate::model::settings::Edition;
+use crate::model::template::{Template, TemplatedText};
 
 const SECRET: &str = "secret";
 /// How many bytes after a bracket are looked at, so that a long text is searched only once.
 const LONGEST_TEMPLATE: usize = 300;
 
-pub fn warnings(manifests: &Manifests) -> Vec<Problem> {
+pub fn warnings(manifests: &Manifests, edition: Edition) -> Vec<Problem> {
     let mut warnings = Vec::new();
     for resource in manifests.resources.values() {
         let mut found = resource
             .data
             .iter()
+            .filter(|(field, _)| !resource.has_literal_brackets(field))
             .filter_map(|(field, value)| Some((field, in_value(value, resource, manifests)?)));
         let Some((field, near)) = found.next() else { continue };
         // The message quotes only the source's name, because the rest of the text may be a secret.
         let (message, next_step) = match near {
             Near::InText(source) => (
                 format!("`<{source}:…>` is part of a longer text, so it is sent as written"),
-                "a template has to be the whole value".into(),
+                if edition < Edition::TWO {
+                    "set `edition: 2` in countersign.yaml to have it replaced, or make the template the whole value".into()
+                } else {
+                    format!("write a secret as `<{SECRET}:NAME.KEY>`")
+                },
             ),
             Near::Misspelt(source) => (
                 format!(
@@ -63,7 +69,9 @@ fn in_value(value: &Value, resource: &Resource, manifests: &Manifests) -> Option
             fields.values().find_map(|field| in_value(field, resource, manifests))
         }
         Value::String(text) if Template::parse(text).is_none() => {
-            in_text(text, resource, manifests)
+            let literals =
+                TemplatedText::of(value).map_or(vec![text.clone()], |text| text.literals);
+            literals.iter().find_map(|text| in_text(text, resource, manifests))
         }
         _ => None,
     }

@@ -8,6 +8,7 @@ use crate::input::config::{Config, StoreKind};
 use crate::input::config_file;
 use crate::input::manifest::{self, Manifests, discover};
 
+/// Another project, or one environment of a project.
 pub struct Neighbour {
     /// The project's folder, from the repository's root.
     pub folder: String,
@@ -23,19 +24,36 @@ pub fn below(top: &Path, own_folder: &str) -> Vec<Neighbour> {
     });
     let neighbour = |entry: ignore::DirEntry| {
         let folder = files::normalize(entry.path().strip_prefix(top).ok()?)?;
-        if folder == own_folder { None } else { Neighbour::in_folder(top, folder) }
+        if folder == own_folder { None } else { Some(Neighbour::in_folder(top, &folder)) }
     };
-    walker.build().flatten().filter_map(neighbour).collect()
+    walker.build().flatten().filter_map(neighbour).flatten().collect()
 }
 
 impl Neighbour {
-    /// The project in `folder` below `top`, if that has a config that loads.
-    pub fn in_folder(top: &Path, folder: String) -> Option<Self> {
-        let path = top.join(&folder);
+    /// The project in `folder` below `top`, or each of its environments, if it has a config that loads.
+    pub fn in_folder(top: &Path, folder: &str) -> Vec<Self> {
+        let path = top.join(folder);
         if !config_file::is_in(&path) {
-            return None;
+            return Vec::new();
         }
-        Some(Self { folder, config: Config::load(&path).ok()? })
+        let configs = Config::load_all(&path).unwrap_or_default();
+        configs.into_iter().map(|config| Self { folder: folder.to_owned(), config }).collect()
+    }
+
+    pub fn environment(&self) -> Option<&str> {
+        Some(&self.config.environment()?.name)
+    }
+
+    /// Whether a manifest can move between this project and the one with `config`. It does not move
+    /// between two environments of one project, nor to `prod` from a `dev` that has a counterpart.
+    pub fn is_counterpart_of(&self, config: &Config) -> bool {
+        match (self.config.environment(), config.environment()) {
+            (Some(own), Some(other)) if own.name != other.name => {
+                !(self.config.environments.names().any(|name| name == other.name)
+                    || config.environments.names().any(|name| name == own.name))
+            }
+            _ => true,
+        }
     }
 
     /// Whether this project keeps its state in the same branch, or the same artifact store, as the

@@ -39,12 +39,12 @@ impl Project {
         if last_folder != Some(self.folder()) {
             Error::check(self.twins().map(Neighbour::twin_problem).collect())?;
             // The folder that the state was applied from is no copy, even if it is excluded or hidden.
-            let owner = last_folder
-                .and_then(|folder| {
-                    Neighbour::in_folder(&self.boundary, files::normalize(folder.as_ref())?)
-                })
-                .filter(|owner| owner.shares_state_with(&self.config));
-            Error::check(owner.iter().map(Neighbour::twin_problem).collect())?;
+            let folder = last_folder.and_then(|folder| files::normalize(folder.as_ref()));
+            let mut owners = folder
+                .map(|folder| Neighbour::in_folder(&self.boundary, &folder))
+                .unwrap_or_default();
+            owners.retain(|owner| owner.shares_state_with(&self.config));
+            Error::check(owners.iter().map(Neighbour::twin_problem).collect())?;
         }
         state.as_ref().map_or(Ok(()), |state| state.head.check_keys(keys))?;
         Ok(state)
@@ -87,11 +87,20 @@ impl Project {
 
     /// Names the other projects in `store`, and says how to rename one. `None` if there are none.
     pub async fn rename_hint(&self, store: &dyn Store) -> Option<String> {
-        let others = others::of(store).await.ok().filter(|others| !others.is_empty())?;
-        Some(format!(
-            "it has the state of {}: if this project was one of those, run `countersign state rename --from OLD_NAME`",
-            first_few(others.iter().map(|other| format!("`{}`", other.name)), 20)
-        ))
+        let mut others = others::of(store).await.ok()?;
+        others.retain(|other| !self.is_sibling(&other.name));
+        if others.is_empty() {
+            return None;
+        }
+        let names = first_few(others.iter().map(|other| format!("`{}`", other.name)), 20);
+        Some(match self.environment() {
+            Some(_) => format!(
+                "it has the state of {names}: if this environment was one of those, give it `project: OLD_NAME`"
+            ),
+            None => format!(
+                "it has the state of {names}: if this project was one of those, run `countersign state rename --from OLD_NAME`"
+            ),
+        })
     }
 
     /// Whether `other` was applied from this repository, and its countersign.yaml is gone.
@@ -143,10 +152,16 @@ impl Project {
                     self.config.name,
                     store.describe(),
                 ),
-                format!(
-                    "to rename the project, run `countersign state rename --from {old}`, or else set `name` back; \
-                     only if this is another project, run `countersign state init --new`",
-                ),
+                match self.environment() {
+                    Some(own) => format!(
+                        "if `{own}` continues that project, give it `project: {old}` in countersign.yaml; \
+                         only if it is a new environment, run `countersign state init --new --env {own}`"
+                    ),
+                    None => format!(
+                        "to rename the project, run `countersign state rename --from {old}`, or else set `name` back; \
+                         only if this is another project, run `countersign state init --new`",
+                    ),
+                },
             ));
         }
         Ok(())

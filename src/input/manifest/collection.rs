@@ -1,6 +1,7 @@
 //! All of a project's manifests, by name.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::provider::Provider;
 use super::resource::Resource;
@@ -20,6 +21,15 @@ pub struct Manifests {
     pub files: BTreeSet<String>,
     /// Those of `files` in which a document was skipped, because it is not a manifest.
     pub files_with_skips: BTreeSet<String>,
+    /// Every key and value of the components, the uses and the documents of other environments, by
+    /// file.
+    pub indirect: BTreeMap<String, Vec<String>>,
+    /// The names of the uses that are no part of a component.
+    pub uses: BTreeSet<String>,
+    /// For each node that comes from a component, the one of `uses` that made it.
+    pub made_by: BTreeMap<NodeName, Rc<str>>,
+    /// Each file that a `<file:…>` names, with the first place that does.
+    pub included: BTreeMap<String, Place>,
     pub warnings: Vec<Problem>,
     /// The names of manifests that failed to load. A dependency on one of these is not reported as
     /// a second error.
@@ -36,12 +46,13 @@ impl Manifests {
         self.resources.keys().chain(self.workspaces.keys()).map(NodeName::as_str)
     }
 
-    /// The files that have at least one manifest.
+    /// The files that have at least one manifest, component or use, for any environment.
     pub fn declaring_files(&self) -> BTreeSet<&str> {
         let nodes = self.names().filter_map(|name| self.place_of(name));
         nodes
             .chain(self.providers.values().map(|provider| &provider.place))
             .map(|place| &*place.file)
+            .chain(self.indirect.keys().map(String::as_str))
             .collect()
     }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::base::error::suggest;
 use crate::input::shapes::plain_name;
 use crate::input::yaml::{
-    Json, Node, Object, Shape, ShapeExt, Slot, Text, Unchecked, mapping, section,
+    Json, List, Node, Object, Shape, ShapeExt, Slot, Text, Unchecked, mapping, section,
 };
 
 pub const GROUP: &str = "tofu.stackngo.io";
@@ -49,8 +49,10 @@ mapping! {
 
 mapping! {
     pub struct Metadata {
-        /// The name of the Workspace or Provider.
+        /// The name of the Workspace, Provider, component or use.
         name: String = plain_name().required(),
+        /// The environments that have this document; all by default.
+        _environments as "environments": Option<Node> = Unchecked(List(Text)).optional(),
         /// Not used.
         _labels as "labels": Option<Node> = Unchecked(Object).optional(),
         /// Not used.

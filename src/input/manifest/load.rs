@@ -20,6 +20,8 @@ use crate::input::config::Config;
 use crate::input::config_file;
 use crate::input::yaml::{self, Mapping, Node, ParseBudget, Reader, Shape, section};
 use crate::model::ids::{NodeName, UnitId};
+use crate::model::settings::Edition;
+use crate::model::template;
 
 /// The warning about a document of another tool.
 pub const SKIPPED: &str = "skipped: this document is not a manifest";
@@ -35,9 +37,11 @@ pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     }
     let mut manifests = Manifests::default();
     let documents = parse_all(root, &files, &mut problems, &mut manifests.broken);
-    let expanded = expand(documents);
+    let expanded = expand(documents, root, config);
     problems.extend(expanded.problems);
     manifests.files = files.into_iter().collect();
+    (manifests.warnings, manifests.uses, manifests.included) =
+        (expanded.warnings, expanded.uses, expanded.included);
     for place in expanded.skipped {
         manifests.files_with_skips.insert(place.file.to_string());
         manifests.warnings.push(Problem::at(
@@ -46,15 +50,61 @@ pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
             "list the file under `exclude` in countersign.yaml to silence this",
         ));
     }
-    let reader = Reader::default();
-    for manifest in expanded.manifests {
-        match &manifest {
-            Unread::Resource(node) => add_resource(&mut manifests, node, &reader),
-            Unread::Enveloped(node) => add_enveloped(&mut manifests, node, &reader),
+    for node in expanded.indirect {
+        let texts = manifests.indirect.entry(node.place.file.to_string()).or_default();
+        node.each_scalar(&mut |node| texts.extend(node.text().map(str::to_owned)));
+    }
+    let is_new = |problem: &Problem| {
+        problem.place.as_ref().is_none_or(|place| !expanded.failures.contains(place))
+    };
+    problems.extend(
+        read_all(&mut manifests, expanded.manifests, config.edition).into_iter().filter(is_new),
+    );
+    (manifests, problems)
+}
+
+/// The manifests after stage 3, as YAML. [`load`] reports their problems.
+pub fn expanded(root: &Path, config: &Config) -> Vec<Unread> {
+    let documents =
+        parse_all(root, &discover::files(root, config).0, &mut Vec::new(), &mut Vec::new());
+    expand(documents, root, config).manifests
+}
+
+fn read_all(manifests: &mut Manifests, unread: Vec<Unread>, edition: Edition) -> Vec<Problem> {
+    let (reader, mut with_brackets) = (Reader::default(), Vec::new());
+    for Unread { node, is_enveloped, is_broken, made_by } in unread {
+        let mut discarded = Manifests::default();
+        let into = if is_broken { &mut discarded } else { &mut *manifests };
+        let name = if is_enveloped {
+            add_enveloped(into, &node, &reader)
+        } else {
+            add_resource(into, &node, &reader)
+        };
+        manifests.broken.extend(
+            discarded.names().map(str::to_owned).chain(discarded.providers.keys().cloned()),
+        );
+        manifests.broken.append(&mut discarded.broken);
+        let Some(name) = name.filter(|_| !is_broken) else { continue };
+        manifests.made_by.extend(made_by.map(|made_by| (name.clone(), made_by)));
+        let mut may_have_template = false;
+        node.each_scalar(&mut |node| {
+            may_have_template |= node.text().is_some_and(template::may_be_misread);
+        });
+        if may_have_template && !is_enveloped {
+            with_brackets.push((name, node));
         }
     }
-    problems.extend(reader.into_problems());
-    (manifests, problems)
+    // Whether `<name:key>` inside longer text is a template depends on the names of all manifests.
+    for (name, node) in with_brackets {
+        let Some(mut resource) = manifests.resources.get(&name).cloned() else { continue };
+        resource.find_templates(&node, &|template| {
+            edition >= Edition::TWO
+                && (manifests.place_of(&template.source).is_some()
+                    || manifests.secret_of(template).is_some())
+        });
+        manifests.resources.insert(name, resource);
+    }
+    reader.into_problems()
 }
 
 /// Checks the limit on documents without parsing them, so that a project far over the limit is
@@ -101,25 +151,29 @@ fn parse_all(
     all
 }
 
-fn add_resource(manifests: &mut Manifests, node: &Node, reader: &Reader) {
-    match Resource::read(reader.document(node, "a Vault resource")) {
-        Some(resource) if check_name_is_unused(manifests, &resource.name, node, reader) => {
-            manifests.resources.insert(resource.name.clone(), resource);
-        }
-        Some(_) => {}
-        None => manifests.broken.extend(
-            ["name", "path"].iter().filter_map(|field| node.get(field)?.text()).map(str::to_owned),
-        ),
+/// Returns the resource's name, if it was added.
+fn add_resource(manifests: &mut Manifests, node: &Node, reader: &Reader) -> Option<NodeName> {
+    let Some(resource) = Resource::read(reader.document(node, "a Vault resource")) else {
+        let names = ["name", "path"].iter().filter_map(|field| node.get(field)?.text());
+        manifests.broken.extend(names.map(str::to_owned));
+        return None;
+    };
+    let name = resource.name.clone();
+    if !check_name_is_unused(manifests, &name, node, reader) {
+        return None;
     }
+    manifests.resources.insert(name.clone(), resource);
+    Some(name)
 }
 
-fn add_enveloped(manifests: &mut Manifests, node: &Node, reader: &Reader) {
+/// Returns the name of the Workspace, if one was added.
+fn add_enveloped(manifests: &mut Manifests, node: &Node, reader: &Reader) -> Option<NodeName> {
     let Some(Envelope { kind, metadata, spec, .. }) =
         Envelope::read(reader.document(node, "the manifest"))
     else {
         let name = node.get("metadata").unwrap_or(node).get("name").and_then(Node::text);
         manifests.broken.extend(name.map(str::to_owned));
-        return;
+        return None;
     };
     let (name, place) = (metadata.name, node.place.clone());
     match kind {
@@ -149,19 +203,26 @@ fn add_enveloped(manifests: &mut Manifests, node: &Node, reader: &Reader) {
         ) {
             Some(workspace) if check_name_is_unused(manifests, &name, node, reader) => {
                 manifests.workspaces.insert(workspace.name.clone(), workspace);
+                return Some(NodeName::new(name));
             }
             _ => manifests.broken.push(name),
         },
     }
+    None
 }
 
 /// Whether `name` is unused. If another resource or Workspace has it, reports a problem too.
 fn check_name_is_unused(manifests: &Manifests, name: &str, node: &Node, reader: &Reader) -> bool {
     let Some(first) = manifests.place_of(name) else { return true };
+    let next_step = if first.expanded_from.is_none() && node.place.expanded_from.is_none() {
+        "remove one, or give each its own `name` (a resource without one is named after its path)"
+    } else {
+        "remove one; in a component, put a parameter into the name or the path, and give each use its own value"
+    };
     reader.report(
         node.get("name").unwrap_or(node),
         format!("duplicate name `{name}`; the first is at {first}"),
-        "remove one, or give each its own `name` (a resource without one is named after its path)",
+        next_step,
     );
     false
 }

@@ -11,6 +11,7 @@ use crate::model::address::clean_path;
 pub enum Lookalike {
     Resource { path: String, name: Option<String> },
     Workspace { name: String },
+    Use { name: String },
 }
 
 /// The lookalikes in the file at `path`, at any depth. The file is parsed only if `is_wanted` picks a
@@ -67,6 +68,9 @@ fn collect(node: &Node, found: &mut Vec<Lookalike>) {
     } else if node.get("spec").and_then(|spec| spec.get("module")).is_some() {
         let name = node.get("metadata").and_then(|metadata| text(metadata, "name"));
         found.extend(name.map(|name| Lookalike::Workspace { name }));
+    } else if node.get("spec").and_then(|spec| spec.get("component")).is_some() {
+        let name = node.get("metadata").and_then(|metadata| text(metadata, "name"));
+        found.extend(name.map(|name| Lookalike::Use { name }));
     } else if let Yaml::List(items) = &node.value {
         for item in items {
             collect(item, found);

@@ -4,15 +4,16 @@
 mod collection;
 pub mod discover;
 pub mod envelope;
-mod expand;
+pub mod expand;
 mod load;
 pub mod lookalike;
 mod module;
 pub mod provider;
+pub mod references;
 pub mod resource;
 pub mod workspace;
 
 pub use collection::Manifests;
-pub use load::{SKIPPED, load};
+pub use load::{SKIPPED, expanded, load};
 pub use resource::Resource;
 pub use workspace::Workspace;

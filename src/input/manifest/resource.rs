@@ -4,10 +4,12 @@ use std::ops::Deref;
 
 use serde_json::{Map, Value, json};
 
+use super::references::Finder;
 use crate::base::error::Place;
 use crate::input::shapes::{Mention, string};
 use crate::input::yaml::{
-    Choice, Count, Flag, List, Node, Object, Shape, ShapeExt, Slot, Text, Yaml, mapping, section,
+    Choice, Count, Flag, List, Node, Object, Shape, ShapeExt, Slot, Text, Unchecked, mapping,
+    section,
 };
 use crate::model::address::{Address, LIST_QUERY, clean_namespace, clean_path};
 use crate::model::ids::NodeName;
@@ -19,8 +21,8 @@ mapping! {
     pub struct ResourceFields {
         /// The API path after /v1/.
         path: String = string().required(),
-        /// The request's body; required unless `method` is GET. A value that is exactly
-        /// `<name:key>` is a template.
+        /// The request's body; required unless `method` is GET. `<name:key>` in it is a
+        /// template.
         data: Map<String, Value> = Object.or_default(),
         /// The Vault namespace to send the request to.
         namespace: String = Text.or_default(),
@@ -41,6 +43,8 @@ mapping! {
             .or_default(),
         /// With `orphan`, removing the manifest leaves the object in Vault.
         deletion_policy: DeletionPolicy = Choice(&DELETION_POLICIES).or(DeletionPolicy::Destroy),
+        /// The environments that have this resource; all by default.
+        _environments as "environments": Option<Node> = Unchecked(List(Text)).optional(),
     }
 }
 
@@ -59,6 +63,8 @@ pub struct Resource {
     fields: ResourceFields,
     /// Where each key of `data` is written.
     places: Vec<(String, Place)>,
+    /// The keys of `data` whose values have a `<` from `!literal` or from a variable.
+    literal_fields: Vec<String>,
 }
 
 impl Deref for Resource {
@@ -79,8 +85,33 @@ impl Resource {
             .clone()
     }
 
+    /// Whether the key `field` of `data` has text that may look like a template, and is meant as text.
+    pub fn has_literal_brackets(&self, field: &str) -> bool {
+        self.literal_fields.iter().any(|literal| literal == field)
+    }
+
     pub fn is_orphaned_on_removal(&self) -> bool {
         self.deletion_policy == DeletionPolicy::Orphan
+    }
+
+    /// Finds the templates in the manifest `node`, which this resource was read from. `in_text` says
+    /// whether a template inside longer text is one.
+    pub(super) fn find_templates(&mut self, node: &Node, in_text: &dyn Fn(&Template) -> bool) {
+        let mut finder = Finder { in_text, found: Vec::new() };
+        if let Some(data) = node.get("data") {
+            finder.in_fields(data, &mut self.fields.data);
+            for (key, value) in data.entries() {
+                let mut is_literal = false;
+                value.each_scalar(&mut |node| {
+                    is_literal |= node
+                        .inert()
+                        .iter()
+                        .any(|at| node.text().is_some_and(|text| text[*at..].starts_with('<')));
+                });
+                self.literal_fields.extend(key.text().filter(|_| is_literal).map(str::to_owned));
+            }
+        }
+        self.templates = finder.found;
     }
 
     pub(super) fn read(slot: Slot<'_>) -> Option<Self> {
@@ -109,10 +140,9 @@ impl Resource {
             );
         }
         let mut fields: ResourceFields = section().read(slot)?;
-        let (mut templates, mut places) = (Vec::new(), Vec::new());
+        let mut places = Vec::new();
         match (fields.method, slot.node.get("data")) {
             (Method::Post, Some(data)) => {
-                find_templates(data, &mut templates);
                 places.extend(
                     data.entries()
                         .iter()
@@ -128,9 +158,10 @@ impl Resource {
             name: NodeName::new(fields.given_name.clone().unwrap_or_else(|| address.to_string())),
             address: address.through_parent_namespace(),
             place: slot.node.place.clone(),
-            templates,
+            templates: Vec::new(),
             fields,
             places,
+            literal_fields: Vec::new(),
         })
     }
 }
@@ -167,26 +198,5 @@ fn read_path(fields: &ResourceFields, slot: Slot<'_>) -> Option<String> {
         }
         Ok(path) => Some(path + query),
         Err(why) => slot.reject(format!("`path` {why}"), next_step),
-    }
-}
-
-fn find_templates(node: &Node, found: &mut Vec<(Template, Place)>) {
-    match &node.value {
-        Yaml::Text(text) => {
-            if let Some(template) = Template::parse(text) {
-                found.push((template, node.place.clone()));
-            }
-        }
-        Yaml::List(items) => {
-            for item in items {
-                find_templates(item, found);
-            }
-        }
-        Yaml::Map(entries) => {
-            for (_, value) in entries {
-                find_templates(value, found);
-            }
-        }
-        Yaml::Null | Yaml::Bool(_) | Yaml::Number { .. } => {}
     }
 }

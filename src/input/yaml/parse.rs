@@ -8,19 +8,26 @@ use std::fmt;
 use std::path::Path;
 use std::rc::Rc;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Number;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{
-    MessageFormatter, NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter,
+    MessageFormatter, NonFiniteFloatPolicy, Options, Spanned, Tagged, UserMessageFormatter,
 };
 
-use super::node::{Node, Yaml};
+use super::node::{Filled, Node, Yaml};
 use crate::base::error::{Place, Problem};
 use crate::base::{files, limits};
 
 const PAST_A_LIMIT: &str =
     "this is past a limit: nest less deeply, use fewer aliases, or split the file";
+/// The tag that keeps text as it is.
+const LITERAL: &str = "!literal";
+const LITERAL_TAKES_TEXT: &str =
+    "`!literal` takes text; write it before each text of a list or a mapping";
+/// YAML's own tags that may be written, after `!!`.
+const CORE_TAGS: [&str; 11] =
+    ["str", "int", "float", "bool", "null", "seq", "map", "timestamp", "binary", "merge", "value"];
 const MAX_RETRIED_DOCUMENTS: usize = 20_000;
 const MAX_BROKEN_DOCUMENTS: usize = 20;
 
@@ -178,14 +185,16 @@ fn past_limit(
 fn describe(error: &serde_saphyr::Error, text: &str, line: u64) -> String {
     // The parser's message quotes a tag or an alias, which may be an unquoted password.
     let line = text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
+    let message = UserMessageFormatter.format_message(error.without_snippet()).into_owned();
     if error.budget_breach().is_none()
+        && message != LITERAL_TAKES_TEXT
         && [": !", ": *", "- !", "- *"].iter().any(|mark| line.contains(mark))
     {
         return "a value that starts with `!` or `*` is a tag or an alias, and this one is not \
                 known; put text in quotes"
             .into();
     }
-    UserMessageFormatter.format_message(error.without_snippet()).into_owned()
+    message
 }
 
 fn next_step(error: &serde_saphyr::Error, text: &str) -> &'static str {
@@ -218,7 +227,6 @@ fn options(allowance: ParseBudget) -> Options {
     options.budget = Some(budget);
     options.strict_booleans = true;
     options.leading_zero_numbers_as_strings = true;
-    options.reject_unsupported_tags = true;
     options.allow_numeric_underscores = false;
     options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
     options.emit_comments = false;
@@ -241,16 +249,22 @@ struct Source<'a> {
 }
 
 fn convert(raw: Spanned<Raw>, source: &Source<'_>) -> Node {
+    let span = raw.defined.span();
+    let range = span.byte_offset().zip(span.byte_len());
+    let as_written = range
+        .and_then(|(start, len)| source.text.get(start as usize..(start + len) as usize))
+        .unwrap_or_default();
     let value = match raw.value {
         Raw::Null => Yaml::Null,
         Raw::Bool(value) => Yaml::Bool(value),
         Raw::Text(text) => Yaml::Text(text),
+        Raw::Literal(text) => {
+            let mut filled = Filled::default();
+            filled.push_literal(text.as_deref().unwrap_or(as_written));
+            filled.into()
+        }
         Raw::Number(number) => {
-            let span = raw.defined.span();
-            let range = span.byte_offset().zip(span.byte_len());
-            let text = range
-                .and_then(|(start, len)| source.text.get(start as usize..(start + len) as usize));
-            let text = text.unwrap_or_default().to_owned();
+            let text = as_written.to_owned();
             Yaml::Number { exact: number.filter(|number| number.to_string() == text), text }
         }
         Raw::List(items) => {
@@ -282,17 +296,40 @@ enum Raw {
     Bool(bool),
     Number(Option<Number>),
     Text(String),
+    /// A scalar after `!literal`. `None` if YAML would read it as something other than text.
+    Literal(Option<String>),
     List(Vec<Spanned<Raw>>),
     Map(Vec<(Spanned<Raw>, Spanned<Raw>)>),
 }
 
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = deserializer.deserialize_any(RawVisitor)?;
+        let Tagged(Untagged(raw), tag) = Tagged::deserialize(deserializer)?;
         let (values, bytes) = PARSED_SO_FAR.get();
         PARSED_SO_FAR
             .set((values + 1, bytes + if let Self::Text(text) = &raw { text.len() } else { 0 }));
-        Ok(raw)
+        let is_known = |tag: &str| {
+            tag == "!"
+                || tag
+                    .strip_prefix("tag:yaml.org,2002:")
+                    .is_some_and(|tag| CORE_TAGS.contains(&tag))
+        };
+        match (tag.as_deref(), raw) {
+            (Some(LITERAL), Self::Text(text)) => Ok(Self::Literal(Some(text))),
+            (Some(LITERAL), Self::List(_) | Self::Map(_)) => Err(Error::custom(LITERAL_TAKES_TEXT)),
+            (Some(LITERAL), _) => Ok(Self::Literal(None)),
+            // The message does not quote the tag, which may be an unquoted password.
+            (Some(tag), _) if !is_known(tag) => Err(Error::custom("this tag is not known")),
+            (_, raw) => Ok(raw),
+        }
+    }
+}
+
+struct Untagged(Raw);
+
+impl<'de> Deserialize<'de> for Untagged {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor).map(Self)
     }
 }
 

@@ -148,6 +148,7 @@ impl Shape for Json {
             Yaml::Null => Value::Null,
             Yaml::Bool(value) => Value::Bool(*value),
             Yaml::Text(text) => Value::String(text.clone()),
+            Yaml::Filled(filled) => Value::String(filled.text.clone()),
             Yaml::Number { exact: Some(number), .. } => Value::Number(number.clone()),
             // The message does not quote the number, which may be a secret.
             Yaml::Number { exact: None, .. } => {
@@ -241,5 +242,37 @@ impl<T> Shape for Custom<T> {
 
     fn schema(&self) -> Value {
         (self.schema)()
+    }
+}
+
+/// A mapping from names of the user's choice to `S`, in the order in which they are written. An
+/// empty value is read as `{}`.
+pub struct Named<S>(pub S);
+
+impl<S: Shape> Shape for Named<S> {
+    /// Each value, with the node of its name.
+    type Value = Vec<(Node, S::Value)>;
+
+    fn read(&self, slot: Slot<'_>) -> Option<Self::Value> {
+        if !matches!(slot.node.value, Yaml::Map(_)) {
+            return slot.reject(
+                format!("`{}` must be a mapping", slot.name),
+                "indent a `NAME: {}` line for each under it, without a `-`",
+            );
+        }
+        let read = |(key, node): &(Node, Node)| {
+            let Some(name) = key.text() else {
+                return Slot { node: key, ..slot }.reject("a key must be text", "put it in quotes");
+            };
+            let empty = Node { place: key.place.clone(), value: Yaml::Map(Vec::new()) };
+            let node = if node.is_null() { &empty } else { node };
+            Some((key.clone(), self.0.read(Slot { node, name, parent: slot.node, ..slot })?))
+        };
+        Some(slot.node.entries().iter().filter_map(read).collect())
+    }
+
+    fn schema(&self) -> Value {
+        let or_empty = json!({"if": {"type": "null"}, "else": self.0.schema()});
+        json!({"type": "object", "additionalProperties": or_empty})
     }
 }

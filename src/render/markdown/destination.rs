@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
+use super::fold::{self, Group, Item};
 use crate::base::digest;
+use crate::base::text::first_few;
 use crate::model::change::Change;
 use crate::model::ids::CommitId;
 use crate::model::plan::Remark;
@@ -13,7 +15,10 @@ use crate::render::words::counted;
 /// Where a comment will be posted, and the settings that rendering it depends on.
 #[derive(Clone, Copy, Default)]
 pub struct Destination<'a> {
+    /// The name in the comment's marker. All environments of a project share it.
     pub project: &'a str,
+    /// The environment that the comment is about, if it is about just one.
+    pub environment: Option<&'a str>,
     /// The comment's size limit, in bytes.
     pub limit: usize,
     pub commit: Option<&'a CommitId>,
@@ -26,7 +31,7 @@ pub struct Destination<'a> {
 
 #[derive(Serialize)]
 pub struct Heading {
-    /// "Countersign", with the project's name unless it is the default one.
+    /// "Countersign", with the project's name unless it is the default one, and the environment's.
     pub(super) title: String,
     commit: Option<String>,
     run_url: Option<String>,
@@ -40,10 +45,15 @@ impl Destination<'_> {
                 && url.chars().all(|c| c.is_ascii_alphanumeric() || ":/.-_%~".contains(c))
         };
         Heading {
-            title: if self.project == "default" {
-                "Countersign".into()
-            } else {
-                format!("Countersign ({})", code(self.project))
+            title: match Vec::from_iter(
+                [self.project]
+                    .into_iter()
+                    .filter(|name| *name != "default")
+                    .chain(self.environment)
+                    .map(code),
+            ) {
+                names if names.is_empty() => "Countersign".into(),
+                names => format!("Countersign ({})", names.join(", ")),
             },
             commit: self.commit.map(|commit| code(digest::short(commit))),
             run_url: self.run_url.filter(is_url).map(str::to_owned),
@@ -95,6 +105,53 @@ impl Destination<'_> {
         changes.into_iter().filter_map(diff).collect()
     }
 
+    /// Like [`Destination::diffs`], with one diff for changes that are the same.
+    pub(super) fn folded_diffs(&self, changes: &[Change]) -> Vec<Diff> {
+        let lines: Vec<Vec<diff::Line>> = changes.iter().map(diff::lines).collect();
+        let texts: Vec<String> = lines.iter().map(|lines| diff::as_text(lines)).collect();
+        let items: Vec<Item<'_>> = changes
+            .iter()
+            .zip(&texts)
+            .map(|(change, text)| Item {
+                kind: change.action.to_string(),
+                name: &change.name,
+                text,
+            })
+            .collect();
+        let diff = |Group { members, word }: Group<'_>| {
+            let (first, others) = (
+                &changes[members[0]],
+                Vec::from_iter(members[1..].iter().map(|index| items[*index].name)),
+            );
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more", others.len())
+            };
+            let mut diff = self.diff(
+                format!("{} {}{more}", first.action, html_code(&first.name)),
+                &lines[members[0]],
+            )?;
+            diff.block.extend(self.same_for(&others, word).map(|names| format!("\n\n{names}")));
+            Some(diff)
+        };
+        fold::across_names(&items).into_iter().filter_map(diff).collect()
+    }
+
+    /// The sentence that lists the `others` that have the same change, each with its own word in place
+    /// of `word`. It takes at most an eighth of the comment's size limit.
+    pub(super) fn same_for(&self, others: &[&str], word: Option<&str>) -> Option<String> {
+        let longest = others.iter().map(|name| code(name).len() + 2).max()?;
+        let names =
+            first_few(others.iter().map(|name| code(name)), (self.limit / 8 / longest).max(1));
+        Some(match word {
+            Some(word) => {
+                format!("The same, each with its own name in place of {}: {names}", code(word))
+            }
+            None => format!("The same: {names}"),
+        })
+    }
+
     pub(super) fn errors(&self, remarks: impl IntoIterator<Item = Remark>) -> Vec<Diff> {
         remarks
             .into_iter()
@@ -107,9 +164,9 @@ impl Destination<'_> {
 }
 
 /// A code block with a title. It contains a diff or an error message.
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Diff {
-    summary: String,
+    pub(super) summary: String,
     pub(super) block: String,
 }
 

@@ -14,6 +14,7 @@ use crate::model::ids::PlanId;
 use crate::model::plan::Remark;
 use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
+use crate::render::words::env_flag;
 use crate::state::format::record::HoldReason;
 
 const TEMPLATE: &str = include_str!("drift.md.j2");
@@ -31,6 +32,7 @@ struct View<'a> {
     unchecked: Cut<'a, String>,
     /// Whether there is drift that no repair is on its way for.
     lacks_repair: bool,
+    env_flag: String,
 }
 
 fn drift_line(drift: &Drift) -> String {
@@ -88,7 +90,7 @@ pub fn drift_issue(
     let also_held: Vec<String> = not_shown
         .map(|held| format!("{} {}: {}", held.action, code(&held.name), why(held)))
         .collect();
-    let held = destination.diffs(unposted);
+    let held = destination.folded_diffs(unposted);
     let release_id = (!unposted.is_empty()).then(|| PlanId::of(unposted));
 
     let counts =
@@ -98,7 +100,7 @@ pub fn drift_issue(
         .filter(|(count, _)| *count > 0)
         .map(|(count, word)| format!("{count} {word}"))
         .collect();
-    let top = marker("drift", destination.project) + "\n";
+    let top = marker("drift", &overview.project) + "\n";
     let verdict = if counts.is_empty() { "no drift is left".into() } else { counts.join(", ") };
     let listed = [drift.len(), unchecked.len(), also_held.len()].into_iter().max().unwrap_or(0);
     let body = fit(
@@ -116,6 +118,7 @@ pub fn drift_issue(
                 diffs: cut(&diffs, diff_cap),
                 unchecked: cut(&unchecked, line_cap),
                 lacks_repair,
+                env_flag: env_flag(destination.environment),
             };
             render(TEMPLATE, &view)
         },

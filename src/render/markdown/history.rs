@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::marker::unhide;
-use crate::model::change::Change;
+use crate::base::digest;
 use crate::model::plan::Plan;
 
 /// The data hidden in a plan comment, which lets the next comment say how the plan has changed.
 #[derive(Default, Serialize, serde::Deserialize)]
 pub struct PlanHistory {
-    /// The first eight digits of each change's fingerprint, by name.
+    /// The first eight digits of each change's fingerprint, or of a hash of its fingerprints in all
+    /// environments, by name.
     changes: BTreeMap<String, String>,
     /// The lines of "Since the previous plan", as `(what happened, name)`. They are kept while the
     /// plan stays the same, so that a rerun does not erase them.
@@ -19,15 +20,16 @@ pub struct PlanHistory {
 }
 
 impl PlanHistory {
-    pub fn after(previous: Option<&str>, plan: &Plan) -> Self {
-        let short_fingerprint = |change: &Change| {
-            change.fingerprint.as_deref().map_or("", |fingerprint| &fingerprint[..8]).to_owned()
-        };
-        let changes: BTreeMap<String, String> = plan
-            .changes
-            .iter()
-            .map(|change| (change.name.to_string(), short_fingerprint(change)))
-            .collect();
+    pub fn after(previous: Option<&str>, plans: &[&Plan]) -> Self {
+        let mut changes = BTreeMap::<String, String>::new();
+        for change in plans.iter().flat_map(|plan| &plan.changes) {
+            let own = change.fingerprint.as_deref().unwrap_or_default();
+            let short = |fingerprint: &str| fingerprint.chars().take(8).collect();
+            changes
+                .entry(change.name.to_string())
+                .and_modify(|others| *others = short(&digest::sha256(format!("{others} {own}"))))
+                .or_insert_with(|| short(own));
+        }
         let Some(old) = previous.and_then(unhide::<Self>) else {
             return Self { changes, since: Vec::new() };
         };

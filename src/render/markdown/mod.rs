@@ -3,7 +3,10 @@
 
 pub mod destination;
 mod drift;
+mod entries;
+mod environment_results;
 pub mod fit;
+mod fold;
 mod history;
 pub mod marker;
 mod plan;
@@ -13,6 +16,7 @@ mod risks;
 
 pub use destination::Destination;
 pub use drift::drift_issue;
+pub use environment_results::environment_results;
 pub use marker::{marker, reply_marker};
 pub use plan::plan;
 pub use result::{failure, refusal, result};

@@ -1,32 +1,32 @@
 //! Renders the plan comment for a pull request.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::destination::{Destination, Diff, Heading, Row};
+use super::entries::{self, Entries, Entry, access_lines};
 use super::fit::{Cut, cut, fit, render};
 use super::history::PlanHistory;
 use super::marker::{hide, marker};
-use super::risks::{self, POLICY};
+use super::risks;
 use crate::base::error::{Problem, Result};
+use crate::base::lists;
 use crate::input::manifest::SKIPPED;
-use crate::model::access::{Access, PathAccess};
-use crate::model::change::{Action, Change, Gating};
+use crate::model::change::{Change, Gating};
 use crate::model::plan::{Finding, Plan};
+use crate::model::settings::ApprovalMode;
+use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
-use crate::render::words::{counted, fold_findings, plan_counts, resource_counts};
-use crate::render::{access, diff};
+use crate::render::words::{counted, fold_findings, plan_counts, plan_ids, resource_counts};
 
 const PLAN: &str = include_str!("plan.md.j2");
 
-/// How many paths of one access diff are listed.
-const ACCESS_PATHS: usize = 20;
 /// How many lines of "Look at these first" are in view. The rest are folded.
 const RISKS_IN_VIEW: usize = 10;
 /// How many warnings are listed. The job's log has them all.
 const MOST_WARNINGS: usize = 5;
-/// With more changes than this, the comment shows a tally and collapses its lists.
+/// With more entries than this, the comment shows a tally and collapses its lists.
 const UNFOLDED_ITEMS: usize = 20;
 /// The diffs start expanded if together they have at most this many lines.
 const OPEN_LINES: usize = 40;
@@ -37,64 +37,13 @@ fn remarks(change: &Change) -> String {
     remarks.join("; ")
 }
 
-fn row(change: &Change) -> Row {
-    Row {
-        action: change.action.to_string(),
-        name: code(&change.name),
-        what: change.what.clone(),
-        remark: remarks(change),
-    }
-}
-
-/// One change with everything about it, for a `<details>` element.
-#[derive(Serialize)]
-struct Entry {
-    /// HTML: the action, the name, the type and the remarks.
-    summary: String,
-    /// Markdown: the diff and the access diff. Empty if the change has neither.
-    body: String,
-}
-
-fn entry(change: &Change, shown: &HashSet<&str>, destination: &Destination<'_>) -> Entry {
-    let remarks = remarks(change);
-    let summary = format!(
-        "{} {} ({}){}{remarks}",
-        change.action,
-        html_code(&change.name),
-        change.what,
-        if remarks.is_empty() { "" } else { ": " }
-    );
-    let diff = destination.diff(String::new(), &diff::lines(change)).map(|diff| diff.block);
-    let access = change.access.as_ref().map(|access| {
-        let paths = if repeats_policies(change, access, shown) { &[] } else { &access.paths[..] };
-        access_lines(access, paths, "")
-    });
-    let access = access.filter(|lines| !lines.is_empty()).map(|lines| format!("Access{lines}"));
-    Entry { summary, body: Vec::from_iter(diff.into_iter().chain(access)).join("\n\n") }
-}
-
-/// The names of the policies whose whole text the plan shows, because it creates or deletes them.
-fn policies_shown(plan: &Plan) -> HashSet<&str> {
-    let whole = plan.changes.iter().filter(|change| {
-        change.what == POLICY && matches!(change.action, Action::Create | Action::Delete)
-    });
-    whole.filter_map(|change| change.target.rsplit('/').next()).collect()
-}
-
-/// Whether a list of the change's paths would only repeat the text of `shown` policies.
-fn repeats_policies(change: &Change, access: &Access, shown: &HashSet<&str>) -> bool {
-    if change.what == POLICY {
-        return matches!(change.action, Action::Create | Action::Delete);
-    }
-    access
-        .policies_gained
-        .iter()
-        .chain(&access.policies_lost)
-        .all(|name| shown.contains(name.as_str()))
+/// The fields of a [`Row`], in their order.
+fn row(change: &Change) -> [String; 4] {
+    [change.action.to_string(), code(&change.name), change.what.clone(), remarks(change)]
 }
 
 /// One line for each type of node and action, such as "ACL policy: 3 to create".
-fn tally(changes: &[Change]) -> Vec<String> {
+fn tally(changes: &[&Change]) -> Vec<String> {
     let mut counts = BTreeMap::<(&str, String), usize>::new();
     for change in changes {
         *counts.entry((&change.what, change.action.to_string())).or_default() += 1;
@@ -103,20 +52,6 @@ fn tally(changes: &[Change]) -> Vec<String> {
         .into_iter()
         .map(|((what, action), count)| format!("{what}: {count} to {action}"))
         .collect()
-}
-
-/// What follows a label for `access`: its summary, then `paths` as a list behind `indent`. Empty if
-/// there is nothing to say.
-fn access_lines(access: &Access, paths: &[PathAccess], indent: &str) -> String {
-    let mut lines: Vec<String> =
-        paths.iter().take(ACCESS_PATHS).map(|path| access::path(path, &code)).collect();
-    if paths.len() > ACCESS_PATHS {
-        lines.push(format!("… and {} more paths, in the job's log", paths.len() - ACCESS_PATHS));
-    }
-    lines.extend(access.unknown.iter().map(|why| format!("not known: {}", prose(why))));
-    let list: String = lines.iter().map(|line| format!("\n{indent}- {line}")).collect();
-    let heading = access::heading(access, &code);
-    format!("{}{heading}{list}", if heading.is_empty() { "" } else { ": " })
 }
 
 fn access_item(change: &Change) -> Option<String> {
@@ -157,7 +92,14 @@ fn findings(findings: &[Finding], destination: &Destination<'_>) -> (Vec<String>
 struct PlanView<'a> {
     heading: Heading,
     verdict: &'a str,
+    /// With environments: the name and the id of each.
     plan_id: &'a str,
+    /// One row for each environment. Empty in a project that has none.
+    environments: &'a [EnvironmentRow],
+    /// How the environments' changes differ.
+    differences: Cut<'a, String>,
+    /// The environments whose changes wait for promotion. Empty if there is none.
+    promoted: &'a str,
     notices: &'a [String],
     warnings: Cut<'a, String>,
     errors: Cut<'a, Diff>,
@@ -165,8 +107,10 @@ struct PlanView<'a> {
     /// How many of `losses` to keep in view.
     losses_in_view: usize,
     changes: Cut<'a, Row>,
-    /// The first changes, each with its diff and its access diff. `changes` has the rest too.
+    /// The changes with their diffs and access diffs. Equal changes share an entry.
     entries: Cut<'a, Entry>,
+    /// One line for each entry that is left out.
+    other_entries: Cut<'a, String>,
     /// Counts by type and action, if the plan is so long that its lists are collapsed; otherwise
     /// empty.
     tally: &'a [String],
@@ -198,13 +142,82 @@ struct PlanView<'a> {
     has_neighbours: bool,
 }
 
+#[derive(Serialize)]
+struct EnvironmentRow {
+    name: String,
+    changes: String,
+    /// What the environment waits for after the merge.
+    waits_for: String,
+    plan_id: String,
+}
+
+fn environment_row(plan: &Plan) -> Option<EnvironmentRow> {
+    let stage = plan.environment.as_ref()?;
+    let mut waits_for: Vec<String> = stage.after.iter().map(|name| code(name)).collect();
+    let gated = plan.changes.iter().filter(|change| change.gating == Gating::Gated).count();
+    if gated > 0 {
+        waits_for.push(format!("approval of {}", counted(gated, "change")));
+    }
+    if is_promoted(plan) {
+        waits_for.push("**promotion**".into());
+    }
+    Some(EnvironmentRow {
+        name: code(&stage.name),
+        changes: plan_counts(&[plan]),
+        waits_for: if waits_for.is_empty() { "the merge".into() } else { waits_for.join(", ") },
+        plan_id: if plan.changes.is_empty() { String::new() } else { code(&plan.id) },
+    })
+}
+
+fn is_promoted(plan: &Plan) -> bool {
+    plan.environment.as_ref().is_some_and(|stage| stage.promotion == ApprovalMode::Manual)
+        && plan.gated().next().is_some()
+}
+
+/// Each distinct item that `list` gives for any of `plans`, with words that say where it is. Those are
+/// empty if it is in all of them.
+fn merged<T: Clone + Ord>(plans: &[&Plan], list: impl Fn(&Plan) -> Vec<T>) -> Vec<(T, String)> {
+    let located = |(item, indexes): (T, Vec<usize>)| {
+        let names = indexes.iter().filter_map(|index| plans[*index].environment_name());
+        (
+            item,
+            if indexes.len() == plans.len() {
+                String::new()
+            } else {
+                format!(" (in {})", Vec::from_iter(names).join(", "))
+            },
+        )
+    };
+    lists::merged(plans.iter().map(|plan| list(plan))).into_iter().map(located).collect()
+}
+
+fn merged_lines(plans: &[&Plan], list: impl Fn(&Plan) -> Vec<String>) -> Vec<String> {
+    merged(plans, list).into_iter().map(|(line, place)| line + &place).collect()
+}
+
+fn merged_diffs(plans: &[&Plan], list: impl Fn(&Plan) -> Vec<Diff>) -> Vec<Diff> {
+    merged(plans, list)
+        .into_iter()
+        .map(|(diff, place)| Diff { summary: diff.summary + &place, ..diff })
+        .collect()
+}
+
+fn by_harm(plan: &Plan) -> Vec<&Change> {
+    let mut changes: Vec<&Change> = plan.changes.iter().collect();
+    changes.sort_by_key(|change| entries::harm(change));
+    changes
+}
+
 /// The lists of a plan comment, rendered and not cut yet.
 struct Lists {
+    notices: Vec<String>,
     warnings: Vec<String>,
     errors: Vec<Diff>,
     losses: Vec<String>,
     rows: Vec<Row>,
     entries: Vec<Entry>,
+    entry_lines: Vec<String>,
+    differences: Vec<String>,
     since: Vec<String>,
     diffs: Vec<Diff>,
     access: Vec<String>,
@@ -215,61 +228,96 @@ struct Lists {
 }
 
 impl Lists {
-    fn of(plan: &Plan, history: &PlanHistory, destination: &Destination<'_>) -> Self {
-        // The most harmful first, since the end of a list may be cut.
-        let mut by_harm: Vec<&Change> = plan.changes.iter().collect();
-        by_harm.sort_by_key(|change| {
-            (
-                !change.is_gated(),
-                !change.is_destructive(),
-                change.alarms.is_empty(),
-                change.alarms.first(),
-            )
-        });
-        let changes = || by_harm.iter().copied();
-        let mut warnings: Vec<&Problem> = plan.warnings.iter().collect();
-        warnings.sort_by_key(|warning| warning.message == SKIPPED);
-        let shown = policies_shown(plan);
-        let (findings, finding_diffs) =
-            findings(plan.findings.as_deref().unwrap_or_default(), destination);
+    fn of(plans: &[&Plan], history: &PlanHistory, destination: &Destination<'_>) -> Self {
+        let findings =
+            |plan: &Plan| findings(plan.findings.as_deref().unwrap_or_default(), destination);
+        let Entries { entries, differences } = entries::of(plans, destination);
+        let mut rows = Vec::new();
+        for ([action, name, what, remark], place) in
+            merged(plans, |plan| by_harm(plan).into_iter().map(row).collect())
+        {
+            rows.push(Row {
+                action,
+                name,
+                what,
+                remark: (remark + &place).trim_start().to_owned(),
+            });
+        }
         Self {
-            warnings: warnings.into_iter().map(warning).collect(),
-            errors: destination.errors(plan.failures.iter().cloned()),
-            losses: risks::lines(plan, &by_harm),
-            rows: changes().map(row).collect(),
-            entries: changes().map(|change| entry(change, &shown, destination)).collect(),
+            notices: merged_lines(plans, |plan| {
+                plan.notices.iter().map(|notice| prose(notice)).collect()
+            }),
+            warnings: merged_lines(plans, |plan| {
+                let mut warnings: Vec<&Problem> = plan.warnings.iter().collect();
+                warnings.sort_by_key(|warning| warning.message == SKIPPED);
+                warnings.into_iter().map(warning).collect()
+            }),
+            errors: merged_diffs(plans, |plan| destination.errors(plan.failures.iter().cloned())),
+            losses: merged_lines(plans, |plan| risks::lines(plan, &by_harm(plan))),
+            entry_lines: entries.iter().map(|entry| entry.line.clone()).collect(),
             since: history
                 .since
                 .iter()
                 .map(|(word, name)| format!("{}: {}", prose(word), code(name)))
                 .collect(),
-            diffs: destination.diffs(changes()),
-            access: changes().filter_map(access_item).collect(),
-            provisional: changes()
-                .filter(|change| change.is_provisional())
-                .map(|change| code(&change.name))
-                .collect(),
-            not_planned: plan
-                .not_planned
-                .iter()
-                .map(|remark| format!("{}: {}", code(&remark.name), prose(&remark.message)))
-                .collect(),
-            findings,
-            finding_diffs,
+            diffs: merged_diffs(plans, |plan| destination.diffs(by_harm(plan))),
+            access: merged_lines(plans, |plan| {
+                by_harm(plan).into_iter().filter_map(access_item).collect()
+            }),
+            provisional: merged_lines(plans, |plan| {
+                let provisional =
+                    by_harm(plan).into_iter().filter(|change| change.is_provisional());
+                provisional.map(|change| code(&change.name)).collect()
+            }),
+            not_planned: merged_lines(plans, |plan| {
+                plan.not_planned
+                    .iter()
+                    .map(|remark| format!("{}: {}", code(&remark.name), prose(&remark.message)))
+                    .collect()
+            }),
+            findings: merged_lines(plans, |plan| findings(plan).0),
+            finding_diffs: merged_diffs(plans, |plan| findings(plan).1),
+            rows,
+            entries,
+            differences,
         }
+    }
+
+    /// How many items each of the three groups of lists has, for [`fit`].
+    fn caps(&self) -> [usize; 3] {
+        let listed = [
+            self.rows.len(),
+            self.since.len(),
+            self.not_planned.len(),
+            self.findings.len(),
+            self.warnings.len(),
+        ];
+        [
+            self.diffs
+                .len()
+                .max(self.entries.len())
+                .max(self.access.len())
+                .max(self.finding_diffs.len()),
+            listed.into_iter().max().unwrap_or(0),
+            self.losses.len().max(self.errors.len()).max(self.differences.len()),
+        ]
     }
 }
 
-/// Renders the plan comment. `previous` is the text of the comment that it replaces.
-pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) -> Result<String> {
-    let history = PlanHistory::after(previous, plan);
+/// Renders the plan comment for the plan of each environment, or for a project's one plan. `previous`
+/// is the text of the comment that it replaces.
+pub fn plan(
+    plans: &[&Plan],
+    previous: Option<&str>,
+    destination: &Destination<'_>,
+) -> Result<String> {
+    let history = PlanHistory::after(previous, plans);
     let top = marker("plan", destination.project) + "\n";
     let bottom = hide(&history, destination.limit / 8);
-    let lists = Lists::of(plan, &history, destination);
-    let notices: Vec<String> = plan.notices.iter().map(|notice| prose(notice)).collect();
-    let verdict = plan_counts(plan);
+    let lists = Lists::of(plans, &history, destination);
+    let changes: Vec<&Change> = plans.iter().flat_map(|plan| &plan.changes).collect();
     let count = |is_counted: fn(&Change) -> bool| {
-        plan.changes.iter().filter(|change| is_counted(change)).count()
+        changes.iter().filter(|change| is_counted(change)).count()
     };
     let in_words = |count| if count == 0 { String::new() } else { counted(count, "change") };
     let gated = count(|change| change.gating == Gating::Gated && !change.is_provisional());
@@ -277,54 +325,54 @@ pub fn plan(plan: &Plan, previous: Option<&str>, destination: &Destination<'_>) 
         (count(Change::is_carried_over), count(|change| change.gating == Gating::StillHeld));
     let for_command = count(|change| change.gating == Gating::HeldForCommand);
     let gated_later = count(|change| change.is_gated() && change.is_provisional()) > 0;
-    let tally = if lists.rows.len() > UNFOLDED_ITEMS { tally(&plan.changes) } else { Vec::new() };
+    let tally = if lists.entries.len() > UNFOLDED_ITEMS { tally(&changes) } else { Vec::new() };
     let is_short =
         lists.entries.iter().map(|entry| entry.body.lines().count()).sum::<usize>() <= OPEN_LINES;
-
-    let listed = [
-        lists.rows.len(),
-        lists.since.len(),
-        lists.not_planned.len(),
-        lists.findings.len(),
-        lists.warnings.len(),
-    ];
-    let caps = [
-        lists.entries.len().max(lists.finding_diffs.len()),
-        listed.into_iter().max().unwrap_or(0),
-        lists.losses.len().max(lists.errors.len()),
-    ];
+    let environments: Vec<EnvironmentRow> =
+        plans.iter().copied().filter_map(environment_row).collect();
+    let promoted = plans
+        .iter()
+        .filter(|plan| is_promoted(plan))
+        .filter_map(|plan| plan.environment_name().map(code));
+    let promoted = Vec::from_iter(promoted).join(", ");
+    let (verdict, plan_id) = (plan_counts(plans), plan_ids(plans));
     let body = fit(
         destination.limit - top.len() - bottom.len(),
-        caps,
+        lists.caps(),
         |[diff_cap, row_cap, loss_cap]| {
             let view = PlanView {
                 heading: destination.heading(),
                 verdict: &verdict,
-                plan_id: &plan.id,
-                notices: &notices,
+                plan_id: &plan_id,
+                environments: &environments,
+                differences: cut(&lists.differences, loss_cap.min(RISKS_IN_VIEW)),
+                promoted: &promoted,
+                notices: &lists.notices,
                 warnings: cut(&lists.warnings, row_cap.min(MOST_WARNINGS)),
                 errors: cut(&lists.errors, loss_cap),
                 losses: cut(&lists.losses, loss_cap),
                 losses_in_view: RISKS_IN_VIEW,
                 changes: cut(&lists.rows, row_cap),
                 entries: cut(&lists.entries, diff_cap),
+                other_entries: cut(lists.entry_lines.get(diff_cap..).unwrap_or_default(), row_cap),
                 tally: &tally,
                 is_short,
-                unchanged: plan.unchanged,
+                unchanged: plans.iter().map(|plan| plan.unchanged).sum(),
                 since_previous: cut(&lists.since, row_cap),
                 diffs: cut(&lists.diffs, diff_cap),
                 access: cut(&lists.access, diff_cap),
-                is_live: plan.findings.is_some() && !plan.changes.is_empty(),
+                is_live: !changes.is_empty() && plans.iter().all(|plan| plan.findings.is_some()),
                 findings: cut(&lists.findings, row_cap),
                 finding_diffs: cut(&lists.finding_diffs, diff_cap),
                 provisional: cut(&lists.provisional, row_cap),
                 not_planned: cut(&lists.not_planned, row_cap),
                 gated: in_words(gated),
                 released_too: in_words(released_too),
-                has_own_changes: plan.changes.len() > released_too + for_command,
+                has_own_changes: changes.len() > released_too + for_command,
                 waits_for_command: for_command > 0,
                 has_killed: count(Change::follows_a_kill) > 0,
-                has_neighbours: plan.has_neighbours || destination.project != "default",
+                has_neighbours: plans.iter().any(|plan| plan.has_neighbours)
+                    || (destination.project != "default" && environments.is_empty()),
                 carried_over,
                 gated_later,
             };

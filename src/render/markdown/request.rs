@@ -1,7 +1,7 @@
 //! Writes the approval request comment, and parses it again. Its rows are the record of what
 //! reviewers approve. Each shows a change, and ends in that change's fingerprint as an HTML comment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -11,6 +11,7 @@ use super::marker::{hide, marker, unhide};
 use crate::approval::quorum::Requirement;
 use crate::approval::request::{ApprovalRequest, RequestRow};
 use crate::base::error::Result;
+use crate::base::lists;
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::render::escape::code;
@@ -20,10 +21,11 @@ const TEMPLATE: &str = include_str!("request.md.j2");
 const CARRIED_OVER: &str = "#### Carried over from earlier merges";
 /// Starts the hidden end of a row, which has the change's kind and fingerprint.
 const ROW_END: &str = " <!-- countersign:row ";
-const WHOLE_SET: &str = "Id of the whole set: ";
+const WHOLE_SET: &str = "Id of the whole set";
 
 /// Hidden data: for each fingerprint, the change's exact name and its `Change::parts`. It is used
-/// only to explain how a later plan differs.
+/// only to explain how a later plan differs. A row's first fingerprint stands for the others that
+/// have the same details.
 type Details = BTreeMap<Fingerprint, (NodeName, BTreeMap<String, String>)>;
 
 #[derive(Serialize)]
@@ -37,80 +39,152 @@ struct View<'a> {
     whole_set: Option<String>,
 }
 
-/// Renders the request. The text does not depend on the commit or the run, so it changes only when
-/// the set of changes does. If the rows exceed the size limit, one plan id for the whole set
-/// replaces them.
-pub fn write(
-    changes: &[&Change],
-    is_carried_over: impl Fn(&Change) -> bool,
-    requirement: Requirement<'_>,
-    destination: &Destination<'_>,
-) -> Result<String> {
-    let row = |change: &&Change| {
-        let kind = match change.kind {
-            ChangeKind::Vault => "vault",
-            ChangeKind::Workspace => "workspace",
-            ChangeKind::Settings => "settings",
-        };
+/// What reviewers are asked to approve in one environment, or in a project that has none.
+pub struct Asked<'a> {
+    pub environment: Option<&'a str>,
+    pub changes: Vec<&'a Change>,
+    /// The fingerprints that earlier merges brought.
+    pub carried_over: HashSet<&'a Fingerprint>,
+    pub requirement: Requirement<'a>,
+}
+
+/// A row's visible text and the kind of its change.
+fn shown(change: &Change) -> (String, &'static str) {
+    let kind = match change.kind {
+        ChangeKind::Vault => "vault",
+        ChangeKind::Workspace => "workspace",
+        ChangeKind::Settings => "settings",
+    };
+    let is_destructive = change.is_destructive() && change.action != Action::Forget;
+    (
         format!(
-            "- {} {}{}{ROW_END}{kind} {} -->",
+            "- {} {}{}",
             change.action,
             code(&change.name),
-            if change.is_destructive() && change.action != Action::Forget {
-                ": **destructive**"
-            } else {
-                ""
-            },
-            change.fingerprint.as_deref().unwrap_or_default()
+            if is_destructive { ": **destructive**" } else { "" }
+        ),
+        kind,
+    )
+}
+
+/// The lines that list the changes that are, or are not, carried over. A change that several
+/// environments have is one row, which ends in `ENVIRONMENT=FINGERPRINT` for each.
+fn rows(all: &[Asked<'_>], is_carried_over: bool, details: &mut Details) -> Vec<String> {
+    let mut rows: Vec<Vec<(usize, &Change, &Fingerprint)>> = Vec::new();
+    let mut positions = HashMap::new();
+    for (index, asked) in all.iter().enumerate() {
+        for change in &asked.changes {
+            let Some(fingerprint) = change
+                .fingerprint
+                .as_ref()
+                .filter(|own| asked.carried_over.contains(own) == is_carried_over)
+            else {
+                continue;
+            };
+            let position = *positions.entry((change.node(), shown(change))).or_insert(rows.len());
+            rows.resize_with(rows.len().max(position + 1), Vec::new);
+            rows[position].push((index, change, fingerprint));
+        }
+    }
+    let environments = |row: &[(usize, &Change, &Fingerprint)]| {
+        Vec::from_iter(row.iter().map(|(index, ..)| *index))
+    };
+    rows.sort_by_cached_key(|row| environments(row));
+    let (mut lines, mut label) = (Vec::new(), Vec::new());
+    for row in &rows {
+        let names: Vec<String> = environments(row)
+            .iter()
+            .filter_map(|index| all[*index].environment.map(code))
+            .collect();
+        if names != label {
+            lines.push(format!(
+                "{}In {}:\n",
+                if lines.is_empty() { "" } else { "\n" },
+                names.join(", ")
+            ));
+            label = names;
+        }
+        let ((text, kind), first_parts) = (shown(row[0].1), row[0].1.parts());
+        let mut ids = Vec::new();
+        for (number, (index, change, fingerprint)) in row.iter().enumerate() {
+            ids.push(
+                all[*index]
+                    .environment
+                    .map_or(fingerprint.to_string(), |name| format!("{name}={fingerprint}")),
+            );
+            if number == 0 || change.parts() != first_parts {
+                details.insert((*fingerprint).clone(), (change.name.clone(), change.parts()));
+            }
+        }
+        lines.push(format!("{text}{ROW_END}{kind} {} -->", ids.join(" ")));
+    }
+    lines
+}
+
+/// Who has to approve, such as "1 approving review from anyone with write access".
+fn who(all: &[Asked<'_>]) -> String {
+    let words = |asked: &Asked<'_>| {
+        let Requirement { count, from } = asked.requirement;
+        let names: Vec<String> = from.iter().map(|name| code(name)).collect();
+        let from =
+            if names.is_empty() { "anyone with write access".into() } else { names.join(", ") };
+        format!(
+            "{} from {from}",
+            counted(usize::try_from(count).unwrap_or(usize::MAX), "approving review")
         )
     };
-    let rows = |carried| {
-        changes
-            .iter()
-            .filter(|change| is_carried_over(change) == carried)
-            .map(row)
-            .collect::<Vec<_>>()
+    let asking: Vec<&Asked<'_>> = all.iter().filter(|asked| !asked.changes.is_empty()).collect();
+    let located = |(words, indexes): (String, Vec<usize>)| {
+        let names = indexes.iter().filter_map(|index| asking[*index].environment.map(code));
+        if indexes.len() == asking.len() {
+            words
+        } else {
+            format!("{words} for {}", Vec::from_iter(names).join(", "))
+        }
     };
-    let names: Vec<String> = requirement.from.iter().map(|name| code(name)).collect();
-    let from = if names.is_empty() { "anyone with write access".into() } else { names.join(", ") };
-    let who = format!(
-        "{} from {from}",
-        counted(usize::try_from(requirement.count).unwrap_or(usize::MAX), "approving review")
-    );
+    Vec::from_iter(
+        lists::merged(asking.iter().map(|asked| [words(asked)])).into_iter().map(located),
+    )
+    .join(", and ")
+}
+
+/// The start of the line that has the id of all the changes of `environment`.
+fn whole_set_label(environment: Option<&str>) -> String {
+    environment.map_or(format!("{WHOLE_SET}: "), |name| format!("{WHOLE_SET} in `{name}`: "))
+}
+
+/// Renders the request. The text does not depend on the commit or the run, so it changes only when
+/// the set of changes does. If the rows exceed the size limit, one plan id for each environment's
+/// whole set replaces them.
+pub fn write(all: &[Asked<'_>], destination: &Destination<'_>) -> Result<String> {
+    let who = who(all);
     let view = |own, carried_over, whole_set| View {
         heading: destination.heading(),
-        count: counted(changes.len(), "change"),
+        count: counted(all.iter().map(|asked| asked.changes.len()).sum(), "change"),
         who: &who,
         own,
         carried_over,
         carried_over_heading: CARRIED_OVER,
         whole_set,
     };
-
     let top = marker("approval", destination.project) + "\n";
-    let (own, carried_over) = (rows(false), rows(true));
+    let mut details = Details::new();
+    let (own, carried_over) = (rows(all, false, &mut details), rows(all, true, &mut details));
     let listed = top.clone() + &render(TEMPLATE, &view(&own, &carried_over, None))?;
-    let Some(room) = destination.limit.checked_sub(listed.len()) else {
-        return Ok(top
-            + &render(
-                TEMPLATE,
-                &view(
-                    &[],
-                    &[],
-                    Some(format!("{WHOLE_SET}`{}`", PlanId::of(changes.iter().copied()))),
-                ),
-            )?);
-    };
-    let details: Details = changes
-        .iter()
-        .filter_map(|change| {
-            Some((change.fingerprint.clone()?, (change.name.clone(), change.parts())))
-        })
-        .collect();
-    Ok(listed + &hide(&details, room))
+    if let Some(room) = destination.limit.checked_sub(listed.len()) {
+        return Ok(listed + &hide(&details, room));
+    }
+    let ids = all.iter().filter(|asked| !asked.changes.is_empty()).map(|asked| {
+        format!(
+            "{}`{}`",
+            whole_set_label(asked.environment),
+            PlanId::of(asked.changes.iter().copied())
+        )
+    });
+    Ok(top + &render(TEMPLATE, &view(&[], &[], Some(Vec::from_iter(ids).join("\n\n"))))?)
 }
 
-/// The name, kind and fingerprint in a row. Countersign 0.1 wrote the rows as a table.
+/// The name, kind and fingerprints in a row. Countersign 0.1 wrote the rows as a table.
 fn cells(line: &str) -> Option<[&str; 3]> {
     if let Some((shown, hidden)) =
         line.strip_prefix("- ").and_then(|row| row.strip_suffix(" -->")?.rsplit_once(ROW_END))
@@ -125,24 +199,33 @@ fn cells(line: &str) -> Option<[&str; 3]> {
     }
 }
 
-pub fn read(comment: &str) -> ApprovalRequest {
-    let mut details: Details = unhide(comment).unwrap_or_default();
+/// What `comment` asks for in `environment`.
+pub fn read(comment: &str, environment: Option<&str>) -> ApprovalRequest {
+    let details: Details = unhide(comment).unwrap_or_default();
     let id = |cell: &str| {
         Some(cell.trim().trim_matches('`').to_owned())
             .filter(|id| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
-    let mut request = ApprovalRequest::default();
+    let (mut request, label) = (ApprovalRequest::default(), whole_set_label(environment));
     let mut carried_over = false;
     for line in comment.lines().map(str::trim_end) {
         carried_over |= line == CARRIED_OVER;
         request.set_id =
-            request.set_id.take().or_else(|| id(line.strip_prefix(WHOLE_SET)?).map(PlanId::new));
-        if let Some([name, kind, fingerprint]) = cells(line)
-            && let Some(fingerprint) = id(fingerprint).map(Fingerprint::new)
-        {
-            let (name, parts) = details
-                .remove(&fingerprint)
-                .unwrap_or_else(|| (NodeName::new(name.trim().trim_matches('`')), BTreeMap::new()));
+            request.set_id.take().or_else(|| id(line.strip_prefix(&label)?).map(PlanId::new));
+        let Some([name, kind, ids]) = cells(line) else { continue };
+        let ids = || {
+            ids.split_whitespace().map(|entry| {
+                entry.split_once('=').map_or((None, entry), |(name, id)| (Some(name), id))
+            })
+        };
+        // A row without an environment is from before the project had any.
+        let own = ids().find(|(name, _)| name.is_none() || *name == environment);
+        if let Some(fingerprint) = own.and_then(|(_, own)| id(own)).map(Fingerprint::new) {
+            let of_first = || details.get(&Fingerprint::new(id(ids().next()?.1)?));
+            let (name, parts) =
+                details.get(&fingerprint).or_else(of_first).cloned().unwrap_or_else(|| {
+                    (NodeName::new(name.trim().trim_matches('`')), BTreeMap::new())
+                });
             request.rows.push(RequestRow {
                 name,
                 kind: match kind.trim() {
@@ -175,21 +258,22 @@ mod tests {
         };
         let changes: Vec<Change> = names.iter().map(change).collect();
         let destination = Destination { project: "default", limit, ..Destination::default() };
-        let comment = write(
-            &changes.iter().collect::<Vec<_>>(),
-            |change| change.name.as_str() == "old",
-            Requirement { count: 1, from: &[] },
-            &destination,
-        )
-        .unwrap();
+        let old = changes.iter().filter(|change| change.name.as_str() == "old");
+        let asked = Asked {
+            environment: None,
+            changes: changes.iter().collect(),
+            carried_over: old.filter_map(|change| change.fingerprint.as_ref()).collect(),
+            requirement: Requirement { count: 1, from: &[] },
+        };
+        let comment = write(&[asked], &destination).unwrap();
         assert!(comment.len() <= limit);
-        (changes, read(&comment))
+        (changes, read(&comment, None))
     }
 
     #[test]
     fn a_name_cannot_add_a_row() {
         let forged = format!(
-            "x` | vault | delete | `{0}` |\n| `y` | vault | delete | `{0}` |\n{WHOLE_SET}`{0}`\n\
+            "x` | vault | delete | `{0}` |\n| `y` | vault | delete | `{0}` |\n{WHOLE_SET}: `{0}`\n\
              - delete `z`{ROW_END}vault {0} -->",
             "f".repeat(32)
         );
@@ -208,10 +292,13 @@ mod tests {
     #[test]
     fn the_table_that_version_0_1_wrote_is_still_read() {
         let [a, b] = ["a", "b"].map(|digit| digit.repeat(32));
-        let request = read(&format!(
-            "| Name | Kind | Action | Fingerprint |\n|---|---|---|---|\n| `db` | workspace | update | `{a}` |\n\n\
+        let request = read(
+            &format!(
+                "| Name | Kind | Action | Fingerprint |\n|---|---|---|---|\n| `db` | workspace | update | `{a}` |\n\n\
              {CARRIED_OVER}\n\n| `sys/mounts/kv` | vault | delete | `{b}` |\n"
-        ));
+            ),
+            None,
+        );
         let rows = request
             .rows
             .iter()
@@ -223,6 +310,32 @@ mod tests {
                 ("sys/mounts/kv", ChangeKind::Vault, &*b, true)
             ]
         );
+    }
+
+    #[test]
+    fn each_environment_reads_only_its_own_changes_whether_or_not_the_rows_fit() {
+        for count in [2, 3000] {
+            let version = |version| {
+                Vec::from_iter(
+                    (0..count).map(|n| crate::testing::edit(&format!("kv/{n}"), version)),
+                )
+            };
+            let (dev, prod) = (version(0), version(1));
+            let all = [("dev", &dev[..]), ("staging", &[]), ("prod", &prod[1..])].map(
+                |(name, changes)| Asked {
+                    environment: Some(name),
+                    changes: changes.iter().collect(),
+                    carried_over: HashSet::new(),
+                    requirement: Requirement { count: 1, from: &[] },
+                },
+            );
+            let comment =
+                write(&all, &Destination { limit: 65_000, ..Destination::default() }).unwrap();
+            for asked in &all {
+                assert!(read(&comment, asked.environment).asks_for(&asked.changes), "{comment}");
+            }
+            assert!(read(&comment, None).is_empty());
+        }
     }
 
     #[test]

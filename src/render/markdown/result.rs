@@ -10,7 +10,7 @@ use crate::model::diff::ResourceAction;
 use crate::model::plan::Remark;
 use crate::model::report::{Outcome, Report, ResultLine, Verdict};
 use crate::render::escape::{code, prose};
-use crate::render::words::{outcome_words, report_counts, resource_results};
+use crate::render::words::{env_flag, outcome_words, report_counts, resource_results};
 
 const RESULT: &str = include_str!("result.md.j2");
 const FAILURE: &str = include_str!("failure.md.j2");
@@ -54,32 +54,12 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
         held: Cut<'a, Diff>,
         release_id: Option<&'a str>,
         failed: bool,
+        waiting: Option<String>,
+        env_flag: String,
     }
-    let is_error = |line: &&ResultLine| matches!(line.outcome, Outcome::Failed | Outcome::Ignored);
-    let errors = destination.errors(
-        report
-            .results
-            .iter()
-            .filter(is_error)
-            .map(|line| Remark::new(&line.name, line.detail.clone().unwrap_or_default())),
-    );
-    let mut lines: Vec<_> = report.results.iter().collect();
-    lines.sort_by_key(|line| line.outcome == Outcome::Applied);
-    let remark = |line: &ResultLine| {
-        let mut parts = resource_results(&line.resources);
-        parts.extend(line.detail.clone().filter(|_| !is_error(&line)));
-        prose(&parts.join("; "))
-    };
-    let rows: Vec<Row> = lines
-        .into_iter()
-        .map(|line| Row {
-            action: result_words(line),
-            name: code(&line.name),
-            what: String::new(),
-            remark: remark(line),
-        })
-        .collect();
-    let held = destination.diffs(&report.held);
+    let errors = errors(&report.results, destination);
+    let rows = rows(&report.results);
+    let held = destination.folded_diffs(&report.held);
     let verdict = report_counts(report);
     let approvers: Vec<String> = report.approvers.iter().map(|name| code(name)).collect();
     let notices: Vec<String> = report.notices.iter().map(|notice| prose(notice)).collect();
@@ -98,6 +78,8 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
                 results: cut(&rows, row_cap),
                 held: cut(&held, diff_cap),
                 release_id: report.release_id.as_deref(),
+                waiting: report.waiting.as_deref().map(prose),
+                env_flag: env_flag(report.environment.as_deref()),
                 failed: report.verdict() == Verdict::Failed,
             };
             render(RESULT, &view)
@@ -106,8 +88,37 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
     Ok(format!("{marker}\n{body}"))
 }
 
+fn is_error(line: &ResultLine) -> bool {
+    matches!(line.outcome, Outcome::Failed | Outcome::Ignored)
+}
+
+pub(super) fn errors(results: &[ResultLine], destination: &Destination<'_>) -> Vec<Diff> {
+    let failed = results.iter().filter(|line| is_error(line));
+    destination
+        .errors(failed.map(|line| Remark::new(&line.name, line.detail.clone().unwrap_or_default())))
+}
+
+/// The rows of the table of results. What was not applied comes first.
+fn rows(results: &[ResultLine]) -> Vec<Row> {
+    let mut lines: Vec<_> = results.iter().collect();
+    lines.sort_by_key(|line| line.outcome == Outcome::Applied);
+    let row = |line: &ResultLine| Row {
+        action: result_words(line),
+        name: code(&line.name),
+        what: String::new(),
+        remark: remark(line),
+    };
+    lines.into_iter().map(row).collect()
+}
+
+pub(super) fn remark(line: &ResultLine) -> String {
+    let mut parts = resource_results(&line.resources);
+    parts.extend(line.detail.clone().filter(|_| !is_error(line)));
+    prose(&parts.join("; "))
+}
+
 /// "updated" alone would hide that a Workspace has lost resources.
-fn result_words(line: &ResultLine) -> String {
+pub(super) fn result_words(line: &ResultLine) -> String {
     let has = |action| line.action == Action::Update && line.resources.contains_key(&action);
     match (has(ResourceAction::Replace), has(ResourceAction::Delete)) {
         (true, true) => "**replaced and deleted resources**".into(),

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::fold::{self, Item};
 use crate::approval::settings::MOVE_NAME;
 use crate::base::text::first_few;
 use crate::model::alarm::Alarm;
@@ -126,12 +127,13 @@ fn since_when(change: &Change, plan: &Plan) -> String {
 }
 
 /// One line for each alarm and path, with all the changes that raise it: a policy's alarm is raised
-/// again by each role and group that gains the policy.
+/// again by each role and group that gains the policy. Lines that differ only in a team's name are
+/// folded.
 fn alarms(changes: &[&Change]) -> Vec<String> {
-    let mut raised: BTreeMap<(Alarm, String, String), Vec<String>> = BTreeMap::new();
+    let mut raised: BTreeMap<(Alarm, String, String), Vec<&str>> = BTreeMap::new();
     for change in changes {
         let mut raise = |alarm: Alarm, words: String, what: String| {
-            raised.entry((alarm, words, what)).or_default().push(code(&change.name));
+            raised.entry((alarm, words, what)).or_default().push(&change.name);
         };
         let shown = change.access.as_ref().map(|access| access.alarms()).unwrap_or_default();
         for alarm in change.alarms.difference(&shown) {
@@ -155,12 +157,27 @@ fn alarms(changes: &[&Change]) -> Vec<String> {
             }
         }
     }
+    let listed = |names: &[&str]| first_few(names.iter().map(|name| code(name)), NAMES);
+    let texts: Vec<String> =
+        raised.iter().map(|((.., what), names)| format!("{}{what}", listed(names))).collect();
+    let items: Vec<Item<'_>> = raised
+        .iter()
+        .zip(&texts)
+        .map(|(((_, words, _), names), text)| Item { kind: words.clone(), name: names[0], text })
+        .collect();
     let (mut lines, mut counts) = (Vec::new(), BTreeMap::<String, usize>::new());
-    for ((_, words, what), names) in raised {
+    for group in fold::across_names(&items) {
+        let Item { kind: words, text, .. } = &items[group.members[0]];
         let count = counts.entry(words.clone()).or_default();
         *count += 1;
+        let others: Vec<&str> = group.members[1..].iter().map(|index| items[*index].name).collect();
+        let likewise = if others.is_empty() {
+            String::new()
+        } else {
+            format!("; likewise in {}", listed(&others))
+        };
         if *count <= LINES_OF_A_KIND {
-            lines.push(format!("**{words}** in {}{what}", first_few(names, NAMES)));
+            lines.push(format!("**{words}** in {text}{likewise}"));
         }
     }
     let more = counts.into_iter().filter(|(_, count)| *count > LINES_OF_A_KIND);

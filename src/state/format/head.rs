@@ -165,18 +165,22 @@ fn verifies(public_key: &str, message: &[u8], signature: &str) -> bool {
 impl Head {
     /// Fails, and says which key is wrong, unless `keys` belong to this state.
     pub fn check_keys(&self, keys: &Keys) -> Result<()> {
+        let [state_key, plan_key] =
+            [STATE_KEY, PLAN_KEY].map(|name| format!("{name}{}", keys.suffix));
+        let or_plain =
+            if keys.suffix.is_empty() { "" } else { " (or the plain variable in its place)" };
         match (&keys.state, &keys.plan) {
             (Some(key), _) if key.id_as_plan_key() == self.plan_key_id => Err(Error::new(
-                format!("wrong key: {STATE_KEY} contains this project's plan key"),
-                format!("put it in {PLAN_KEY}; only the state key can write"),
+                format!("wrong key: {state_key} contains this project's plan key"),
+                format!("put it in {plan_key}; only the state key can write"),
             )),
             (Some(key), _) if key.public_key() != self.public_key => Err(Error::new(
-                format!("wrong key: this state was not signed with {STATE_KEY}"),
+                format!("wrong key: this state was not signed with {state_key}{or_plain}"),
                 "use this project's own current key; `countersign state log` without a key shows \
                  whether it was changed by a rekey, and otherwise someone replaced the state",
             )),
             (None, Some(key)) if key.id() != self.plan_key_id => Err(Error::new(
-                format!("wrong key: {PLAN_KEY} does not belong to this state"),
+                format!("wrong key: {plan_key}{or_plain} does not belong to this state"),
                 "set it to what `countersign keygen --plan` prints with the project's state key",
             )),
             _ => Ok(()),

@@ -16,8 +16,11 @@ pub const PLACES_FILE: &str = "places.json";
 pub struct Places {
     /// The project's folder, from the repository's root. Empty for the root itself.
     pub folder: String,
-    /// The nodes in the state, by the file that declared them.
+    /// The nodes in the state, by the file that declared them or had their use.
     pub manifests: BTreeMap<String, BTreeSet<NodeName>>,
+    /// The nodes that come from components, by the name of the use that made them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub uses: BTreeMap<String, BTreeSet<NodeName>>,
     /// The nodes whose manifests have moved to another project, and that wait for `state take`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub leaving: BTreeSet<NodeName>,

@@ -38,6 +38,13 @@ pub struct ProjectRecord {
     /// The name that `state rename` gave the project. Set only in the copy under the old name.
     #[serde(skip_serializing_if = "is_default")]
     pub renamed_to: Option<String>,
+    /// In an environment: the latest revisions that it has applied whole, latest last. A revision is
+    /// a commit, with a digest of the files that differed from it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub applied_whole: Vec<String>,
+    /// The public key of each environment that this one waits for, by the name of its state.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trusted_keys: BTreeMap<String, String>,
 }
 
 impl ProjectRecord {
@@ -54,6 +61,19 @@ pub struct Settings {
     pub approval: ApprovalSettings,
     /// The Workspaces with `approval: manual`.
     pub manual_workspaces: BTreeSet<NodeName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub order: Order,
+}
+
+/// An environment's place among the others. Each map goes from the name of a state to the name of
+/// its environment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Order {
+    pub environments: BTreeMap<String, String>,
+    /// The environments that this one waits for.
+    pub after: BTreeMap<String, String>,
+    pub promotion: ApprovalMode,
 }
 
 /// The config's `approval` section as it was applied.

@@ -10,11 +10,11 @@ use super::listed::{self, Listed};
 use super::new_ground::NewGround;
 use super::pattern::Pattern;
 use super::policy::Policy;
-use super::{diff, login};
+use super::{diff, login, templated};
 use crate::model::access::Access;
 use crate::model::settings::Method;
-use crate::model::template::Template;
-use crate::vault::paths::mask::is_masked;
+use crate::model::template::{Template, TemplatedText, has_template};
+use crate::vault::paths::mask::is_partly_masked;
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// A policy's namespace and name.
@@ -30,19 +30,22 @@ fn policy_text(entry: &Entry) -> Option<&Value> {
     entry.data.get("policy").or(entry.data.get("rules"))
 }
 
-/// Whether a template gives a policy its text, or a carrier its policies.
+/// Whether a policy's text, or a carrier's list of policies, has a template.
 pub fn has_access_template(entry: &Entry) -> bool {
     let text = policy_id(entry).and(policy_text(entry));
     let items = listed::items(entry).map(|(_, item)| item);
-    text.into_iter().chain(items).any(|value| Template::of(value).is_some())
+    text.into_iter().chain(items).any(has_template)
 }
 
 fn parse(entry: &Entry) -> Result<Policy, String> {
     match policy_text(entry) {
-        Some(text) if is_masked(text) || Template::of(text).is_some() => {
+        Some(text) if is_partly_masked(text) || Template::of(text).is_some() => {
             Err("its text is masked, or known only at apply".into())
         }
-        Some(Value::String(text)) => Policy::parse(text),
+        Some(value @ Value::String(text)) => match TemplatedText::of(value) {
+            Some(text) => templated::parse(&text),
+            None => Policy::parse(text),
+        },
         _ => Err("`policy` is not text".into()),
     }
 }
@@ -169,7 +172,12 @@ impl<'a> Declared<'a> {
             .and_then(|new| Ok((read(old, "its earlier text")?, new)))
         {
             Ok((old, new)) => {
-                self.compared(&id.0, [&old, &new], Access { carriers, ..Access::default() })
+                let unknown = new.undecided.iter().cloned().collect();
+                self.compared(
+                    &id.0,
+                    [&old, &new],
+                    Access { carriers, unknown, ..Access::default() },
+                )
             }
             Err(why) => Access { carriers, unknown: vec![why], ..Access::default() },
         };
@@ -257,6 +265,10 @@ impl<'a> Declared<'a> {
                 }
                 None => access.unknown.push(format!("the policy `{name}` is not declared here")),
             }
+        }
+        for why in sums[1].undecided.difference(&sums[0].undecided) {
+            access.unknown.push(why.clone());
+            access.may_hide_risk = true;
         }
         self.compared(namespace, [&sums[0], &sums[1]], access)
     }

@@ -22,10 +22,13 @@ pub fn between(
     is_all_new: impl Fn(&Pattern) -> bool,
     namespaces: &[&str],
 ) -> Option<Vec<PathAccess>> {
-    let all: BTreeSet<&Pattern> = old.0.keys().chain(new.0.keys()).collect();
+    let all: BTreeSet<&Pattern> = old.rules.keys().chain(new.rules.keys()).collect();
     let depth = all.iter().map(|pattern| pattern.depth() + 1).max().unwrap_or(0);
-    let edited: Vec<&Pattern> =
-        all.iter().copied().filter(|pattern| old.0.get(pattern) != new.0.get(pattern)).collect();
+    let edited: Vec<&Pattern> = all
+        .iter()
+        .copied()
+        .filter(|pattern| old.rules.get(pattern) != new.rules.get(pattern))
+        .collect();
     let mut work = MAX_WORK.checked_sub(edited.len() * all.len())?;
     let overlaps =
         edited.iter().flat_map(|pattern| all.iter().filter_map(|other| pattern.intersect(other)));
@@ -47,7 +50,9 @@ pub fn between(
             if seen.insert([before, after].map(|side| side.map(|(pattern, _)| pattern.to_string())))
             {
                 let is_new_wildcard = after.is_some_and(|(pattern, _)| {
-                    pattern.has_wildcard() && !old.0.contains_key(pattern) && !is_all_new(pattern)
+                    pattern.has_wildcard()
+                        && !old.rules.contains_key(pattern)
+                        && !is_all_new(pattern)
                 });
                 paths.extend(difference(
                     &place,

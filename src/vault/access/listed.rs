@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::base::json::as_text;
-use crate::model::template::Template;
-use crate::vault::paths::mask::is_masked;
+use crate::model::template::{Template, TemplatedText};
+use crate::vault::paths::mask::is_partly_masked;
 use crate::vault::stored::index::Entry;
 
 const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];
@@ -31,13 +31,15 @@ pub fn by<'a>(
 ) -> Listed {
     let mut listed = Listed::default();
     for (field, item) in items(entry) {
-        if is_masked(item) {
+        if is_partly_masked(item) {
             listed.unknown.insert(format!("`{field}` is masked"));
         } else if let Some(template) = Template::of(item) {
             match written_by(&template.source) {
                 Some(name) => listed.names.insert(name),
                 None => listed.templates.insert(template.to_string()),
             };
+        } else if let Some(text) = TemplatedText::of(item) {
+            listed.templates.insert(text.to_string());
         } else {
             let text = as_text(item).to_lowercase();
             for name in text.split(',').map(str::trim).filter(|name| !name.is_empty()) {

@@ -12,3 +12,4 @@ mod policy;
 
 #[cfg(test)]
 pub use declared::of_texts;
+mod templated;

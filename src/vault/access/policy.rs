@@ -24,7 +24,11 @@ pub struct Rule {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Policy(pub BTreeMap<Pattern, Rule>);
+pub struct Policy {
+    pub rules: BTreeMap<Pattern, Rule>,
+    /// Why the value of a template in the policy's text may bring a risk that `rules` do not show.
+    pub undecided: BTreeSet<String>,
+}
 
 impl Rule {
     pub fn capabilities(&self) -> Vec<&'static str> {
@@ -120,7 +124,7 @@ impl Policy {
                 return Err(format!("a policy has no `{key}`"));
             }
             for (path, body) in entries(value) {
-                policy.0.entry(Pattern::parse(path)?).or_default().add(&Rule::read(body)?);
+                policy.rules.entry(Pattern::parse(path)?).or_default().add(&Rule::read(body)?);
             }
         }
         Ok(policy)
@@ -128,15 +132,16 @@ impl Policy {
 
     /// Merges `other` into this policy, which then allows what a token with both policies may do.
     pub fn add(&mut self, other: &Self) {
+        self.undecided.extend(other.undecided.iter().cloned());
         other
-            .0
+            .rules
             .iter()
-            .for_each(|(pattern, rule)| self.0.entry(pattern.clone()).or_default().add(rule));
+            .for_each(|(pattern, rule)| self.rules.entry(pattern.clone()).or_default().add(rule));
     }
 
     /// The rule that decides for `path`. Vault uses only the most specific rule that matches.
     pub fn rule_for(&self, path: &[String]) -> Option<(&Pattern, &Rule)> {
-        self.0
+        self.rules
             .iter()
             .filter(|(pattern, _)| pattern.matches(path))
             .max_by_key(|(pattern, _)| pattern.priority())

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::preflight::check_rights;
 use super::removal::remove;
 use super::requests::{Requests, repeat_of};
-use super::resolve::Resolver;
+use super::resolve::{Resolved, Resolver};
 use super::saver::VaultSaver;
 use super::sender::Sender;
 use crate::base::digest;
@@ -73,7 +73,11 @@ impl<'a> Applier<'a> {
         let Some(resource) = self.manifests.resources.get(&step.name) else { return false };
         // A template that does not resolve counts as work, so that the step runs and reports the
         // error.
-        !self.resolver().body(resource).await.is_ok_and(|body| self.is_sent(step, &body))
+        !self
+            .resolver()
+            .body(resource)
+            .await
+            .is_ok_and(|resolved| self.is_sent(step, &resolved.body))
     }
 
     fn is_recorded(&self, step: &VaultWrite) -> bool {
@@ -153,7 +157,7 @@ pub enum WriteWork {
     /// A repair has changed a value that this token, secret id or CA was made from. Nobody asked
     /// for a new one, so the resource is only marked as lost.
     MarkLost,
-    Send(Map<String, Value>),
+    Send(Resolved),
 }
 
 impl StepRunner<VaultWrite> for Applier<'_> {
@@ -165,19 +169,19 @@ impl StepRunner<VaultWrite> for Applier<'_> {
             Some(resource) if step.sends() || step.follow_up.is_some() => resource,
             _ => return Ok(Prepared { changes, work: WriteWork::Record }),
         };
-        let body = self.resolver().body(resource).await?;
+        let resolved = self.resolver().body(resource).await?;
         let work = if step.sending != Sending::Always
             && step.cleared.is_empty()
-            && self.is_sent(step, &body)
+            && self.is_sent(step, &resolved.body)
         {
             WriteWork::Record
         } else if step.sends() {
-            WriteWork::Send(body)
+            WriteWork::Send(resolved)
         } else if self.follows_repair(step) {
             WriteWork::MarkLost
         } else {
             changes.extend(step.follow_up.clone());
-            WriteWork::Send(body)
+            WriteWork::Send(resolved)
         };
         Ok(Prepared { changes, work })
     }
@@ -194,11 +198,11 @@ impl StepRunner<VaultWrite> for Applier<'_> {
             WriteWork::MarkLost => {
                 self.saver.edit(|working| working.replies_mut(&step.name).lost = true);
             }
-            WriteWork::Send(body) => {
+            WriteWork::Send(resolved) => {
                 let sent = if step.sends() { &step.change } else { &step.follow_up };
                 let sender =
                     Sender { requests: &self.requests, saver: &self.saver, mask: self.mask };
-                let sending = sender.send(step, body, session);
+                let sending = sender.send(step, resolved, session);
                 let done = self.requests.with_traffic_lock(&step.entry, sending).await?;
                 return Ok(Done { action: sent.as_ref().map(|change| change.action), ..done });
             }

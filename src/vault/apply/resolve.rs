@@ -1,5 +1,5 @@
 //! Replaces the templates in a body with values from Vault's replies, Workspace outputs and
-//! secrets. Each value keeps its JSON type.
+//! secrets. A whole value keeps its JSON type.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result, suggest};
-use crate::base::json::lookup;
+use crate::base::json::{as_text, lookup};
 use crate::input::manifest::{Manifests, Resource};
+use crate::model::landing;
 use crate::model::settings::Method;
-use crate::model::template::{self, Template};
+use crate::model::template::{self, Template, TemplatedText};
 use crate::secrets::{Lookup, Sources};
 use crate::vault::paths::kinds::Write;
 use crate::vault::working_state::WorkingState;
@@ -23,8 +24,15 @@ pub struct Resolver<'a> {
     pub working: &'a RefCell<WorkingState>,
 }
 
+/// A body with its templates replaced.
+pub struct Resolved {
+    pub body: Map<String, Value>,
+    /// The values that went into longer text. A server's error may quote one of them alone.
+    pub in_text: Vec<String>,
+}
+
 impl Resolver<'_> {
-    pub async fn body(&self, resource: &Resource) -> Result<Map<String, Value>> {
+    pub async fn body(&self, resource: &Resource) -> Result<Resolved> {
         let mut values = BTreeMap::new();
         for (template, place) in &resource.templates {
             values.insert(
@@ -32,10 +40,25 @@ impl Resolver<'_> {
                 self.value(template).await.map_err(|error| error.about(template).at(place))?,
             );
         }
-        let mut body = resource.data.clone();
-        body.values_mut()
-            .for_each(|value| template::substitute(value, &|found| values.get(found).cloned()));
-        Ok(body)
+        let (mut body, mut in_text) = (resource.data.clone(), Vec::new());
+        for (field, value) in &mut body {
+            let mut templates = Vec::new();
+            template::each_scalar(value, &mut |scalar| {
+                templates
+                    .extend(TemplatedText::of(scalar).into_iter().flat_map(|text| text.templates));
+            });
+            let is_guarded =
+                landing::is_policy(&resource.address.path) || landing::lists_policies(field);
+            for template in &templates {
+                let text =
+                    as_part_of_text(values.get(template).unwrap_or(&Value::Null), is_guarded);
+                in_text.push(
+                    text.map_err(|error| error.about(template).at(&resource.place_of(field)))?,
+                );
+            }
+            template::substitute(value, &|found| values.get(found).cloned());
+        }
+        Ok(Resolved { body, in_text })
     }
 
     async fn value(&self, template: &Template) -> Result<Value> {
@@ -106,4 +129,25 @@ impl Resolver<'_> {
             Error::new(format!("Vault's reply for `{source}` has no `{key}`"), next_step)
         })
     }
+}
+
+/// Checks a value that goes into longer text. `is_guarded` says that the text is a policy or a list
+/// of policies. No message quotes the value, which may be a secret.
+fn as_part_of_text(value: &Value, is_guarded: bool) -> Result<String> {
+    let kind = match value {
+        Value::Null => "null",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a map",
+        _ if is_guarded && !landing::is_word(&as_text(value)) => {
+            return Err(Error::new(
+                "its value could change what the policy allows, so nothing was sent",
+                format!("a value in a policy may have only {}", landing::WORD_RULE),
+            ));
+        }
+        _ => return Ok(as_text(value)),
+    };
+    Err(Error::new(
+        format!("its value is {kind}, which cannot be a part of longer text"),
+        "name one item of it with a dotted key, or make the template the whole value",
+    ))
 }

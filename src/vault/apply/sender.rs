@@ -1,10 +1,11 @@
 //! Writes one resource to Vault and records the result. Intents and results are saved in an order
 //! that leaves the state correct wherever the run crashes.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::remember;
 use super::requests::Requests;
+use super::resolve::Resolved;
 use super::saver::VaultSaver;
 use crate::base::digest;
 use crate::base::error::{Error, Result};
@@ -33,7 +34,7 @@ impl Sender<'_> {
     pub async fn send(
         &self,
         step: &VaultWrite,
-        body: Map<String, Value>,
+        Resolved { body, in_text }: Resolved,
         session: &Session<'_>,
     ) -> Result<Done> {
         let mut entry = step.entry.clone();
@@ -53,6 +54,9 @@ impl Sender<'_> {
         let mut replies =
             self.saver.working.borrow().replies(&step.name).cloned().unwrap_or_default();
         let mut request = self.requests.build(&entry, &replies, body, &step.cleared);
+        for value in &in_text {
+            request.redactor.add(value);
+        }
         request.is_new = applied_revision.is_none();
         replies.body = Some(digest::of_json(&json!(request.body)));
         // After `revision` is raised, the whole body is sent, credentials included, and the object

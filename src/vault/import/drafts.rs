@@ -120,8 +120,8 @@ fn notes_on(object: &Object, data: &Map<String, Value>) -> Vec<String> {
     }
     for (field, _) in data.iter().filter(|(_, value)| is_templated(value)) {
         notes.push(format!(
-            "FILL IN: `{field}` contains text that reads as a template. Put that text in a \
-             secret, and write `<secret:NAME.KEY>` for it."
+            "FILL IN: `{field}` contains text that reads as a template. Write `!literal` \
+             before that text."
         ));
     }
     notes

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::base::error::suggest;
 use crate::base::json::as_text;
-use crate::model::template::Template;
+use crate::model::template::has_template;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::mount;
 use crate::vault::paths::values::KEY_SETTINGS;
@@ -63,7 +63,7 @@ pub fn mistakes(kind: Kind, data: &Map<String, Value>, route: &Route) -> Vec<(St
 /// because Vault converts freely between strings, numbers, booleans and lists.
 fn expectation(field: &str, value: &Value, schema: &FieldSchema) -> Option<String> {
     let text = as_text(value);
-    if value.is_null() || text.is_empty() || Template::of(value).is_some() {
+    if value.is_null() || text.is_empty() || has_template(value) {
         return None;
     }
     let is_scalar = !(value.is_array() || value.is_object());

@@ -4,10 +4,15 @@
 use serde_json::{Map, Value};
 
 use crate::base::digest;
-use crate::base::redact::Redactor;
-use crate::model::template::Template;
+use crate::base::json::as_text;
+use crate::base::redact::{HIDDEN, Redactor};
+use crate::model::template::{Template, TemplatedText, has_template};
 
 const PREFIX: &str = "masked:";
+
+/// Stands for a template while the text around it is searched for secrets. Like Vault's own
+/// placeholders, it is not taken for a literal password.
+const PLACEHOLDER: &str = "{{template}}";
 
 /// A field is secret if its name ends in one of these.
 const SECRET_ENDINGS: [&str; 20] = [
@@ -71,7 +76,10 @@ enum Secrecy {
     ByContent,
     /// Strings, numbers and everything in a nested mapping, because the field's name is a secret's.
     ByName,
-    /// Every value.
+    /// Every value, because it is in a mapping whose name is a secret's.
+    ByOuterName,
+    /// Every value, as in a KV secret. Text around a template counts as `ByContent`, so that a
+    /// connection string can be reviewed.
     All,
 }
 
@@ -79,13 +87,17 @@ impl Mask<'_> {
     /// Masks the secrets in `data`, or every value if `all` is set, as for a KV secret. Templates
     /// are never masked, because they only name a value.
     pub fn apply(self, data: &Map<String, Value>, all: bool) -> Map<String, Value> {
+        self.fields(data, if all { Secrecy::All } else { Secrecy::ByContent })
+    }
+
+    /// `outer` is the secrecy of the mapping `data` itself.
+    fn fields(self, data: &Map<String, Value>, outer: Secrecy) -> Map<String, Value> {
         let mask = |(name, value): (&String, &Value)| {
-            let secrecy = if all {
-                Secrecy::All
-            } else if is_secret_field(name, value) {
-                Secrecy::ByName
-            } else {
-                Secrecy::ByContent
+            let secrecy = match outer {
+                Secrecy::ByName | Secrecy::ByOuterName => Secrecy::ByOuterName,
+                _ if !is_secret_field(name, value) => outer,
+                Secrecy::All => Secrecy::ByOuterName,
+                Secrecy::ByContent => Secrecy::ByName,
             };
             (name.clone(), self.value(value, secrecy))
         };
@@ -94,15 +106,42 @@ impl Mask<'_> {
 
     fn value(self, value: &Value, secrecy: Secrecy) -> Value {
         let is_secret = secrecy != Secrecy::ByContent;
+        let is_named = matches!(secrecy, Secrecy::ByName | Secrecy::ByOuterName);
+        if let Some(text) = with_templates(value) {
+            let is_hidden = is_named
+                || looks_secret(&around_templates(&text))
+                || text.literals.iter().any(|literal| literal.starts_with(PREFIX));
+            return if is_hidden { self.without_literals(text) } else { value.clone() };
+        }
         match value {
-            Value::Object(fields) => Value::Object(self.apply(fields, is_secret)),
+            Value::Object(fields) => Value::Object(self.fields(fields, secrecy)),
             Value::Array(items) => items.iter().map(|item| self.value(item, secrecy)).collect(),
             _ if Template::of(value).is_some() => value.clone(),
             Value::String(text) if is_secret || text.starts_with(PREFIX) || looks_secret(text) => {
                 self.digest(value)
             }
-            _ if secrecy == Secrecy::All || (is_secret && value.is_number()) => self.digest(value),
+            _ if is_secret && (secrecy != Secrecy::ByName || value.is_number()) => {
+                self.digest(value)
+            }
             _ => value.clone(),
+        }
+    }
+
+    /// Masks the text around the templates. Each piece gets the digest of all pieces, so that they
+    /// cannot be guessed one at a time.
+    fn without_literals(self, mut text: TemplatedText) -> Value {
+        let digest = as_text(&self.digest(&text.literals.clone().into()));
+        for literal in text.literals.iter_mut().filter(|literal| !literal.is_empty()) {
+            literal.clone_from(&digest);
+        }
+        text.to_value()
+    }
+
+    /// Whether `masked` is what masking makes of `plain`.
+    fn is_mask_of(self, masked: &Value, plain: &Value) -> bool {
+        match with_templates(plain) {
+            Some(text) => *masked == self.without_literals(text),
+            None => is_masked(masked) && *masked == self.digest(plain),
         }
     }
 
@@ -118,11 +157,7 @@ impl Mask<'_> {
             (Value::Array(a), Value::Array(b)) => {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.same(a, b))
             }
-            _ => {
-                a == b
-                    || (is_masked(a) && *a == self.digest(b))
-                    || (is_masked(b) && *b == self.digest(a))
-            }
+            _ => a == b || self.is_mask_of(a, b) || self.is_mask_of(b, a),
         }
     }
 
@@ -153,6 +188,29 @@ pub fn is_masked(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.starts_with(PREFIX))
 }
 
+fn with_templates(value: &Value) -> Option<TemplatedText> {
+    TemplatedText::of(value).filter(|text| !text.templates.is_empty())
+}
+
+fn around_templates(text: &TemplatedText) -> String {
+    text.literals.join(PLACEHOLDER)
+}
+
+/// The text as it was written, with "(sensitive)" for each masked piece.
+pub fn readable(mut text: TemplatedText) -> String {
+    for literal in text.literals.iter_mut().filter(|literal| literal.starts_with(PREFIX)) {
+        HIDDEN.clone_into(literal);
+    }
+    text.to_string()
+}
+
+/// Whether `value` is masked, or is text in which the pieces around the templates are.
+pub fn is_partly_masked(value: &Value) -> bool {
+    let has_masked_piece =
+        |text: TemplatedText| text.literals.iter().any(|literal| literal.starts_with(PREFIX));
+    is_masked(value) || TemplatedText::of(value).is_some_and(has_masked_piece)
+}
+
 /// Adds to `redactor` each value in `sent` whose counterpart in `masked` is masked or is a
 /// template.
 pub fn collect_secrets(masked: &Value, sent: &Value, redactor: &mut Redactor) {
@@ -167,7 +225,7 @@ pub fn collect_secrets(masked: &Value, sent: &Value, redactor: &mut Redactor) {
             .iter()
             .zip(sent)
             .for_each(|(masked, sent)| collect_secrets(masked, sent, redactor)),
-        _ if is_masked(masked) || Template::of(masked).is_some() => {
+        _ if is_partly_masked(masked) || has_template(masked) => {
             redactor.add_json(sent);
             // A server may echo just the password of a connection string.
             sent.as_str()
@@ -186,6 +244,9 @@ pub fn literal_password(name: &str, value: &Value) -> Option<String> {
         && ["pass", "pwd", "secret", "private_key", "token", "jwt"]
             .iter()
             .any(|word| lower.contains(word));
+    if let Some(text) = with_templates(value) {
+        return looks_secret(&around_templates(&text)).then(|| name.to_owned());
+    }
     match value {
         Value::Object(fields) => fields
             .iter()
@@ -213,10 +274,20 @@ fn is_secret_field(name: &str, value: &Value) -> bool {
     // `id` is the token itself in `auth/token/create`, and `role_id` is half of a login.
     let is_id = matches!(name.as_str(), "id" | "role_id") && value.is_string();
     let has_own_password = matches!(name.as_str(), "connection_url" | "connection_string" | "dsn")
-        && value.as_str().is_some_and(|text| !text.contains("{{password}}"));
+        && value.as_str().is_some_and(|text| !text.contains("{{password}}"))
+        && !with_templates(value).is_some_and(|text| has_template_as_password(&text));
     is_id
         || has_own_password
         || ((by_word || by_ending) && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+/// Whether a template stands where a connection string has its password.
+fn has_template_as_password(text: &TemplatedText) -> bool {
+    text.literals.windows(2).any(|around| {
+        let before = around[0].trim_end_matches([' ', '\'', '"', '{']).to_ascii_lowercase();
+        (before.ends_with([':', '/']) && !before.ends_with("//") && around[1].starts_with('@'))
+            || ["password=", "password =", "pwd="].iter().any(|marker| before.ends_with(marker))
+    })
 }
 
 fn looks_secret(text: &str) -> bool {

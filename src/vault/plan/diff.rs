@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use crate::base::redact::HIDDEN;
 use crate::model::diff::{Field, Shown};
-use crate::model::template::Template;
-use crate::vault::paths::mask::{Mask, is_masked};
+use crate::model::template::{Template, TemplatedText, has_template};
+use crate::vault::paths::mask::{self, Mask, is_masked, is_partly_masked};
 
 pub fn fields(
     before: &Map<String, Value>,
@@ -43,22 +43,36 @@ fn collect_differences(
             _ => {
                 // If either value is masked, hide both. The other value is just as secret, even if
                 // masking did not recognise it.
-                let hide = old.into_iter().chain(new).any(is_masked);
-                found.push(Field::new(
-                    name,
-                    old.map(|old| show(old, hide)),
-                    new.map(|new| show(new, hide)),
-                ));
+                let hide = old.into_iter().chain(new).any(is_partly_masked);
+                let [before, after] = [old, new].map(|side| side.map(|side| show(side, hide)));
+                let mut field = Field::new(name, before, after);
+                if let Some((old, new)) = old.zip(new)
+                    && without_digests(old) == without_digests(new)
+                    && has_any_template(old) != has_any_template(new)
+                {
+                    field.note =
+                        Some(if has_any_template(new) { NOW_REPLACED } else { NOW_TEXT }.into());
+                }
+                found.push(field);
             }
         }
     }
 }
 
+/// The notes for a value that reads the same before and after, as when `!literal` is removed.
+const NOW_REPLACED: &str = "its templates were sent as text, and are now replaced";
+const NOW_TEXT: &str = "its templates were replaced, and are now sent as text";
+
+fn has_any_template(value: &Value) -> bool {
+    value.as_array().map_or_else(|| has_template(value), |items| items.iter().any(has_any_template))
+}
+
 fn show(value: &Value, hide: bool) -> Shown {
-    match Template::of(value) {
-        Some(template) => Shown::Reference(template.to_string()),
-        None if hide => Shown::Sensitive,
-        None => Shown::Value(without_digests(value)),
+    match (Template::of(value), TemplatedText::of(value)) {
+        (Some(template), _) => Shown::Reference(template.to_string()),
+        (_, Some(text)) if !text.templates.is_empty() => Shown::Reference(mask::readable(text)),
+        _ if hide => Shown::Sensitive,
+        _ => Shown::Value(without_digests(value)),
     }
 }
 
@@ -69,6 +83,7 @@ fn without_digests(value: &Value) -> Value {
             fields.iter().map(|(name, field)| (name.clone(), without_digests(field))).collect()
         }
         _ if is_masked(value) => HIDDEN.into(),
-        _ => value.clone(),
+        _ => TemplatedText::of(value)
+            .map_or_else(|| value.clone(), |text| mask::readable(text).into()),
     }
 }

@@ -11,7 +11,7 @@ use crate::base::json::is_default;
 use crate::model::address::Address;
 use crate::model::ids::{Fingerprint, UnitId};
 use crate::model::settings::Method;
-use crate::model::template::{self, Template};
+use crate::model::template;
 use crate::state::{Contents, Part};
 use crate::vault::paths::hierarchy::{self, Item, object_of};
 use crate::vault::paths::kinds::{Engine, Kind, is_mount_address};
@@ -186,14 +186,8 @@ impl Entry {
                 name.clone_from(new);
             }
         }
-        let renamed = |found: &Template| {
-            Some(
-                Template { source: renames.get(&found.source)?.clone(), key: found.key.clone() }
-                    .to_string()
-                    .into(),
-            )
-        };
-        self.data.values_mut().for_each(|value| template::substitute(value, &renamed));
+        let renamed = |source: &str| renames.get(source).cloned();
+        self.data.values_mut().for_each(|value| template::rename_sources(value, &renamed));
     }
 }
 

@@ -39,6 +39,16 @@ fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 5] {
 }
 
 impl Inputs {
+    /// Whether `other` differs at most in the path that leads to the same local module, as after the
+    /// project's folder has moved.
+    pub fn is_same_but_for_folder(&self, other: &Self) -> bool {
+        let mut moved = self.clone();
+        if let (Module::Local(_), Module::Local(_)) = (&self.spec.module, &other.spec.module) {
+            moved.spec.module = other.spec.module.clone();
+        }
+        moved == *other
+    }
+
     pub fn add_secrets_to(&self, redactor: &mut Redactor) {
         for input in self.variables.values().chain(self.imports.values()) {
             if input.sensitive {
