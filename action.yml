@@ -11,6 +11,8 @@ inputs:
   directory:
     description: The project's folder.
     default: .
+  environment:
+    description: The environment to work on, as `--env`. `state-key` and `plan-key` are then that environment's own.
   target:
     description: Only this resource, Workspace or `vault`, and what it depends on.
   token:
@@ -42,7 +44,7 @@ outputs:
   result:
     description: One of planned, unchanged, applied, held, locked, failed, refused and skipped.
   plan-id:
-    description: The plan's id. When changes are held, the id that releases them.
+    description: The plan's id, or `dev=ID prod=ID` for several environments. When changes are held, the id that releases them.
   changes:
     description: How many changes were planned, or applied.
   gated:

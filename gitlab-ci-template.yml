@@ -174,8 +174,8 @@ spec:
         binary=$1 repository=${COUNTERSIGN_SOURCE%/} project='' cache=''
         case $repository in "$CI_SERVER_URL"/*) project=${repository#"$CI_SERVER_URL"/} && project=${project%.git} ;; esac
         # A merge request's job can write to the cache. Only merge request jobs use it, and only if
-        # they do not have the state key.
-        if [ -n "$CI_MERGE_REQUEST_IID" ] && [ -z "$COUNTERSIGN_STATE_KEY" ]; then cache=$PWD/.countersign/binaries; fi
+        # they have no state key.
+        if [ -n "$CI_MERGE_REQUEST_IID" ] && ! env | grep -q '^COUNTERSIGN_STATE_KEY[A-Z0-9_]*=.'; then cache=$PWD/.countersign/binaries; fi
         work=$(mktemp -d)
         trap 'rm -rf "$work"' EXIT
         if ! fetch_release; then

@@ -14,5 +14,8 @@ export function input(name) {
  * @returns {boolean}
  */
 export function holdsStateKey() {
-  return Boolean(input("state-key") || process.env["COUNTERSIGN_STATE_KEY"]);
+  return (
+    Boolean(input("state-key")) ||
+    Object.entries(process.env).some(([name, value]) => name.startsWith("COUNTERSIGN_STATE_KEY") && value)
+  );
 }

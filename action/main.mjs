@@ -9,6 +9,7 @@ import { run } from "./run.mjs";
 
 /** @type {Record<string, string>} */
 const VARIABLES = {
+  environment: "COUNTERSIGN_ENV",
   token: "GITHUB_TOKEN",
   "state-token": "COUNTERSIGN_STATE_TOKEN",
   "state-key": "COUNTERSIGN_STATE_KEY",
@@ -24,9 +25,10 @@ const VARIABLES = {
 async function main() {
   const binary = input("binary") || (await install());
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("INPUT_")));
+  const suffix = input("environment") && `_${input("environment").replace(/[-.]/g, "_").toUpperCase()}`;
   for (const [name, variable] of Object.entries(VARIABLES)) {
     if (input(name)) {
-      env[variable] = input(name);
+      env[name.endsWith("-key") ? variable + suffix : variable] = input(name);
     }
   }
   const args = ["-C", input("directory") || ".", ...(input("command") || "ci").split(/\s+/)];
