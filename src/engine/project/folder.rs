@@ -8,7 +8,6 @@ use tokio::sync::OnceCell;
 
 use super::loaded::Loaded;
 use super::neighbours::{self, Neighbour};
-use super::source::Source;
 use crate::base::env::Env;
 use crate::base::error::{Error, Problem, Result, problems_of};
 use crate::base::progress::{Cancel, Progress};
@@ -49,41 +48,15 @@ pub struct Project {
     /// No module or comment template may lie outside this folder: the top of the repository.
     pub boundary: PathBuf,
     /// The temporary merge that `root` points into, if there is one.
-    merged: Option<Rc<TempDir>>,
+    pub(super) merged: Option<Rc<TempDir>>,
     /// The tip of the branch that the files were merged with, if they were.
-    target: Option<CommitId>,
-    remote: OnceCell<Result<Remote>>,
-    origin: OnceCell<Result<Remote>>,
-    neighbours: std::cell::OnceCell<Vec<Neighbour>>,
+    pub(super) target: Option<CommitId>,
+    pub(super) remote: OnceCell<Result<Remote>>,
+    pub(super) origin: OnceCell<Result<Remote>>,
+    pub(super) neighbours: std::cell::OnceCell<Vec<Neighbour>>,
 }
 
 impl Project {
-    /// The project in `source` with one of its configs.
-    pub(super) fn new(source: &Source, config: &Config) -> Self {
-        let env = match config.environment() {
-            Some(own) => source.env.for_environment(&own.name, config.environments.names()),
-            None => source.env.clone(),
-        };
-        Self {
-            config: config.clone(),
-            configs: source.configs.clone(),
-            vault: Connection::new(&env, &config.vault, &source.cancel),
-            host: Host::detect(&env),
-            repo: source.repo.clone(),
-            progress: source.progress.clone(),
-            cancel: source.cancel.clone(),
-            home: source.home.clone(),
-            root: source.root.clone(),
-            boundary: source.boundary.clone(),
-            merged: source.merged.clone(),
-            target: source.target.clone(),
-            remote: OnceCell::new(),
-            origin: OnceCell::new(),
-            neighbours: std::cell::OnceCell::new(),
-            env,
-        }
-    }
-
     /// The name of the environment, if the project has environments.
     pub fn environment(&self) -> Option<&str> {
         Some(&self.config.environment()?.name)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tempfile::TempDir;
+use tokio::sync::OnceCell;
 
 use super::folder::Project;
 use super::job_files;
@@ -12,23 +13,25 @@ use crate::base::env::{Env, PICKED_ENVIRONMENT};
 use crate::base::error::{Context, Error, Problem, Result};
 use crate::base::progress::{Cancel, Progress};
 use crate::base::{files, lists};
+use crate::forge::Host;
 use crate::git::{self, Repo};
 use crate::input::config::Config;
 use crate::input::config_file;
 use crate::model::ids::CommitId;
+use crate::vault_api::Connection;
 
 /// The fields are as in [`Project`], but `env` has the variables of all environments.
 pub struct Source {
-    pub(super) configs: Rc<[Config]>,
-    pub(super) env: Env,
-    pub(super) repo: Option<Repo>,
-    pub(super) progress: Rc<dyn Progress>,
-    pub(super) cancel: Cancel,
-    pub(super) home: PathBuf,
-    pub(super) root: PathBuf,
-    pub(super) boundary: PathBuf,
-    pub(super) merged: Option<Rc<TempDir>>,
-    pub(super) target: Option<CommitId>,
+    configs: Rc<[Config]>,
+    env: Env,
+    repo: Option<Repo>,
+    progress: Rc<dyn Progress>,
+    cancel: Cancel,
+    home: PathBuf,
+    root: PathBuf,
+    boundary: PathBuf,
+    merged: Option<Rc<TempDir>>,
+    target: Option<CommitId>,
 }
 
 impl Source {
@@ -94,9 +97,35 @@ impl Source {
         Ok(())
     }
 
+    /// The project with one of the configs.
+    fn project(&self, config: &Config) -> Project {
+        let env = match config.environment() {
+            Some(own) => self.env.for_environment(&own.name, config.environments.names()),
+            None => self.env.clone(),
+        };
+        Project {
+            config: config.clone(),
+            configs: self.configs.clone(),
+            vault: Connection::new(&env, &config.vault, &self.cancel),
+            host: Host::detect(&env),
+            repo: self.repo.clone(),
+            progress: self.progress.clone(),
+            cancel: self.cancel.clone(),
+            home: self.home.clone(),
+            root: self.root.clone(),
+            boundary: self.boundary.clone(),
+            merged: self.merged.clone(),
+            target: self.target.clone(),
+            remote: OnceCell::new(),
+            origin: OnceCell::new(),
+            neighbours: std::cell::OnceCell::new(),
+            env,
+        }
+    }
+
     /// Every environment, in order, whichever one is picked.
     pub fn all(&self) -> Vec<Project> {
-        self.configs.iter().map(|config| Project::new(self, config)).collect()
+        self.configs.iter().map(|config| self.project(config)).collect()
     }
 
     /// Whether the project has environments, and none of them is picked.
@@ -114,7 +143,7 @@ impl Source {
         let Some(name) = self.picked_name() else { return Ok(self.all()) };
         let is_named = |config: &&Config| config.environment().is_some_and(|own| own.name == name);
         match self.configs.iter().find(is_named) {
-            Some(config) => Ok(vec![Project::new(self, config)]),
+            Some(config) => Ok(vec![self.project(config)]),
             None => Err(Error::new(
                 format!(
                     "--env or {PICKED_ENVIRONMENT} names the environment `{name}`, which is not declared"

@@ -1,7 +1,8 @@
 //! What expansion needs to know of a document before it is read: its name, its environments, and
 //! the values in it that will not work as their author may think.
 
-use super::fill::{FILE, Filler, Guard, Scope, VAR};
+use super::fill::{FILE, Filler, Guard, VAR};
+use super::scope::Scope;
 use crate::base::error::Problem;
 use crate::input::config::Config;
 use crate::input::manifest::references;

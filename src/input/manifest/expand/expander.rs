@@ -5,8 +5,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::component::{Component, UseSpec};
-use super::fill::{FILE, Filler, Guard, Scope, VAR};
+use super::fill::{FILE, Filler, Guard, VAR};
 use super::parameters;
+use super::scope::Scope;
 use super::sort::Sort;
 use super::{documents, manifests};
 use crate::base::error::{Place, Problem, suggest};
@@ -104,15 +105,15 @@ pub fn expand(nodes: Vec<Node>, root: &Path, config: &Config) -> Expanded {
         }
     }
     let Expander { filler, reader, mut result, .. } = expander;
-    if filler.is_past_limit() {
+    if filler.ledger.is_past_limit() {
         result.manifests.clear();
     }
-    result.failures = filler.failures.take();
+    result.failures = filler.ledger.failures.take();
     result.problems.extend(reader.into_problems());
     result.problems.retain(|problem| {
         problem.place.as_ref().is_none_or(|place| !result.failures.contains(place))
     });
-    result.problems.extend(filler.problems.take());
+    result.problems.extend(filler.ledger.problems.take());
     result.included =
         filler.files.take().into_values().map(|(name, _, place)| (name, place)).collect();
     result
@@ -187,7 +188,7 @@ impl Expander<'_> {
                 .iter()
                 .find(|(from, to, _)| Some(from) == cycle.last() && *to == cycle[0]);
             if let Some((.., used)) = closing {
-                self.filler.report(cycle_problem(&used.place, &cycle));
+                self.filler.ledger.report(cycle_problem(&used.place, &cycle));
             }
             cyclic.extend(cycle.into_iter().map(str::to_owned));
         }
@@ -204,12 +205,15 @@ impl Expander<'_> {
 
     fn push(&mut self, mut node: Node, sort: Sort) {
         if self.result.manifests.len() >= limits::DOCUMENTS {
-            return self.filler.stop(&node.place, &format!("{} documents", limits::DOCUMENTS));
+            return self
+                .filler
+                .ledger
+                .stop(&node.place, &format!("{} documents", limits::DOCUMENTS));
         }
         documents::drop_environments(&mut node);
         self.result.manifests.push(Unread {
             is_enveloped: sort == Sort::Enveloped,
-            is_broken: self.filler.has_failed_in(&node),
+            is_broken: self.filler.ledger.has_failed_in(&node),
             made_by: self.made_by.clone(),
             node,
         });
@@ -217,7 +221,7 @@ impl Expander<'_> {
 
     fn add_use(&mut self, written: &Node, scope: Scope<'_>) {
         let node = self.filler.fill(written, scope, Guard::None, |_, _| Guard::None);
-        if self.filler.is_past_limit() {
+        if self.filler.ledger.is_past_limit() {
             return;
         }
         let Some((name, spec)) = UseSpec::read(self.reader.document(&node, "the use")) else {
@@ -257,11 +261,11 @@ impl Expander<'_> {
     fn component(&self, name: &str, place: &Place) -> Option<Rc<Component>> {
         if let Some(start) = self.stack.iter().position(|outer| outer == name) {
             let cycle: Vec<&str> = self.stack[start..].iter().map(String::as_str).collect();
-            self.filler.report(cycle_problem(place, &cycle));
+            self.filler.ledger.report(cycle_problem(place, &cycle));
             return None;
         }
         if self.stack.len() >= limits::USES_NESTING {
-            self.filler.stop(place, &format!("{} levels of uses", limits::USES_NESTING));
+            self.filler.ledger.stop(place, &format!("{} levels of uses", limits::USES_NESTING));
             return None;
         }
         let found = self.components.get(name);
@@ -275,7 +279,7 @@ impl Expander<'_> {
 
     /// Expands `component` once, with the `given` values, for the use at `place`.
     fn instantiate(&mut self, component: &Component, given: &[&Node], place: &Place) {
-        if self.filler.spend(place, 0).is_none() {
+        if self.filler.ledger.spend(place, 0).is_none() {
             return;
         }
         let origin = Rc::new(place.clone());
@@ -294,7 +298,7 @@ impl Expander<'_> {
                     "a component cannot be declared inside another",
                     "make it a document of its own, and put a `kind: Use` here",
                 ),
-                _ if self.filler.is_past_limit() || !self.is_wanted(item, scope) => {}
+                _ if self.filler.ledger.is_past_limit() || !self.is_wanted(item, scope) => {}
                 Sort::Use => self.add_use(item, scope),
                 sort => self.add_manifest(item, sort, scope),
             }

@@ -1,14 +1,15 @@
 //! Replaces `<var:NAME>` and `<file:PATH>` in a YAML value. Each is replaced once: what a variable
 //! gives is never searched for further references or templates.
 
-use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
 use super::include;
-use crate::base::error::{Place, Problem, suggest};
+use super::ledger::Ledger;
+use super::scope::Scope;
+use crate::base::error::{Place, Problem};
 use crate::base::limits;
 use crate::input::config::Config;
 use crate::input::manifest::references;
@@ -18,25 +19,6 @@ use crate::model::template::Template;
 
 pub const VAR: &str = "var";
 pub const FILE: &str = "file";
-
-/// A parameter's value in one use.
-pub struct Argument {
-    pub name: String,
-    /// `None` if the value has a problem, which has been reported.
-    pub value: Option<Node>,
-    /// Whether the parameter has a pattern of its own, which the value matches.
-    pub has_pattern: bool,
-}
-
-/// What the references in one manifest can see.
-#[derive(Clone, Copy)]
-pub struct Scope<'a> {
-    pub arguments: &'a [Argument],
-    /// The use that is being expanded.
-    pub origin: Option<&'a Rc<Place>>,
-    /// Whether references work in keys and inside longer text, and not only as whole values.
-    pub in_any_text: bool,
-}
 
 /// Which values have to match their pattern at some place in a manifest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,13 +42,9 @@ pub struct Filler<'a> {
     pub files: RefCell<BTreeMap<String, Included>>,
     /// The files that are being included, outermost first.
     including: RefCell<Vec<String>>,
-    pub problems: RefCell<Vec<Problem>>,
-    /// Each place at which a reference could not be replaced.
-    pub failures: RefCell<BTreeSet<Place>>,
+    pub ledger: Ledger,
     /// The values, by use and name, that were reported for not matching their pattern.
     unfit: RefCell<BTreeSet<(Option<Rc<Place>>, String)>>,
-    /// How many more values and bytes of text may be made. `None` once a limit has been reported.
-    room: Cell<Option<(usize, usize)>>,
 }
 
 impl<'a> Filler<'a> {
@@ -77,59 +55,9 @@ impl<'a> Filler<'a> {
             taken: Vec::new(),
             files: RefCell::default(),
             including: RefCell::default(),
-            problems: RefCell::default(),
-            failures: RefCell::default(),
+            ledger: Ledger::new(),
             unfit: RefCell::default(),
-            room: Cell::new(Some((limits::VALUES, limits::TEXT_BYTES))),
         }
-    }
-
-    fn has_failed_at(&self, place: &Place) -> bool {
-        self.failures.borrow().contains(place)
-    }
-
-    /// Whether a reference anywhere in `node` could not be replaced.
-    pub fn has_failed_in(&self, node: &Node) -> bool {
-        let mut has_failed = false;
-        if !self.failures.borrow().is_empty() {
-            node.each_scalar(&mut |node| has_failed |= self.has_failed_at(&node.place));
-        }
-        has_failed
-    }
-
-    pub fn is_past_limit(&self) -> bool {
-        self.room.get().is_none()
-    }
-
-    /// Reports that expansion has passed `limit`, and stops it.
-    pub fn stop(&self, place: &Place, limit: &str) {
-        if self.room.take().is_some() {
-            self.report(Problem::at(
-                place,
-                format!("with this, the expanded manifests have more than the limit of {limit}"),
-                "use fewer items in `forEach` or smaller values, or split the project",
-            ));
-        }
-    }
-
-    /// Counts one value with `bytes` of text against the limits. `None` if there is no room.
-    pub fn spend(&self, place: &Place, bytes: usize) -> Option<()> {
-        let (values, text) = self.room.get()?;
-        match (values.checked_sub(1), text.checked_sub(bytes)) {
-            (Some(values), Some(text)) => self.room.set(Some((values, text))),
-            (None, _) => self.stop(place, &format!("{} values", limits::VALUES)),
-            (_, None) => self.stop(place, &format!("{} MiB of text", limits::TEXT_BYTES >> 20)),
-        }
-        self.room.get().map(drop)
-    }
-
-    pub fn report(&self, problem: Problem) {
-        self.problems.borrow_mut().push(problem);
-    }
-
-    fn reject<T>(&self, place: &Place, message: String, next_step: impl Into<String>) -> Option<T> {
-        self.report(Problem::at(place, message, next_step));
-        None
     }
 
     /// A copy of `node` with its references replaced. A text in which that fails stays as it is, and
@@ -143,7 +71,7 @@ impl<'a> Filler<'a> {
     ) -> Node {
         let place = scope.place_of(node);
         let value = match &node.value {
-            _ if self.spend(&place, node.text().map_or(0, str::len)).is_none() => Yaml::Null,
+            _ if self.ledger.spend(&place, node.text().map_or(0, str::len)).is_none() => Yaml::Null,
             Yaml::List(items) => Yaml::List(
                 items.iter().map(|item| self.fill(item, scope, guard, guard_of)).collect(),
             ),
@@ -164,7 +92,7 @@ impl<'a> Filler<'a> {
                 Yaml::Map(entries.iter().map(entry).collect())
             }
             Yaml::Text(text) => self.in_text(text, &place, scope, guard).unwrap_or_else(|| {
-                self.failures.borrow_mut().insert(place.clone());
+                self.ledger.failures.borrow_mut().insert(place.clone());
                 let mut unfilled = Filled::default();
                 unfilled.push_literal(text);
                 unfilled.into()
@@ -188,7 +116,8 @@ impl<'a> Filler<'a> {
         if let Some(whole) = Template::parse(text)
             .filter(|found| found.source == VAR && self.is_reference(found, scope))
         {
-            let (value, has_pattern) = self.value_of(&whole.key, place, scope)?;
+            let (value, has_pattern) =
+                scope.value_of(&whole.key, place, self.config, &self.ledger)?;
             if guard == Guard::All {
                 let mut unfit = None;
                 value.each_scalar(&mut |node| {
@@ -215,19 +144,26 @@ impl<'a> Filler<'a> {
         guard: Guard,
     ) -> Option<Filled> {
         let (mut filled, mut done, mut is_whole) = (Filled::default(), 0, true);
+        // The offset of the last `<` or `>` in `filled`, and how much of `filled` was searched for it.
+        let (mut bracket, mut searched) = (None, 0);
+        let mut line = 1;
         for (range, found) in references::in_text(text, &[]) {
             if found.source != VAR || !self.is_reference(&found, scope) {
                 continue;
             }
-            let place = &self.line_of(place, &text[..range.start]);
+            line += text[done..range.end].matches('\n').count();
+            let place = &self.on_line(place, line);
             filled.push(&text[done..range.start], &[]);
             done = range.end;
+            bracket = filled.text[searched..].rfind(['<', '>']).map(|at| searched + at).or(bracket);
+            searched = filled.text.len();
             // The name of a file or of a secret is a path too.
-            let open = filled.text.rfind(['<', '>']).map_or("", |at| &filled.text[at..]);
+            let open = bracket.map_or("", |at| &filled.text[at..]);
             let is_guarded =
                 guard != Guard::None || open.starts_with("<file:") || open.starts_with("<secret:");
             let mut add = || {
-                let (value, has_pattern) = self.value_of(&found.key, place, scope)?;
+                let (value, has_pattern) =
+                    scope.value_of(&found.key, place, self.config, &self.ledger)?;
                 let text = self.scalar(&value, &found, place)?;
                 let unfit = why_unfit(&value, &found.key, has_pattern, place);
                 if is_guarded {
@@ -235,7 +171,7 @@ impl<'a> Filler<'a> {
                 } else {
                     filled.unfit = filled.unfit.take().or(unfit);
                 }
-                self.spend(place, text.len())?;
+                self.ledger.spend(place, text.len())?;
                 filled.push_literal(text);
                 Some(())
             };
@@ -245,15 +181,12 @@ impl<'a> Filler<'a> {
         is_whole.then_some(filled)
     }
 
-    /// The place of the reference that follows `before`, if the text is an included file's.
-    fn line_of(&self, place: &Place, before: &str) -> Place {
+    /// The place of a reference on `line` of a text. Only an included file's lines are those of its text.
+    fn on_line(&self, place: &Place, line: usize) -> Place {
         if self.including.borrow().is_empty() {
             return place.clone();
         }
-        Place {
-            line: u32::try_from(before.split('\n').count()).unwrap_or(u32::MAX),
-            ..place.clone()
-        }
+        Place { line: u32::try_from(line).unwrap_or(u32::MAX), ..place.clone() }
     }
 
     fn with_files(
@@ -304,22 +237,22 @@ impl<'a> Filler<'a> {
                     .borrow_mut()
                     .insert(written.to_owned(), (name, text.into(), place.clone())),
                 Err(error) => {
-                    self.problems.borrow_mut().extend(error.at(place).problems);
+                    self.ledger.problems.borrow_mut().extend(error.at(place).problems);
                     return None;
                 }
             };
         }
         let (name, text, _) = self.files.borrow().get(written)?.clone();
-        self.spend(place, text.len())?;
+        self.ledger.spend(place, text.len())?;
         if self.including.borrow().contains(&name) {
-            return self.reject(
+            return self.ledger.reject(
                 place,
                 format!("the file `{name}` includes itself"),
                 "remove this `<file:…>`",
             );
         }
         if self.including.borrow().len() >= limits::USES_NESTING {
-            self.stop(place, &format!("{} levels of included files", limits::USES_NESTING));
+            self.ledger.stop(place, &format!("{} levels of included files", limits::USES_NESTING));
             return None;
         }
         let place = Place { expanded_from: Some(Rc::new(place.clone())), ..Place::start_of(&name) };
@@ -333,66 +266,6 @@ impl<'a> Filler<'a> {
         filled
     }
 
-    /// The value of `<var:key>`, and whether it has matched a pattern of its own.
-    fn value_of<'v>(
-        &'v self,
-        key: &str,
-        place: &Place,
-        scope: Scope<'v>,
-    ) -> Option<(Cow<'v, Node>, bool)> {
-        let (name, inner) =
-            key.split_once('.').map_or((key, None), |(name, inner)| (name, Some(inner)));
-        let variables = self.config.variables.as_ref();
-        let (outer, has_pattern) = match (scope.argument(key), self.config.environment()) {
-            (Some(argument), _) => (Some(argument.value.as_ref()?), argument.has_pattern),
-            (None, Some(own)) if key == "environment" => {
-                return Some((
-                    Cow::Owned(Node { place: place.clone(), value: Yaml::Text(own.name.clone()) }),
-                    false,
-                ));
-            }
-            (None, _) => match variables.and_then(|all| lookup(all, key)) {
-                Some(value) => return Some((Cow::Borrowed(value), false)),
-                None => (variables.and_then(|all| all.get(name)), false),
-            },
-        };
-        let Some(outer) = outer else { return self.unknown(name, place, scope) };
-        let Some(inner) = inner else { return Some((Cow::Borrowed(outer), has_pattern)) };
-        let keys = outer.entries().iter().filter_map(|(key, _)| key.text());
-        match lookup(outer, inner) {
-            Some(value) => Some((Cow::Borrowed(value), has_pattern)),
-            None => self.reject(
-                place,
-                format!("`{name}` has no `{inner}`"),
-                suggest(inner, keys, &format!("add it to `{name}`, at {}", outer.place)),
-            ),
-        }
-    }
-
-    fn unknown<T>(&self, name: &str, place: &Place, scope: Scope<'_>) -> Option<T> {
-        let variables =
-            self.config.variables.iter().flat_map(Node::entries).filter_map(|(key, _)| key.text());
-        let known = scope
-            .arguments
-            .iter()
-            .map(|argument| argument.name.as_str())
-            .chain(variables)
-            .chain(self.config.environment().map(|_| "environment"));
-        let (what, declare) = match scope.origin {
-            _ if name == "environment" => {
-                ("variable", "declare `environments` in countersign.yaml")
-            }
-            Some(_) => (
-                "parameter or variable",
-                "declare it under the component's `parameters`, or under `variables` in countersign.yaml",
-            ),
-            None => ("variable", "declare it under `variables` in countersign.yaml"),
-        };
-        let otherwise =
-            format!("{declare}; to keep this as text, write `!literal` before the value");
-        self.reject(place, format!("unknown {what} `{name}`"), suggest(name, known, &otherwise))
-    }
-
     fn scalar<'v>(&self, value: &'v Node, reference: &Template, place: &Place) -> Option<&'v str> {
         let kind = match value.value {
             Yaml::List(_) => "a list",
@@ -400,7 +273,7 @@ impl<'a> Filler<'a> {
             Yaml::Null => "null",
             _ => return value.text(),
         };
-        self.reject(
+        self.ledger.reject(
             place,
             format!("`{reference}` is {kind}, which cannot be a part of longer text"),
             "make it the whole value, or name one item of it with a dotted key",
@@ -411,14 +284,14 @@ impl<'a> Filler<'a> {
     fn refuse_unfit(&self, problem: Option<Problem>, name: &str, scope: Scope<'_>) -> Option<()> {
         let Some(problem) = problem else { return Some(()) };
         if self.unfit.borrow_mut().insert((scope.origin.cloned(), name.to_owned())) {
-            self.report(problem);
+            self.ledger.report(problem);
         }
         None
     }
 
     /// A copy of a variable's `value` for the place `at`. Its text is literal.
     fn copy(&self, value: &Node, at: &Rc<Place>) -> Option<Node> {
-        self.spend(at, value.text().map_or(0, str::len))?;
+        self.ledger.spend(at, value.text().map_or(0, str::len))?;
         let literal = |text: &str, unfit: Option<&Problem>| {
             let mut filled = Filled { unfit: unfit.cloned(), ..Filled::default() };
             filled.push_literal(text);
@@ -445,22 +318,6 @@ impl<'a> Filler<'a> {
     }
 }
 
-impl Scope<'_> {
-    pub fn place_of(self, node: &Node) -> Place {
-        match self.origin {
-            Some(origin) => Place { expanded_from: Some(origin.clone()), ..node.place.clone() },
-            None => node.place.clone(),
-        }
-    }
-}
-
-impl<'a> Scope<'a> {
-    /// The parameter that the dotted `key` starts with.
-    fn argument(self, key: &str) -> Option<&'a Argument> {
-        self.arguments.iter().find(|argument| key.split('.').next() == Some(&argument.name))
-    }
-}
-
 /// The problem of putting the scalar `value` of `name` into a path or a policy at `place`.
 fn why_unfit(value: &Node, name: &str, has_pattern: bool, place: &Place) -> Option<Problem> {
     let text = value.text()?;
@@ -483,13 +340,4 @@ fn why_unfit(value: &Node, name: &str, has_pattern: bool, place: &Place) -> Opti
             value.place.file, value.place.line
         ),
     ))
-}
-
-/// Follows a dotted key through mappings and lists. A key may itself contain dots.
-fn lookup<'n>(node: &'n Node, key: &str) -> Option<&'n Node> {
-    let child =
-        |name: &str| node.get(name).or_else(|| node.items().get(name.parse::<usize>().ok()?));
-    child(key).or_else(|| {
-        key.match_indices('.').find_map(|(dot, _)| lookup(child(&key[..dot])?, &key[dot + 1..]))
-    })
 }

@@ -1,6 +1,7 @@
 //! Fills in one manifest: says which of its fields have references, and which are paths or policies.
 
-use super::fill::{Filler, Guard, Scope, VAR};
+use super::fill::{Filler, Guard, VAR};
+use super::scope::Scope;
 use super::sort::Sort;
 use crate::base::error::Problem;
 use crate::input::manifest::references;

@@ -9,8 +9,10 @@ mod documents;
 mod expander;
 mod fill;
 mod include;
+mod ledger;
 mod manifests;
 mod parameters;
+mod scope;
 mod sort;
 
 pub use expander::{Unread, expand};

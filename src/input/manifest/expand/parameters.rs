@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use super::component::{Component, Parameter};
-use super::fill::{Argument, Filler, Guard, Scope, VAR};
+use super::fill::{Filler, Guard, VAR};
+use super::scope::{Argument, Scope};
 use crate::base::error::{Place, Problem, suggest};
 use crate::input::manifest::references;
 use crate::input::yaml::Node;
@@ -25,7 +26,7 @@ pub fn bind(
         let value =
             given.iter().find_map(|values| values.get(name).filter(|value| !value.is_null()));
         match (value, &parameter.default) {
-            (Some(value), _) if filler.has_failed_in(value) => arguments.push(broken(name)),
+            (Some(value), _) if filler.ledger.has_failed_in(value) => arguments.push(broken(name)),
             (Some(value), _) => {
                 arguments.push(checked(name, parameter, value.clone(), &place, filler));
             }
@@ -36,7 +37,7 @@ pub fn bind(
                     .as_ref()
                     .map(|text| format!(" ({})", text.trim()))
                     .unwrap_or_default();
-                filler.report(Problem::at(
+                filler.ledger.report(Problem::at(
                     &place,
                     format!(
                         "the component `{}` needs a value for the parameter `{name}`{purpose}",
@@ -58,13 +59,13 @@ pub fn bind(
         if ready.is_none() {
             let message =
                 format!("the default of `{name}` needs other defaults, which need each other");
-            filler.report(Problem::at(&place, message, "give one of them a plain value"));
+            filler.ledger.report(Problem::at(&place, message, "give one of them a plain value"));
             arguments.push(broken(name));
             continue;
         }
         let scope = Scope { arguments: &arguments, origin: Some(origin), in_any_text: true };
         let value = filler.fill(default, scope, Guard::None, |_, _| Guard::None);
-        arguments.push(if filler.has_failed_in(&value) {
+        arguments.push(if filler.ledger.has_failed_in(&value) {
             broken(name)
         } else {
             checked(name, parameter, value, &place, filler)
@@ -84,7 +85,7 @@ fn report_unknown(component: &Component, given: &[&Node], filler: &Filler<'_>) {
             } else {
                 format!("remove it; the parameters are {listed}")
             };
-            filler.report(Problem::at(
+            filler.ledger.report(Problem::at(
                 &key.place,
                 format!(
                     "the component `{}` at {} has no parameter `{name}`",
@@ -112,7 +113,7 @@ fn checked(
         && !all_match(&value, &|text| pattern.regex.is_match(text))
     {
         // The message does not quote the value, which may be a secret.
-        filler.report(Problem::at(
+        filler.ledger.report(Problem::at(
             place,
             format!("the value of `{name}` does not match its pattern, `{}`", pattern.text),
             format!("change the value, at {}:{}", value.place.file, value.place.line),
