@@ -315,6 +315,8 @@ fn text_changes_nothing_but_itself_in_any_comment_or_log() {
 fn a_shortened_comment_says_how_many_provisional_and_unplanned_nodes_it_leaves_out() {
     let names = || (0..400).map(|number| format!("workspace-{number}"));
     let provisional = |name| Change {
+        // Equal changes would share a line.
+        notes: vec![format!("of-{name}x")],
         name: NodeName::new(name),
         kind: ChangeKind::Workspace,
         certainty: Certainty::Provisional,

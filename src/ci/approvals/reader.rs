@@ -113,9 +113,11 @@ impl<'a> ApprovalReader<'a> {
         let Some(ancestry) = self.project.ancestry().await else { return Ok(()) };
         let since = judged.record.reviewed_commit.as_ref();
         let needs_grants = merges::may_need_grants(&judged.plan);
+        let may_have_waited = self.project.config.environments.waited_for().next().is_some();
         let limit = match since {
-            // No reviews are needed. Look up only the latest merge, to post the result there.
-            _ if !needs_grants => 1,
+            // No reviews are needed, and no earlier merge's comment says that this environment waits.
+            // Look up only the latest merge, to post the result there.
+            _ if !needs_grants && !may_have_waited => 1,
             Some(_) => LOOK_BACK,
             None => FIRST_LOOK_BACK,
         };

@@ -105,7 +105,8 @@ impl Scaffold<'_> {
             "Keep a copy of {0}/state{1}.key: the state cannot be opened without it. The plan key is \
              {0}/plan{1}.key. Git ignores both.",
             shown.display(),
-            environment.map(|name| format!(".{name}")).unwrap_or_default()
+            // This makes it one step for all environments.
+            if environment.is_some() { ".ENVIRONMENT" } else { "" }
         )
     }
 }

@@ -140,7 +140,7 @@ impl Scaffold<'_> {
                     .into(),
             );
         }
-        for (job, project) in view.jobs.iter().zip(self.projects) {
+        for (index, (job, project)) in view.jobs.iter().zip(self.projects).enumerate() {
             let Job { name, key_suffix, vault_suffix, .. } = job;
             let address = if job.needs_address {
                 format!("the variable VAULT_ADDR{vault_suffix}, and as secrets")
@@ -151,7 +151,11 @@ impl Scaffold<'_> {
                 "{address} COUNTERSIGN_STATE_KEY{key_suffix}{}",
                 and_vault_token(project, vault_suffix)
             );
-            steps.apply.push(if view.gitea {
+            steps.apply.push(if index > 0 && view.gitea {
+                format!("Add {given}.")
+            } else if index > 0 {
+                format!("Create the environment `{name}` in the same way. Give it {given}.")
+            } else if view.gitea {
                 format!("Add {given}. Whoever may push a branch can read them, so let others contribute from forks.")
             } else {
                 format!(
