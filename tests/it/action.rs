@@ -11,8 +11,8 @@ use crate::support::server::{Response, Server};
 use crate::support::tofu::{NETWORK, workspace};
 use crate::support::*;
 
-const WORKFLOW: &str = ".github/workflows/countersign.yml";
-const ACTION: &str = ".github/actions/countersign";
+pub const WORKFLOW: &str = ".github/workflows/countersign.yml";
+pub const ACTION: &str = ".github/actions/countersign";
 
 /// Copies the action, without the source that it would build.
 pub fn copy_action(project: &Project, folder: &str) {
@@ -105,18 +105,30 @@ fn init_makes_keys_and_state_prints_no_key_and_overwrites_nothing() {
     assert!(project.read(".gitea/workflows/countersign-b.yml").contains("directory: apps/b"));
 }
 
-/// `act` looks for the machine's outward address, so this test runs itself again in a network
-/// namespace that has only loopback.
+/// `act` looks for the machine's outward address. Outside a network namespace that has only loopback,
+/// this runs `test` again inside one, and returns false.
+pub fn is_isolated(test: &str) -> bool {
+    if std::env::var_os("COUNTERSIGN_TEST_ISOLATED").is_some() {
+        return true;
+    }
+    let mut unshare = tool("unshare");
+    unshare
+        .env("PATH", format!("{}:/usr/sbin:/sbin", search_path()))
+        .env("COUNTERSIGN_TEST_ISOLATED", "1")
+        .args([
+            "--net",
+            "--map-root-user",
+            "sh",
+            "-c",
+            "ip link set lo up && exec \"$0\" --exact \"$1\"",
+        ]);
+    Run::of(unshare.arg(std::env::current_exe().unwrap()).arg(test)).exits(0).says("1 passed");
+    false
+}
+
 #[test]
 fn the_workflow_plans_and_applies_under_act() {
-    if std::env::var_os("COUNTERSIGN_TEST_ISOLATED").is_none() {
-        let mut unshare = tool("unshare");
-        let inner = "ip link set lo up && exec \"$0\" --exact action::the_workflow_plans_and_applies_under_act";
-        unshare
-            .env("PATH", format!("{}:/usr/sbin:/sbin", search_path()))
-            .env("COUNTERSIGN_TEST_ISOLATED", "1")
-            .args(["--net", "--map-root-user", "sh", "-c", inner]);
-        Run::of(unshare.arg(std::env::current_exe().unwrap())).exits(0).says("1 passed");
+    if !is_isolated("action::the_workflow_plans_and_applies_under_act") {
         return;
     }
     let team = plans_and_applies_under_act(|files| _ = files.run(&["init"]).exits(0));
@@ -139,7 +151,7 @@ fn the_workflow_plans_and_applies_under_act() {
     plans_and_applies_under_act(|files| _ = files.write(WORKFLOW, files.read(&released)));
 }
 
-fn act(team: &Team, job: &Project, event: &str) -> Run {
+pub fn act(team: &Team, job: &Project, event: &str) -> Run {
     let mut act = tool("act");
     act.current_dir(&job.dir).env("HOME", job.home.path()).env("ACT_DISABLE_VERSION_CHECK", "1");
     act.args([
@@ -152,14 +164,13 @@ fn act(team: &Team, job: &Project, event: &str) -> Run {
         "-",
         "--no-cache-server",
     ]);
-    for (flag, name) in [
-        ("--secret", "GITHUB_TOKEN"),
-        ("--secret", "COUNTERSIGN_STATE_KEY"),
-        ("--secret", "COUNTERSIGN_PLAN_KEY"),
-        ("--secret", "VAULT_TOKEN"),
-        ("--var", "VAULT_ADDR"),
-    ] {
-        act.arg(flag).arg(format!("{name}={}", job.var(name)));
+    for (name, value) in job.command(&[]).get_envs() {
+        let flag = match name.to_str().unwrap() {
+            name if name.starts_with("VAULT_ADDR") => "--var",
+            name if name.contains("_TOKEN") || name.contains("_KEY") => "--secret",
+            _ => continue,
+        };
+        act.arg(flag).arg(format!("{}={}", name.display(), value.unwrap().display()));
     }
     for name in ["GITHUB_REPOSITORY", "GITHUB_API_URL", "GITHUB_SERVER_URL", "GITHUB_RUN_ID"] {
         act.arg("--env").arg(format!("{name}={}", job.var(name)));
@@ -167,19 +178,22 @@ fn act(team: &Team, job: &Project, event: &str) -> Run {
     Run::of(act.arg("--env").arg(format!("GITHUB_GRAPHQL_URL={}/api/graphql", team.server.url)))
 }
 
+/// Adds the action and a workflow, without the steps whose actions `act` would have to download.
+pub fn runnable_under_act(files: &Project, write_workflow: impl FnOnce(&Project)) {
+    copy_action(files, ACTION);
+    write_workflow(files);
+    let mut workflow: Value = serde_yaml::from_str(&files.read(WORKFLOW)).unwrap();
+    for job in workflow["jobs"].as_object_mut().unwrap().values_mut() {
+        let steps = job["steps"].as_array_mut().unwrap();
+        steps.truncate(2);
+        steps[1]["with"]["binary"] = project::BINARY.into();
+    }
+    files.write(WORKFLOW, workflow.to_string());
+}
+
 fn plans_and_applies_under_act(write_workflow: impl FnOnce(&Project)) -> Team {
     let team = Team::new(Flavor::GitHub, "");
-    team.push_to_main(|files| {
-        copy_action(files, ACTION);
-        write_workflow(files);
-        let uses = format!("uses: ./{ACTION}\n        with:\n");
-        files.edit(WORKFLOW, &uses, &format!("{uses}          binary: {}\n", project::BINARY));
-        // `act` would have to download this step's action.
-        files.write(
-            WORKFLOW,
-            files.read(WORKFLOW).split("      - name: Keep the recovery file").next().unwrap(),
-        );
-    });
+    team.push_to_main(|files| runnable_under_act(files, write_workflow));
     let pull = team.open(|files| _ = files.declare(policy("p", "read")));
     act(&team, &team.plan_job(pull), "pull_request").exits(0).says("result=planned");
     team.assert_comment(pull, "plan", "1 to create");

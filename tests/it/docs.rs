@@ -21,7 +21,11 @@ fn blocks(language: &str) -> Vec<String> {
 
 #[test]
 fn the_examples_are_valid() {
-    for (folder, words) in [("vault", "9 Vault resources"), ("workspaces", "2 Workspaces")] {
+    for (folder, words) in [
+        ("organisation", "76 Vault resources"),
+        ("vault", "9 Vault resources"),
+        ("workspaces", "2 Workspaces"),
+    ] {
         Project::new()
             .run(&["-C", repo_root().join("examples").join(folder).to_str().unwrap(), "validate"])
             .exits(0)
@@ -41,7 +45,10 @@ fn every_yaml_block_is_valid_and_fits_its_schema() {
             _ => "config",
         };
         if kind != "gitlab" {
+            let config =
+                if block.contains("environments: [dev]") { "environments: {dev: {}}" } else { "" };
             Project::new()
+                .write("countersign.yaml", config)
                 .write(if kind == "config" { "countersign.yaml" } else { "main.yaml" }, block)
                 .run(&["validate"])
                 .exits(0)

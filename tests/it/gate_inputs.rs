@@ -17,7 +17,9 @@ fn secret(name: &str) -> Value {
 fn files() -> Value {
     let provider = |name: &str| json!({"apiVersion": API, "kind": "Provider", "metadata": {"name": name}, "spec": {"type": "local", "envFrom": [{"envName": "ACCOUNT", "secretRef": secret(name)}]}});
     json!({
-        "countersign": {"approval": {"vault": "manual"}, "secrets": {"store": "vault", "mount": "secret", "prefix": "ci"}, "state": {}, "vault": {"auth": {"method": "token"}}, "tofu": {"binary": "bin/tofu"}, "comment": {}},
+        "countersign": {"approval": {"vault": "manual"}, "secrets": {"store": "vault", "mount": "secret", "prefix": "ci"}, "state": {}, "vault": {"auth": {"method": "token"}}, "tofu": {"binary": "bin/tofu"}, "comment": {}, "variables": {"text": "applied"}},
+        "component": {"apiVersion": "countersign/v1", "kind": "Component", "metadata": {"name": "c"}, "spec": {"parameters": {"name": {"default": "made"}}, "manifests": [{"path": "sys/policies/acl/<var:name>", "data": {"policy": "# <var:text> <file:text>"}}]}},
+        "use": {"apiVersion": "countersign/v1", "kind": "Use", "metadata": {"name": "u"}, "spec": {"component": "c"}},
         "policy": {"name": "policy", "path": "sys/policies/acl/p", "data": {"policy": "# applied"}},
         "copy": {"name": "copy", "path": "secret/data/copy", "data": {"data": {"a": "applied", "b": "<secret:staging.key>"}}},
         "staging": provider("staging"),
@@ -53,7 +55,11 @@ fn edits(word: &str, other_vault: &str) -> Vec<(String, Value)> {
         "staging/spec/type": "random", "staging/spec/alias": word, "staging/spec/config": {"a": word}, "staging/spec/configFrom": [{"field": "a", "secretRef": secret("prod")}],
         "staging/spec/envFrom": [{"envName": "ACCOUNT", "secretRef": secret("prod")}], "staging/spec/oidc": {"audience": word, "tokenFileEnv": "TOKEN_FILE"},
     });
-    [table, of_workspaces]
+    let of_components = json!({
+        "countersign/variables/text": word, "countersign/environments": {"dev": {"project": "default"}}, "policy/environments": [],
+        "component/spec/parameters/name/default": word, "component/spec/manifests": [], "use/spec/component": word, "use/spec/with": {"name": word}, "use/spec/forEach": [{}, {"name": word}],
+    });
+    [table, of_workspaces, of_components]
         .into_iter()
         .flat_map(|table| table.as_object().unwrap().clone())
         .collect()
@@ -100,7 +106,7 @@ impl Rig {
             .set("COUNTERSIGN_SECRET_STAGING__KEY", "from-env")
             .set("TRACE", &project.cloud());
         project.module("app", "variable \"size\" {}\nvariable \"password\" { sensitive = true }\noutput \"size\" { value = var.size }\nresource \"terraform_data\" \"it\" {\n  triggers_replace = var.size\n  provisioner \"local-exec\" { command = \"echo ${var.size} ${var.password} $ACCOUNT $BINARY $TF_VAR_size >> $TRACE\" }\n}\n");
-        write_binary(&project, "usual");
+        write_binary(project.write("text", "usual"), "usual");
         let mut files = files();
         files["countersign"]["vault"]["address"] = json!(vaults[0].proxy.url);
         write_all(&project, &files);
@@ -151,7 +157,7 @@ fn no_single_input_changes_what_an_approved_plan_does() {
     let rig = Rig::new();
     let id = rig.project.plan_id();
     let approved = rig.effects(&rig.copy(), &id);
-    assert_eq!(approved.len(), 4, "two resources, the outputs and the module: {approved:#?}");
+    assert_eq!(approved.len(), 5, "three resources, the outputs and the module: {approved:#?}");
 
     let mut random = fastrand::Rng::with_seed(11);
     let word: String = (0..8).map(|_| random.lowercase()).collect();
@@ -182,6 +188,7 @@ fn no_single_input_changes_what_an_approved_plan_does() {
         check(name, rig.copy().set(name, value));
     }
     check("the module", rig.copy().edit("app/main.tf", "echo", "echo other"));
+    check("an included file", rig.copy().write("text", "edited"));
     let project = rig.copy();
     write_binary(&project, "edited");
     check("the binary", &project);

@@ -100,7 +100,10 @@ fn a_huge_plan_fits_its_comment_and_its_whole_set_can_be_approved() {
     let pull = team.open(|files| {
         _ = files.declare(
             (0..900)
-                .map(|n| policy(&format!("policy-with-a-long-name-{n}"), "read"))
+                .map(|n| {
+                    policy(&format!("policy-with-a-long-name-{n}"), "read")
+                        + &format!("    # {}\n", n + 1000)
+                })
                 .collect::<String>(),
         );
     });

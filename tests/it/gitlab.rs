@@ -101,7 +101,7 @@ fn team_with_pipeline(config: &str, adjust: impl FnOnce(&Project)) -> Team {
     team
 }
 
-fn pipeline(team: &Team, job: &Project, args: &[&str]) -> Run {
+pub fn pipeline(team: &Team, job: &Project, args: &[&str]) -> Run {
     // The runner reads the project's name from `origin`; the state is reached through another remote.
     let origin = format!("{}/team/infra.git", team.server.url);
     job.git(&["remote", "rename", "origin", "state"]);

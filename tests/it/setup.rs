@@ -119,11 +119,14 @@ fn the_schemas_are_committed_and_know_the_fields_that_the_loader_knows() {
     };
     let manifests = schema("manifests");
     let envelope = |kind: &str| json!({"apiVersion": "tofu.stackngo.io/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": {}});
+    let own = |kind: &str| json!({"apiVersion": "countersign/v1", "kind": kind, "metadata": {"name": "a"}, "spec": {}});
     let documents = [
         ("countersign.yaml", schema("config"), json!({})),
         ("main.yaml", manifests["then"].clone(), envelope("Workspace")),
         ("main.yaml", manifests["else"]["then"].clone(), envelope("Provider")),
-        ("main.yaml", manifests["else"]["else"].clone(), json!({"path": "a"})),
+        ("main.yaml", manifests["else"]["else"]["then"].clone(), own("Component")),
+        ("main.yaml", manifests["else"]["else"]["else"]["then"].clone(), own("Use")),
+        ("main.yaml", manifests["else"]["else"]["else"]["else"].clone(), json!({"path": "a"})),
     ];
     for (file, schema, base) in documents {
         for (probe, mut known) in probes(&schema) {

@@ -358,6 +358,6 @@ fn every_command_that_prints_json_prints_its_errors_as_json() {
             tried += 1;
         }
     }
-    assert_eq!(tried, 11);
+    assert_eq!(tried, 12);
     assert!(project.run(&["graph", "--format", "matrix"]).exits(1).json()["errors"].is_array());
 }

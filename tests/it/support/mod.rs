@@ -1,5 +1,6 @@
 pub mod corpus;
 pub mod forge;
+pub mod organisation;
 pub mod postgres;
 pub mod project;
 pub mod registry;
