@@ -5,6 +5,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d)
 vault_pid=
+kept_vaults=()
 
 stop_vault() {
   [ -n "$vault_pid" ] || return 0
@@ -12,7 +13,13 @@ stop_vault() {
   wait "$vault_pid" 2>/dev/null || true
   vault_pid=
 }
-trap 'stop_vault; rm -rf "$work"' EXIT
+
+# Leaves the current Vault running until the script ends.
+keep_vault() {
+  kept_vaults+=("$vault_pid")
+  vault_pid=
+}
+trap 'stop_vault; for vault_pid in "${kept_vaults[@]}"; do stop_vault; done; rm -rf "$work"' EXIT
 
 # Builds Countersign with the cargo profile $1, and installs the tools that the other arguments
 # name. Unsets every variable that could point this shell at a real Vault, state or forge.
@@ -52,15 +59,20 @@ start_vault() {
   return 1
 }
 
-# Makes the current folder a repository with a bare remote beside it, and gives it Git state.
-create_repository() {
+# Makes the current folder a repository with a bare remote beside it.
+commit_to_new_repository() {
   rm -rf .git "$PWD.git"
   git init --quiet --bare "$PWD.git"
   git init --quiet
   git remote add origin "file://$PWD.git"
-  printf 'state:\n  store: git\n' >countersign.yaml
   git add --all
   git commit --quiet --message 'Start'
   git push --quiet origin main
+}
+
+# Does that for a project without environments, and gives it Git state.
+create_repository() {
+  printf 'state:\n  store: git\n' >countersign.yaml
+  commit_to_new_repository
   countersign state init
 }
