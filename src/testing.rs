@@ -70,7 +70,7 @@ pub fn rules(vault: VaultGate) -> Rules {
             in_force: settings.clone(),
             declared: settings,
             loosening: None,
-            is_moving: false,
+            stops_all: false,
         },
     }
 }

@@ -82,10 +82,10 @@ impl<'a> Gate<'a> {
 
     /// Whether the config names another namespace or secret store, or skips an environment, and that
     /// is not approved. No step may run then, because its approval was for the old settings.
-    pub fn holds_a_move(&self) -> bool {
+    pub fn stops_all(&self) -> bool {
         let settings = &self.judged.rules.settings;
         let decision = settings.loosening.as_ref().map(|change| self.decide(change));
-        settings.is_moving && !matches!(decision, Some(Decision::Run(_)))
+        settings.stops_all && !matches!(decision, Some(Decision::Run(_)))
     }
 
     /// Whether there is a grant for this very change.

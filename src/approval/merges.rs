@@ -51,7 +51,7 @@ fn attribute_to_pusher(approvals: &mut Approvals, record: &ProjectRecord, push: 
     approvals.unattributed.clone_from(&push.commit);
     if let Some(user) = &push.by {
         approvals.authors.push(user.clone());
-    } else if push.commit != record.applied_commit {
+    } else if push.commit != record.applied_commit && push.commit != record.waited_push {
         approvals.authors.push(UNKNOWN_AUTHOR.into());
     }
 }
@@ -113,6 +113,12 @@ pub fn grant_reviewed(
         .iter()
         .filter_map(|change| Some((change.fingerprint.as_ref()?, change)))
         .collect();
+    // No run has planned what these users pushed directly, so any of the changes may be theirs.
+    let unplanned = judged.record.deferred.iter();
+    let pushers: Vec<&String> = unplanned
+        .filter(|deferred| deferred.name.is_none() && deferred.pull_request.is_none())
+        .flat_map(|deferred| &deferred.authors)
+        .collect();
     for (number, reviewed) in pulls {
         if approvals.unattributed.is_none() {
             let why = why_not_asked(reviewed.as_ref().map(|reviewed| &reviewed.request), plan);
@@ -137,21 +143,27 @@ pub fn grant_reviewed(
             if first_pull != Some(*number) && !judged.rules.lets_later_review_release(change) {
                 continue;
             }
-            let requirement = requirements.of(&grant.fingerprint);
+            let is_free = |change| !judged.rules.needs_promotion(change);
+            let needs_command = judged.rules.is_promoted_by_hand() && !change.is_some_and(is_free);
+            let mut requirement = requirements.of(&grant.fingerprint);
+            if needs_command {
+                // Each review counts, since commands can make up the rest.
+                requirement.count = 1;
+            }
             match reviews.count(requirement) {
                 Ok(mut approvers) => {
                     approvers.retain(|name| {
                         Some(name) != first_author
+                            && !pushers.contains(&name)
                             && held.is_none_or(|held| !held.is_rejected() && !held.may_be_by(name))
                     });
                     if requirement.check(&approvers).is_err() {
                         continue;
                     }
-                    let is_free = |change| !judged.rules.needs_promotion(change);
-                    if !judged.rules.is_promoted_by_hand() || change.is_some_and(is_free) {
-                        approvals.grants.push(Grant { approvers, ..grant });
-                    } else {
+                    if needs_command {
                         approvals.reviewers.insert(grant.fingerprint, approvers);
+                    } else {
+                        approvals.grants.push(Grant { approvers, ..grant });
                     }
                 }
                 Err(why) if is_own => {

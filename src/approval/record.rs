@@ -7,7 +7,7 @@ use super::approvals::{Approvals, Basis};
 use super::gate::Gate;
 use super::settings::Transition;
 use crate::model::change::Cause;
-use crate::model::ids::{Fingerprint, NodeId, NodeName};
+use crate::model::ids::{CommitId, Fingerprint, NodeId, NodeName};
 use crate::model::plan::Coverage;
 use crate::state::format::record::{Deferred, Grant, Held, ProjectRecord, Settings};
 
@@ -41,6 +41,13 @@ pub struct RunResults<'a> {
     pub held: &'a [Held],
     /// The Workspaces that are declared, or still in the state.
     pub workspaces: &'a BTreeSet<NodeName>,
+}
+
+/// The push that started a run.
+pub struct SeenPush {
+    pub commit: CommitId,
+    /// Who pushed, unless the push is known to be the merge of a pull request.
+    pub author: Option<String>,
 }
 
 /// Writes a run's results into `record`. Another run may have changed `record` since the plan was
@@ -83,6 +90,18 @@ pub fn after_run(record: &mut ProjectRecord, gate: &Gate<'_>, run: &RunResults<'
         defer_authors(record, gate, run.steps);
         remember_what_was_read(record, gate.approvals);
         record.settings = Some(settings_after(&gate.judged.rules.settings, run));
+    }
+}
+
+/// Writes into `record` what a later run could not find out, after a run that has waited for another
+/// environment: the settings that were `in_force`, and who pushed.
+pub fn after_waiting(record: &mut ProjectRecord, in_force: &Settings, push: Option<&SeenPush>) {
+    record.settings = Some(in_force.clone());
+    let Some(SeenPush { commit, author }) = push else { return };
+    record.waited_push = Some(commit.clone());
+    if let Some(author) = author {
+        let deferred = Deferred { name: None, authors: vec![author.clone()], pull_request: None };
+        remember(&mut record.deferred, &[deferred]);
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Transition {
     pub loosening: Option<Change>,
     /// Whether nothing may run before `loosening`: the config names another namespace or secret store
     /// than the last apply used, or drops an `after` that is not met.
-    pub is_moving: bool,
+    pub stops_all: bool,
 }
 
 /// What the config and the manifests say about approval now.
@@ -99,7 +99,7 @@ pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>)
     };
     Transition {
         loosening: loosening(project, &in_force, &declared, &now.moves),
-        is_moving: !now.moves.is_empty(),
+        stops_all: !now.moves.is_empty(),
         in_force,
         declared,
     }

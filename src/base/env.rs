@@ -9,10 +9,9 @@ use super::error::{Error, Result};
 /// The variable that picks an environment, as `--env` does.
 pub const PICKED_ENVIRONMENT: &str = "COUNTERSIGN_ENV";
 
-/// Prefixes of the variables that a CI runner sets. `GITLAB_CI` is not the variable `GITLAB` of an
-/// environment `ci`.
-const RUNNER_PREFIXES: [&str; 7] =
-    ["ACTIONS_", "CI_", "FORGEJO_", "GITEA_", "GITHUB_", "GITLAB_", "RUNNER_"];
+/// A runner sets this. It is not the variable `GITLAB` of an environment `ci`. No environment can have a
+/// name that the other variables that Countersign reads end in.
+const GITLAB_CI: &str = "GITLAB_CI";
 
 /// What the variables of a project or an environment called `name` end in, such as `_PROD`.
 pub fn suffix_for(name: &str) -> String {
@@ -73,13 +72,9 @@ impl Env {
             // With the environments `prod` and `eu-prod`, `X_EU_PROD` belongs to the second.
             let splits =
                 suffixes.iter().filter_map(|suffix| Some((name.strip_suffix(suffix)?, suffix)));
-            let is_runners = |plain: &str| {
-                RUNNER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-                    && !plain.ends_with("_TOKEN")
-            };
             match splits
                 .max_by_key(|(_, suffix)| suffix.len())
-                .filter(|(plain, _)| !plain.is_empty() && !is_runners(plain))
+                .filter(|(plain, _)| !plain.is_empty() && name != GITLAB_CI)
             {
                 Some((_, suffix)) if *suffix != own => continue,
                 Some((plain, _)) if !value.is_empty() => {
@@ -108,13 +103,9 @@ impl Env {
         if self.is_own(name) { format!("{name}{}", self.suffix()) } else { name.to_owned() }
     }
 
-    /// Like [`Env::get`], for a name that a manifest chooses. Such a name may happen to end like the
-    /// variables of another environment.
-    pub fn get_named(&self, name: &str) -> Option<&str> {
-        match &self.scope {
-            Some(scope) => scope.1.get(&format!("{name}{}", scope.0)).or_else(|| scope.1.get(name)),
-            None => self.get(name),
-        }
+    /// The variables of the process, with those of all environments.
+    pub fn unscoped(&self) -> &Self {
+        self.scope.as_ref().map_or(self, |scope| &scope.1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -138,11 +138,7 @@ async fn plan_each(
     request: &PlanRequest,
     live: LiveCheck,
 ) -> Result<Vec<JudgedPlan>> {
-    let mut results = Vec::new();
-    for project in projects {
-        results.push(engine::dry_run(project, request, live).await.map(|planned| planned.judged));
-    }
-    all_or_error(projects, results)
+    all_or_error(projects, engine::dry_run_all(projects, request, live).await)
 }
 
 /// Renders the plan comment. If planning failed, the error replaces the plan, so that an outdated

@@ -68,9 +68,9 @@ impl<'a> ResultComment<'a> {
             .map_or(Ok(()), |summary| job_output::write_summary(host, env, &summary))
     }
 
-    /// Posts the result. All environments share one comment. Without environments, jobs with targets share one comment for their commit. A job that ends in
-    /// an error posts its own comment. So does a job with held changes, because those have their
-    /// own plan id.
+    /// Posts the result. All environments share one comment. Without environments, jobs with targets
+    /// share one comment for their commit. A job that ends in an error then posts its own comment. So
+    /// does a job with held changes, because those have their own plan id.
     pub async fn post(&self, thread: &mut Thread<'_>, destination: &Destination<'_>) -> Result<()> {
         if let Some(job) = &self.environment {
             // A pull request has one comment for good. An issue outlives many plans, and has one for each run.

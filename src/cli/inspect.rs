@@ -168,14 +168,8 @@ pub async fn render(context: &CliContext, args: &RenderArgs) -> Result<Exit> {
 pub async fn plan(context: &CliContext, args: &PlanArgs) -> Result<Exit> {
     let covered = Covered::open(context).await?;
     let live = if args.live { LiveCheck::Always } else { LiveCheck::Never };
-    let mut results = Vec::new();
-    for project in &covered.projects {
-        results.push(
-            engine::dry_run(project, &args.scope.request(), live)
-                .await
-                .map(|planned| planned.judged.plan),
-        );
-    }
+    let judged = engine::dry_run_all(&covered.projects, &args.scope.request(), live).await;
+    let results = Vec::from_iter(judged.into_iter().map(|judged| Ok(judged?.plan)));
     let warnings =
         results.iter().map(|result| result.as_ref().map_or(&[][..], |plan| &plan.warnings));
     context.console.warnings(&covered.merged(warnings));

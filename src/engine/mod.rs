@@ -8,7 +8,7 @@ pub mod project;
 pub use apply::guards::OldCommit;
 pub use apply::run::{ApplyOptions, ApprovalSource, apply};
 pub use apply::turn::Turn;
-pub use plan::dry_run::{LiveCheck, dry_run};
+pub use plan::dry_run::{LiveCheck, dry_run, dry_run_all};
 pub use plan::request::{Depth, PlanRequest};
 pub use project::folder::Project;
 pub use project::loaded::Loaded;

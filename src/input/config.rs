@@ -264,6 +264,9 @@ impl Config {
         let merged = |(name, layer): &(Node, Node)| {
             let mut config = Self::read(&environments::merged(document, layer), reader)?;
             config.name = config.environments.select(&config.name, name.text()?, reader)?;
+            if let Some((project, own)) = document.get("variables").zip(layer.get("variables")) {
+                config.environments.note_added("", project, own);
+            }
             Some(config)
         };
         if layers.is_empty() {

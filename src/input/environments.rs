@@ -1,7 +1,7 @@
 //! The config's `environments`: their names, their order, and the layer that each puts on top of the
 //! project's settings.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use super::yaml::{
     mapping, section,
 };
 use crate::base::env::suffix_for;
-use crate::base::error::{Place, suggest};
+use crate::base::error::{Place, Problem, suggest};
 use crate::model::graph::{Edge, Graph};
 use crate::model::settings::ApprovalMode;
 
@@ -20,22 +20,9 @@ const LAYERED: [&str; 5] = ["variables", "approval", "secrets", "vault", "tofu"]
 
 /// Words that end the names of ordinary variables, such as `VAULT_TOKEN`. An environment with such a
 /// name would take those variables for its own.
-const RESERVED: [&str; 14] = [
-    "addr",
-    "cacert",
-    "cert",
-    "dir",
-    "env",
-    "file",
-    "home",
-    "id",
-    "key",
-    "namespace",
-    "path",
-    "proxy",
-    "token",
-    "version",
-];
+const RESERVED: &str = "actions actor addr attempt branch cacert cert dir env file home id iid jwt key login \
+                        manual name namespace number output password path proxy ref repository sha source \
+                        state summary timeout token type url version";
 
 mapping! {
     struct Layer {
@@ -88,6 +75,16 @@ pub struct Environments {
     pub(super) project_name: String,
     /// The index of the environment that the config is for.
     own: Option<usize>,
+    /// The variables that the config's own environment has, and the project does not.
+    added: Vec<AddedVariable>,
+}
+
+#[derive(Clone, Debug)]
+struct AddedVariable {
+    /// Dotted, as in `database.host`.
+    key: String,
+    /// The warning for when no manifest reads it.
+    if_unread: Problem,
 }
 
 impl Environments {
@@ -117,6 +114,44 @@ impl Environments {
         }
         let names = self.names().collect::<Vec<_>>().join(", ");
         suggest(unknown, self.names(), &format!("use one of {names}"))
+    }
+
+    /// Warns of each variable of the config's own environment that replaces none of the project's, and
+    /// is not among the dotted keys that were `read`. If its name is misspelt, the project's value counts.
+    pub fn unread_variables(&self, read: &BTreeSet<String>) -> Vec<Problem> {
+        let is_inside =
+            |inner: &str, outer: &str| format!("{inner}.").starts_with(&format!("{outer}."));
+        let is_read =
+            |added: &str| read.iter().any(|key| is_inside(key, added) || is_inside(added, key));
+        self.added
+            .iter()
+            .filter(|added| !is_read(&added.key))
+            .map(|added| added.if_unread.clone())
+            .collect()
+    }
+
+    /// Notes the keys of the environment's variables, `own`, that the `project`'s lack. `prefix` is the
+    /// dotted key of both.
+    pub(super) fn note_added(&mut self, prefix: &str, project: &Node, own: &Node) {
+        for (key, value) in own.entries() {
+            let name = key.text().unwrap_or_default();
+            let dotted = format!("{prefix}{name}");
+            match project.get(name) {
+                Some(below) => self.note_added(&format!("{dotted}."), below, value),
+                None => {
+                    let known = project.entries().iter().filter_map(|(key, _)| key.text());
+                    let message = format!(
+                        "the variable `{dotted}` replaces none of the project's, and no manifest reads it"
+                    );
+                    let if_unread = Problem::at(
+                        &key.place,
+                        message,
+                        suggest(name, known, "check its name, or remove it"),
+                    );
+                    self.added.push(AddedVariable { key: dotted, if_unread });
+                }
+            }
+        }
     }
 
     /// Makes the environment `name` the config's own, and returns the name of its state.
@@ -152,7 +187,7 @@ pub fn check_name(name: &str) -> Result<(), (String, &'static str)> {
     if !is_plain_name(name) {
         return Err((format!("`{name}` is not a valid name"), NAME_RULE));
     }
-    if RESERVED.contains(&name) {
+    if RESERVED.split(' ').any(|word| word == name) {
         return Err((
             format!(
                 "an environment cannot be named `{name}`, because ordinary variables end in `{}`",

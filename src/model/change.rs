@@ -174,6 +174,10 @@ pub struct Change {
     pub doubt: Option<Doubt>,
     pub gating: Gating,
     pub diff: Vec<Field>,
+    /// A digest of the new values that `diff` hides, if they are known. It is not salted, so it only tells
+    /// within one run whether two changes hide the same, and is never written anywhere.
+    #[serde(skip)]
+    pub hidden_values: Option<String>,
     /// A Workspace's own resources and outputs.
     pub resources: Vec<ResourceChange>,
     #[serde(skip_deserializing)]

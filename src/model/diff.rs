@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::base::redact::HIDDEN;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub add: usize,
@@ -72,6 +74,16 @@ pub struct Field {
 impl Field {
     pub fn new(name: impl Into<String>, before: Option<Shown>, after: Option<Shown>) -> Self {
         Self { name: name.into(), before, after, note: None }
+    }
+
+    /// Whether the new value, or a part of it, is not shown.
+    pub fn hides_new_value(&self) -> bool {
+        match &self.after {
+            Some(Shown::Sensitive) => true,
+            Some(Shown::Value(value)) => value.to_string().contains(HIDDEN),
+            Some(Shown::Reference(text)) => text.contains(HIDDEN),
+            Some(Shown::KnownAfterApply) | None => false,
+        }
     }
 
     /// The diff of a value that is not secret, or `None` if it did not change. Null means absent.

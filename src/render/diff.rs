@@ -7,7 +7,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::words::verbs;
 use crate::base::redact::HIDDEN;
-use crate::model::change::{Action, Cause, Change, Gating};
+use crate::model::change::{Action, Cause, Change, ChangeKind, Gating};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift};
 
@@ -48,6 +48,12 @@ pub fn lines(change: &Change) -> Vec<Line> {
     change.diff.iter().for_each(|field| push_field(&mut lines, "", field));
     push_resources(&mut lines, &change.resources);
     lines
+}
+
+/// The Vault path that the change writes, if its name does not say that.
+pub fn own_path(change: &Change) -> Option<&str> {
+    let is_shown = change.kind == ChangeKind::Vault && change.target != *change.name;
+    Some(change.target.as_str()).filter(|target| is_shown && !target.is_empty())
 }
 
 pub fn as_text(lines: &[Line]) -> String {

@@ -10,7 +10,7 @@ use crate::input::manifest::expand::Unread;
 use crate::input::manifest::references;
 use crate::input::yaml::{Node, Yaml};
 use crate::model::template::TemplatedText;
-use crate::vault::paths::mask;
+use crate::vault::paths::mask::{self, Mask};
 
 pub enum Passwords {
     Shown,
@@ -86,13 +86,17 @@ fn convert(
 }
 
 fn is_password(node: &Node, field: &str) -> bool {
-    // These fields only name a secret.
-    if ["secretName", "tokenFileEnv"].contains(&field) {
+    // In a Workspace or a Provider, these fields only name something.
+    if ["secretName", "tokenFileEnv", "key", "id"].contains(&field) {
         return false;
     }
     let Some(text) = node.text().filter(|_| !matches!(node.value, Yaml::Bool(_))) else {
         return false;
     };
     let value = TemplatedText::split(text, references::in_text(text, node.inert())).to_value();
-    mask::literal_password(field, &value).is_some()
+    let is_named_so = || {
+        let data = serde_json::Map::from_iter([(field.to_owned(), value.clone())]);
+        Mask { salt: "" }.apply(&data, false).values().any(mask::is_partly_masked)
+    };
+    mask::literal_password(field, &value).is_some() || is_named_so()
 }

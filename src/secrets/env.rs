@@ -30,7 +30,7 @@ impl Secrets for EnvSecrets {
                 },
             )
         };
-        self.0.get_named(&variable).map(str::to_owned).ok_or_else(missing)
+        self.0.get(&variable).map(str::to_owned).ok_or_else(missing)
     }
 
     fn location(&self, _: &str) -> Option<String> {

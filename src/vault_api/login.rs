@@ -61,10 +61,10 @@ impl Connection {
     /// environment, that is an error of [`Connection::check_server`].
     pub fn overridden_address(&self) -> Option<Problem> {
         let (name, given) = variable(&self.env, "ADDR")?;
-        // Compare only the origins, which never contain a password.
+        // Compare only the origins and paths, which never contain a password.
         let origin = |text: &str| match Url::parse(text.trim()).ok()? {
             socket if socket.scheme() == "unix" => Some(format!("unix://{}", socket.path())),
-            url => Some(url.origin().ascii_serialization()),
+            url => Some(url.origin().ascii_serialization() + url.path().trim_end_matches('/')),
         };
         let (given, configured) = (origin(given)?, origin(self.config.address.as_ref()?)?);
         if given == configured {

@@ -214,6 +214,8 @@ fn a_pattern_of_its_own_lets_a_parameter_hold_more_but_never_dots_alone() {
         )
     };
     assert_eq!(rendered(with("a/b"))[0]["path"], "secret/data/a/b/a");
+    project.write("countersign.yaml", "variables: {inner: b/c}");
+    assert_eq!(rendered(with("a/<var:inner>"))[0]["path"], "secret/data/a/b/c/a");
     for folder in ["a*", "a\n", "..", "a/../b"] {
         with(folder).run(&["validate"]).exits(1);
     }
@@ -258,6 +260,7 @@ fn another_tools_component_is_skipped_and_ours_is_read_strictly() {
     for foreign in [
         "kind: Component\nspec: {type: service}",
         "apiVersion: backstage.io/v1alpha1\nkind: Component",
+        "apiVersion: countersignature.example/v1\nkind: Signer",
         "environments: [dev]",
     ] {
         project
@@ -310,4 +313,30 @@ fn render_hides_literal_passwords_unless_it_is_asked_for_them() {
             .says("--show-sensitive");
     }
     project.run(&["render", "--show-sensitive"]).exits(0).says("password: hunter2-hunter2");
+}
+
+#[test]
+fn slips_that_would_reach_vault_as_text_or_as_a_nested_list_are_named() {
+    let project = Project::new();
+    let with = |data: &str| {
+        let component = format!(
+            "parameters: {{team: {{}}, extra: {{default: [a]}}}}, manifests: [{{path: 'auth/token/roles/<var:team>', data: {data}}}]"
+        );
+        project
+            .declare(
+                document("Component", "c", &component)
+                    + &document("Use", "u", "component: c, forEach: [{team: file}, {team: b}]"),
+            )
+            .run(&["validate"])
+    };
+    for slip in ["<team>", "<vars:team>", "<Var:team>", "<var.team>"] {
+        let run = with(&format!("{{note: 'of {slip}'}}")).exits(0).says("write `<var:team>`");
+        assert_eq!(run.stderr.matches("is text, and is not replaced").count(), 1);
+    }
+    with("{note: 'of <<var:team>:id>'}").exits(0);
+    with("{allowed_policies: [b, '<var:extra>']}").exits(1).says("lists are not joined");
+    project
+        .declare("kind: Use\nmetadata: {name: u}\nspec: {component: c}")
+        .run(&["validate"])
+        .says("write `apiVersion: countersign/v1`");
 }

@@ -56,7 +56,7 @@ fn edits(word: &str, other_vault: &str) -> Vec<(String, Value)> {
         "staging/spec/envFrom": [{"envName": "ACCOUNT", "secretRef": secret("prod")}], "staging/spec/oidc": {"audience": word, "tokenFileEnv": "TOKEN_FILE"},
     });
     let of_components = json!({
-        "countersign/variables/text": word, "countersign/environments": {"dev": {"project": "default"}}, "policy/environments": [],
+        "countersign/variables/text": word, "countersign/environments": {"dev": {"project": "default"}}, "policy/environments": [word],
         "component/spec/parameters/name/default": word, "component/spec/manifests": [], "use/spec/component": word, "use/spec/with": {"name": word}, "use/spec/forEach": [{}, {"name": word}],
     });
     [table, of_workspaces, of_components]

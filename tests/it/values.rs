@@ -119,6 +119,7 @@ fn a_value_cannot_add_a_path_segment_a_wildcard_or_a_rule() {
         "path: sys/policies/acl/p\ndata: {policy: 'path \"a/<var:team>/x\" { capabilities = [\"read\"] }'}",
         "path: sys/policy/p\ndata: {policy: '<file:p.hcl>'}",
         "path: auth/approle/role/a\ndata: {token_policies: 'default,<var:team>'}",
+        "path: auth/token/roles/a\ndata: {allowed_policies_glob: ['<var:team>']}",
         "path: secret/data/a\ndata: {data: {a: '<secret:<var:team>.key>'}}",
     ];
     for value in ["*", "+", "a/b", "..", ".", "", "a,root", "a\" {} path \"sys/*", "a\nb", "{{x}}"]
@@ -357,4 +358,19 @@ fn edition_one_sends_a_template_inside_text_as_it_is_and_edition_two_shows_the_c
     assert_eq!(project.write("countersign.yaml", "edition: 2").changes(), ["update secret/data/a"]);
     project.apply().exits(0);
     assert_eq!(vault.text("secret/data/a", "/data/a"), "key=from-the-store");
+}
+
+#[test]
+fn a_literal_password_beside_a_template_is_masked_and_warned_of() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project
+        .set("COUNTERSIGN_SECRET_DB__HOST", "db.example")
+        .write("countersign.yaml", "edition: 2");
+    project.declare(r#"{path: secret/data/a, data: {data: {config: '{"host": "<secret:db.host>", "password": "Hunter2"}'}}}"#);
+    project.comment().says("<secret:db.host>").says("literal");
+    for command in ["render", "apply", "state show vault"] {
+        project.run(&Vec::from_iter(command.split(' '))).exits(0);
+    }
+    assert_hidden(&["Hunter2"], &project.transcript.borrow());
 }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::commands::CommandReader;
 use crate::approval::merges::{self, Merge, Push, ReviewedRequest};
 use crate::approval::quorum::Requirements;
+use crate::approval::record::SeenPush;
 use crate::approval::{Approvals, JudgedPlan};
 use crate::base::error::{Error, Result};
 use crate::base::retry;
@@ -43,6 +44,13 @@ impl ApprovalSource for ApprovalReader<'_> {
             self.failure = Some(why.clone());
             merges::unreadable(&judged.record, &self.push(), why)
         }))
+    }
+
+    async fn seen_push(&self) -> Option<SeenPush> {
+        let Push { commit: Some(commit), by: Some(pusher) } = self.push() else { return None };
+        let pull = async { self.session()?.client.merged_by(&commit, &self.trigger.branch).await };
+        let is_merge = matches!(pull.await, Ok(Some(_)));
+        Some(SeenPush { commit, author: (!is_merge).then_some(pusher) })
     }
 }
 

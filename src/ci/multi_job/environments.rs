@@ -13,7 +13,7 @@ use crate::ci::job::{Invocation, Work};
 use crate::engine::Project;
 use crate::input::shapes::is_plain_name;
 use crate::model::ids::CommitId;
-use crate::model::report::EnvironmentResult;
+use crate::model::report::{EnvironmentResult, Outcome, ResultLine};
 use crate::render::markdown::{self, Destination};
 
 /// The job that applies one environment, or some targets in it.
@@ -21,6 +21,8 @@ pub struct EnvironmentJob {
     pub name: String,
     /// All environments in their order. Empty if the config does not load.
     all: Vec<String>,
+    /// The environments that this one waits for.
+    after: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +31,8 @@ struct ResultShare {
     number: u64,
     /// Whether the job had no targets, so that it replaces all that earlier jobs left unapplied.
     is_whole: bool,
+    /// The environments that the job found to have applied its commit whole.
+    follows: Vec<String>,
     result: EnvironmentResult,
 }
 
@@ -53,7 +57,13 @@ impl EnvironmentJob {
             None => invocation.env.get(PICKED_ENVIRONMENT).filter(|name| is_plain_name(name))?,
         };
         let all = project.iter().flat_map(|project| project.config.environments.names());
-        Some(Self { name: name.to_owned(), all: all.map(str::to_owned).collect() })
+        let after =
+            project.and_then(|project| project.config.environment()).map(|own| own.after.clone());
+        Some(Self {
+            name: name.to_owned(),
+            all: all.map(str::to_owned).collect(),
+            after: after.unwrap_or_default(),
+        })
     }
 
     pub async fn post(
@@ -74,7 +84,9 @@ impl EnvironmentJob {
             result.keep_applied(&earlier.result);
         }
         let number = found.values().map(|share| share.number.saturating_add(1)).max().unwrap_or(0);
-        let own = ResultShare { number, is_whole: targets.is_empty(), result };
+        let had_its_turn = result.error.is_none() && result.waiting.is_none();
+        let follows = if had_its_turn { self.after.clone() } else { Vec::new() };
+        let own = ResultShare { number, is_whole: targets.is_empty(), follows, result };
         let render = |shares: &BTreeMap<String, ResultShare>, limit| {
             let results = by_environment(shares);
             let mut names: Vec<&str> = self.all.iter().map(String::as_str).collect();
@@ -130,7 +142,10 @@ fn by_environment(shares: &BTreeMap<String, ResultShare>) -> Vec<EnvironmentResu
     let mut in_order: Vec<&ResultShare> = shares.values().collect();
     in_order.sort_by_key(|share| share.number);
     let mut results: Vec<EnvironmentResult> = Vec::new();
-    for ResultShare { is_whole, result, .. } in in_order {
+    for ResultShare { is_whole, follows, result, .. } in in_order {
+        for before in results.iter_mut().filter(|before| follows.contains(&before.environment)) {
+            mend(before, result.commit.as_ref());
+        }
         let Some(earlier) =
             results.iter_mut().find(|earlier| earlier.environment == result.environment)
         else {
@@ -155,4 +170,25 @@ fn by_environment(shares: &BTreeMap<String, ResultShare>) -> Vec<EnvironmentResu
         *earlier = next;
     }
     results
+}
+
+/// `result` is from before its environment applied `commit` whole. That later run may have reported on
+/// another pull request, so a failure or a held change that `result` has is outdated.
+fn mend(result: &mut EnvironmentResult, commit: Option<&CommitId>) {
+    let is_open = |line: &ResultLine| !matches!(line.outcome, Outcome::Applied | Outcome::Ignored);
+    let is_unfinished =
+        result.error.is_some() || result.waiting.is_some() || result.results.iter().any(is_open);
+    if !is_unfinished || result.commit.as_ref() == commit {
+        return;
+    }
+    let mut mended = EnvironmentResult {
+        environment: result.environment.clone(),
+        commit: commit.cloned(),
+        notices: vec![
+            "this merge did not finish there at first, and a later commit was applied whole".into(),
+        ],
+        ..EnvironmentResult::default()
+    };
+    mended.keep_applied(result);
+    *result = mended;
 }

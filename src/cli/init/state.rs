@@ -15,6 +15,7 @@ impl Scaffold<'_> {
     pub(super) async fn state(&mut self, project: &Project) -> Result<()> {
         let (environment, suffix) = (project.environment(), project.env.suffix());
         let flag = env_flag(environment);
+        let prefix = environment.map(|name| format!("{name}: ")).unwrap_or_default();
         let store = match project.store().await {
             Ok(store) if project.config.state.store != StoreKind::Artifact => store,
             other => {
@@ -36,7 +37,7 @@ impl Scaffold<'_> {
             }
         };
         if project.state_in(store.load().await?, &*store, &Keys::default())?.is_some() {
-            self.context.console.text(&format!("Kept the state in {}\n", store.describe()));
+            self.context.console.text(&format!("{prefix}Kept the state in {}\n", store.describe()));
             return Ok(());
         }
         if project.config.state.store == StoreKind::Git && is_empty_on_a_forge(project).await? {
@@ -88,11 +89,9 @@ impl Scaffold<'_> {
                     .into(),
             );
         }
-        self.context.console.text(
-            &(environment.map(|name| format!("{name}: ")).unwrap_or_default()
-                + &initialized(&result, &store.describe())
-                + "\n"),
-        );
+        self.context
+            .console
+            .text(&format!("{prefix}{}\n", initialized(&result, &store.describe())));
         Ok(())
     }
 

@@ -113,7 +113,7 @@ pub fn before_start(
         for ending in &mut endings {
             ending.get_or_insert(Ending::Stopped { outcome: Outcome::Skipped, cause: None });
         }
-    } else if gate.holds_a_move() {
+    } else if gate.stops_all() {
         let cause = gate.judged.rules.settings.loosening.as_ref().map(|change| change.name.clone());
         for ending in &mut endings {
             ending.get_or_insert(Ending::Stopped { outcome: Outcome::Held, cause: cause.clone() });

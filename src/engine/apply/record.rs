@@ -93,7 +93,7 @@ impl Finished<'_> {
         if is_idle || self.gate.judged.plan.coverage == Coverage::Repairs {
             return Ok(());
         }
-        let moves = if self.gate.holds_a_move() { Moves::Held } else { Moves::Applied };
+        let moves = if self.gate.stops_all() { Moves::Held } else { Moves::Applied };
         let places = places::after_run(self.context, contents, moves)?;
         contents.set_places(&Places { leaving, ..places })
     }

@@ -1,6 +1,6 @@
 //! An apply from its start to its report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 
@@ -9,19 +9,21 @@ use super::execute::{Executor, units_with_work};
 use super::guards::{self, OldCommit};
 use super::turn::{self, Turn};
 use super::{record, report};
-use crate::approval::record::open_repairs;
+use crate::approval::record::{SeenPush, after_waiting, open_repairs};
 use crate::approval::{Approvals, Gate, JudgedPlan};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::plan::builder::{self, Planned};
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::request::{PlanRequest, Selection};
 use crate::engine::plan::step::vault_steps;
-use crate::engine::project::folder::{Fetched, Project};
+use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::forge::Forge;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
+use crate::state::format::record::ProjectRecord;
+use crate::state::store::contract::Fetched;
 use crate::state::{Audit, Edits, Session, Writer};
 use crate::vault::Applier;
 
@@ -46,6 +48,11 @@ pub struct ApplyOptions<'a> {
 #[async_trait(?Send)]
 pub trait ApprovalSource {
     async fn approvals(&mut self, judged: &JudgedPlan) -> Result<Approvals>;
+
+    /// The push that started this run, if one did. Only a run that waits for another environment asks.
+    async fn seen_push(&self) -> Option<SeenPush> {
+        None
+    }
 }
 
 /// The source for a run that only repairs. Grants that the state has still count.
@@ -136,7 +143,7 @@ pub async fn plan_and_apply(
             turn: options.turn,
         };
         let ended = match waiting {
-            Some(_) => Box::pin(repair_while_waiting(this, &options.request)).await,
+            Some(_) => Box::pin(wait(this, &options.request, source)).await,
             None => Box::pin(attempt_once(this, &options.request, source)).await,
         };
         match ended {
@@ -168,8 +175,22 @@ struct Attempt<'a> {
 }
 
 /// An environment that waits for another applies no edit and reads no review, so a later run finds
-/// both. It still repairs the drift that a scheduled run has found.
-async fn repair_while_waiting(this: Attempt<'_>, request: &PlanRequest) -> Result<Report> {
+/// both. It stores stricter settings and the author of a direct push, which a later run could not
+/// find. It still repairs the drift that a scheduled run has found.
+async fn wait(
+    this: Attempt<'_>,
+    request: &PlanRequest,
+    source: &dyn ApprovalSource,
+) -> Result<Report> {
+    let (push, no_renames) = (source.seen_push().await, BTreeMap::new());
+    let remember = |record: &mut ProjectRecord| {
+        let rules = builder::rules_of(this.context, record, &no_renames)?;
+        after_waiting(record, &rules.settings.in_force, push.as_ref());
+        Ok(())
+    };
+    this.writer
+        .commit(&this.audit.named("wait"), |contents| contents.edit_project(remember)?)
+        .await?;
     if request.repairs.is_empty() {
         return Ok(Report {
             project: this.context.project.config.name.clone(),
@@ -191,19 +212,19 @@ async fn attempt_once(
     let mut planned = builder::build(context, &request).await?;
     let JudgedPlan { rules, record, .. } = &mut planned.judged;
     if turn == Turn::Wait && rules.settings.loosening.is_some() {
-        rules.settings.is_moving |=
+        rules.settings.stops_all |=
             turn::skips_an_environment(context.project, &rules.settings, record).await?;
     }
     let (plan, project) = (&planned.judged.plan, context.project);
     // Connect early, so that a wrong address fails before anyone is asked. A run that moves to another
     // namespace or secret store may connect only once that is approved.
-    let is_moving = planned.judged.rules.settings.is_moving;
+    let stops_all = planned.judged.rules.settings.stops_all;
     let connect = || guards::connect_to_vault(context, &planned.steps);
-    let mut vault = if is_moving { None } else { connect().await? };
+    let mut vault = if stops_all { None } else { connect().await? };
     let approvals = source.approvals(&planned.judged).await?;
     let gate = Gate::new(&planned.judged, &approvals);
     gate.check_approved_id()?;
-    if is_moving && !gate.holds_a_move() {
+    if stops_all && !gate.stops_all() {
         vault = connect().await?;
     }
 

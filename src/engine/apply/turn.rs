@@ -39,6 +39,11 @@ pub async fn waiting(
     Ok(standing.waiting)
 }
 
+/// Pins the keys of the environments in `after` that have state, unless they are pinned already.
+pub async fn pin_keys(project: &Project, writer: &Writer<'_>, audit: &Audit) -> Result<()> {
+    waiting(project, &project.revision().await?, writer, audit).await.map(drop)
+}
+
 /// Whether the config drops an `after` that is still in force, and that this revision does not meet.
 /// A state that cannot be read or trusted does not meet it.
 pub async fn skips_an_environment(

@@ -15,7 +15,7 @@ use crate::engine::apply::guards::OldCommit;
 use crate::engine::apply::run::{ApplyOptions, ApprovalSource, NoApprovals, plan_and_apply};
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::request::{PlanRequest, Selection};
-use crate::engine::project::folder::{Fetched, Project};
+use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::model::change::Cause;
 use crate::model::drift::{Drift, DriftCheck};
@@ -23,6 +23,7 @@ use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
 use crate::model::settings::{RefreshMode, RefreshSetting};
 use crate::state::format::record::{self, ApplyResult, Held, LastPlan, Lock, UnitStatus};
+use crate::state::store::contract::Fetched;
 use crate::state::{Audit, Contents, Part, Writer};
 use crate::workspace;
 

@@ -90,9 +90,9 @@ pub async fn init(
     }
     let created = Writer::create(&*store, name, key, &audit).await?.is_some();
     let state = State::require(&*store, name, &keys).await?;
-    if created {
-        // This pins the keys of the environments in `after`, before anyone could replace their states.
-        turn::waiting(project, "", &Writer::new(&*store, key, state).await?, &audit).await?;
+    if created && project.environment().is_some() {
+        // Pin them before anyone could replace those states.
+        turn::pin_keys(project, &Writer::new(&*store, key, state).await?, &audit).await?;
     }
     Ok(if created { Initialized::Created } else { Initialized::Existing })
 }
@@ -295,7 +295,8 @@ impl<'a> Opened<'a> {
     /// Pins the keys that the environments in `after` have now. Returns those environments' names.
     pub async fn trust(&self, reason: Option<&str>) -> Result<Vec<String>> {
         let mut after = Order::from(&self.project.config.environments).after;
-        let keys = self.project.standing(&after, &BTreeMap::new(), "").await?.keys;
+        let revision = self.project.revision().await?;
+        let keys = self.project.standing(&after, &BTreeMap::new(), &revision).await?.keys;
         after.retain(|state, _| keys.contains_key(state));
         if after.is_empty() {
             return Err(Error::new(

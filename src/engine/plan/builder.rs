@@ -78,7 +78,12 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
 
 /// Whether the repository has other projects, with comments of their own.
 fn has_neighbours(project: &Project, others: &Others) -> bool {
-    others.all().iter().any(|other| !project.is_sibling(&other.name))
+    // The state of a removed environment is no other project.
+    let prefix = format!("{}-", project.config.project_name());
+    let is_own = |name: &str| {
+        project.is_sibling(name) || (project.environment().is_some() && name.starts_with(&prefix))
+    };
+    others.all().iter().any(|other| !is_own(&other.name))
         || (project.host.is_some()
             && project.neighbours().iter().any(|other| other.folder != project.folder()))
 }
@@ -212,7 +217,8 @@ fn renames_in(steps: &[Step]) -> BTreeMap<NodeName, NodeName> {
     steps.iter().filter_map(rename).collect()
 }
 
-fn rules_of(
+/// `renamed` has the new names of Workspaces, by their old ones.
+pub fn rules_of(
     context: &RunContext<'_>,
     record: &ProjectRecord,
     renamed: &BTreeMap<NodeName, NodeName>,

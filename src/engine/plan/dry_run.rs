@@ -4,12 +4,15 @@ use super::builder::{self, Planned};
 use super::context::RunContext;
 use super::request::PlanRequest;
 use super::step::{Step, vault_steps};
+use crate::approval::JudgedPlan;
 use crate::approval::record::open_repairs;
 use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::Result;
 use crate::engine::project::folder::Project;
+use crate::engine::project::loaded::Loaded;
 use crate::model::ids::NodeId;
 use crate::model::plan::Finding;
+use crate::state::store::contract::Fetched;
 use crate::vault::{LiveChecker, VaultIndex, WorkingState};
 
 /// Whether to ask Vault what it makes of the changes.
@@ -22,7 +25,29 @@ pub enum LiveCheck {
 }
 
 pub async fn dry_run(project: &Project, request: &PlanRequest, live: LiveCheck) -> Result<Planned> {
-    let (loaded, (store, snapshot)) = project.load().await?;
+    plan_loaded(project, project.load().await?, request, live).await
+}
+
+/// Plans each of `projects`, which are environments of one project, one after the other.
+pub async fn dry_run_all(
+    projects: &[Project],
+    request: &PlanRequest,
+    live: LiveCheck,
+) -> Vec<Result<JudgedPlan>> {
+    let mut results = Vec::new();
+    for (project, loaded) in projects.iter().zip(Project::load_all(projects).await) {
+        let planned = async { Ok(plan_loaded(project, loaded?, request, live).await?.judged) };
+        results.push(planned.await);
+    }
+    results
+}
+
+async fn plan_loaded(
+    project: &Project,
+    (loaded, (store, snapshot)): (Loaded, Fetched),
+    request: &PlanRequest,
+    live: LiveCheck,
+) -> Result<Planned> {
     // An offline plan of all environments only warns of a `VAULT_ADDR` that fits just one of them.
     if project.env.get(PICKED_ENVIRONMENT).is_some() || !loaded.manifests.workspaces.is_empty() {
         project.vault.check_server()?;

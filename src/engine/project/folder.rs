@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use futures_util::future;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
@@ -19,15 +20,12 @@ use crate::input::config::{Config, StateConfig, StoreKind};
 use crate::model::ids::CommitId;
 use crate::secrets::{EnvSecrets, KvSecrets, Secrets};
 use crate::state::format::record::{self, Lock};
-use crate::state::store::contract::Store;
-use crate::state::store::{ArtifactStore, GitOptions, GitStore, LocalStore, Snapshot};
+use crate::state::store::contract::{Fetched, Store};
+use crate::state::store::{ArtifactStore, GitOptions, GitStore, LocalStore};
 use crate::state::{Audit, Keys};
 use crate::vault_api::Connection;
 use crate::workspace;
 use crate::workspace::module::local::Folders;
-
-/// A state store, and the snapshot that was just loaded from it.
-pub type Fetched = (Box<dyn Store>, Snapshot);
 
 pub struct Project {
     pub config: Config,
@@ -335,9 +333,36 @@ impl Project {
                 Err(error) => Err(error),
             })
         };
-        let (fetched, loaded) =
-            futures_util::future::try_join(fetch, async { self.manifests() }).await?;
+        let (fetched, loaded) = future::try_join(fetch, async { self.manifests() }).await?;
         Ok((loaded, fetched?))
+    }
+
+    /// Does that for each of `projects`, which are environments of one project, with one fetch for all
+    /// if the store allows that.
+    pub async fn load_all(projects: &[Self]) -> Vec<Result<(Loaded, Fetched)>> {
+        let [first, _, ..] = projects else {
+            return future::join_all(projects.iter().map(Self::load)).await;
+        };
+        let names = Vec::from_iter(projects.iter().map(|project| project.config.name.as_str()));
+        let store = first.store().await;
+        let fetch = async { store?.load_together(&names).await };
+        let read = async { Vec::from_iter(projects.iter().map(Self::manifests)) };
+        let (together, manifests) = future::join(fetch, read).await;
+        let mut together = together.map(|fetched| fetched.unwrap_or_default().into_iter());
+        let mut results = Vec::new();
+        for (project, loaded) in projects.iter().zip(manifests) {
+            let fetched = together.as_mut().map(Iterator::next).map_err(|error| error.clone());
+            let both = async {
+                let loaded = loaded?;
+                if let Some(fetched) = fetched? {
+                    return Ok((loaded, fetched));
+                }
+                let store = project.store().await?;
+                store.load().await.map(|snapshot| (loaded, (store, snapshot)))
+            };
+            results.push(both.await);
+        }
+        results
     }
 
     /// The secret store. One that is in Vault refuses to work on another cluster than `cluster`.

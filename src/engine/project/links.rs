@@ -264,6 +264,19 @@ impl<'a> Links<'a> {
             .collect();
         let mut by_variable = HashMap::new();
         for (secret, place) in self.secrets.clone() {
+            let plain = secrets::variable_for(&secret);
+            let owners =
+                config.environments.names().filter(|name| plain.ends_with(&suffix_for(name)));
+            if let Some(owner) = owners.max_by_key(|name| name.len())
+                && config.environment().is_some_and(|own| own.name != owner)
+            {
+                self.report(
+                    place,
+                    format!("the secret `{secret}` would be read from {plain}, which is a variable of `{owner}`"),
+                    "rename the secret's key",
+                );
+                continue;
+            }
             for variable in suffixes.iter().map(|suffix| secrets::variable_for(&secret) + suffix) {
                 let first: &SecretRef =
                     by_variable.entry(variable.clone()).or_insert_with(|| secret.clone());

@@ -44,7 +44,7 @@ impl Project {
                 reasons.push(format!(
                     "`{name}` to apply {} whole{}",
                     revision::describe(revision),
-                    self.obstacle(&state, &record)
+                    self.obstacle(&state, &record, revision)
                 ));
             }
             standing.keys.insert(project.clone(), state.head.public_key);
@@ -87,7 +87,7 @@ impl Project {
     }
 
     /// Why another environment has not applied this checkout whole, to end a sentence with.
-    fn obstacle(&self, state: &State, record: &ProjectRecord) -> &'static str {
+    fn obstacle(&self, state: &State, record: &ProjectRecord, revision: &str) -> &'static str {
         let contents = &state.contents;
         let has_failed = contents.units().iter().any(|unit| {
             contents.status(unit).is_ok_and(|status| {
@@ -102,7 +102,11 @@ impl Project {
             ": a run there has a lock"
         } else if record.applied_commit.is_some() && record.applied_commit.as_ref() == self.commit()
         {
-            ": it has applied only a part, or other uncommitted edits"
+            if revision::has_edits(revision) {
+                ": commit or undo your edits"
+            } else {
+                ": it has applied only a part, or had uncommitted edits"
+            }
         } else {
             ""
         }

@@ -2,6 +2,7 @@
 //! whether another has applied the very same.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde_json::json;
 
@@ -46,7 +47,7 @@ impl Project {
                 Some(repo) => {
                     let tracked = BTreeSet::from_iter(checkout::tracked(repo).await?);
                     let is_tracked = |file: &&String| {
-                        std::path::Path::new(file)
+                        Path::new(file)
                             .ancestors()
                             .any(|path| path.to_str().is_some_and(|path| tracked.contains(path)))
                     };
@@ -56,8 +57,20 @@ impl Project {
                             || !self.boundary.join(file).exists()
                             || manifest::discover::is_yaml(file.as_ref())
                     };
-                    let edited = checkout::uncommitted(repo).await?.into_iter().filter(counts);
-                    read.iter().filter(|file| !is_tracked(file)).cloned().chain(edited).collect()
+                    let edited = checkout::uncommitted(repo).await?;
+                    // Git names only the folder of a submodule that has edits.
+                    let folders = Vec::from_iter(
+                        edited.iter().filter(|path| self.boundary.join(path).is_dir()),
+                    );
+                    let in_submodules = read.iter().chain(&modules).filter(|file| {
+                        folders.iter().any(|folder| Path::new(file).starts_with(folder))
+                    });
+                    let untracked = read.iter().filter(|file| !is_tracked(file));
+                    untracked
+                        .chain(in_submodules)
+                        .chain(edited.iter().filter(|file| counts(file)))
+                        .cloned()
+                        .collect()
                 }
             };
         let commit = self.commit().cloned().unwrap_or_default();
@@ -71,13 +84,17 @@ impl Project {
     }
 }
 
+pub fn has_edits(revision: &str) -> bool {
+    revision.contains(EDITS)
+}
+
 /// A revision as messages name it.
 pub fn describe(revision: &str) -> String {
     match revision.split_once(EDITS) {
         None => format!("commit {}", digest::short(revision)),
         Some(("", _)) => "the files as they are now".into(),
         Some((commit, _)) => {
-            format!("commit {} with the same uncommitted edits", digest::short(commit))
+            format!("commit {} and this checkout's uncommitted edits", digest::short(commit))
         }
     }
 }

@@ -42,13 +42,9 @@ pub fn load(root: &Path, config: &Config) -> (Manifests, Vec<Problem>) {
     manifests.files = files.into_iter().collect();
     (manifests.warnings, manifests.uses, manifests.included) =
         (expanded.warnings, expanded.uses, expanded.included);
-    for place in expanded.skipped {
+    for (place, next_step) in expanded.skipped {
         manifests.files_with_skips.insert(place.file.to_string());
-        manifests.warnings.push(Problem::at(
-            &place,
-            SKIPPED,
-            "list the file under `exclude` in countersign.yaml to silence this",
-        ));
+        manifests.warnings.push(Problem::at(&place, SKIPPED, next_step));
     }
     for node in expanded.indirect {
         let texts = manifests.indirect.entry(node.place.file.to_string()).or_default();

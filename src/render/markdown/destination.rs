@@ -6,6 +6,7 @@ use super::fold::{self, Group, Item};
 use crate::base::digest;
 use crate::base::text::first_few;
 use crate::model::change::Change;
+use crate::model::diff::Field;
 use crate::model::ids::CommitId;
 use crate::model::plan::Remark;
 use crate::render::diff;
@@ -108,7 +109,10 @@ impl Destination<'_> {
     /// Like [`Destination::diffs`], with one diff for changes that are the same.
     pub(super) fn folded_diffs(&self, changes: &[Change]) -> Vec<Diff> {
         let lines: Vec<Vec<diff::Line>> = changes.iter().map(diff::lines).collect();
-        let texts: Vec<String> = lines.iter().map(|lines| diff::as_text(lines)).collect();
+        let text = |(change, lines): (&Change, &Vec<_>)| {
+            format!("{}\n{}", diff::own_path(change).unwrap_or_default(), diff::as_text(lines))
+        };
+        let texts: Vec<String> = changes.iter().zip(&lines).map(text).collect();
         let items: Vec<Item<'_>> = changes
             .iter()
             .zip(&texts)
@@ -132,7 +136,10 @@ impl Destination<'_> {
                 format!("{} {}{more}", first.action, html_code(&first.name)),
                 &lines[members[0]],
             )?;
-            diff.block.extend(self.same_for(&others, word).map(|names| format!("\n\n{names}")));
+            let all = Vec::from_iter(members.iter().map(|index| &changes[*index]));
+            let sentences =
+                self.same_for(&others, word).into_iter().chain(about_hidden_values(&all));
+            diff.block.extend(sentences.map(|sentence| format!("\n\n{sentence}")));
             Some(diff)
         };
         fold::across_names(&items).into_iter().filter_map(diff).collect()
@@ -161,6 +168,24 @@ impl Destination<'_> {
             })
             .collect()
     }
+}
+
+/// The sentence for `changes` that are shown as one, unless the values that they hide are known to be equal.
+pub(super) fn about_hidden_values(changes: &[&Change]) -> Option<String> {
+    let [first, others @ ..] = changes else { return None };
+    let mut fields =
+        first.diff.iter().chain(first.resources.iter().flat_map(|resource| &resource.diff));
+    let sentence = if others.iter().any(|other| other.hidden_values != first.hidden_values) {
+        "**Their hidden values differ.**"
+    } else if !others.is_empty()
+        && first.hidden_values.is_none()
+        && fields.any(Field::hides_new_value)
+    {
+        "Their hidden values were not compared, and may differ."
+    } else {
+        return None;
+    };
+    Some(sentence.into())
 }
 
 /// A code block with a title. It contains a diff or an error message.

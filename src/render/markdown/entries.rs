@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
+use serde_json::json;
 
-use super::destination::Destination;
+use super::destination::{Destination, about_hidden_values};
 use super::fold::{self, Item};
 use super::risks::POLICY;
 use crate::base::lists;
@@ -79,7 +80,11 @@ pub fn of(plans: &[&Plan], destination: &Destination<'_>) -> Entries {
     let kind = |change: &Change| format!("{} {}", change.action, change.what);
     let items: Vec<Item<'_>> = rendered
         .iter()
-        .map(|own| Item { kind: kind(own.change), name: &own.change.name, text: &own.text })
+        .map(|own| Item {
+            kind: format!("{} {:?}", kind(own.change), own.change.hidden_values),
+            name: &own.change.name,
+            text: &own.text,
+        })
         .collect();
     let environments: Vec<&str> = rendered.iter().map(|own| names[own.plan]).collect();
     let groups = match plans {
@@ -123,7 +128,10 @@ pub fn of(plans: &[&Plan], destination: &Destination<'_>) -> Entries {
         .collect();
     let entry = |group: fold::Group<'_>| {
         let others: Vec<&str> = group.members[1..].iter().map(|index| items[*index].name).collect();
-        shared[group.members[0]].entry(&remarks[group.members[0]], &others, group.word, destination)
+        let members = group.members.iter().flat_map(|index| &shared[*index].changes);
+        let hidden = about_hidden_values(&Vec::from_iter(members.map(|(_, change)| *change)));
+        let sentences = destination.same_for(&others, group.word).into_iter().chain(hidden);
+        shared[group.members[0]].entry(&remarks[group.members[0]], others.len(), sentences)
     };
     Entries {
         entries: fold::across_names(&items).into_iter().map(entry).collect(),
@@ -144,8 +152,11 @@ fn render<'a>(
         access_lines(access, paths, "")
     });
     let access = access.filter(|lines| !lines.is_empty()).map(|lines| format!("Access{lines}"));
-    let body = Vec::from_iter(diff.into_iter().chain(access)).join("\n\n");
-    Rendered { plan, change, text: format!("{}\n{body}", diff::as_text(&lines)), body }
+    let path = diff::own_path(change).map(|path| format!("Path: {}", code(path)));
+    let body = Vec::from_iter(path.into_iter().chain(diff).chain(access)).join("\n\n");
+    let paths = change.access.iter().flat_map(|access| &access.paths);
+    let paths = Vec::from_iter(paths.map(|path| access::path(path, &code))).join("\n");
+    Rendered { plan, change, text: format!("{}\n{body}\n{paths}", diff::as_text(&lines)), body }
 }
 
 impl Shared<'_> {
@@ -184,17 +195,15 @@ impl Shared<'_> {
         remarks.join("; ")
     }
 
-    /// `others` are the names that have the same change, each with its own word in place of `word`.
+    /// `others` is how many other names have the same change, and `sentences` are about those.
     fn entry(
         &self,
         remarks: &str,
-        others: &[&str],
-        word: Option<&str>,
-        destination: &Destination<'_>,
+        others: usize,
+        sentences: impl Iterator<Item = String>,
     ) -> Entry {
         let Rendered { change, body, .. } = self.rendered;
-        let more =
-            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        let more = if others == 0 { String::new() } else { format!(" and {others} more") };
         let summary = |name: String| {
             format!(
                 "{} {name}{more} ({}){}{remarks}",
@@ -206,15 +215,15 @@ impl Shared<'_> {
         let of_environments = self
             .word
             .map(|word| format!("Each environment has its own name in place of {}.", code(word)));
-        let parts = [
-            Some(body.clone()).filter(|body| !body.is_empty()),
-            destination.same_for(others, word),
-            of_environments,
-        ];
+        let parts = Some(body.clone())
+            .filter(|body| !body.is_empty())
+            .into_iter()
+            .chain(sentences)
+            .chain(of_environments);
         Entry {
             summary: summary(html_code(&change.name)),
             line: summary(code(&change.name)),
-            body: Vec::from_iter(parts.into_iter().flatten()).join("\n\n"),
+            body: Vec::from_iter(parts).join("\n\n"),
         }
     }
 }
@@ -240,7 +249,18 @@ fn differences(forms: &BTreeMap<&str, Vec<&Shared<'_>>>, environments: &[&str]) 
                 .chain(new.keys())
                 .filter(|field| old.get(*field) != new.get(*field))
                 .collect();
-            let fields = first_few(fields.into_iter().map(|field| code(field)), NAMES);
+            let mut ways = Vec::from_iter(fields.into_iter().map(|field| code(field)));
+            let [old, new] = [usual, other].map(|own| own.rendered.change);
+            if diff::own_path(old) != diff::own_path(new) {
+                ways.insert(0, "its path".into());
+            }
+            if old.hidden_values != new.hidden_values {
+                ways.push("a hidden value".into());
+            }
+            if ways.is_empty() && json!(old.access) != json!(new.access) {
+                ways.push("the access that it gives".into());
+            }
+            let fields = first_few(ways, NAMES);
             let line = format!(
                 "**{} differs** from {}{}{fields}",
                 listed(other),

@@ -9,6 +9,12 @@ use std::collections::HashMap;
 /// How many parts, as in `a-b-c`, a word may have.
 const MOST_PARTS: usize = 4;
 
+/// Changes that differ in one of these words mean something else, even if the word is in their names.
+const MEANINGFUL: [&str; 12] = [
+    "create", "read", "update", "patch", "delete", "list", "sudo", "deny", "root", "sys", "true",
+    "false",
+];
+
 pub struct Item<'a> {
     /// What has to be equal as it is, such as the action.
     pub kind: String,
@@ -106,7 +112,7 @@ fn words_of(name: &str) -> Vec<&str> {
             words.extend(ends.iter().skip(index).take(MOST_PARTS).map(|end| &segment[start..*end]));
         }
     }
-    words.retain(|word| !word.is_empty());
+    words.retain(|word| !word.is_empty() && !MEANINGFUL.contains(word));
     words.sort_by_key(|word| (std::cmp::Reverse(word.len()), *word));
     words.dedup();
     words
@@ -145,6 +151,7 @@ mod tests {
             ("acl/d", "+ sys/x"),
             ("other/e", "+ e/x"),
         ];
+        assert_eq!(folded(&[("kv-read", "+ read"), ("kv-delete", "+ delete")]).len(), 2);
         let expected =
             [(vec![0, 1], Some("a".into())), (vec![2], None), (vec![3], None), (vec![4], None)];
         assert_eq!(folded(&items), expected);

@@ -42,6 +42,10 @@ pub struct ProjectRecord {
     /// a commit, with a digest of the files that differed from it.
     #[serde(skip_serializing_if = "is_default")]
     pub applied_whole: Vec<String>,
+    /// The latest commit whose push started a run that had to wait for another environment. If it was
+    /// a direct push, `deferred` has its author.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waited_push: Option<CommitId>,
     /// The public key of each environment that this one waits for, by the name of its state.
     #[serde(skip_serializing_if = "is_default")]
     pub trusted_keys: BTreeMap<String, String>,
@@ -90,7 +94,8 @@ pub struct ApprovalSettings {
 /// gated, they cannot approve it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deferred {
-    /// `None` stands for every node that a run with `--target` left out.
+    /// `None` stands for every node that a run left out, because it had `--target` or waited for
+    /// another environment.
     pub name: Option<NodeName>,
     pub authors: Vec<String>,
     pub pull_request: Option<u64>,

@@ -30,6 +30,9 @@ pub enum Saved {
     Conflict,
 }
 
+/// A state store, and the snapshot that was just loaded from it.
+pub type Fetched = (Box<dyn Store>, Snapshot);
+
 #[async_trait(?Send)]
 pub trait Store {
     /// The store's location for messages, worded to follow "in".
@@ -37,6 +40,12 @@ pub trait Store {
 
     /// The latest files. An unreachable store is an error, never an empty snapshot.
     async fn load(&self) -> Result<Snapshot>;
+
+    /// The store and the latest files of each of `projects`, which are kept beside this one. `None` for
+    /// a store that gains nothing by loading them at once.
+    async fn load_together(&self, _projects: &[&str]) -> Result<Option<Vec<Fetched>>> {
+        Ok(None)
+    }
 
     /// Replaces the project's files, all or none, if the store is still at `next.version`.
     async fn save(&self, next: &Snapshot, head: &Head) -> Result<Saved>;
@@ -48,7 +57,7 @@ pub trait Store {
     async fn load_earlier(&self, version: &str) -> Result<Snapshot>;
 
     /// The files that `is_wanted` picks of every other project in the store, by the project's name, as
-    /// of the last load or save. Empty for a store that cannot list its projects.
+    /// of the last load or save. It may pick only JSON files. Empty for a store that cannot list its projects.
     async fn other_projects(
         &self,
         _is_wanted: &dyn for<'p> Fn(&'p str) -> bool,

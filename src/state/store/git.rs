@@ -4,11 +4,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::contract::{Files, HEAD_FILE, Saved, Snapshot, Store};
+use super::contract::{Fetched, Files, HEAD_FILE, Saved, Snapshot, Store};
 use crate::base::error::{Error, Result};
 use crate::base::progress::Cancel;
 use crate::base::retry::{Try, pauses_up_to, retry, tries};
@@ -36,6 +37,7 @@ const FINAL_REFUSALS: [&str; 8] = [
     "could not read Username",
 ];
 
+#[derive(Clone)]
 pub struct GitOptions {
     pub branch: String,
     /// As `Name <address>`.
@@ -50,22 +52,25 @@ pub struct GitStore {
     options: GitOptions,
     /// When pushes began to fail. A run's last save does not wait again for a remote that is down.
     failing_since: Cell<Option<Instant>>,
-    scratch: Scratch,
+    scratch: Rc<Scratch>,
     remote: String,
     branch: String,
     project: String,
     /// What was last loaded or saved, so that a save sends only what differs.
     known: RefCell<Snapshot>,
+    /// From `load_together`: the JSON files of all projects, by their paths on the branch.
+    beside: Option<Rc<Snapshot>>,
 }
 
 impl GitStore {
     pub fn new(repo: &Repo, remote: &Remote, project: &str, options: GitOptions) -> Result<Self> {
         Ok(Self {
-            scratch: Scratch::new(repo, remote)?,
+            scratch: Rc::new(Scratch::new(repo, remote)?),
             remote: remote.name.clone(),
             branch: format!("refs/heads/{}", options.branch),
             project: project.to_owned(),
             known: RefCell::default(),
+            beside: None,
             failing_since: Cell::default(),
             options,
         })
@@ -289,6 +294,39 @@ impl Store for GitStore {
         Ok(snapshot)
     }
 
+    async fn load_together(&self, projects: &[&str]) -> Result<Option<Vec<Fetched>>> {
+        let is_wanted = |path: &str| {
+            path.ends_with(".json")
+                || path.split('/').next().is_some_and(|folder| projects.contains(&folder))
+        };
+        let all = Rc::new(if self.fetch(&self.branch, 1).await? {
+            self.read_below(TIP, "", is_wanted).await?
+        } else {
+            Snapshot::default()
+        });
+        let fetched = |project: &&str| -> Fetched {
+            let own = |(path, bytes): (&String, &Bytes)| {
+                Some((path.strip_prefix(project)?.strip_prefix('/')?.to_owned(), bytes.clone()))
+            };
+            let snapshot = Snapshot {
+                files: all.files.iter().filter_map(own).collect(),
+                version: all.version.clone(),
+            };
+            let store = Self {
+                options: self.options.clone(),
+                failing_since: Cell::default(),
+                scratch: self.scratch.clone(),
+                remote: self.remote.clone(),
+                branch: self.branch.clone(),
+                project: (*project).to_owned(),
+                known: RefCell::new(snapshot.clone()),
+                beside: Some(all.clone()),
+            };
+            (Box::new(store), snapshot)
+        };
+        Ok(Some(projects.iter().map(fetched).collect()))
+    }
+
     async fn save(&self, next: &Snapshot, head: &Head) -> Result<Saved> {
         let stream = self.commit_stream(next, head).unwrap_or_default();
         let commit =
@@ -376,7 +414,11 @@ impl Store for GitStore {
             path.split_once('/')
                 .is_some_and(|(project, file)| project != self.project && is_wanted(file))
         };
-        for (path, bytes) in self.read_below(&commit, "", is_others).await?.files {
+        let files = match self.beside.as_ref().filter(|all| all.version.as_ref() == Some(&commit)) {
+            Some(all) => all.files.clone(),
+            None => self.read_below(&commit, "", is_others).await?.files,
+        };
+        for (path, bytes) in files.into_iter().filter(|(path, _)| is_others(path)) {
             if let Some((project, file)) = path.split_once('/') {
                 projects.entry(project.to_owned()).or_default().insert(file.to_owned(), bytes);
             }

@@ -14,6 +14,9 @@ const PREFIX: &str = "masked:";
 /// placeholders, it is not taken for a literal password.
 const PLACEHOLDER: &str = "{{template}}";
 
+/// From this length, a word of mixed letters or digits in a KV secret is taken for a token.
+const RANDOM_LENGTH: usize = 16;
+
 /// A field is secret if its name ends in one of these.
 const SECRET_ENDINGS: [&str; 20] = [
     "pass",
@@ -78,8 +81,8 @@ enum Secrecy {
     ByName,
     /// Every value, because it is in a mapping whose name is a secret's.
     ByOuterName,
-    /// Every value, as in a KV secret. Text around a template counts as `ByContent`, so that a
-    /// connection string can be reviewed.
+    /// Every value, as in a KV secret. Text around a template stays readable unless it may have a
+    /// credential, so that a connection string can be reviewed.
     All,
 }
 
@@ -110,6 +113,7 @@ impl Mask<'_> {
         if let Some(text) = with_templates(value) {
             let is_hidden = is_named
                 || looks_secret(&around_templates(&text))
+                || (is_secret && may_have_secret(&around_templates(&text)))
                 || text.literals.iter().any(|literal| literal.starts_with(PREFIX));
             return if is_hidden { self.without_literals(text) } else { value.clone() };
         }
@@ -245,7 +249,11 @@ pub fn literal_password(name: &str, value: &Value) -> Option<String> {
             .iter()
             .any(|word| lower.contains(word));
     if let Some(text) = with_templates(value) {
-        return looks_secret(&around_templates(&text)).then(|| name.to_owned());
+        let text = around_templates(&text);
+        let is_password =
+            |(name, value): (&str, &str)| literal_password(name, &value.into()).is_some();
+        return (looks_secret(&text) || settings_in(&text).any(is_password))
+            .then(|| name.to_owned());
     }
     match value {
         Value::Object(fields) => fields
@@ -293,6 +301,38 @@ fn has_template_as_password(text: &TemplatedText) -> bool {
 fn looks_secret(text: &str) -> bool {
     let lower = text.to_ascii_lowercase();
     SECRET_SIGNS.iter().any(|sign| lower.contains(sign)) || !inline_passwords(text).is_empty()
+}
+
+/// Whether text in a KV secret may have a credential in it, in any format: a setting with a secret's
+/// name, a login before an `@`, or a long word that looks random.
+fn may_have_secret(text: &str) -> bool {
+    // `user:password@`, and Oracle's `user/password@`.
+    let ends_in_login = |before: &str| {
+        let word = before.rsplit(char::is_whitespace).next().unwrap_or_default();
+        word.rsplit_once([':', '/']).is_some_and(|(user, password)| {
+            !user.ends_with('/') && !password.is_empty() && password != PLACEHOLDER
+        })
+    };
+    let looks_random = |word: &str| {
+        let kinds = [char::is_ascii_digit, char::is_ascii_lowercase, char::is_ascii_uppercase];
+        word.len() >= RANDOM_LENGTH
+            && kinds.iter().filter(|is| word.chars().any(|c| is(&c))).count() > 1
+    };
+    settings_in(text).any(|(name, value)| is_secret_field(name, &value.into()))
+        || text.rsplit('@').skip(1).any(ends_in_login)
+        || text.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random)
+}
+
+/// Each `name=value`, `name: value` or `"name": "value"` in `text` whose value is literal, with the start
+/// of that value.
+fn settings_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.match_indices([':', '=']).filter_map(|(at, _)| {
+        let name = text[..at].trim_end_matches([' ', '"', '\'']);
+        let name = name.rsplit(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).next()?;
+        let value = text[at + 1..].trim_start_matches([' ', '"', '\'']);
+        let value = value.split(|c: char| c.is_whitespace() || "\"',;&:={[".contains(c)).next()?;
+        (!name.is_empty() && !value.is_empty()).then_some((name, value))
+    })
 }
 
 /// The literal passwords in a URL, a connection string or an SQL statement. Vault's own
@@ -368,6 +408,39 @@ mod tests {
             "masked:x",
         ] {
             assert!(is_hidden("value", json!(text)), "{text}");
+        }
+    }
+
+    #[test]
+    fn text_around_a_template_in_a_kv_secret_is_masked_if_it_may_have_a_credential() {
+        let is_hidden = |text: &str| {
+            let found = text
+                .match_indices("<a:b>")
+                .map(|(at, found)| (at..at + found.len(), Template::parse(found).unwrap()));
+            let data = Map::from_iter([(
+                "value".to_owned(),
+                TemplatedText::split(text, found).to_value(),
+            )]);
+            is_partly_masked(&Mask { salt: "s" }.apply(&data, true)["value"])
+        };
+        for text in [
+            "API_KEY=sk_live\nHOST=<a:b>",
+            r#"{"host": "<a:b>", "password": "pw"}"#,
+            "host: <a:b>\napi-token: t",
+            "jdbc:oracle:thin:app/pw@<a:b>",
+            "app:pw@<a:b>",
+            "https://<a:b>/hook?key=k",
+            "https://<a:b>/services/T000/Xq81mZp0Lr42Vb7Nc3",
+        ] {
+            assert!(is_hidden(text), "{text}");
+        }
+        for text in [
+            "postgres://app:<a:b>@<a:b>:5432/app?sslmode=require",
+            "ssh://git@<a:b>/repository",
+            "host=<a:b> user=app password=<a:b>",
+            r#"{"host": "<a:b>", "password": "<a:b>"}"#,
+        ] {
+            assert!(!is_hidden(text), "{text}");
         }
     }
 

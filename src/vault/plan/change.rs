@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::diff;
 use crate::base::digest;
+use crate::base::json::lookup;
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
@@ -49,14 +50,20 @@ impl ChangeBuilder<'_> {
         });
         let empty = Map::new();
         let after = if body.is_some() { &entry.data } else { &empty };
+        let diff = diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask);
+        let hidden = diff.iter().filter(|field| field.hides_new_value());
+        let hidden =
+            Vec::from_iter(hidden.map(|field| lookup(&meaning["after"]["data"], &field.name)));
         Change {
+            hidden_values: (!hidden.is_empty() && !hidden.contains(&None))
+                .then(|| digest::of_json(&json!(hidden))),
             name: NodeName::new(name),
             kind: ChangeKind::Vault,
             action,
             what: if entry.method == Method::Get { "read" } else { entry.kind().what }.to_owned(),
             target: entry.address.to_string(),
             fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
-            diff: diff::fields(old.map_or(&empty, |old| &old.data), after, self.mask),
+            diff,
             ..Change::default()
         }
     }

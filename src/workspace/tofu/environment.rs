@@ -73,9 +73,15 @@ fn is_secret(name: &str) -> bool {
 }
 
 pub fn inherited(env: &Env) -> Vec<(&str, &str)> {
+    // Another environment's secret has that environment's suffix.
+    let has_secret_stem = |name: &str| {
+        !env.suffix().is_empty() && name.match_indices('_').any(|(at, _)| is_secret(&name[..at]))
+    };
+    let suffixed = env.unscoped().iter().filter(|(name, _)| has_secret_stem(name));
     let secrets: Vec<&str> = env
         .iter()
         .filter(|(name, _)| is_secret(name))
+        .chain(suffixed)
         .map(|(_, value)| value.trim())
         .filter(|value| value.len() >= MIN_SECRET_LENGTH)
         .collect();

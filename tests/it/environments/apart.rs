@@ -136,6 +136,10 @@ fn one_environments_key_and_address_do_not_work_for_another() {
         .exits(1)
         .says("VAULT_ADDR")
         .says(&all.vault("prod").proxy.url);
+    job.set("VAULT_ADDR", &format!("{}/other", all.vault("prod").proxy.url))
+        .run(&["apply"])
+        .exits(1)
+        .says("/other");
     assert!(all.vault("dev").proxy.take().is_empty(), "prod's token went to dev's server");
 
     // The variable with the suffix wins, and `doctor` warns of a plain one that is used.
@@ -158,6 +162,8 @@ fn secrets_and_tofu_get_only_their_own_environments_variables() {
     for name in &all.names {
         laptop.set(&variable("COUNTERSIGN_SECRET_APP__KEY", name), &format!("secret-of-{name}"));
         laptop.set(&variable("AWS_PROFILE", name), &format!("profile-of-{name}"));
+        laptop.set(&variable("GITHUB_APP_PEM", name), &format!("pem-of-{name}"));
+        laptop.set(&format!("COPY_{}_OF_TOKEN", name.to_uppercase()), &all.vault(name).token);
     }
     laptop
         .set("COUNTERSIGN_SECRET_APP__SHARED", "for-all")
@@ -188,6 +194,12 @@ fn secrets_and_tofu_get_only_their_own_environments_variables() {
             &seen,
         );
     }
+    laptop.write(
+        "dev.yaml",
+        "path: secret/data/b\nenvironments: [dev]\ndata: {a: '<secret:other.key-prod>'}",
+    );
+    laptop.run(&["validate"]).exits(1).says("which is a variable of `prod`");
+    laptop.remove("dev.yaml");
     // `app.key-prod` would be read from the variable that gives `app.key` in prod.
     laptop
         .change("app.shared", "app.key-prod")
@@ -217,4 +229,18 @@ fn local_state_and_keys_are_kept_for_each_environment() {
     assert!(dev.has("sys/policies/acl/p") && prod.has("sys/policies/acl/p"));
     let keys = ["dev", "prod"].map(|name| project.read(format!(".countersign/state.{name}.key")));
     assert!(keys[0] != keys[1] && keys.iter().all(|key| key.contains("AGE-SECRET")));
+}
+
+#[test]
+fn a_misspelt_variable_of_an_environment_is_warned_of() {
+    let project = Project::new();
+    let config = "variables: {ttl: 1h, db: {host: a}}\nenvironments: {dev: {}, prod: {variables: {tll: 1m, db: {hots: b}, own: c}}}";
+    project.write("countersign.yaml", config).declare("path: a/b\ndata: {a: '<var:ttl> <var:db.host>'}\n---\npath: a/<var:own>\nenvironments: [prod]\ndata: {}");
+    project
+        .comment()
+        .says("`tll` replaces none")
+        .says("did you mean `ttl`")
+        .says("`db.hots`")
+        .lacks("`own`");
+    project.change("[prod]", "[]").run(&["validate"]).exits(1).says("`environments` is empty");
 }

@@ -134,7 +134,11 @@ fn an_environment_that_was_stopped_keeps_the_review_for_the_commit_that_mends_th
     all.merge(second, "squash");
     assert_eq!(all.apply_all(), [0, 0]);
     assert_eq!(all.having("sys/mounts/old"), [""; 0]);
-    all.comment(first, "result").says(&all.vault("prod").proxy.url).lacks("waits");
+    all.comment(first, "result")
+        .says(&all.vault("prod").proxy.url)
+        .lacks("waits")
+        .lacks("failed")
+        .says("a later commit");
 }
 
 fn a_command_promotes(flavor: Flavor) {
@@ -201,4 +205,56 @@ fn a_command_that_releases_dev_lets_prod_follow_and_releases_nothing_there() {
         all.command(pull, "reviewer", &format!("/countersign approve {}", all.held_id(pull))),
         [0, 0, 0]
     );
+}
+
+#[test]
+fn a_review_and_a_command_add_up_to_a_promotion() {
+    let config = "environments: {dev: {}, prod: {after: dev, promotion: manual, approval: {vault: manual, required: 2}}}";
+    let all = Organisation::new(Flavor::GitHub, config);
+    let pull = all.propose(|files| _ = files.declare(policy("p", "read")));
+    all.approve(pull);
+    all.merge(pull, "squash");
+    assert_eq!(all.apply_all(), [0, 3]);
+    let command = format!("/countersign approve {}", all.held_id(pull));
+    assert_eq!(all.command(pull, "reviewer", &command), [0, 3]);
+    assert_eq!(all.command(pull, "second", &command), [0, 0]);
+}
+
+#[test]
+fn changes_that_only_look_alike_are_not_called_the_same() {
+    let project = Project::new();
+    project.write(
+        "countersign.yaml",
+        "variables: {v: app}\nenvironments: {dev: {}, prod: {variables: {v: default}}}",
+    );
+    let secret = |name: &str, value: &str| {
+        format!("---\npath: secret/data/{name}\ndata: {{data: {{a: '{value}'}}}}\n")
+    };
+    project
+        .declare(policy("<var:v>", "read") + "name: named")
+        .comment()
+        .says("in its path")
+        .says("Path: `sys/policies/acl/default`");
+    project
+        .declare(secret("a", "<var:v>"))
+        .comment()
+        .says("**`prod` differs** from `dev` in a hidden value")
+        .lacks("in all environments");
+    project.write("countersign.yaml", TWO);
+    project
+        .declare(secret("a", "one") + &secret("b", "one"))
+        .comment()
+        .says("and 1 more")
+        .says("in all environments")
+        .lacks("hidden");
+    project
+        .declare(secret("a", "one") + &secret("b", "two"))
+        .comment()
+        .says("Their hidden values differ");
+
+    let role = "---\npath: auth/token/roles/r\ndata: {allowed_policies: ['<var:environment>']}";
+    project
+        .declare(policy("dev", "read") + &policy("prod", "delete") + role)
+        .comment()
+        .says("in `allowed_policies`: `auth/token/roles/r`");
 }

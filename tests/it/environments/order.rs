@@ -1,6 +1,6 @@
 //! An environment applies a commit only after the one in `after` has applied it whole.
 
-use crate::support::forge::{Flavor, Team};
+use crate::support::forge::{Flavor, Stance, Team};
 use crate::support::organisation::{Organisation, THREE, TWO};
 use crate::support::*;
 
@@ -217,4 +217,76 @@ fn three_projects_become_environments_and_nothing_is_planned() {
         laptop.run(&["state", "verify", "--env", name]).exits(0);
     }
     laptop.assert_settled();
+}
+
+#[test]
+fn settings_that_an_environment_had_while_it_waited_cannot_be_dropped() {
+    let all = Organisation::new(
+        Flavor::GitHub,
+        "environments: {dev: {}, prod: {after: dev, approval: {vault: manual}}}",
+    );
+    all.push_to_main(|files| _ = files.declare(policy("p", "read")));
+    all.apply("prod").exits(3);
+    all.push_to_main(|files| {
+        _ = files.edit("countersign.yaml", "after: dev, approval: {vault: manual}", "");
+    });
+    all.apply("prod").exits(3);
+    assert_eq!(all.apply_all(), [0, 3]);
+    assert_eq!(all.having(P), ["dev"]);
+}
+
+#[test]
+fn whoever_pushed_while_an_environment_waited_cannot_approve_there() {
+    let all = Organisation::new(
+        Flavor::GitHub,
+        "environments: {dev: {}, prod: {after: dev, approval: {vault: manual}}}",
+    );
+    all.start_from(|files| _ = files.declare(policy("q", "read")));
+    // The user `second` pushes.
+    let broken = "path: nowhere/a\nenvironments: [dev]\ndata: {}";
+    all.push_to_main(|files| {
+        _ = files.write("p.yaml", policy("p", "read")).write("broken.yaml", broken);
+    });
+    assert_eq!(all.apply_all(), [1, 3]);
+    let pull = all.propose(|files| _ = files.remove("broken.yaml"));
+    all.review(pull, "second", Stance::Approve);
+    all.merge(pull, "squash");
+    assert_eq!(all.apply_all(), [0, 3]);
+    let command = format!("/countersign approve {}", all.held_id(pull));
+    assert_eq!(all.command(pull, "second", &command), [0, 3]);
+    assert_eq!(all.command(pull, "reviewer", &command), [0, 0]);
+}
+
+#[test]
+fn a_direct_push_that_an_environment_gets_through_a_command_has_a_known_author() {
+    let all = Organisation::new(Flavor::GitHub, &format!("approval: {{vault: manual}}\n{TWO}"));
+    all.start_from(|files| _ = files.declare(policy("q", "read")));
+    all.push_to_main(|files| _ = files.write("p.yaml", policy("p", "read")));
+    assert_eq!(all.apply_all(), [3, 3]);
+    all.sync();
+    all.approve_in("dev").exits(0);
+    all.on_schedule("prod").exits(3);
+    let held = all.run_in("prod", &["state", "show"]).exits(0).lacks("(unknown)");
+    held.says("\"second\"");
+}
+
+#[test]
+fn an_uncommitted_edit_in_a_submodule_is_not_the_commit() {
+    let all = Organisation::new(Flavor::GitHub, TWO);
+    let shared = Project::new();
+    shared.git(&["init", "--quiet"]);
+    shared.declare(policy("p", "read")).commit();
+    let add = [
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        shared.dir.to_str().unwrap(),
+        "shared",
+    ];
+    all.push_to_main(|files| files.git(&add));
+    all.laptop.edit("shared/main.yaml", "read", "list");
+    all.run_in("dev", &["apply"]).exits(0);
+    all.laptop.edit("shared/main.yaml", "list", "read");
+    all.run_in("prod", &["apply"]).exits(3);
 }

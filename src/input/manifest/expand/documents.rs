@@ -1,12 +1,15 @@
 //! What expansion needs to know of a document before it is read: its name, its environments, and
 //! the values in it that will not work as their author may think.
 
+use std::ops::Range;
+
 use super::fill::{FILE, Filler, Guard, VAR};
 use super::scope::Scope;
 use crate::base::error::Problem;
 use crate::input::config::Config;
 use crate::input::manifest::references;
 use crate::input::yaml::{List, Node, Reader, Shape, ShapeExt, Text, Yaml};
+use crate::model::template::Template;
 
 const ENVIRONMENTS: &str = "environments";
 
@@ -34,6 +37,14 @@ pub fn is_in_environment(
 ) -> bool {
     let holder = if node.get("kind").is_some() { node.get("metadata") } else { Some(node) };
     let Some(listed) = holder.and_then(|holder| holder.get(ENVIRONMENTS)) else { return true };
+    if matches!(&listed.value, Yaml::List(names) if names.is_empty()) {
+        reader.report(
+            listed,
+            "`environments` is empty, so no environment has this document",
+            "list some, or remove the field to have it in all",
+        );
+        return true;
+    }
     let listed = filler.fill(listed, scope, Guard::None, |_, _| Guard::None);
     let declared = Text.then(|name, slot| {
         if config.environments.names().any(|declared| declared == name) {
@@ -84,8 +95,11 @@ fn as_text_warnings(
     let mut warnings = Vec::new();
     values.each_scalar(&mut |node| {
         let text = node.text().unwrap_or_default();
-        let mut found = references::in_text(text, node.inert());
-        if let Some((_, found)) = found.find(|(range, found)| if range.len() == text.len() { as_whole(&found.source) } else { in_text(&found.source) }) {
+        let is_warned_of = |(range, found): &(Range<usize>, Template)| {
+            let is_picked = if range.len() == text.len() { as_whole } else { in_text };
+            is_picked(&found.source)
+        };
+        if let Some((_, found)) = references::in_text(text, node.inert()).find(is_warned_of) {
             warnings.push(Problem::at(
                 &node.place,
                 format!("`<{}:…>` in the value of a variable or parameter is text, and is not replaced", found.source),

@@ -8,7 +8,7 @@ use super::component::{Component, UseSpec};
 use super::fill::{FILE, Filler, Guard, VAR};
 use super::parameters;
 use super::scope::Scope;
-use super::sort::Sort;
+use super::sort::{Sort, lacks_only_its_version};
 use super::{documents, manifests};
 use crate::base::error::{Place, Problem, suggest};
 use crate::base::limits;
@@ -34,8 +34,8 @@ pub struct Expanded {
     pub warnings: Vec<Problem>,
     /// Where a reference could not be replaced. Any further problem there follows from that.
     pub failures: BTreeSet<Place>,
-    /// Where the documents are that are not manifests.
-    pub skipped: Vec<Place>,
+    /// Where the documents are that are not manifests, each with a next step.
+    pub skipped: Vec<(Place, &'static str)>,
     /// The components, the uses, and the documents of other environments.
     pub indirect: Vec<Node>,
     /// The names of the uses, whichever environments they are for.
@@ -108,6 +108,11 @@ pub fn expand(nodes: Vec<Node>, root: &Path, config: &Config) -> Expanded {
     if filler.ledger.is_past_limit() {
         result.manifests.clear();
     }
+    let read = filler.ledger.read.take();
+    if filler.ledger.problems.borrow().is_empty() {
+        result.warnings.extend(config.environments.unread_variables(&read));
+    }
+    result.warnings.extend(filler.ledger.warnings.take());
     result.failures = filler.ledger.failures.take();
     result.problems.extend(reader.into_problems());
     result.problems.retain(|problem| {
@@ -130,7 +135,14 @@ impl Expander<'_> {
             }
             let top = Scope { arguments: &[], origin: None, in_any_text: true };
             match sort {
-                Sort::Foreign => self.result.skipped.push(node.place),
+                Sort::Foreign if lacks_only_its_version(&node) => self.result.skipped.push((
+                    node.place,
+                    "if it is for Countersign, write `apiVersion: countersign/v1`",
+                )),
+                Sort::Foreign => self.result.skipped.push((
+                    node.place,
+                    "list the file under `exclude` in countersign.yaml to silence this",
+                )),
                 Sort::ListOfResources => self.reader.report(
                     &node,
                     "this is a list of resources",

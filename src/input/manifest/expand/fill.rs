@@ -24,9 +24,9 @@ pub const FILE: &str = "file";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
     None,
-    /// Those that are a part of longer text, as in a list of policies or a secret's name.
+    /// Those that are a part of longer text, as in the folder of a module.
     InText,
-    /// All, because the place is a path or a policy.
+    /// All, because the place is a path, a policy, a list of policies or a secret's name.
     All,
 }
 
@@ -72,9 +72,23 @@ impl<'a> Filler<'a> {
         let place = scope.place_of(node);
         let value = match &node.value {
             _ if self.ledger.spend(&place, node.text().map_or(0, str::len)).is_none() => Yaml::Null,
-            Yaml::List(items) => Yaml::List(
-                items.iter().map(|item| self.fill(item, scope, guard, guard_of)).collect(),
-            ),
+            Yaml::List(items) => {
+                let item = |written: &Node| {
+                    let item = self.fill(written, scope, guard, guard_of);
+                    if guard == Guard::All
+                        && written.text().is_some()
+                        && matches!(item.value, Yaml::List(_))
+                    {
+                        self.ledger.report(Problem::at(
+                            &item.place,
+                            "this item of a list is itself a list, and lists are not joined",
+                            "put all the items into one parameter or variable, and make that the whole value",
+                        ));
+                    }
+                    item
+                };
+                Yaml::List(items.iter().map(item).collect())
+            }
             Yaml::Map(entries) => {
                 let entry = |(key, value): &(Node, Node)| {
                     let key = if scope.in_any_text {
@@ -132,6 +146,10 @@ impl<'a> Filler<'a> {
         } else {
             Filled { text: text.to_owned(), ..Filled::default() }
         };
+        // Only the manifest's own text can name a file: `<<var:team>:id>` does not, whatever the team is.
+        if !text.contains("<file:") {
+            return Some(with_variables.into());
+        }
         Some(self.with_files(with_variables, place, scope, guard)?.into())
     }
 
@@ -143,6 +161,7 @@ impl<'a> Filler<'a> {
         scope: Scope<'_>,
         guard: Guard,
     ) -> Option<Filled> {
+        self.ledger.warnings.borrow_mut().extend(scope.near_reference(text, place, self.config));
         let (mut filled, mut done, mut is_whole) = (Filled::default(), 0, true);
         // The offset of the last `<` or `>` in `filled`, and how much of `filled` was searched for it.
         let (mut bracket, mut searched) = (None, 0);

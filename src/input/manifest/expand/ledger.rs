@@ -9,6 +9,9 @@ use crate::input::yaml::Node;
 
 pub struct Ledger {
     pub problems: RefCell<Vec<Problem>>,
+    pub warnings: RefCell<BTreeSet<Problem>>,
+    /// The dotted keys of the variables that were read.
+    pub read: RefCell<BTreeSet<String>>,
     /// Each place at which a reference could not be replaced.
     pub failures: RefCell<BTreeSet<Place>>,
     /// How many more values and bytes of text may be made. `None` once a limit has been reported.
@@ -19,6 +22,8 @@ impl Ledger {
     pub fn new() -> Self {
         Self {
             problems: RefCell::default(),
+            warnings: RefCell::default(),
+            read: RefCell::default(),
             failures: RefCell::default(),
             room: Cell::new(Some((limits::VALUES, limits::TEXT_BYTES))),
         }

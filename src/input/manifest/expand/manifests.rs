@@ -13,7 +13,7 @@ use crate::model::settings::Edition;
 pub fn has_reference(node: &Node) -> bool {
     let mut is_found = false;
     node.each_scalar(&mut |node| {
-        is_found |= matches!(&node.value, Yaml::Text(text) if text.contains("<var:") || text.contains("<file:"));
+        is_found |= matches!(&node.value, Yaml::Text(text) if text.contains("<var") || text.contains("<file:"));
     });
     is_found
 }
@@ -104,14 +104,16 @@ fn fill_resource(node: &Node, scope: Scope<'_>, filler: &Filler<'_>) -> Node {
 }
 
 fn guard_in_data(field: &str, _: &Node) -> Guard {
-    if landing::lists_policies(field) { Guard::InText } else { Guard::None }
+    if landing::lists_policies(field) { Guard::All } else { Guard::None }
 }
 
 /// The name of a secret and the folder of a local module are paths.
 fn guard_in_spec(field: &str, value: &Node) -> Guard {
     let is_local_module = field == "module"
         && value.get("source").and_then(Node::text).is_some_and(|source| source.starts_with('.'));
-    if is_local_module || ["secretRef", "pullSecretRef", "secretName"].contains(&field) {
+    if ["secretRef", "pullSecretRef", "secretName"].contains(&field) {
+        Guard::All
+    } else if is_local_module {
         Guard::InText
     } else {
         Guard::None

@@ -7,7 +7,7 @@ use super::fill::{Filler, Guard, VAR};
 use super::scope::{Argument, Scope};
 use crate::base::error::{Place, Problem, suggest};
 use crate::input::manifest::references;
-use crate::input::yaml::Node;
+use crate::input::yaml::{Node, Yaml};
 
 /// `given` are the use's mappings of values, and the first that has a parameter wins. `origin` is
 /// the use.
@@ -105,7 +105,7 @@ fn broken(name: &str) -> Argument {
 fn checked(
     name: &str,
     parameter: &Parameter,
-    value: Node,
+    mut value: Node,
     place: &Place,
     filler: &Filler<'_>,
 ) -> Argument {
@@ -119,6 +119,10 @@ fn checked(
             format!("change the value, at {}:{}", value.place.file, value.place.line),
         ));
         return broken(name);
+    }
+    // The parameter's own pattern decides, whatever went into the text.
+    if let (Some(_), Yaml::Filled(filled)) = (&parameter.pattern, &mut value.value) {
+        filled.unfit = None;
     }
     Argument { name: name.to_owned(), value: Some(value), has_pattern: parameter.pattern.is_some() }
 }

@@ -60,7 +60,10 @@ impl<'a> Scope<'a> {
                 ));
             }
             (None, _) => match variables.and_then(|all| lookup(all, key)) {
-                Some(value) => return Some((Cow::Borrowed(value), false)),
+                Some(value) => {
+                    ledger.read.borrow_mut().insert(key.to_owned());
+                    return Some((Cow::Borrowed(value), false));
+                }
                 None => (variables.and_then(|all| all.get(name)), false),
             },
         };
@@ -78,6 +81,28 @@ impl<'a> Scope<'a> {
                 suggest(inner, keys, &format!("add it to `{name}`, at {}", outer.place)),
             ),
         }
+    }
+
+    /// Warns of text such as `<team>` or `<vars:team>`, where `team` is a parameter or a variable.
+    pub fn near_reference(self, text: &str, place: &Place, config: &Config) -> Option<Problem> {
+        let is_known = |name: &str| {
+            self.argument(name).is_some()
+                || config.variables.as_ref().is_some_and(|all| all.get(name).is_some())
+        };
+        let inside = text.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0));
+        let (written, name) =
+            inside.filter(|inside| !inside.starts_with("var:")).find_map(|inside| {
+                let (prefix, name) = inside.split_once([':', '.']).unwrap_or(("var", inside));
+                let is_near = ["var", "vars", "variable", "param"]
+                    .iter()
+                    .any(|word| prefix.trim().eq_ignore_ascii_case(word));
+                (is_near && is_known(name.trim())).then_some((inside, name.trim()))
+            })?;
+        Some(Problem::at(
+            &Place { expanded_from: None, ..place.clone() },
+            format!("`<{written}>` is text, and is not replaced"),
+            format!("write `<var:{name}>`; if text is meant, write `!literal` before the value"),
+        ))
     }
 
     fn unknown(self, name: &str, place: &Place, config: &Config) -> Problem {

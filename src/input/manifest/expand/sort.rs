@@ -20,8 +20,9 @@ impl Sort {
     /// The sort of a whole document. A bare `kind: Component` belongs to another tool.
     pub fn of(node: &Node) -> Self {
         let text = |field| node.get(field).and_then(Node::text);
-        let has_own_group =
-            text("apiVersion").is_some_and(|version| version.to_lowercase().starts_with(API_GROUP));
+        let has_own_group = text("apiVersion")
+            .and_then(|version| version.split('/').next())
+            .is_some_and(|group| group.eq_ignore_ascii_case(API_GROUP));
         if is_enveloped(node) {
             Self::Enveloped
         } else if has_own_group {
@@ -43,6 +44,16 @@ impl Sort {
             (sort, _) => sort,
         }
     }
+}
+
+/// Whether a document that is skipped has the `kind` and the `spec` of a component or a use.
+pub fn lacks_only_its_version(node: &Node) -> bool {
+    let field = match node.get("kind").and_then(Node::text) {
+        Some("Component") => "manifests",
+        Some("Use") => "component",
+        _ => return false,
+    };
+    node.get("spec").is_some_and(|spec| spec.get(field).is_some())
 }
 
 /// Whether the document is a Workspace or a Provider. A matching API group or a matching `kind` is
