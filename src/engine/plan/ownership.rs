@@ -25,10 +25,14 @@ pub struct Others {
 impl Others {
     /// `own` is this project's index. Its own earlier state is no other project: neither the copy
     /// that an interrupted rename leaves, nor what stayed behind when it started anew under a new name.
+    /// Its environments in other Vaults are left out too, since they can share nothing with it.
     pub async fn load(context: &RunContext<'_>, own: &VaultIndex) -> Result<Self> {
         let mut others = Self::default();
         for other in others::of(context.store).await? {
             if !context.lineage.is_empty() && other.lineage == context.lineage {
+                continue;
+            }
+            if context.project.is_sibling(&other.name) && own.is_apart_from(&other.contents) {
                 continue;
             }
             let index = VaultIndex::read(&other.contents).ok();

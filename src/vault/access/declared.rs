@@ -168,9 +168,11 @@ impl<'a> Declared<'a> {
                 .map_or(Ok(Policy::default()), parse)
                 .map_err(|why| format!("{which} cannot be parsed: {why}"))
         };
-        let access = match read(new, "the policy")
-            .and_then(|new| Ok((read(old, "its earlier text")?, new)))
-        {
+        let access = match read(new, "the policy").and_then(|read_new| {
+            // A follow-up sends the same text again.
+            let is_same = old.zip(new).is_some_and(|(old, new)| old.data == new.data);
+            Ok((if is_same { read_new.clone() } else { read(old, "its earlier text")? }, read_new))
+        }) {
             Ok((old, new)) => {
                 let unknown = new.undecided.iter().cloned().collect();
                 self.compared(

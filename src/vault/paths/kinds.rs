@@ -460,13 +460,15 @@ pub fn is_built_in(path: &str) -> bool {
 /// Whether `path` matches `pattern`. This runs for every row, and most rows differ from a path in
 /// the first bytes, so it compares byte by byte.
 fn matches(pattern: &[u8], path: &[u8]) -> bool {
+    let same =
+        pattern.iter().zip(path).take_while(|(own, other)| own == other && **own != b'*').count();
+    let (pattern, path) = (&pattern[same..], &path[same..]);
     let mut segment_ends =
         (0..=path.len()).filter(|at| path.get(*at).is_none_or(|byte| *byte == b'/'));
     match pattern {
         [b'*', b'*', rest @ ..] => segment_ends.any(|end| matches(rest, &path[end..])),
         [b'*', rest @ ..] => segment_ends.next().is_some_and(|end| matches(rest, &path[end..])),
-        [first, rest @ ..] => path.first() == Some(first) && matches(rest, &path[1..]),
-        [] => path.is_empty(),
+        _ => pattern.is_empty() && path.is_empty(),
     }
 }
 

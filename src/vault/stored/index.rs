@@ -120,6 +120,18 @@ impl VaultIndex {
         }
     }
 
+    /// Whether the index in `contents` is bound to another cluster than this one. That is much faster to
+    /// find out than to read the index.
+    pub fn is_apart_from(&self, contents: &Contents) -> bool {
+        #[derive(Deserialize)]
+        struct Bound {
+            cluster: Binding,
+        }
+        let theirs = || contents.json::<Bound>(&UnitId::Vault, Part::Index).ok().flatten();
+        self.bound_cluster()
+            .is_some_and(|own| theirs().is_some_and(|theirs| theirs.cluster.id != own.id))
+    }
+
     /// The cluster that the entries were applied to. `None` while there are no entries.
     pub fn bound_cluster(&self) -> Option<Cluster> {
         let Binding { id, namespace } =
