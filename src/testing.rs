@@ -9,7 +9,7 @@ use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Loss};
 use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::ids::{Fingerprint, NodeName};
 use crate::model::plan::Plan;
-use crate::model::settings::{ApprovalMode, Edition, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::{ApprovalSettings, ProjectRecord, Settings};
 
 /// An update of a Vault resource. Each `version` of it has a fingerprint of its own.
@@ -52,7 +52,7 @@ pub fn provisional(name: &str) -> Change {
 
 /// The Workspace named `manual` has `approval: manual`. Removals are gated, and one approval is
 /// enough.
-pub fn rules(vault: VaultGate) -> Rules {
+pub fn rules(vault: GateMode) -> Rules {
     let approval = ApprovalSettings {
         vault,
         removal: ApprovalMode::Manual,

@@ -211,14 +211,14 @@ mod tests {
     use crate::approval::gate::Gate;
     use crate::approval::holds::hold_all;
     use crate::approval::quorum::Requirement;
-    use crate::model::settings::VaultGate;
+    use crate::model::settings::GateMode;
     use crate::state::format::record::ProjectRecord;
     use crate::testing::{deletion, judged, rules};
 
     #[test]
     fn each_change_that_a_command_names_is_counted_against_its_own_requirement() {
         let changes = vec![deletion("ordinary"), deletion("guarded")];
-        let judged = judged(changes.clone(), &rules(VaultGate::Manual), &ProjectRecord::default());
+        let judged = judged(changes.clone(), &rules(GateMode::Manual), &ProjectRecord::default());
         let nothing = Approvals::default();
         let holds = hold_all(&Gate::new(&judged, &nothing), changes.clone(), &[].into());
         let mut approvals = Approvals { held: holds.records, ..Approvals::default() };

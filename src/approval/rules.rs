@@ -8,7 +8,7 @@ use crate::base::error::Error;
 use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
-use crate::model::settings::{ApprovalMode, Edition, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::{Held, ProjectRecord, Settings};
 
 #[derive(Clone)]
@@ -128,7 +128,7 @@ impl Rules {
 
     fn is_gated_as_risk(&self, change: &Change) -> bool {
         let Settings { edition, approval, .. } = &self.settings.in_force;
-        let is_exempt = change.kind == ChangeKind::Vault && approval.vault == VaultGate::Auto;
+        let is_exempt = change.kind == ChangeKind::Vault && approval.vault == GateMode::Auto;
         *edition >= Edition::TWO && change.is_risky() && !is_exempt
     }
 
@@ -141,9 +141,9 @@ impl Rules {
         match (change.kind, change.action) {
             (ChangeKind::Settings, _) => true,
             (ChangeKind::Vault, _) if change.is_destructive() => {
-                approval.vault >= VaultGate::Destructive
+                approval.vault >= GateMode::Destructive
             }
-            (ChangeKind::Vault, _) => approval.vault == VaultGate::Manual && !change.is_follow_up(),
+            (ChangeKind::Vault, _) => approval.vault == GateMode::Manual && !change.is_follow_up(),
             (ChangeKind::Workspace, Action::Forget) => touches_resources && removal_is_manual,
             (ChangeKind::Workspace, Action::Delete) => {
                 touches_resources && (removal_is_manual || is_manual)

@@ -14,7 +14,7 @@ use super::yaml::{
 };
 use crate::base::error::{Error, Place, Problem, Result};
 use crate::model::address::clean_path;
-use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, GateMode};
 
 const DEFAULT_NAME: &str = "default";
 
@@ -66,7 +66,7 @@ mapping! {
     #[derive(Clone, Debug)]
     pub struct ApprovalConfig {
         /// Which Vault changes need approval.
-        vault: VaultGate = Choice(&VAULT_GATES).or(VaultGate::Destructive),
+        vault: GateMode = Choice(&VAULT_GATES).or(GateMode::Destructive),
         /// Whether removing a Workspace that has resources needs approval.
         removal: ApprovalMode = APPROVAL_MODE.or(ApprovalMode::Manual),
         /// How many approvals a gated change needs.
@@ -151,10 +151,10 @@ impl StoreKind {
     }
 }
 
-const VAULT_GATES: [(&str, VaultGate); 3] = [
-    ("auto", VaultGate::Auto),
-    ("destructive", VaultGate::Destructive),
-    ("manual", VaultGate::Manual),
+const VAULT_GATES: [(&str, GateMode); 3] = [
+    ("auto", GateMode::Auto),
+    ("destructive", GateMode::Destructive),
+    ("manual", GateMode::Manual),
 ];
 
 #[derive(Clone, Copy, PartialEq)]

@@ -33,7 +33,7 @@ impl Default for Edition {
 /// Which Vault changes need approval, from loosest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum VaultGate {
+pub enum GateMode {
     Auto,
     Destructive,
     Manual,

@@ -7,7 +7,7 @@ use crate::approval::operator;
 use crate::approval::rules::JudgedPlan;
 use crate::model::change::{Cause, Certainty, Change, ChangeKind};
 use crate::model::ids::PlanId;
-use crate::model::settings::VaultGate;
+use crate::model::settings::GateMode;
 use crate::state::format::record::ProjectRecord;
 use crate::testing::{deletion, edit, judged, provisional, repair, rules, workspace_change};
 
@@ -26,7 +26,7 @@ fn released(id: &PlanId, judged: &JudgedPlan) -> Option<BTreeSet<String>> {
 #[test]
 fn whichever_part_of_a_plan_was_printed_its_id_releases_that_part_alone() {
     let mut random = fastrand::Rng::with_seed(5);
-    let rules = rules(VaultGate::Manual);
+    let rules = rules(GateMode::Manual);
     let record = ProjectRecord::default();
     let candidates = [
         edit("a", 0),
@@ -74,7 +74,7 @@ fn whichever_part_of_a_plan_was_printed_its_id_releases_that_part_alone() {
 #[test]
 fn plan_and_apply_give_an_edit_the_same_id_with_or_without_a_repair_in_vault() {
     let id =
-        |changes| judged(changes, &rules(VaultGate::Manual), &ProjectRecord::default()).plan.id;
+        |changes| judged(changes, &rules(GateMode::Manual), &ProjectRecord::default()).plan.id;
     assert_eq!(id(vec![edit("b", 0), repair("a")]), id(vec![edit("b", 0)]));
     assert_ne!(id(vec![repair("a")]), id(Vec::new()));
 }
@@ -89,7 +89,7 @@ fn a_wrong_id_fails_unless_the_run_can_hold_something_instead() {
         (vec![deletion("a"), provisional("manual")], true),
     ];
     for (changes, goes_on) in table {
-        let judged = judged(changes, &rules(VaultGate::Destructive), &ProjectRecord::default());
+        let judged = judged(changes, &rules(GateMode::Destructive), &ProjectRecord::default());
         let approvals = operator::approve(&PlanId::typed("deadbeef"), "operator", &judged);
         assert_eq!(
             Gate::new(&judged, &approvals).check_approved_id().is_ok(),

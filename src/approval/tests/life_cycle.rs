@@ -18,7 +18,7 @@ use crate::approval::rules::{JudgedPlan, Rules};
 use crate::forge::{PullRequest, Review, Stance};
 use crate::model::change::Change;
 use crate::model::ids::{CommitId, Fingerprint, NodeName, PlanId};
-use crate::model::settings::VaultGate;
+use crate::model::settings::GateMode;
 use crate::state::format::record::ProjectRecord;
 use crate::testing::{edit, judged, rules};
 
@@ -46,7 +46,7 @@ struct Team {
 
 impl Team {
     fn new(seed: u64) -> Self {
-        let mut rules = rules(VaultGate::Manual);
+        let mut rules = rules(GateMode::Manual);
         rules.settings.in_force.approval.required = REQUIRED as u64;
         Self {
             random: fastrand::Rng::with_seed(seed),

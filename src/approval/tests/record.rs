@@ -8,7 +8,7 @@ use crate::approval::record::{RunResults, StepResult, after_run, open_repairs};
 use crate::model::change::{Cause, Change};
 use crate::model::ids::{Fingerprint, NodeId, NodeName};
 use crate::model::plan::Coverage;
-use crate::model::settings::VaultGate;
+use crate::model::settings::GateMode;
 use crate::state::format::record::{Grant, ProjectRecord};
 use crate::testing::{deletion, judged, repair, rules, workspace_change};
 
@@ -38,7 +38,7 @@ fn a_grant_stays_only_while_its_change_may_still_run() {
     ];
     for (number, (coverage, result, stays)) in table.into_iter().enumerate() {
         let mut record = with_grant(&change);
-        let mut judged = judged(Vec::new(), &rules(VaultGate::Destructive), &record);
+        let mut judged = judged(Vec::new(), &rules(GateMode::Destructive), &record);
         judged.plan.coverage = coverage;
         let approvals = Approvals::none(&record);
         let steps = Vec::from_iter(result.map(|result| (change.node(), result)));
@@ -55,7 +55,7 @@ fn a_grant_stays_only_while_its_change_may_still_run() {
 fn a_review_that_an_overlapping_run_has_used_gives_no_second_grant() {
     let change = deletion("a");
     let judged =
-        judged(vec![change.clone()], &rules(VaultGate::Destructive), &ProjectRecord::default());
+        judged(vec![change.clone()], &rules(GateMode::Destructive), &ProjectRecord::default());
     let approvals = Approvals { grants: with_grant(&change).grants, ..Approvals::default() };
     let steps = [(change.node(), StepResult::Postponed)];
     for (read_meanwhile, grants) in [(vec![], 1), (vec![1], 0)] {

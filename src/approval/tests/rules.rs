@@ -7,7 +7,7 @@ use crate::approval::settings::{Declared, Transition, transition};
 use crate::input::config::ApprovalConfig;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
 use crate::model::ids::NodeName;
-use crate::model::settings::{ApprovalMode, Edition, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::Order;
 use crate::state::format::record::Settings;
 use crate::testing::{deletion, edit, provisional, repair, rules, workspace_change};
@@ -34,7 +34,7 @@ fn a_vault_change_is_gated_by_the_setting_and_by_what_it_destroys() {
         (Change { kind: ChangeKind::Settings, ..edit("approval", 0) }, ["require"; 3]),
     ];
     for (change, expected) in table {
-        let found = [VaultGate::Auto, VaultGate::Destructive, VaultGate::Manual]
+        let found = [GateMode::Auto, GateMode::Destructive, GateMode::Manual]
             .map(|gate| word(&rules(gate).judge(&change)));
         assert_eq!(found, expected, "{change:?}");
     }
@@ -61,7 +61,7 @@ fn a_workspace_is_gated_if_it_is_manual_or_removed_and_touches_resources() {
     ];
     for (change, expected) in table {
         let found = [ApprovalMode::Auto, ApprovalMode::Manual].map(|removal| {
-            let mut rules = rules(VaultGate::Manual);
+            let mut rules = rules(GateMode::Manual);
             rules.settings.in_force.approval.removal = removal;
             word(&rules.judge(&change))
         });
@@ -85,7 +85,7 @@ fn random_config(random: &mut fastrand::Rng) -> ApprovalConfig {
     let approvers: Vec<String> =
         ["a", "b", "c"].into_iter().filter(|_| random.bool()).map(str::to_owned).collect();
     ApprovalConfig {
-        vault: [VaultGate::Auto, VaultGate::Destructive, VaultGate::Manual][random.usize(..3)],
+        vault: [GateMode::Auto, GateMode::Destructive, GateMode::Manual][random.usize(..3)],
         removal: [ApprovalMode::Auto, ApprovalMode::Manual][random.usize(..2)],
         required: random.u64(1..=if approvers.is_empty() { 3 } else { approvers.len() as u64 }),
         approvers,

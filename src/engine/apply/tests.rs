@@ -13,7 +13,7 @@ use crate::engine::plan::tests::{random_steps, step};
 use crate::model::change::{Action, Change, Loss};
 use crate::model::ids::{NodeName, PlanId, UnitId};
 use crate::model::report::{Outcome, Verdict};
-use crate::model::settings::VaultGate;
+use crate::model::settings::GateMode;
 use crate::state::Contents;
 use crate::state::format::record::{Lock, ProjectRecord};
 use crate::testing::{deletion, edit, judged, provisional, rules, workspace_change};
@@ -22,7 +22,7 @@ use crate::vault::VaultWrite;
 fn plan_of(steps: &[Step]) -> JudgedPlan {
     judged(
         steps.iter().filter_map(|step| step.listed_change().cloned()).collect(),
-        &rules(VaultGate::Destructive),
+        &rules(GateMode::Destructive),
         &ProjectRecord::default(),
     )
 }

@@ -12,7 +12,7 @@ use crate::model::change::{Action, Cause};
 use crate::model::diff::Counts;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{CommitId, Fingerprint, NodeId, NodeName, PlanId, UnitId};
-use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, VaultGate};
+use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, GateMode};
 
 pub const PROJECT_FILE: &str = "project.json";
 
@@ -83,7 +83,7 @@ pub struct Order {
 /// The config's `approval` section as it was applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApprovalSettings {
-    pub vault: VaultGate,
+    pub vault: GateMode,
     pub removal: ApprovalMode,
     pub required: u64,
     /// Lower case and sorted. Empty means anyone with write access.
