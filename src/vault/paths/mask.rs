@@ -323,15 +323,22 @@ fn may_have_secret(text: &str) -> bool {
         || text.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random)
 }
 
-/// Each `name=value`, `name: value` or `"name": "value"` in `text` whose value is literal, with the start
-/// of that value.
+/// Each word of `text` that literal text follows, with the start of that text. Whatever stands between
+/// the two counts as a separator, as in `name=value`, `--name value` and `<name>value`.
 fn settings_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.match_indices([':', '=']).filter_map(|(at, _)| {
-        let name = text[..at].trim_end_matches([' ', '"', '\'']);
-        let name = name.rsplit(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).next()?;
-        let value = text[at + 1..].trim_start_matches([' ', '"', '\'']);
+    let is_in_name = |c: char| c.is_alphanumeric() || "-_".contains(c);
+    let ends = text.match_indices(move |c: char| !is_in_name(c));
+    ends.filter_map(move |(at, _)| {
+        let name = text[..at].rsplit(|c: char| !is_in_name(c)).next()?;
+        // A closing tag and a segment of a path name no value.
+        let before = &text[..at - name.len()];
+        let is_separator = |c: char| c.is_whitespace() || ":=>\"'(,".contains(c);
+        if before.ends_with("</") || !text[at..].starts_with(is_separator) {
+            return None;
+        }
+        let value = text[at..].trim_start_matches(is_separator);
         let value = value.split(|c: char| c.is_whitespace() || "\"',;&:={[".contains(c)).next()?;
-        (!name.is_empty() && !value.is_empty()).then_some((name, value))
+        (!name.is_empty() && !value.is_empty()).then(|| (name.trim_start_matches('-'), value))
     })
 }
 
@@ -429,6 +436,10 @@ mod tests {
             "host: <a:b>\napi-token: t",
             "jdbc:oracle:thin:app/pw@<a:b>",
             "app:pw@<a:b>",
+            "--host <a:b> --password hunter2",
+            "<host><a:b></host><password>hunter2</password>",
+            "machine <a:b>\n\tlogin app\n\tpassword\thunter2",
+            "connect(host => '<a:b>', api_key => 'k')",
             "https://<a:b>/hook?key=k",
             "https://<a:b>/services/T000/Xq81mZp0Lr42Vb7Nc3",
         ] {
@@ -438,6 +449,8 @@ mod tests {
             "postgres://app:<a:b>@<a:b>:5432/app?sslmode=require",
             "ssh://git@<a:b>/repository",
             "host=<a:b> user=app password=<a:b>",
+            "--password <a:b> --user app",
+            "<password><a:b></password> <user>app</user>",
             r#"{"host": "<a:b>", "password": "<a:b>"}"#,
         ] {
             assert!(!is_hidden(text), "{text}");
