@@ -20,6 +20,8 @@ inputs:
     default: ${{ github.token }}
   state-token:
     description: Another token for the state branch, such as that of an App that may bypass a ruleset.
+  teams-token:
+    description: A token that may read the organisation's teams, if `approval.groups` names any.
   state-key:
     description: The state key. Give it only to a job on the default branch.
   plan-key:

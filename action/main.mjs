@@ -12,6 +12,7 @@ const VARIABLES = {
   environment: "COUNTERSIGN_ENV",
   token: "GITHUB_TOKEN",
   "state-token": "COUNTERSIGN_STATE_TOKEN",
+  "teams-token": "COUNTERSIGN_TEAMS_TOKEN",
   "state-key": "COUNTERSIGN_STATE_KEY",
   "plan-key": "COUNTERSIGN_PLAN_KEY",
   "tofu-version": "COUNTERSIGN_TOFU_VERSION",

@@ -63,15 +63,20 @@ pub fn rules(vault: GateMode) -> Rules {
         edition: Edition::ONE,
         approval,
         manual_workspaces: [NodeName::new("manual")].into(),
+        guarded_workspaces: Default::default(),
         order: Default::default(),
+        rulebook: Default::default(),
     };
     Rules {
         settings: Transition {
             in_force: settings.clone(),
+            while_held: settings.clone(),
             declared: settings,
+            void_claims: Default::default(),
             loosening: None,
             stops_all: false,
         },
+        failed_tests: Default::default(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::quorum::Teams;
 use crate::model::change::Change;
 use crate::model::ids::{CommitId, Fingerprint};
 use crate::state::format::record::{Grant, Held, ProjectRecord};
@@ -13,8 +14,8 @@ pub struct Approvals {
     pub grants: Vec<Grant>,
     /// The state's held changes, with the votes, rejections and authors that this run found.
     pub held: Vec<Held>,
-    /// With `promotion: manual`, reviews give no grant. These are the reviewers of each change, who
-    /// count towards its approval once a command promotes it.
+    /// The reviewers of each change that still lacks a group's approval or, with `promotion: manual`, a
+    /// command. They count together with those who approve it later.
     pub reviewers: HashMap<Fingerprint, Vec<String>>,
     /// Why the reviews gave no grant for a change that they were asked about.
     pub refusals: HashMap<Fingerprint, String>,
@@ -75,11 +76,17 @@ impl Grant {
             pull_request,
             parts: change.parts(),
             cause: change.cause,
+            ..Self::default()
         })
     }
 
     pub fn for_held(held: &Held, approvers: Vec<String>) -> Self {
         let Held { name, unit, fingerprint, pull_request, parts, cause, .. } = held.clone();
-        Self { name, unit, fingerprint, approvers, pull_request, parts, cause }
+        Self { name, unit, fingerprint, approvers, pull_request, parts, cause, ..Self::default() }
+    }
+
+    /// What was known of the approvers' teams when the grant was made.
+    pub fn known_teams(&self) -> Teams {
+        Teams { members: self.teams.clone(), ..Teams::default() }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::approvals::Approvals;
-use super::quorum::{Requirements, Voter};
+use super::quorum::{Requirements, Teams, Voter};
 use crate::forge::{Comment, LastEdit};
 use crate::model::ids::PlanId;
 use crate::state::format::record::{Grant, Held, HoldReason};
@@ -36,6 +36,8 @@ pub struct Sender<'a> {
     /// The user that Countersign's own token acts as.
     pub countersign: &'a str,
     pub can_write: bool,
+    /// The teams of the sender, and of those who have approved the same changes before.
+    pub teams: &'a Teams,
     /// `None` on the drift issue, and for a run that was started by hand.
     pub pull_request: Option<u64>,
     /// Identifies the comment or the run, so that the command counts once.
@@ -123,7 +125,8 @@ impl ApprovalCommand {
                 .into());
         }
         let voter = sender.voter(is_author);
-        let answers = named.iter().map(|held| requirements.of(&held.fingerprint).admit(&voter));
+        let answers =
+            named.iter().map(|held| requirements.of(&held.fingerprint).admit(&voter, sender.teams));
         answers.reduce(Result::or).unwrap_or(Ok(()))
     }
 
@@ -136,7 +139,7 @@ impl ApprovalCommand {
         let user = sender.user;
         for held in approvals.held.iter_mut().filter(|held| self.names(held)) {
             let requirement = requirements.of(&held.fingerprint);
-            if requirement.admit(&sender.voter(held.may_be_by(user))).is_err() {
+            if requirement.admit(&sender.voter(held.may_be_by(user)), sender.teams).is_err() {
                 continue;
             }
             // Countersign 0.1 counted the vote of its own user.
@@ -144,10 +147,13 @@ impl ApprovalCommand {
             if !held.approvers.iter().any(|approver| approver == user) {
                 held.approvers.push(user.to_owned());
             }
-            match requirement.check(&held.approvers) {
+            match requirement.check(&held.approvers, sender.teams) {
                 Ok(()) => {
                     held.reason = HoldReason::ApprovalRequired;
-                    approvals.grants.push(Grant::for_held(held, held.approvers.clone()));
+                    let teams = sender.teams.members_among(&held.approvers);
+                    approvals
+                        .grants
+                        .push(Grant { teams, ..Grant::for_held(held, held.approvers.clone()) });
                 }
                 Err(shortfall) => held.message = shortfall.to_string(),
             }
@@ -226,12 +232,21 @@ mod tests {
         let security = ["s1", "s2"].map(String::from);
         let mut requirements = judged.requirements();
         let guarded = changes[1].fingerprint.as_ref().unwrap();
-        requirements.planned.insert(guarded, Requirement { count: 2, from: &security });
+        requirements
+            .known
+            .insert(guarded, Requirement { count: 2, from: &security, groups: Vec::new() });
 
         let command = ApprovalCommand { verb: Verb::Approve, plan_id: judged.plan.id.clone() };
         for (user, is_released) in [("w1", false), ("s1", false), ("w2", false), ("s2", true)] {
-            let sender =
-                Sender { user, countersign: "bot", can_write: true, pull_request: None, key: user };
+            let teams = &Teams::default();
+            let sender = Sender {
+                user,
+                countersign: "bot",
+                can_write: true,
+                teams,
+                pull_request: None,
+                key: user,
+            };
             command.carry_out(&sender, &requirements, &mut approvals).unwrap();
             let gate = Gate::new(&judged, &approvals);
             assert!(gate.is_granted(&changes[0]));

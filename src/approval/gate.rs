@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use super::approvals::Approvals;
+use super::quorum::Requirement;
 use super::rules::{JudgedPlan, Judgement};
 use crate::base::error::{Error, Result};
 use crate::model::change::{Certainty, Change};
@@ -13,7 +14,8 @@ use crate::state::format::record::{Grant, Held};
 pub struct Gate<'a> {
     pub judged: &'a JudgedPlan,
     pub approvals: &'a Approvals,
-    grants: HashMap<&'a Fingerprint, &'a Grant>,
+    /// The grants for each fingerprint, the latest last.
+    grants: HashMap<&'a Fingerprint, Vec<&'a Grant>>,
     held: HashMap<&'a Fingerprint, &'a Held>,
 }
 
@@ -35,8 +37,10 @@ impl<'a> Gate<'a> {
             judged.record.grants.iter().filter(|grant| {
                 !held.get(&grant.fingerprint).is_some_and(|held| held.is_rejected())
             });
-        let grants =
-            stored.chain(&approvals.grants).map(|grant| (&grant.fingerprint, grant)).collect();
+        let mut grants: HashMap<_, Vec<_>> = HashMap::new();
+        for grant in stored.chain(&approvals.grants) {
+            grants.entry(&grant.fingerprint).or_default().push(grant);
+        }
         Self { judged, approvals, grants, held }
     }
 
@@ -45,13 +49,26 @@ impl<'a> Gate<'a> {
             Judgement::Allow => Decision::Run(None),
             Judgement::Deny(why) => Decision::Deny(why),
             Judgement::Require(_) if self.approvals.mismatch().is_some() => Decision::Hold,
-            Judgement::Require(_) => {
-                match change.fingerprint.as_ref().and_then(|own| self.grants.get(own)) {
-                    Some(grant) => Decision::Run(Some(grant)),
-                    None => Decision::Hold,
-                }
-            }
+            Judgement::Require(requirement) => self
+                .grant_meeting(&requirement, change)
+                .map_or(Decision::Hold, |grant| Decision::Run(Some(grant))),
         }
+    }
+
+    /// The grants for this very change, whether or not they are enough.
+    pub fn grants_for(&self, change: &Change) -> &[&'a Grant] {
+        change.fingerprint.as_ref().and_then(|own| self.grants.get(own)).map_or(&[], Vec::as_slice)
+    }
+
+    /// A grant may be older than a rule, or than the plan that shows which groups its change needs. So
+    /// its approvers are counted again here.
+    fn grant_meeting(&self, requirement: &Requirement<'_>, change: &Change) -> Option<&'a Grant> {
+        let is_enough = |grant: &&Grant| {
+            grant.r#override
+                || requirement.groups.is_empty()
+                || requirement.check(&grant.approvers, &grant.known_teams()).is_ok()
+        };
+        self.grants_for(change).iter().copied().rfind(is_enough)
     }
 
     /// Handles `--approve` with the wrong plan id. Such a run applies nothing. If the plan has
@@ -80,17 +97,23 @@ impl<'a> Gate<'a> {
         ))
     }
 
-    /// Whether the config names another namespace or secret store, or skips an environment, and that
-    /// is not approved. No step may run then, because its approval was for the old settings.
+    /// Whether the config names another namespace or secret store, skips an environment or adds a
+    /// check, and that is not approved. No step may run then, because its approval was for the old settings.
     pub fn stops_all(&self) -> bool {
-        let settings = &self.judged.rules.settings;
-        let decision = settings.loosening.as_ref().map(|change| self.decide(change));
-        settings.stops_all && !matches!(decision, Some(Decision::Run(_)))
+        self.judged.rules.settings.stops_all && !self.lets_settings_change()
     }
 
-    /// Whether there is a grant for this very change.
+    /// Whether the plan has a change of the settings, and that change is approved.
+    pub fn lets_settings_change(&self) -> bool {
+        let loosening = self.judged.rules.settings.loosening.as_ref();
+        loosening.is_some_and(|change| matches!(self.decide(change), Decision::Run(_)))
+    }
+
+    /// Whether there is a grant for this very change that meets what the change needs.
     pub fn is_granted(&self, change: &Change) -> bool {
-        change.fingerprint.as_ref().is_some_and(|own| self.grants.contains_key(own))
+        let rules = &self.judged.rules;
+        let requirement = rules.requirement(change).unwrap_or_else(|| rules.base_requirement());
+        self.grant_meeting(&requirement, change).is_some()
     }
 
     /// The record of this very change, if an earlier run held it.
@@ -100,6 +123,6 @@ impl<'a> Gate<'a> {
 
     /// Every grant that counts in this run, whether or not the plan has its change.
     pub fn grants(&self) -> impl Iterator<Item = &'a Grant> {
-        self.grants.values().copied()
+        self.grants.values().flatten().copied()
     }
 }

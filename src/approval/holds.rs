@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::gate::Gate;
+use super::quorum::Requirement;
 use crate::base::text::first_few;
 use crate::model::change::{Cause, Change};
 use crate::model::ids::{CommitId, PlanId, UnitId};
@@ -122,9 +123,10 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
     plan_ids.dedup();
     plan_ids.drain(..plan_ids.len().saturating_sub(KEPT_IDS));
     let mut approvers = earlier.map(|held| held.approvers.clone()).unwrap_or_default();
-    for reviewer in
-        change.fingerprint.iter().filter_map(|own| gate.approvals.reviewers.get(own)).flatten()
-    {
+    let reviewers =
+        change.fingerprint.iter().filter_map(|own| gate.approvals.reviewers.get(own)).flatten();
+    let of_grants = gate.grants_for(change).iter().flat_map(|grant| &grant.approvers);
+    for reviewer in reviewers.chain(of_grants) {
         if !approvers.contains(reviewer) {
             approvers.push(reviewer.clone());
         }
@@ -143,6 +145,7 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
         parts: change.parts(),
         approvers,
         cause: change.cause,
+        needs: gate.judged.rules.requirement(change).map(Requirement::needs).unwrap_or_default(),
         reason,
         message,
         plan_ids,
@@ -217,6 +220,13 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
             earlier.map_or(message, |held| held.message.clone()),
         );
     }
+    let requirement = gate.judged.rules.requirement(change);
+    let too_little = gate.grants_for(change).last().zip(requirement.as_ref());
+    if let Some(Err(shortfall)) =
+        too_little.map(|(grant, needed)| needed.check(&grant.approvers, &grant.known_teams()))
+    {
+        return (HoldReason::ApprovalRequired, format!("it was approved, and {shortfall}"));
+    }
     let for_same_node =
         gate.grants().filter(|grant| grant.name == change.name && grant.unit == change.unit());
     if let Some(lapsed) = for_same_node.max_by_key(|grant| grant.pull_request) {
@@ -233,8 +243,13 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
         return (HoldReason::PlanChangedSinceApproval, mismatch.to_owned());
     }
     let own_refusal = change.fingerprint.as_ref().and_then(|own| approvals.refusals.get(own));
-    if let (Some(earlier), None) = (earlier, own_refusal) {
+    let groups = requirement.map(|requirement| requirement.groups).unwrap_or_default();
+    if let (Some(earlier), None) = (earlier.filter(|held| held.needs.groups == groups), own_refusal)
+    {
         return (earlier.reason, earlier.message.clone());
+    }
+    if let Some(why) = own_refusal.filter(|_| !groups.is_empty()) {
+        return (HoldReason::ApprovalRequired, why.clone());
     }
     let rules = &gate.judged.rules;
     let is_reviewed =
@@ -248,7 +263,8 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
             own_refusal.or(approvals.refusal.as_ref()).map_or("it needs approval", String::as_str)
         }
     };
-    (HoldReason::ApprovalRequired, message.to_owned())
+    let needed = groups.iter().filter(|_| !is_reviewed).map(|need| format!("; it needs {need}"));
+    (HoldReason::ApprovalRequired, message.to_owned() + &needed.collect::<String>())
 }
 
 /// Names the parts, from `Change::parts`, in which a change differs from the one that was approved.

@@ -1,9 +1,10 @@
 //! What the commits since the last apply mean for approval: who their authors are, and which grants
 //! the reviews of their pull requests give.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::approvals::Approvals;
+use super::quorum::Requirement;
 use super::request::ApprovalRequest;
 use super::review::Reviews;
 use super::rules::JudgedPlan;
@@ -145,37 +146,68 @@ pub fn grant_reviewed(
             }
             let is_free = |change| !judged.rules.needs_promotion(change);
             let needs_command = judged.rules.is_promoted_by_hand() && !change.is_some_and(is_free);
-            let mut requirement = requirements.of(&grant.fingerprint);
+            let mut requirement = requirements.of(&grant.fingerprint).clone();
             if needs_command {
                 // Each review counts, since commands can make up the rest.
                 requirement.count = 1;
             }
-            match reviews.count(requirement) {
-                Ok(mut approvers) => {
-                    approvers.retain(|name| {
-                        Some(name) != first_author
-                            && !pushers.contains(&name)
-                            && held.is_none_or(|held| !held.is_rejected() && !held.may_be_by(name))
-                    });
-                    if requirement.check(&approvers).is_err() {
-                        continue;
-                    }
-                    if needs_command {
-                        approvals.reviewers.insert(grant.fingerprint, approvers);
-                    } else {
-                        approvals.grants.push(Grant { approvers, ..grant });
-                    }
-                }
-                Err(why) if is_own => {
-                    approvals
-                        .refusals
-                        .entry(grant.fingerprint)
-                        .or_insert_with(|| format!("pull request {number}: {why}"));
-                }
-                Err(_) => {}
+            let may_approve = |name: &String| {
+                Some(name) != first_author
+                    && !pushers.contains(&name)
+                    && held.is_none_or(|held| !held.is_rejected() && !held.may_be_by(name))
+            };
+            let earlier = held
+                .filter(|_| !requirement.groups.is_empty())
+                .map_or(&[][..], |held| &held.approvers);
+            let Count { approvers, is_met, refusal } =
+                count(reviews, &requirement, earlier, may_approve);
+            if let Some(why) = refusal.filter(|_| is_own) {
+                let why = format!("pull request {number}: {why}");
+                approvals.refusals.entry(grant.fingerprint.clone()).or_insert(why);
+            }
+            if is_met && !needs_command {
+                let teams = reviews.teams.members_among(&approvers);
+                approvals.grants.push(Grant { approvers, teams, ..grant });
+            } else if is_met || (!requirement.groups.is_empty() && !approvers.is_empty()) {
+                approvals.reviewers.entry(grant.fingerprint).or_default().extend(approvers);
             }
         }
+        // Leave the pull request unread, so that its reviews count once the team can be read.
+        if !reviews.teams.unreadable.is_empty() {
+            approvals.reviewed_commit = None;
+        }
     }
+}
+
+/// What the reviews of one pull request do for one change.
+struct Count {
+    approvers: Vec<String>,
+    is_met: bool,
+    /// What to tell users, if the reviews as such fall short.
+    refusal: Option<String>,
+}
+
+/// `earlier` are those who have approved the change before.
+fn count(
+    reviews: &Reviews,
+    requirement: &Requirement<'_>,
+    earlier: &[String],
+    may_approve: impl Fn(&String) -> bool,
+) -> Count {
+    let tally = match reviews.tally(requirement) {
+        Ok(tally) => tally,
+        Err(why) => return Count { approvers: Vec::new(), is_met: false, refusal: Some(why) },
+    };
+    let own = Vec::from_iter(tally.approvers.iter().filter(|name| may_approve(name)));
+    // Those who approved earlier release nothing through a pull request that nobody has approved.
+    let all: BTreeSet<&String> =
+        earlier.iter().filter(|_| !own.is_empty()).chain(own.iter().copied()).collect();
+    let approvers: Vec<String> = all.into_iter().cloned().collect();
+    let shortfall = requirement.check(&approvers, &reviews.teams).err();
+    let is_told = !requirement.groups.is_empty()
+        || requirement.check(&tally.approvers, &reviews.teams).is_err();
+    let refusal = shortfall.as_ref().filter(|_| is_told).map(|shortfall| tally.why_not(shortfall));
+    Count { approvers, is_met: shortfall.is_none(), refusal }
 }
 
 /// Why a pull request's reviews gave no grant for a gated change that its request does not list.

@@ -5,7 +5,8 @@
 //!
 //! | File | Answers |
 //! |---|---|
-//! | `settings` | Which settings are in force, when the config differs from what was applied? |
+//! | `settings`, `rulebook` | Which settings and rules are in force, when the config differs from what was applied? |
+//! | `matching` | Is this rule for this change? |
 //! | `rules` | Is this change allowed, does it need approval, or is it denied? |
 //! | `quorum` | May this user approve, and have enough users done so? |
 //! | `request`, `pull_status` | What are reviewers asked for, and what does the commit status say? |
@@ -19,6 +20,7 @@ mod approvals;
 pub mod command;
 mod gate;
 pub mod holds;
+mod matching;
 pub mod merges;
 pub mod operator;
 pub mod pull_status;
@@ -26,6 +28,7 @@ pub mod quorum;
 pub mod record;
 pub mod request;
 pub mod review;
+mod rulebook;
 mod rules;
 pub mod settings;
 #[cfg(test)]
@@ -33,4 +36,4 @@ mod tests;
 
 pub use approvals::{Approvals, Basis};
 pub use gate::{Decision, Gate};
-pub use rules::{JudgedPlan, Judgement, Rules};
+pub use rules::{JudgedPlan, Judgement, Rules, denial_by};

@@ -21,6 +21,9 @@ pub fn approve(
         gated.filter_map(|change| Grant::for_change(change, approvers(), None)).collect();
     let held = record.held.iter().filter(|held| held.plan_ids.contains(id));
     grants.extend(held.map(|held| Grant::for_held(held, approvers())));
+    for grant in &mut grants {
+        grant.r#override = true;
+    }
 
     // A provisional change may turn out to be the held one. The gate judges it when it is planned
     // again.

@@ -1,13 +1,16 @@
 //! What the commit status `countersign/approval` says about a pull request's plan.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::request::{ApprovalRequest, approvable, merged_earlier};
 use super::review::Reviews;
 use super::rules::{JudgedPlan, Rules};
+use crate::base::text::first_few;
 use crate::forge::CheckState;
 use crate::model::change::Change;
+use crate::model::ids::NodeName;
 use crate::model::plan::Plan;
+use crate::model::rules::Need;
 
 const NOT_NEEDED: &str = "No approval is needed";
 
@@ -76,23 +79,106 @@ pub fn of_reviews(
     reviews: &Reviews,
     position: Position,
 ) -> Status {
-    let mut approvers = BTreeSet::new();
+    let needs = |why: String| {
+        let state = match position {
+            Position::PullRequest => CheckState::Pending,
+            // A queue does not wait for a review.
+            Position::MergeQueue => CheckState::Failure,
+        };
+        Status { state, description: format!("Needs approval: {why}") }
+    };
+    let (mut approvers, mut first, mut awaited) = (BTreeSet::new(), None, Awaited::new());
     for change in changes {
-        match reviews.count(rules.requirement_for(change)) {
-            Ok(names) => approvers.extend(names),
-            Err(why) => {
-                let state = match position {
-                    Position::PullRequest => CheckState::Pending,
-                    // A queue does not wait for a review.
-                    Position::MergeQueue => CheckState::Failure,
-                };
-                return Status { state, description: format!("Needs approval: {why}") };
-            }
+        let requirement = rules.requirement_for(change);
+        let tally = match reviews.tally(&requirement) {
+            Ok(tally) => tally,
+            Err(why) => return needs(why),
+        };
+        let Err(shortfall) = requirement.check(&tally.approvers, &reviews.teams) else {
+            approvers.extend(tally.approvers);
+            continue;
+        };
+        if let Some(why) = shortfall.unreadable {
+            return needs(why);
         }
+        for Need { require, source, .. } in &shortfall.groups {
+            let key = (require.from.name.clone(), require.count, source.clone());
+            awaited.entry(key).or_default().push(&change.name);
+        }
+        first.get_or_insert((tally, shortfall));
     }
-    Status {
-        state: CheckState::Success,
-        description: format!("Approved by {}", Vec::from_iter(approvers).join(", ")),
+    match first {
+        Some((tally, shortfall)) if awaited.is_empty() => needs(tally.why_not(&shortfall)),
+        Some((tally, _)) => needs(tally.explain(&in_words(&awaited))),
+        None => Status {
+            state: CheckState::Success,
+            description: format!("Approved by {}", Vec::from_iter(approvers).join(", ")),
+        },
+    }
+}
+
+/// The changes that wait for each group, count and rule.
+type Awaited<'a> = BTreeMap<(String, u64, String), Vec<&'a NodeName>>;
+
+/// Says who is still needed, with as much detail as a status has room for.
+fn in_words(awaited: &Awaited<'_>) -> String {
+    const ROOM: usize = 120;
+    let with_detail = |level: usize| {
+        let items = awaited.iter().map(|((group, count, source), names)| {
+            let parts = [
+                format!("{count} from {group}"),
+                format!(" for {}", first_few(names, 1)),
+                format!(", by {source}"),
+            ];
+            parts[..level].concat().replace('`', "")
+        });
+        Vec::from_iter(items).join("; ")
+    };
+    [3, 2]
+        .map(with_detail)
+        .into_iter()
+        .find(|text| text.len() <= ROOM)
+        .unwrap_or_else(|| with_detail(1))
+}
+
+/// The status if any of `plans` has a denial.
+pub fn of_denials<'p>(plans: impl IntoIterator<Item = &'p Plan>) -> Option<Status> {
+    let denial =
+        plans.into_iter().flat_map(|plan| &plan.failures).find(|failure| failure.is_denial)?;
+    let message = denial.problems.first().map_or(&denial.message, |problem| &problem.message);
+    let first_line = message.lines().next().unwrap_or_default().trim_end_matches(':');
+    Some(Status {
+        state: CheckState::Failure,
+        description: format!("Denied: {}", first_line.replace('`', "")),
+    })
+}
+
+/// What an earlier merge left denied fails every later plan. That must not keep out a pull request that
+/// changes the rules, so there each such failure becomes a notice. `all` has each environment's plan.
+pub fn excuse_earlier_denials(all: &mut [JudgedPlan]) {
+    let changes_rules = |JudgedPlan { rules, record, .. }: &JudgedPlan| {
+        record
+            .settings
+            .as_ref()
+            .is_some_and(|applied| applied.rulebook != rules.settings.declared.rulebook)
+    };
+    if !all.iter().any(changes_rules) {
+        return;
+    }
+    // An environment that waits for one with a denial has not met that denial itself yet.
+    let earlier: HashSet<String> =
+        all.iter().flat_map(|judged| judged.record.denied.clone()).collect();
+    for JudgedPlan { plan, .. } in all {
+        let excused = plan
+            .failures
+            .extract_if(.., |failure| failure.is_denial && earlier.contains(&failure.name));
+        let names = Vec::from_iter(excused.map(|failure| format!("`{}`", failure.name)));
+        if !names.is_empty() {
+            plan.notices.push(format!(
+                "Denied since an earlier merge: {}. The apply of this change to the rules still denies that, and the next apply judges it by the new rules.",
+                first_few(names, 10)
+            ));
+        }
     }
 }
 

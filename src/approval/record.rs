@@ -89,7 +89,10 @@ pub fn after_run(record: &mut ProjectRecord, gate: &Gate<'_>, run: &RunResults<'
     if *coverage != Coverage::Repairs {
         defer_authors(record, gate, run.steps);
         remember_what_was_read(record, gate.approvals);
-        record.settings = Some(settings_after(&gate.judged.rules.settings, run));
+        record.settings = Some(settings_after(&gate.judged.rules.settings, coverage, run));
+        record.denied.retain(|_| !coverage.is_whole());
+        let denials = gate.judged.plan.failures.iter().filter(|failure| failure.is_denial);
+        record.denied.extend(denials.map(|failure| failure.name.clone()));
     }
 }
 
@@ -194,11 +197,17 @@ fn remember_what_was_read(record: &mut ProjectRecord, approvals: &Approvals) {
     }
 }
 
-fn settings_after(transition: &Transition, run: &RunResults<'_>) -> Settings {
+fn settings_after(transition: &Transition, coverage: &Coverage, run: &RunResults<'_>) -> Settings {
     let loosening_is_held = run.held.iter().any(|held| held.node() == NodeId::Settings);
     let mut settings =
-        if loosening_is_held { &transition.in_force } else { &transition.declared }.clone();
+        if loosening_is_held { &transition.while_held } else { &transition.declared }.clone();
     settings.manual_workspaces.retain(|name| run.workspaces.contains(name));
+    settings.guarded_workspaces.retain(|name| run.workspaces.contains(name));
+    // If the removal of a principal is reverted before it has run, its tests are still in force.
+    let is_settled = |(_, result): &(NodeId, StepResult)| *result == StepResult::Settled;
+    if !(coverage.is_whole() && run.held.is_empty() && run.steps.iter().all(is_settled)) {
+        settings.rulebook.claims.extend(transition.void_claims.iter().cloned());
+    }
     settings
 }
 

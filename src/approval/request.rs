@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use serde_json::json;
+
+use super::review::Reviews;
 use super::rules::JudgedPlan;
+use crate::base::digest;
 use crate::model::change::{Cause, Change, ChangeKind, Gating};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::model::plan::Plan;
+use crate::model::rules::Need;
 use crate::state::format::record::{Grant, ProjectRecord};
 
 /// A request as it stands on the forge.
@@ -44,6 +49,44 @@ fn shown_and_gated(plan: &Plan) -> impl Iterator<Item = &Change> {
 pub fn merged_earlier(record: &ProjectRecord) -> HashSet<&Fingerprint> {
     let held = record.held.iter().map(|held| &held.fingerprint);
     held.chain(record.grants.iter().map(|grant| &grant.fingerprint)).collect()
+}
+
+/// Identifies a group, a count and what asks for them, whichever change it is for.
+pub fn need_id(Need { require, source, .. }: &Need) -> String {
+    digest::of_json(&json!([require, source]))
+}
+
+/// Identifies all the groups that a pull request's own changes need. `None` if they need none.
+pub fn needs_id(all: &[JudgedPlan]) -> Option<String> {
+    let needs = all.iter().flat_map(own_changes).flat_map(|change| &change.needs.groups);
+    let ids: BTreeSet<String> = needs.map(need_id).collect();
+    (!ids.is_empty()).then(|| digest::of_json(&json!(ids)))
+}
+
+fn own_changes(JudgedPlan { plan, record, .. }: &JudgedPlan) -> Vec<&Change> {
+    let (mut changes, earlier) = (approvable(plan), merged_earlier(record));
+    changes.retain(|change| change.fingerprint.as_ref().is_some_and(|own| !earlier.contains(own)));
+    changes
+}
+
+/// The members of each needed group whose reviews count, by [`need_id`].
+pub type Progress = BTreeMap<String, Vec<String>>;
+
+pub fn progress(all: &[JudgedPlan], reviews: &Reviews) -> Progress {
+    let mut progress = Progress::new();
+    for judged in all {
+        for change in own_changes(judged) {
+            let requirement = judged.rules.requirement_for(change);
+            let approvers =
+                reviews.tally(&requirement).map(|tally| tally.approvers).unwrap_or_default();
+            for need in &requirement.groups {
+                let is_member = |user: &&String| reviews.teams.has_member(&need.require.from, user);
+                progress
+                    .insert(need_id(need), approvers.iter().filter(is_member).cloned().collect());
+            }
+        }
+    }
+    progress
 }
 
 impl ApprovalRequest {
@@ -112,6 +155,7 @@ impl ApprovalRequest {
                 pull_request: Some(pull_request),
                 parts,
                 cause: Cause::Manifest,
+                ..Grant::default()
             }
         };
         self.rows.iter().map(grant).collect()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::quorum::{Requirement, Shortfall, Voter};
+use super::quorum::{Requirement, Shortfall, Teams, Voter};
 use crate::forge::{Review, Stance};
 
 /// A pull request's reviews, with the facts that decide whether they count. User names are lower
@@ -24,6 +24,32 @@ pub struct Reviews {
     pub latest: Vec<Review>,
     /// The reviewers who have write access.
     pub writers: BTreeSet<String>,
+    pub teams: Teams,
+}
+
+/// What the reviews give one requirement.
+pub struct Tally {
+    /// The reviewers whose approval counts.
+    pub approvers: Vec<String>,
+    /// Why the other reviews do not count.
+    pub remarks: Vec<String>,
+}
+
+impl Tally {
+    /// `headline`, and then why some reviews do not count.
+    pub fn explain(&self, headline: &str) -> String {
+        match self.remarks.is_empty() {
+            true => headline.to_owned(),
+            false => format!("{headline} ({})", self.remarks.join("; ")),
+        }
+    }
+
+    /// Says why the reviews are not enough.
+    pub fn why_not(&self, shortfall: &Shortfall) -> String {
+        let is_plain =
+            shortfall.groups.is_empty() && (shortfall.given, shortfall.required) == (0, 1);
+        self.explain(&if is_plain { "no approving review".into() } else { shortfall.to_string() })
+    }
 }
 
 /// Each reviewer's last review, sorted by user name. `reviews` come oldest first.
@@ -40,8 +66,8 @@ pub fn is_presumed_writer(review: &Review) -> bool {
 }
 
 impl Reviews {
-    /// The reviewers whose approval counts, if they meet `requirement`. Otherwise, why they do not.
-    pub fn count(&self, requirement: Requirement<'_>) -> Result<Vec<String>, String> {
+    /// The reviews that count towards `requirement`. `Err` says why none does, whoever has approved.
+    pub fn tally(&self, requirement: &Requirement<'_>) -> Result<Tally, String> {
         if let Some(editor) = &self.request_editor {
             let editor = if editor.is_empty() { "a deleted user" } else { editor };
             return Err(format!("{editor} edited the approval request, so it proves nothing"));
@@ -54,7 +80,7 @@ impl Reviews {
                 is_author: *user == self.author,
                 can_write: self.writers.contains(user),
             };
-            match (stance, requirement.admit(&voter)) {
+            match (stance, requirement.admit(&voter, &self.teams)) {
                 (Stance::RequestChanges, _) if voter.can_write => {
                     return Err(format!("{user} requested changes"));
                 }
@@ -62,6 +88,8 @@ impl Reviews {
                 (Stance::Dismissed, _) => {
                     remarks.push(format!("the review by {user} was dismissed"));
                 }
+                (Stance::Approve, Err(why))
+                    if self.teams.unreadable.values().any(|own| why.ends_with(own)) => {}
                 (Stance::Approve, Err(why)) => remarks.push(why),
                 // Forges count whole seconds, so a review in the same second may have come first.
                 (Stance::Approve, Ok(())) if *time <= self.asked_at => {
@@ -72,16 +100,7 @@ impl Reviews {
                 (Stance::Approve, Ok(())) => approvers.push(user.clone()),
             }
         }
-        let headline = match requirement.check(&approvers) {
-            Ok(()) => return Ok(approvers),
-            Err(Shortfall { given: 0, required: 1 }) => "no approving review".into(),
-            Err(shortfall) => shortfall.to_string(),
-        };
-        if remarks.is_empty() {
-            Err(headline)
-        } else {
-            Err(format!("{headline} ({})", remarks.join("; ")))
-        }
+        Ok(Tally { approvers, remarks })
     }
 }
 
@@ -114,8 +133,12 @@ mod tests {
             needs_revoking: false,
             latest: latest_by_user(reviews.iter().map(review).collect()),
             writers: ["author", "bot", "w1", "w2", "w3"].map(String::from).into(),
+            teams: Teams::default(),
         };
-        reviews.count(Requirement { count: required, from: &approvers })
+        let requirement = Requirement { count: required, from: &approvers, groups: Vec::new() };
+        let tally = reviews.tally(&requirement)?;
+        let met = requirement.check(&tally.approvers, &reviews.teams);
+        met.map_err(|shortfall| tally.why_not(&shortfall)).map(|()| tally.approvers)
     }
 
     #[test]

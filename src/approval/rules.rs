@@ -1,19 +1,25 @@
 //! What a change needs before it may run. A new kind of rule goes into [`Rules::judge`].
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use super::matching::{Fit, fit};
 use super::quorum::{Requirement, Requirements};
 use super::settings::Transition;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::text::first_few;
 use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
+use crate::model::diff::ResourceAction;
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
+use crate::model::rules::{Check, CheckEnd, CheckRun, Effect, Need, Needs, Rule};
 use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::{Held, ProjectRecord, Settings};
 
 #[derive(Clone)]
 pub struct Rules {
     pub settings: Transition,
+    /// The names of the access tests that do not pass.
+    pub failed_tests: BTreeSet<String>,
 }
 
 pub enum Judgement<'a> {
@@ -35,18 +41,72 @@ pub struct JudgedPlan {
 impl JudgedPlan {
     /// What reviews and commands are counted against.
     pub fn requirements(&self) -> Requirements<'_> {
-        let planned = self.plan.gated().filter_map(|change| {
+        let Transition { in_force, declared, .. } = &self.rules.settings;
+        let mut requirements = Requirements::of_held(&in_force.approval, &self.record.held);
+        requirements.known.extend(self.plan.changes.iter().filter_map(|change| {
             Some((change.fingerprint.as_ref()?, self.rules.requirement_for(change)))
-        });
-        Requirements { planned: planned.collect(), otherwise: self.rules.base_requirement() }
+        }));
+        let planned =
+            self.plan.gated().flat_map(|change| &change.needs.groups).map(|need| &need.require);
+        // What this run has not planned, or has not checked yet, may turn out to need any group.
+        let is_all_known = self.plan.coverage.is_whole() && self.plan.failures.is_empty();
+        let of_rules =
+            in_force.rulebook.rules.iter().filter(|_| !is_all_known).map(|rule| &rule.effect);
+        let of_checks = in_force
+            .rulebook
+            .checks
+            .iter()
+            .chain(&declared.rulebook.checks)
+            .map(|check| &check.failure);
+        let all = planned.chain(of_rules.chain(of_checks).filter_map(Effect::require));
+        requirements.teams.extend(all.flat_map(|require| require.from.teams()).map(String::as_str));
+        requirements
     }
+}
+
+/// The error for a unit whose plan has failed a check, or could not be checked.
+pub fn denial_by(run: &CheckRun) -> Option<Error> {
+    let output = if run.output.is_empty() { String::new() } else { format!(":\n{}", run.output) };
+    let (what, next_step) = match &run.end {
+        _ if !run.denies() => return None,
+        CheckEnd::Broken(why) => (
+            why.as_str(),
+            "mend or install the check; a change to the check itself is never denied",
+        ),
+        _ => ("denies it", "change the manifest, or have a change to the check approved first"),
+    };
+    Some(
+        Error::new(format!("{} {what}{output}", run.title()), next_step).of_kind(ErrorKind::Denied),
+    )
 }
 
 impl Rules {
     /// Every change passes here: in a plan, and again right before it runs.
     pub fn judge(&self, change: &Change) -> Judgement<'_> {
+        let denial = self.own_denial(change).or_else(|| self.shared_denial(change));
+        match (denial, self.requirement(change)) {
+            (Some(why), _) => Judgement::Deny(why),
+            (None, Some(requirement)) => Judgement::Require(requirement),
+            (None, None) => Judgement::Allow,
+        }
+    }
+
+    /// The rules that are for the change. None is for a change to the rules, so there is always a way out.
+    fn fitting<'r>(
+        &'r self,
+        change: &Change,
+        wanted: fn(&Effect) -> bool,
+    ) -> impl Iterator<Item = (&'r Rule, Fit)> {
+        let rules = self.settings.in_force.rulebook.rules.iter();
+        let rules =
+            rules.filter(move |rule| change.kind != ChangeKind::Settings && wanted(&rule.effect));
+        rules.filter_map(|rule| Some((rule, fit(rule, change)?)))
+    }
+
+    /// Why this very change may not run.
+    pub fn own_denial(&self, change: &Change) -> Option<Error> {
         if change.loss == Loss::ImportedResources {
-            return Judgement::Deny(Error::new(
+            return Some(Error::new(
                 format!(
                     "`{}` has `imports`, so it is not destroyed: that would destroy resources \
                      that it only adopted",
@@ -56,17 +116,74 @@ impl Rules {
                  Orphan`, apply that, then remove it",
             ));
         }
-        if self.needs_review(change) {
-            Judgement::Require(self.base_requirement())
-        } else if self.needs_promotion(change) {
-            Judgement::Require(Requirement { count: 1, ..self.base_requirement() })
+        // A provisional change never runs. It is judged once it has been planned for real.
+        let mut denials = self.fitting(change, |effect| matches!(effect, Effect::Deny(_)));
+        let (rule, Fit { reasons, .. }) = denials.next().filter(|_| !change.is_provisional())?;
+        let Effect::Deny(text) = &rule.effect else { return None };
+        let why =
+            if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join("; ")) };
+        let next_step = if self.settings.declared.rulebook.rules.contains(rule) {
+            "change the manifest, or have a change to the rule approved and applied first"
         } else {
-            Judgement::Allow
+            "the rule is in force until the change to it has been applied; make this change after that"
+        };
+        let message = format!(
+            "the rule `{}` denies this {} of `{}`{why}: {text}",
+            rule.name, change.action, change.name
+        );
+        Some(Error::new(message, next_step).of_kind(ErrorKind::Denied))
+    }
+
+    /// Why the change may not run, where the reason is about its whole unit: a check or an access test.
+    fn shared_denial(&self, change: &Change) -> Option<Error> {
+        if change.facts.bears_on_access && !self.failed_tests.is_empty() {
+            let names = first_few(self.failed_tests.iter().map(|name| format!("`{name}`")), 3);
+            let message = format!("no change to access runs while an access test fails: {names}");
+            return Some(Error::new(message, "make the test pass").of_kind(ErrorKind::Denied));
         }
+        change.checks.iter().find_map(|run| denial_by(run))
+    }
+
+    /// What the change needs, if it is gated. It may be denied too.
+    pub fn requirement(&self, change: &Change) -> Option<Requirement<'_>> {
+        let (groups, base) = (self.groups_needed(change), self.base_requirement());
+        let count = match self.is_gated_plainly(change) {
+            true => base.count,
+            false => self.needs_promotion(change).into(),
+        };
+        (count > 0 || !groups.is_empty()).then_some(Requirement { count, groups, ..base })
+    }
+
+    fn groups_needed(&self, change: &Change) -> Vec<Need> {
+        if change.kind == ChangeKind::Settings {
+            return change.needs.groups.clone();
+        }
+        let of_rules =
+            self.fitting(change, |effect| effect.require().is_some()).filter_map(|(rule, fit)| {
+                let (require, why) = (rule.effect.require()?.clone(), fit.reasons.join("; "));
+                Some(Need { require, source: format!("the rule `{}`", rule.name), why })
+            });
+        let failed = change.checks.iter().filter(|run| run.end == CheckEnd::Failed);
+        let of_checks = failed.filter_map(|run| {
+            let require = run.check.failure.require()?.clone();
+            Some(Need { require, source: run.title(), why: "its plan fails that check".into() })
+        });
+        of_rules.chain(of_checks).collect()
+    }
+
+    /// The checks that the config has, and that have not been approved in that form.
+    pub fn unapproved_checks(&self) -> impl Iterator<Item = &Check> {
+        let Transition { in_force, declared, .. } = &self.settings;
+        declared.rulebook.checks.iter().filter(|check| !in_force.rulebook.checks.contains(check))
     }
 
     /// Whether the change is gated, with or without `promotion: manual`.
     pub fn needs_review(&self, change: &Change) -> bool {
+        self.is_gated_plainly(change) || !self.groups_needed(change).is_empty()
+    }
+
+    /// Whether the change is gated, with or without `promotion: manual` and the rules.
+    fn is_gated_plainly(&self, change: &Change) -> bool {
         let is_in_doubt = change.is_out_of_sight() || change.follows_a_kill();
         is_in_doubt || self.is_gated_by_settings(change) || self.is_gated_as_risk(change)
     }
@@ -86,27 +203,27 @@ impl Rules {
         Requirement::of(&self.settings.in_force.approval)
     }
 
-    /// What an approval of `change` has to meet.
+    /// What an approval of `change`, which has been [marked](Rules::mark), has to meet.
     pub fn requirement_for(&self, change: &Change) -> Requirement<'_> {
-        match self.judge(change) {
-            Judgement::Require(requirement) => requirement,
-            Judgement::Allow | Judgement::Deny(_) => self.base_requirement(),
-        }
+        let requirement = Requirement::with(&self.settings.in_force.approval, change.needs.clone());
+        let is_only_promoted = self.needs_promotion(change) && !self.is_gated_plainly(change);
+        if is_only_promoted { Requirement { count: 1, ..requirement } } else { requirement }
     }
 
-    /// Sets `gating` on each of `changes`, for the plan's readers.
+    /// Sets `gating`, `needs` and `warnings` on each of `changes`, for the plan's readers.
     pub fn mark(&self, changes: &mut [Change], record: &ProjectRecord) {
         let held: HashMap<&Fingerprint, &Held> =
             record.held.iter().map(|held| (&held.fingerprint, held)).collect();
         for change in changes {
             let earlier = change.fingerprint.as_ref().and_then(|own| held.get(own));
-            change.gating = match (self.judge(change), earlier.is_some()) {
-                (Judgement::Allow, false) => Gating::Free,
-                (Judgement::Allow, true) => Gating::NoLongerGated,
+            let requirement = self.requirement(change);
+            change.gating = match (&requirement, earlier.is_some()) {
+                (None, false) => Gating::Free,
+                (None, true) => Gating::NoLongerGated,
                 _ if change.follows_a_kill() || earlier.is_some_and(|held| held.is_rejected()) => {
                     Gating::HeldForCommand
                 }
-                (Judgement::Require(_), false) if !self.needs_review(change) => Gating::Promotion,
+                (_, false) if !self.needs_review(change) => Gating::Promotion,
                 (_, false) => Gating::Gated,
                 (_, true)
                     if self.is_promoted_by_hand()
@@ -116,7 +233,22 @@ impl Rules {
                 }
                 (_, true) => Gating::StillHeld,
             };
+            change.needs = requirement.map_or_else(Needs::default, Requirement::needs);
+            change.warnings = self.warnings(change);
         }
+    }
+
+    fn warnings(&self, change: &Change) -> Vec<(String, String)> {
+        let warning = |(rule, fit): (&Rule, Fit)| match &rule.effect {
+            _ if change.is_provisional() && !fit.is_certain => None,
+            Effect::Warn(text) => Some((rule.name.clone(), text.clone())),
+            Effect::Deny(text) if change.is_provisional() => Some((
+                rule.name.clone(),
+                format!("it is denied if its real plan is the same. {text}"),
+            )),
+            _ => None,
+        };
+        self.fitting(change, |effect| effect.require().is_none()).filter_map(warning).collect()
     }
 
     /// Whether the review of a later pull request can release a change that an earlier merge
@@ -133,8 +265,15 @@ impl Rules {
     }
 
     fn is_gated_by_settings(&self, change: &Change) -> bool {
-        let Settings { approval, manual_workspaces, .. } = &self.settings.in_force;
-        let is_manual = manual_workspaces.contains(&change.name);
+        let approval = &self.settings.in_force.approval;
+        let destroys = |action| matches!(action, ResourceAction::Delete | ResourceAction::Replace);
+        let is_manual = match self.settings.in_force.mode_of(&change.name) {
+            GateMode::Auto => false,
+            GateMode::Destructive => {
+                change.is_provisional() || change.resources.iter().any(|own| destroys(own.action))
+            }
+            GateMode::Manual => true,
+        };
         let removal_is_manual = approval.removal == ApprovalMode::Manual;
         // A provisional plan may turn out to touch any resource.
         let touches_resources = change.is_provisional() || !change.resources.is_empty();

@@ -4,17 +4,21 @@
 //! Moving the project to another namespace or secret store is part of that same change. Until it is
 //! applied, nothing else is.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use super::rulebook::{Revision, revise};
 use crate::base::digest;
 use crate::input::config::ApprovalConfig;
 use crate::input::environments::{Environment, Environments};
 use crate::model::change::{Action, Change, ChangeKind, Gating};
+use crate::model::claim::Claim;
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
-use crate::model::settings::{ApprovalMode, Edition};
+use crate::model::rules::{Check, Effect, Need, Needs, Require, Rulebook};
+use crate::model::settings::{Edition, GateMode};
 use crate::state::format::record::{ApprovalSettings, Order, Settings};
 
 /// The name of the change that moves the project to another namespace or secret store.
@@ -27,9 +31,13 @@ pub struct Transition {
     pub in_force: Settings,
     /// What will be in force once `loosening` is applied.
     pub declared: Settings,
+    /// What to store while `loosening` is held.
+    pub while_held: Settings,
+    /// The claims that stay in force only until their principals have been removed.
+    pub void_claims: BTreeSet<Claim>,
     pub loosening: Option<Change>,
     /// Whether nothing may run before `loosening`: the config names another namespace or secret store
-    /// than the last apply used, or drops an `after` that is not met.
+    /// than the last apply used, drops an `after` that is not met, or adds a check that may stop a change.
     pub stops_all: bool,
 }
 
@@ -39,7 +47,10 @@ pub struct Declared<'a> {
     pub config: &'a ApprovalConfig,
     pub order: Order,
     /// Every declared Workspace.
-    pub workspaces: BTreeMap<NodeName, ApprovalMode>,
+    pub workspaces: BTreeMap<NodeName, GateMode>,
+    pub rulebook: Rulebook,
+    /// Whether a claim may go without approval, because its principals are gone.
+    pub is_void: &'a dyn Fn(&Claim) -> bool,
     /// Workspaces' new names, by their old ones.
     pub renamed: &'a BTreeMap<NodeName, NodeName>,
     /// How the namespace and the secret store differ from those of the last apply.
@@ -72,34 +83,60 @@ impl From<&Environments> for Order {
 /// Compares the applied settings with the declared ones.
 /// `applied` is `None` before the first apply, when there is nothing to loosen.
 pub fn transition(project: &str, applied: Option<&Settings>, now: &Declared<'_>) -> Transition {
-    let manual = now.workspaces.iter().filter(|(_, mode)| **mode == ApprovalMode::Manual);
+    let with_mode = |wanted| {
+        BTreeSet::from_iter(
+            now.workspaces
+                .iter()
+                .filter(|(_, mode)| **mode == wanted)
+                .map(|(name, _)| name.clone()),
+        )
+    };
     let mut declared = Settings {
         edition: now.edition,
         approval: now.config.into(),
-        manual_workspaces: manual.map(|(name, _)| name.clone()).collect(),
+        manual_workspaces: with_mode(GateMode::Manual),
+        guarded_workspaces: with_mode(GateMode::Destructive),
         order: now.order.clone(),
+        rulebook: now.rulebook.clone(),
     };
-    let applied = &applied.unwrap_or(&declared).clone();
+    let applied = &*applied.map_or_else(|| Cow::Owned(declared.clone()), Cow::Borrowed);
 
-    // Neither renaming a manual Workspace nor removing its manifest takes its gate away.
-    let was_manual: BTreeSet<NodeName> = applied
-        .manual_workspaces
-        .iter()
-        .flat_map(|name| [name, now.renamed.get(name).unwrap_or(name)])
-        .cloned()
-        .collect();
-    let undeclared = was_manual.iter().filter(|name| !now.workspaces.contains_key(*name));
-    declared.manual_workspaces.extend(undeclared.cloned());
-
+    // Neither renaming a gated Workspace nor removing its manifest takes its gate away.
+    let carried_over = |applied: &BTreeSet<NodeName>, declared: &mut BTreeSet<NodeName>| {
+        let both_names =
+            applied.iter().flat_map(|name| [name, now.renamed.get(name).unwrap_or(name)]);
+        let was_gated: BTreeSet<NodeName> = both_names.cloned().collect();
+        declared
+            .extend(was_gated.iter().filter(|name| !now.workspaces.contains_key(*name)).cloned());
+        &was_gated | declared
+    };
+    let manual_workspaces =
+        carried_over(&applied.manual_workspaces, &mut declared.manual_workspaces);
+    let guarded = carried_over(&applied.guarded_workspaces, &mut declared.guarded_workspaces);
+    let mut revision = revise(&applied.rulebook, &declared.rulebook, now.is_void);
     let in_force = Settings {
         edition: applied.edition.max(declared.edition),
         approval: stricter(&applied.approval, &declared.approval),
-        manual_workspaces: &was_manual | &declared.manual_workspaces,
+        guarded_workspaces: &guarded - &manual_workspaces,
+        manual_workspaces,
         order: stricter_order(&applied.order, &declared.order),
+        rulebook: std::mem::take(&mut revision.in_force),
     };
+    // The apply job runs only approved checks, so it cannot tell whether a change meets a new one.
+    let is_new_obstacle = |check: &Check| {
+        !matches!(check.failure, Effect::Warn(_))
+            && applied.rulebook.checks.iter().all(|old| old.name != check.name)
+    };
+    let adds_a_check = declared.rulebook.checks.iter().any(is_new_obstacle);
+    let mut loosening = loosening(project, &in_force, &declared, &now.moves, &revision);
+    if let Some(change) = loosening.as_mut().filter(|_| adds_a_check) {
+        change.notes.push("this adds a check; until it is approved, nothing is applied".into());
+    }
     Transition {
-        loosening: loosening(project, &in_force, &declared, &now.moves),
-        stops_all: !now.moves.is_empty(),
+        stops_all: !now.moves.is_empty() || adds_a_check,
+        while_held: Settings { rulebook: revision.while_held, ..in_force.clone() },
+        void_claims: revision.void_claims,
+        loosening,
         in_force,
         declared,
     }
@@ -158,6 +195,7 @@ fn loosening(
     in_force: &Settings,
     declared: &Settings,
     moves: &[Field],
+    revision: &Revision,
 ) -> Option<Change> {
     // Every field is named here, so that a new setting cannot be loosened without approval.
     let ApprovalSettings { vault, removal, required, approvers } = &in_force.approval;
@@ -169,12 +207,20 @@ fn loosening(
         Field::changed("approval.required", *required, new.required),
         Field::changed("approval.approvers", approvers.clone(), new.approvers.clone()),
     ];
-    let of_workspaces = in_force
-        .manual_workspaces
-        .difference(&declared.manual_workspaces)
-        .map(|name| Field::changed(format!("Workspace {name}: approval"), "manual", "auto"));
+    let gated = in_force.manual_workspaces.iter().chain(&in_force.guarded_workspaces);
+    let of_workspaces = gated.map(|name| {
+        let [old, new] = [in_force, declared].map(|settings| json!(settings.mode_of(name)));
+        Field::changed(format!("Workspace {name}: approval"), old, new)
+    });
     let mut diff: Vec<Field> = of_project.into_iter().chain(of_workspaces).flatten().collect();
     diff.extend(looser_order(&in_force.order, &declared.order));
+    let concerns_owners = !diff.is_empty() || !moves.is_empty() || revision.concerns_owners;
+    let owners = in_force.rulebook.owners.clone().filter(|_| concerns_owners).map(|from| Need {
+        require: Require { from, count: 1 },
+        source: "`approval.owners`".into(),
+        why: String::new(),
+    });
+    diff.extend_from_slice(&revision.diff);
     let mut notes = Vec::new();
     if in_force.order.environments.len() > declared.order.environments.len() {
         notes.push("a removed environment keeps its state and all that it has applied");
@@ -203,6 +249,10 @@ fn loosening(
         what: what.into(),
         fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
         gating: Gating::Gated,
+        needs: Needs {
+            groups: revision.needs.iter().cloned().chain(owners).collect(),
+            are_all: false,
+        },
         notes: notes.into_iter().map(str::to_owned).collect(),
         diff,
         ..Change::default()

@@ -87,6 +87,8 @@ pub enum ErrorKind {
     Forbidden,
     /// The state fails verification.
     Tampered,
+    /// A rule, a check or an access test forbids a change. Running again gives the same answer.
+    Denied,
 }
 
 /// One or more problems that stopped a command.

@@ -77,6 +77,16 @@ pub fn make_executable(path: &Path) -> Result<()> {
     Ok(())
 }
 
+#[cfg(unix)]
+pub fn is_executable(file: &std::fs::Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::mode(file) & 0o100 != 0
+}
+
+#[cfg(not(unix))]
+pub fn is_executable(_: &std::fs::Metadata) -> bool {
+    false
+}
+
 pub fn temp_dir() -> Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("countersign-").tempdir().on_file(&std::env::temp_dir())
 }

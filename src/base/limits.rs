@@ -18,6 +18,10 @@ pub const USES_NESTING: usize = 16;
 /// The length of a Vault path.
 pub const PATH_BYTES: usize = 2048;
 pub const VAULT_REPLY_BYTES: usize = 32 << 20;
+/// The size of all the files of one check.
+pub const CHECK_BYTES: u64 = 16 << 20;
+/// What a check may print on standard output, and on standard error.
+pub const CHECK_OUTPUT_BYTES: u64 = 1 << 20;
 /// The size of an OpenTofu module, unpacked.
 pub const MODULE_BYTES: u64 = 128 << 20;
 pub const MODULE_FILES: usize = 20_000;

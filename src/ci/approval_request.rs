@@ -1,10 +1,12 @@
 //! Keeps a pull request's one approval request current, and works out the commit status from its
 //! reviews. Each function takes the plan of every environment, or the project's one plan.
 
-use super::comments::Thread;
+use super::comments::{PostedRequest, Thread};
 use crate::approval::JudgedPlan;
 use crate::approval::pull_status::{self, Position, Status};
-use crate::approval::request::{ApprovalRequest, approvable, merged_earlier};
+use crate::approval::request::{
+    self, ApprovalRequest, Progress, approvable, merged_earlier, needs_id,
+};
 use crate::base::error::Result;
 use crate::render::markdown::request::Asked;
 use crate::render::markdown::{self, Destination};
@@ -25,12 +27,7 @@ pub async fn update(
         Some(_) if all.iter().any(|judged| judged.plan.is_behind) => return Ok(()),
         posted => posted,
     };
-    let asked_before = |judged: &JudgedPlan| {
-        posted.as_ref().map(|posted| posted.of(judged.plan.environment_name())).unwrap_or_default()
-    };
-    if !ApprovalRequest::is_outdated(&Vec::from_iter(
-        all.iter().map(|judged| (asked_before(judged), judged)),
-    )) {
+    if !is_outdated(posted.as_ref(), all) {
         return Ok(());
     }
     let asked = all.iter().map(|JudgedPlan { plan, rules, record }| Asked {
@@ -39,10 +36,36 @@ pub async fn update(
         carried_over: merged_earlier(record),
         requirement: rules.base_requirement(),
     });
-    thread.put(&markdown::request::write(&Vec::from_iter(asked), destination)?).await?;
+    let body =
+        markdown::request::write(&Vec::from_iter(asked), needs_id(all).as_deref(), destination)?;
+    thread.put(&body).await?;
     // Two jobs that run at the same time may both have posted a request.
     thread.reload().await?;
     thread.find_and_deduplicate(&markdown::marker("approval", destination.project)).await.map(drop)
+}
+
+fn is_outdated(posted: Option<&PostedRequest>, all: &[JudgedPlan]) -> bool {
+    let asked = |judged: &JudgedPlan| {
+        posted.map(|posted| posted.of(judged.plan.environment_name())).unwrap_or_default()
+    };
+    ApprovalRequest::is_outdated(&Vec::from_iter(all.iter().map(|judged| (asked(judged), judged))))
+        || posted.is_some_and(|posted| !posted.names_needs_of(all))
+}
+
+/// Which members of the needed groups have approved the request, if it stays as it is.
+pub async fn progress(
+    thread: &Thread<'_>,
+    project: &str,
+    author: &str,
+    all: &[JudgedPlan],
+) -> Result<Progress> {
+    if needs_id(all).is_some()
+        && let Some(posted) = thread.request(project).await?
+        && !is_outdated(Some(&posted), all)
+    {
+        return Ok(request::progress(all, &thread.reviews(author, &posted, all).await?));
+    }
+    Ok(Progress::new())
 }
 
 pub async fn status(
@@ -64,7 +87,7 @@ pub async fn status(
             Ok(changes) => {
                 let reviews = match fetched.take() {
                     Some(reviews) => reviews,
-                    None => thread.reviews(author, posted).await?,
+                    None => thread.reviews(author, posted, all).await?,
                 };
                 pull_status::of_reviews(&judged.rules, &changes, fetched.insert(reviews), position)
             }

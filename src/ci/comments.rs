@@ -6,7 +6,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use tokio::sync::OnceCell;
 
-use crate::approval::request::ApprovalRequest;
+use super::teams::TeamDirectory;
+use crate::approval::JudgedPlan;
+use crate::approval::request::{ApprovalRequest, needs_id};
 use crate::approval::review::{Reviews, is_presumed_writer, latest_by_user};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::retry::{Try, retry, tries};
@@ -17,6 +19,7 @@ use crate::render::markdown;
 pub struct ForgeSession {
     pub client: Box<dyn Forge>,
     pub flavor: Flavor,
+    pub teams: TeamDirectory,
     me: OnceCell<String>,
     writers: RefCell<HashMap<String, bool>>,
 }
@@ -39,6 +42,11 @@ pub struct PostedRequest {
 }
 
 impl PostedRequest {
+    /// Whether the request names the groups that the plans in `all` need.
+    pub fn names_needs_of(&self, all: &[JudgedPlan]) -> bool {
+        markdown::request::needs_id_in(&self.body) == needs_id(all).as_deref()
+    }
+
     /// What the request asks for in `environment`.
     pub fn of(&self, environment: Option<&str>) -> ApprovalRequest {
         markdown::request::read(&self.body, environment)
@@ -50,6 +58,7 @@ impl ForgeSession {
         Ok(Self {
             client: host.forge()?,
             flavor: host.flavor,
+            teams: TeamDirectory::new(host),
             me: OnceCell::new(),
             writers: RefCell::default(),
         })
@@ -169,8 +178,13 @@ impl Thread<'_> {
     }
 
     /// Fetches each user's latest review of the `posted` request, and which of those users have
-    /// write access.
-    pub async fn reviews(&self, author: &str, posted: &PostedRequest) -> Result<Reviews> {
+    /// write access, and are in the teams that any of the plans in `all` needs.
+    pub async fn reviews(
+        &self,
+        author: &str,
+        posted: &PostedRequest,
+        all: &[JudgedPlan],
+    ) -> Result<Reviews> {
         let latest = latest_by_user(self.session.client.reviews(self.topic.number()).await?);
         let mut writers = BTreeSet::new();
         for review in &latest {
@@ -182,7 +196,12 @@ impl Thread<'_> {
                 writers.insert(review.user.clone());
             }
         }
+        let teams = all.iter().flat_map(|judged| judged.requirements().teams).collect();
+        let earlier =
+            all.iter().flat_map(|judged| &judged.record.held).flat_map(|held| &held.approvers);
+        let users = writers.iter().chain(earlier).map(String::as_str).collect();
         Ok(Reviews {
+            teams: self.session.teams.look_up(&teams, &users).await,
             author: author.to_owned(),
             countersign: self.session.me().await?.to_owned(),
             asked_at: posted.asked_at,

@@ -5,6 +5,7 @@ use super::event::Event;
 use super::job::{Invocation, JobResult, Work};
 use super::{job_output, on_default_branch, on_pull_request};
 use crate::base::error::{Error, Result, problems_of};
+use crate::engine::plan::request::Checks;
 use crate::engine::{self, Depth, LiveCheck, PlanRequest};
 use crate::forge::{Host, RUN_URL};
 use crate::model::ids::UnitId;
@@ -64,7 +65,8 @@ pub async fn waves(invocation: &Invocation<'_>) -> Result<Waves> {
         None => invocation.open().await?,
     };
     let project = source.one()?;
-    let request = PlanRequest { depth: Depth::Skeleton, ..invocation.request.clone() };
+    let request =
+        PlanRequest { depth: Depth::Skeleton, checks: Checks::None, ..invocation.request.clone() };
     let planned = engine::dry_run(&project, &request, LiveCheck::Never).await?;
     // A unit that could not be planned is an error, except on a pull request from a fork or
     // Dependabot: its jobs have no plan key, and could not plan a Workspace anyway.

@@ -103,6 +103,7 @@ pub fn destination<'a>(
     run_url: Option<&'a str>,
 ) -> Destination<'a> {
     Destination {
+        progress: None,
         project,
         environment: None,
         limit: SUMMARY_LIMIT,

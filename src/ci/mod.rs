@@ -13,6 +13,7 @@ mod multi_job;
 mod on_default_branch;
 mod on_pull_request;
 mod post_result;
+mod teams;
 
 pub use dispatch::{run, waves};
 pub use job::{Invocation, Work};

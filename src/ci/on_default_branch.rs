@@ -10,7 +10,7 @@ use super::event::{StartedBy, Trigger};
 use super::job::{Invocation, JobResult, Work, destination, refuse_local_store};
 use super::post_result::ResultComment;
 use crate::approval::Approvals;
-use crate::approval::quorum::{Requirement, Requirements};
+use crate::approval::quorum::Requirements;
 use crate::approval::settings::stricter;
 use crate::base::error::{Error, Result, problems_of};
 use crate::engine::commands::refresh::{self, Refreshed};
@@ -156,7 +156,7 @@ async fn check_commands_before_planning(
         .as_ref()
         .map_or(declared.clone(), |applied| stricter(&applied.approval, &declared));
     let mut approvals = Approvals::none(&record);
-    let requirements = Requirements::all(Requirement::of(&in_force));
+    let requirements = Requirements::of_held(&in_force, &record.held);
     let refusal = reader.read_commands(&record, &requirements, &mut approvals).await?;
 
     // The CI may have cancelled a queued run in favour of this one. This run must then apply that

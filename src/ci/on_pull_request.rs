@@ -138,7 +138,9 @@ async fn plan_each(
     request: &PlanRequest,
     live: LiveCheck,
 ) -> Result<Vec<JudgedPlan>> {
-    all_or_error(projects, engine::dry_run_all(projects, request, live).await)
+    let mut all = all_or_error(projects, engine::dry_run_all(projects, request, live).await)?;
+    pull_status::excuse_earlier_denials(&mut all);
+    Ok(all)
 }
 
 /// Renders the plan comment. If planning failed, the error replaces the plan, so that an outdated
@@ -191,7 +193,18 @@ async fn post_comments_and_status(
             ));
         }
         (None, Position::PullRequest) => {
-            post_plan(&mut thread, &planned.own, destination).await?;
+            let own = planned.own.as_deref().unwrap_or_default();
+            // The status reads the reviews again, and reports it if that fails.
+            let progress =
+                approval_request::progress(&thread, destination.project, &pull.author, own)
+                    .await
+                    .ok();
+            post_plan(
+                &mut thread,
+                &planned.own,
+                &Destination { progress: progress.as_ref(), ..*destination },
+            )
+            .await?;
             None
         }
         (Some(skeletons), Position::PullRequest) => {
@@ -205,27 +218,9 @@ async fn post_comments_and_status(
             Some(whole)
         }
     };
-    let status = match of_all_jobs.as_ref().or(planned.own.as_ref().ok()) {
-        Some(judged) if judged.iter().all(|judged| judged.plan.failures.is_empty()) => {
-            if proposal.position == Position::PullRequest {
-                approval_request::update(&mut thread, judged, destination).await?;
-            }
-            approval_request::status(
-                &thread,
-                destination.project,
-                &pull.author,
-                proposal.position,
-                judged,
-            )
-            .await?
-        }
-        // Leave the approval request unchanged, so that a temporary failure does not invalidate the
-        // approvals already given.
-        _ => pull_status::Status {
-            state: CheckState::Failure,
-            description: "The plan failed".into(),
-        },
-    };
+    let judged = of_all_jobs.as_deref().or(planned.own.as_deref().ok());
+    let status =
+        request_approval(&mut thread, judged, &pull.author, proposal.position, destination).await?;
     let context = match destination.project {
         "default" => "countersign/approval".into(),
         project => format!("countersign/{project}/approval"),
@@ -234,6 +229,37 @@ async fn post_comments_and_status(
         CommitStatus { context: &context, state: status.state, description: &status.description };
     session.client.set_status(&proposal.head, &shown).await?;
     Ok(Posted::Status(status))
+}
+
+/// Updates the approval request, and returns the status. `judged` is `None` if planning failed.
+async fn request_approval(
+    thread: &mut Thread<'_>,
+    judged: Option<&[JudgedPlan]>,
+    author: &str,
+    position: Position,
+    destination: &Destination<'_>,
+) -> Result<pull_status::Status> {
+    // A denial stops only what depends on it, so the other changes can still be approved.
+    let has_only_denials = |all: &&[JudgedPlan]| {
+        all.iter().flat_map(|own| &own.plan.failures).all(|own| own.is_denial)
+    };
+    let Some(judged) = judged.filter(has_only_denials) else {
+        // Leave the approval request unchanged, so that a temporary failure does not invalidate the
+        // approvals already given.
+        return Ok(pull_status::Status {
+            state: CheckState::Failure,
+            description: "The plan failed".into(),
+        });
+    };
+    if position == Position::PullRequest {
+        approval_request::update(thread, judged, destination).await?;
+    }
+    match pull_status::of_denials(plans_of(judged)) {
+        Some(denied) => Ok(denied),
+        None => {
+            approval_request::status(thread, destination.project, author, position, judged).await
+        }
+    }
 }
 
 async fn post_plan(
@@ -288,7 +314,8 @@ async fn post_share(
         .iter()
         .zip(skeletons)
         .all(|(plan, skeleton)| plan.not_planned.len() == skeleton.plan.not_planned.len());
-    if !is_complete && plans.iter().all(|plan| plan.failures.is_empty()) {
+    let mut failures = plans.iter().flat_map(|plan| &plan.failures);
+    if !is_complete && failures.all(|failure| failure.is_denial) {
         return Ok(None);
     }
     let judged = |(plan, JudgedPlan { rules, record, .. }): (Plan, &JudgedPlan)| JudgedPlan {

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::engine::PlanRequest;
+use crate::engine::commands::access::Moment;
 use crate::engine::plan::request::Selection;
 use crate::forge::Flavor;
 use crate::input::config::StoreKind;
+use crate::model::capabilities::Capabilities;
 
 #[derive(Parser)]
 #[command(
@@ -31,7 +33,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check the config and the manifests, offline
+    /// Check the config and the manifests, and run the access tests, offline
     Validate(FormatArg),
     /// Print the manifests with variables, files and components expanded, offline
     Render(RenderArgs),
@@ -49,6 +51,9 @@ pub enum Command {
         #[arg(value_name = "PATH")]
         paths: Vec<String>,
     },
+    /// Say who can reach a path in Vault, or what a role can reach, offline
+    #[command(subcommand)]
+    Access(AccessCommand),
     /// Show each unit's conditions, last results and lock
     Status(FormatArg),
     /// Print a Workspace's outputs
@@ -87,6 +92,9 @@ impl Command {
             Self::Plan(plan) => plan.format == PlanFormat::Json,
             Self::Output(outputs) => matches!(outputs.format, OutputsFormat::Json),
             Self::Graph { format } => matches!(format, GraphFormat::Json | GraphFormat::Matrix),
+            Self::Access(
+                AccessCommand::Who { options, .. } | AccessCommand::What { options, .. },
+            ) => options.output.is_json(),
             Self::Validate(output)
             | Self::Render(RenderArgs { output, .. })
             | Self::Status(output)
@@ -275,6 +283,36 @@ pub struct OutputArgs {
     /// Print sensitive outputs too
     #[arg(long)]
     pub show_sensitive: bool,
+}
+
+#[derive(Subcommand)]
+pub enum AccessCommand {
+    /// List the roles, groups, entities and users that reach a path, and by which rule
+    Who {
+        /// An API path, or a pattern with `+` and a final `*`
+        path: String,
+        /// Only those that have this capability
+        #[arg(long, value_name = "NAME", value_parser = Capabilities::NAMES)]
+        capability: Option<String>,
+        #[command(flatten)]
+        options: AccessOptions,
+    },
+    /// List the rules that a role, group, entity or user has, and how it can escalate
+    What {
+        /// Its path, such as auth/approle/role/app, or its resource's name
+        name: String,
+        #[command(flatten)]
+        options: AccessOptions,
+    },
+}
+
+#[derive(Args)]
+pub struct AccessOptions {
+    /// Answer from the signed history as of then, with who approved each rule
+    #[arg(long, value_name = "DATE|SERIAL", value_parser = Moment::parse)]
+    pub at: Option<Moment>,
+    #[command(flatten)]
+    pub output: FormatArg,
 }
 
 #[derive(Args)]

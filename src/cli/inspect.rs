@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 
 use super::args::{FormatArg, PlanArgs, PlanFormat, RenderArgs};
 use super::context::CliContext;
+use super::covered::Covered;
 use super::exit::Exit;
-use crate::base::error::{Error, ErrorKind, Problem, Result};
+use crate::base::error::{Problem, Result};
 use crate::engine::commands::doctor::{self, Diagnosis, Health};
 use crate::engine::commands::status;
-use crate::engine::project::source::{all_or_error, problems_of_all};
+use crate::engine::project::source::all_or_error;
 use crate::engine::{self, LiveCheck, Project};
 use crate::input::manifest::{self, Manifests};
-use crate::model::plan::Plan;
+use crate::model::{self, plan::Plan};
 use crate::render::expanded::{self, Passwords};
 use crate::render::markdown::{self, Destination};
 use crate::render::{self, text};
@@ -21,62 +22,6 @@ use crate::render::{self, text};
 /// of any forge.
 const COMMENT_LIMIT: usize = 65_000;
 
-/// The environments that a command covers, or the project itself.
-struct Covered {
-    projects: Vec<Project>,
-    /// Whether the JSON has an object for each environment.
-    is_all: bool,
-}
-
-impl Covered {
-    async fn open(context: &CliContext) -> Result<Self> {
-        let source = context.source().await?;
-        Ok(Self { projects: source.picked()?, is_all: source.covers_environments() })
-    }
-
-    /// `objects` has the usual JSON of each project.
-    fn json(&self, objects: impl IntoIterator<Item = Value>) -> Value {
-        if !self.is_all {
-            return objects.into_iter().next().unwrap_or_default();
-        }
-        render::json::environments(
-            self.projects.iter().filter_map(Project::environment).zip(objects),
-        )
-    }
-
-    fn merged<'p>(&self, lists: impl IntoIterator<Item = &'p [Problem]>) -> Vec<Problem> {
-        problems_of_all(&Vec::from_iter(self.projects.iter().map(Project::environment).zip(lists)))
-    }
-
-    /// Prints `results` as JSON. One environment's error does not keep the others out of it.
-    fn print_json<T>(
-        &self,
-        context: &CliContext,
-        results: &[Result<T>],
-        json: impl Fn(&T) -> Value,
-    ) -> Result<Exit> {
-        let checked = all_or_error(
-            &self.projects,
-            results.iter().map(|result| result.as_ref().map_err(Error::clone)).collect(),
-        );
-        let objects = results.iter().map(|result| {
-            result.as_ref().map_or_else(|error| json!({"errors": error.problems}), &json)
-        });
-        let mut value = self.json(objects);
-        let exit = match checked {
-            Ok(_) => Exit::Done,
-            Err(error) if !self.is_all => return Err(error),
-            Err(error) => {
-                context.console.errors(&error.problems);
-                value["errors"] = json!(error.problems);
-                if error.kind == ErrorKind::Locked { Exit::Locked } else { Exit::Failed }
-            }
-        };
-        context.console.raw(&render::json(&value));
-        Ok(exit)
-    }
-}
-
 fn counts(manifests: &Manifests) -> [usize; 3] {
     [manifests.resources.len(), manifests.workspaces.len(), manifests.providers.len()]
 }
@@ -84,6 +29,10 @@ fn counts(manifests: &Manifests) -> [usize; 3] {
 pub async fn validate(context: &CliContext, output: &FormatArg) -> Result<Exit> {
     let check = |project: &Project| {
         let (loaded, mut problems) = project.check();
+        // A test of manifests that do not load would fail for that reason alone.
+        if problems.is_empty() {
+            problems = loaded.failed_tests();
+        }
         problems.extend(project.twins().map(|twin| twin.twin_problem()));
         (counts(&loaded.manifests), loaded.manifests.warnings, problems)
     };
@@ -184,7 +133,7 @@ pub async fn plan(context: &CliContext, args: &PlanArgs) -> Result<Exit> {
     };
     let exit = results.iter().flatten().map(exit_of).fold(Exit::Done, Exit::or);
     if args.format == PlanFormat::Json {
-        return Ok(covered.print_json(context, &results, render::json::plan)?.or(exit));
+        return Ok(covered.print_json(context, &results, model::json::plan)?.or(exit));
     }
     let plans = all_or_error(&covered.projects, results)?;
     match covered.projects.first().filter(|_| args.format == PlanFormat::Markdown) {

@@ -1,6 +1,7 @@
 //! Plans, applies and refreshes over the whole graph, and looks after the state.
 
 pub mod apply;
+mod checks;
 pub mod commands;
 pub mod plan;
 pub mod project;

@@ -22,17 +22,16 @@ const TOKEN_ADVICE: &str = "set GITEA_TOKEN to an access token with the scopes \
 
 pub struct Gitea(GitHubLike);
 
+pub(super) fn api_with(host: &Host, token: Option<&str>) -> Result<Api> {
+    let (root, client) = host.api()?;
+    let header = token.map(|token| ("Authorization", format!("token {token}")));
+    let transport = Box::new(Plain { client, root, header });
+    Ok(Api { forge: "Gitea", transport, page_size: "limit=50", token_advice: TOKEN_ADVICE })
+}
+
 impl Gitea {
     pub fn new(host: &Host) -> Result<Self> {
-        let (root, client) = host.api()?;
-        let header = host.token()?.map(|token| ("Authorization", format!("token {token}")));
-        let api = Api {
-            forge: "Gitea",
-            transport: Box::new(Plain { client, root, header }),
-            page_size: "limit=50",
-            token_advice: TOKEN_ADVICE,
-        };
-        GitHubLike::new(host, api).map(Self)
+        GitHubLike::new(host, api_with(host, host.token()?)?).map(Self)
     }
 }
 

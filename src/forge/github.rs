@@ -61,17 +61,33 @@ fn as_bot(name: &str) -> String {
     format!("{}[bot]", name.trim_end_matches("[bot]").to_lowercase())
 }
 
+fn client_at(base: &str, token: Option<&str>, client: &reqwest::Client) -> Result<Octocrab> {
+    let failed = ("cannot set up the GitHub client", "check GITHUB_API_URL");
+    let mut builder = Octocrab::builder().base_uri(base).context(failed.0, failed.1)?;
+    if let Some(token) = token {
+        builder = builder.personal_token(token.to_owned());
+    }
+    builder.build_with_reqwest(client.clone()).context(failed.0, failed.1)
+}
+
+fn api_over(rest: Octocrab) -> Api {
+    Api {
+        forge: "GitHub",
+        transport: Box::new(rest),
+        page_size: "per_page=100",
+        token_advice: TOKEN_ADVICE,
+    }
+}
+
+pub(super) fn api_with(host: &Host, token: Option<&str>) -> Result<Api> {
+    let (root, client) = host.api()?;
+    client_at(root.as_str().trim_end_matches('/'), token, &client).map(api_over)
+}
+
 impl GitHub {
     pub fn new(host: &Host) -> Result<Self> {
         let (root, client) = host.api()?;
-        let client_at = |base: &str| {
-            let failed = ("cannot set up the GitHub client", "check GITHUB_API_URL");
-            let mut builder = Octocrab::builder().base_uri(base).context(failed.0, failed.1)?;
-            if let Some(token) = host.token()? {
-                builder = builder.personal_token(token.to_owned());
-            }
-            builder.build_with_reqwest(client.clone()).context(failed.0, failed.1)
-        };
+        let client_at = |base: &str| client_at(base, host.token()?, &client);
         let rest = root.as_str().trim_end_matches('/');
         let graphql = match host.env.get("GITHUB_GRAPHQL_URL") {
             Some(url) => client_at(
@@ -82,12 +98,7 @@ impl GitHub {
             )?,
             None => client_at(rest.trim_end_matches("/v3"))?,
         };
-        let api = Api {
-            forge: "GitHub",
-            transport: Box::new(client_at(rest)?),
-            page_size: "per_page=100",
-            token_advice: TOKEN_ADVICE,
-        };
+        let api = api_over(client_at(rest)?);
         Ok(Self { common: GitHubLike::new(host, api)?, graphql })
     }
 

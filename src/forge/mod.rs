@@ -13,6 +13,7 @@ mod gitlab;
 mod gitlab_packages;
 mod gitlab_settings;
 mod host;
+pub mod teams;
 
 pub use contract::{
     CheckState, Comment, CommitStatus, Forge, Issue, LastEdit, PullRequest, Review, Stance, Topic,

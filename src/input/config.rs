@@ -7,14 +7,16 @@ use serde_json::{Value, json};
 
 use super::config_file::{self, FILE_NAMES};
 use super::environments::{self, Environment, Environments};
-use super::shapes::{self, APPROVAL_MODE, is_plain_name, plain_name, string};
+use super::rules::{self, Draft, group_named};
+use super::shapes::{self, APPROVAL_MODE, GATE_MODE, is_plain_name, plain_name, string};
 use super::yaml::{
     self, Choice, Count, Custom, List, Mapping, Node, Object, ParseBudget, Presence, Reader, Shape,
     ShapeExt, Slot, Text, Unchecked, Yaml, mapping, section,
 };
 use crate::base::error::{Error, Place, Problem, Result};
 use crate::model::address::clean_path;
-use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, GateMode};
+use crate::model::rules::{Check, Group, Rule, Rulebook};
+use crate::model::settings::{ApprovalMode, Edition, GateMode, RefreshSetting};
 
 const DEFAULT_NAME: &str = "default";
 
@@ -66,13 +68,52 @@ mapping! {
     #[derive(Clone, Debug)]
     pub struct ApprovalConfig {
         /// Which Vault changes need approval.
-        vault: GateMode = Choice(&VAULT_GATES).or(GateMode::Destructive),
+        vault: GateMode = GATE_MODE.or(GateMode::Destructive),
         /// Whether removing a Workspace that has resources needs approval.
         removal: ApprovalMode = APPROVAL_MODE.or(ApprovalMode::Manual),
         /// How many approvals a gated change needs.
         required: u64 = bounded().then(|count, _| Some(count as u64)).or(1),
         /// The user names of those who may approve. Empty means anyone with write access.
         approvers: Vec<String> = List(Text).then(approvers).or_default(),
+        /// Lists of users and of the forge's teams (`"@ORG/TEAM"`), by the names that rules use.
+        groups: Vec<Group> = rules::groups().or_default(),
+        /// The group that approves loosening a denial, a check, an access test or these settings.
+        owners: Option<Node> = Text.then(|_, slot| Some(slot.node.clone())).optional(),
+        /// Who has to approve which changes, and which changes are forbidden.
+        rules: Vec<Draft<Rule>> = rules::rules().or_default(),
+        /// Programs that judge the plan of each unit that has changes.
+        checks: Vec<Draft<Check>> = rules::checks().or_default(),
+    }
+}
+
+impl ApprovalConfig {
+    /// Gives each rule and check its effect, now that all groups are known.
+    fn fill_in_groups(&mut self, reader: &Reader) {
+        self.owners.iter().for_each(|name| drop(group_named(name, &self.groups, reader)));
+        let of_rules = self.rules.iter_mut().map(|(rule, written, _)| (&mut rule.effect, written));
+        let of_checks =
+            self.checks.iter_mut().map(|(check, written, _)| (&mut check.failure, written));
+        for (effect, written) in of_rules.chain(of_checks) {
+            if let Some(filled) = written.with_group(&self.groups, reader) {
+                *effect = filled;
+            }
+        }
+    }
+
+    /// The forge's teams that any group has.
+    pub fn teams(&self) -> BTreeSet<&String> {
+        self.groups.iter().flat_map(Group::teams).collect()
+    }
+
+    /// The owners and the rules. The checks' files and the access tests are not in the config.
+    pub fn rulebook(&self) -> Rulebook {
+        let is_owner =
+            |group: &&Group| self.owners.as_ref().and_then(Node::text) == Some(&group.name);
+        Rulebook {
+            owners: self.groups.iter().find(is_owner).cloned(),
+            rules: self.rules.iter().map(|(rule, ..)| rule.clone()).collect(),
+            ..Rulebook::default()
+        }
     }
 }
 
@@ -150,12 +191,6 @@ impl StoreKind {
         Self::BY_NAME.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
     }
 }
-
-const VAULT_GATES: [(&str, GateMode); 3] = [
-    ("auto", GateMode::Auto),
-    ("destructive", GateMode::Destructive),
-    ("manual", GateMode::Manual),
-];
 
 #[derive(Clone, Copy, PartialEq)]
 enum SecretStore {
@@ -279,7 +314,8 @@ impl Config {
 
     fn read(document: &Node, reader: &Reader) -> Option<Self> {
         let slot = reader.document(document, "the config");
-        let config = section::<Self>().read(slot)?;
+        let mut config = section::<Self>().read(slot)?;
+        config.approval.fill_in_groups(reader);
         let ApprovalConfig { required, approvers, .. } = &config.approval;
         if !approvers.is_empty() && *required > approvers.len() as u64 {
             slot.field("approval").field("required").report(
@@ -413,7 +449,10 @@ fn bounded() -> impl Shape<Value = usize> {
 /// not count as a change to the approval settings.
 fn approvers(names: Vec<String>, slot: Slot<'_>) -> Option<Vec<String>> {
     if names.iter().any(|name| name.contains('/')) {
-        return slot.reject("`approvers` takes user names, not teams", "list the team's members");
+        return slot.reject(
+            "`approvers` takes user names, not teams",
+            "list the team's members, or put the team in one of the `groups` and write a rule",
+        );
     }
     let names: BTreeSet<String> =
         names.into_iter().map(|name| name.trim_start_matches('@').to_lowercase()).collect();

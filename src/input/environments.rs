@@ -18,6 +18,9 @@ use crate::model::settings::ApprovalMode;
 /// The sections of the config that an environment can add to.
 const LAYERED: [&str; 5] = ["variables", "approval", "secrets", "vault", "tofu"];
 
+/// The lists under `approval` in which an environment's items add to the project's.
+const ADDED: [&str; 2] = ["rules", "checks"];
+
 /// Words that end the names of ordinary variables, such as `VAULT_TOKEN`. An environment with such a
 /// name would take those variables for its own.
 const RESERVED: &str = "actions actor addr attempt branch cacert cert dir env file home id iid jwt key login \
@@ -34,7 +37,7 @@ mapping! {
         project: Option<String> = plain_name().optional(),
         /// Variables that replace, or add to, the project's.
         _variables as "variables": Option<Node> = Unchecked(Object).optional(),
-        /// Approval settings that replace the project's.
+        /// Approval settings that replace the project's. Its `rules` and `checks` add to the project's.
         _approval as "approval": Option<Node> = Unchecked(Object).optional(),
         /// Settings of the secret store that replace the project's.
         _secrets as "secrets": Option<Node> = Unchecked(Object).optional(),
@@ -257,8 +260,30 @@ pub(super) fn merged(document: &Node, layer: &Node) -> Node {
     let is_section = |(key, value): &&(Node, Node)| {
         key.text().is_some_and(|key| LAYERED.contains(&key)) && !value.is_null()
     };
+    let mut layer = layer.clone();
+    for list in ADDED {
+        put_before(&mut layer, document, &["approval", list]);
+    }
     merge(&mut merged, layer.entries().iter().filter(is_section));
     merged
+}
+
+/// Puts the items of the project's list at the keys `path` before those that the `layer` has there.
+fn put_before(layer: &mut Node, project: &Node, path: &[&str]) {
+    match (&mut layer.value, path) {
+        (Yaml::Map(entries), [key, rest @ ..]) => {
+            let own = entries.iter_mut().find(|(own, _)| own.text() == Some(key));
+            if let Some(((_, own), below)) = own.zip(project.get(key)) {
+                put_before(own, below, rest);
+            }
+        }
+        (Yaml::List(items), []) if matches!(project.value, Yaml::List(_)) => {
+            items.splice(0..0, project.items().iter().cloned());
+        }
+        // An empty field takes none of the project's away, and a mistake in the project's is reported.
+        (Yaml::Null | Yaml::List(_), []) if !project.is_null() => layer.clone_from(project),
+        _ => {}
+    }
 }
 
 /// Mappings merge by key, at any depth. Any other value replaces the one below it.

@@ -7,6 +7,7 @@ pub mod config;
 pub mod config_file;
 pub mod environments;
 pub mod manifest;
+mod rules;
 pub mod schema;
 pub mod shapes;
 pub mod yaml;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::config::Config;
+use super::manifest::access_test::{self, AccessTestSpec};
 use super::manifest::envelope::{DocumentKind, Envelope};
 use super::manifest::expand::component::{ComponentSpec, Document, UseSpec};
 use super::manifest::provider::ProviderSpec;
@@ -28,6 +29,7 @@ pub fn manifests() -> Value {
     component["properties"]["manifests"]["items"] = json!({"$ref": "#"});
     let (foreign, own) = (section::<Envelope>().schema(), section::<Document>().schema());
     let kinds = [
+        enveloped(&own, access_test::KIND, with_references(section::<AccessTestSpec>().schema())),
         enveloped(&own, "Use", with_references(section::<UseSpec>().schema())),
         enveloped(&own, "Component", component),
         enveloped(

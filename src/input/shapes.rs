@@ -9,7 +9,8 @@ use super::yaml::{Choice, Custom, Presence, Shape, ShapeExt, Slot, Text, mapping
 use crate::base::duration;
 use crate::base::error::Place;
 use crate::model::address::clean_path;
-use crate::model::settings::{ApprovalMode, RefreshMode, RefreshSetting, SecretRef};
+use crate::model::claim::check_pattern;
+use crate::model::settings::{ApprovalMode, GateMode, RefreshMode, RefreshSetting, SecretRef};
 
 /// The naming rule for projects, Workspaces and Providers, as error messages state it. It is strict
 /// because such names are used in folder names and comment markers.
@@ -18,6 +19,20 @@ pub const NAME_RULE: &str = "use up to 63 lower-case letters, digits, `-`, `_` a
 
 pub const APPROVAL_MODE: Choice<ApprovalMode> =
     Choice(&[("auto", ApprovalMode::Auto), ("manual", ApprovalMode::Manual)]);
+
+pub const GATE_MODE: Choice<GateMode> = Choice(&[
+    ("auto", GateMode::Auto),
+    ("destructive", GateMode::Destructive),
+    ("manual", GateMode::Manual),
+]);
+
+/// A path, or a pattern as in a policy.
+pub fn access_pattern() -> impl Shape<Value = String> {
+    Text.then(|text, slot| {
+        check_pattern(&text)
+            .map_or_else(|(message, next_step)| slot.reject(message, next_step), Some)
+    })
+}
 
 pub fn is_plain_name(name: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();

@@ -18,6 +18,30 @@ pub enum Alarm {
 }
 
 impl Alarm {
+    pub const ALL: [Self; 6] = [
+        Self::Root,
+        Self::Sudo,
+        Self::WritesToSys,
+        Self::DenyRemoved,
+        Self::WiderLogin,
+        Self::NewWildcard,
+    ];
+
+    /// Whether only a change in Vault can have the alarm.
+    pub fn is_of_vault(self) -> bool {
+        self.comes_from_policies() || self == Self::WiderLogin
+    }
+
+    /// Whether a policy that cannot be read may hide the alarm.
+    pub fn comes_from_policies(self) -> bool {
+        match self {
+            Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::NewWildcard => {
+                true
+            }
+            Self::WiderLogin => false,
+        }
+    }
+
     /// Whether the alarm is a risk. Edition 2 gates a change that has one.
     pub fn is_risk(self) -> bool {
         match self {

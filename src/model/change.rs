@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,7 +10,9 @@ use serde_json::{Value, json};
 use super::access::Access;
 use super::alarm::Alarm;
 use super::diff::{Addresses, Counts, Field, ResourceChange};
+use super::facts::Facts;
 use super::ids::{Fingerprint, NodeId, NodeName, UnitId};
+use super::rules::{CheckRun, Needs};
 use crate::base::digest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -183,6 +186,14 @@ pub struct Change {
     #[serde(skip_deserializing)]
     pub access: Option<Access>,
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub facts: Facts,
+    /// The results of the checks for the change's unit.
+    pub checks: Vec<Rc<CheckRun>>,
+    /// The groups that have to approve. It is set with `gating`.
+    pub needs: Needs,
+    /// What the rules with `warn` say of the change: each rule's name and text.
+    pub warnings: Vec<(String, String)>,
 }
 
 impl Change {
@@ -223,6 +234,14 @@ impl Change {
     /// Whether the change has an alarm that is a risk, or may have one that cannot be seen.
     pub fn is_risky(&self) -> bool {
         self.alarms.iter().any(|alarm| alarm.is_risk()) || self.doubt == Some(Doubt::UnknownAccess)
+    }
+
+    /// Why the change may have alarms that cannot be seen, if it may.
+    pub fn why_alarms_are_unknown(&self) -> Option<&str> {
+        let hiding = self.access.as_ref().filter(|access| access.may_hide_risk);
+        let is_in_doubt = self.doubt == Some(Doubt::UnknownAccess);
+        let why = hiding.and_then(|access| access.unknown.first()).map(String::as_str);
+        why.or(is_in_doubt.then_some("a policy cannot be read"))
     }
 
     pub fn follows_a_kill(&self) -> bool {

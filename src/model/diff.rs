@@ -40,6 +40,23 @@ pub enum ResourceAction {
     Outputs,
 }
 
+impl ResourceAction {
+    /// The word for it in a rule's `actions`. `None` for the outputs, which are no resource.
+    pub fn word(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Replace => "replace",
+            Self::Delete => "delete",
+            Self::Import => "import",
+            Self::Move => "move",
+            Self::Forget => "forget",
+            Self::Read => "read",
+            Self::Outputs => return None,
+        })
+    }
+}
+
 /// The addresses of a Workspace's resources, by what happens to them.
 pub type Addresses = BTreeMap<ResourceAction, Vec<String>>;
 

@@ -6,10 +6,12 @@ use serde::Serialize;
 
 use super::change::Change;
 use super::drift::Difference;
-use super::ids::{Fingerprint, NodeName, PlanId};
+use super::ids::{Fingerprint, NodeName, PlanId, UnitId};
+use super::rules::CheckRun;
 use super::settings::ApprovalMode;
 use crate::base::digest;
-use crate::base::error::{Error, Place, Problem};
+use crate::base::error::{Error, ErrorKind, Place, Problem};
+use crate::base::text::first_few;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
@@ -114,15 +116,24 @@ pub struct Remark {
     /// The problems that `message` was made from, with their places in the files.
     #[serde(skip)]
     pub problems: Vec<Problem>,
+    /// Whether the remark is about a denial by a rule, a check or an access test.
+    #[serde(skip)]
+    pub is_denial: bool,
 }
 
 impl Remark {
     pub fn new(name: &str, message: impl Into<String>) -> Self {
-        Self { name: name.to_owned(), message: message.into(), problems: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            message: message.into(),
+            problems: Vec::new(),
+            is_denial: false,
+        }
     }
 
     pub fn of_error(name: &str, error: &Error) -> Self {
-        Self { problems: error.problems.clone(), ..Self::new(name, error.to_string()) }
+        let is_denial = error.kind == ErrorKind::Denied;
+        Self { problems: error.problems.clone(), is_denial, ..Self::new(name, error.to_string()) }
     }
 }
 
@@ -147,6 +158,35 @@ impl Plan {
 
     pub fn gated(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|change| change.is_gated())
+    }
+
+    /// The result of each check for each unit.
+    pub fn check_runs(&self) -> Vec<(UnitId, &CheckRun)> {
+        let mut by_unit = BTreeMap::new();
+        for change in self.changes.iter().filter(|change| !change.checks.is_empty()) {
+            by_unit.extend(change.unit().map(|unit| (unit, &change.checks)));
+        }
+        let runs = by_unit
+            .into_iter()
+            .flat_map(|(unit, runs)| runs.iter().map(move |run| (unit.clone(), &**run)));
+        runs.collect()
+    }
+
+    /// One warning for each rule with `warn` and each unit in which it matches a change.
+    pub fn rule_warnings(&self) -> Vec<Problem> {
+        let mut names: BTreeMap<_, Vec<String>> = BTreeMap::new();
+        for change in &self.changes {
+            for warning in &change.warnings {
+                names
+                    .entry((warning, change.unit()))
+                    .or_default()
+                    .push(format!("`{}`", change.name));
+            }
+        }
+        let problem = |(((rule, text), _), names): ((&(String, String), _), _)| {
+            Problem::new(format!("the rule `{rule}` warns of {}: {text}", first_few(names, 5)), "")
+        };
+        names.into_iter().map(problem).collect()
     }
 }
 

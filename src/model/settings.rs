@@ -30,7 +30,7 @@ impl Default for Edition {
     }
 }
 
-/// Which Vault changes need approval, from loosest to strictest.
+/// Which changes in Vault, or of one Workspace, need approval, from loosest to strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GateMode {

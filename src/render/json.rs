@@ -6,14 +6,10 @@ use serde_json::{Value, json};
 
 use crate::engine::commands::refresh::Refreshed;
 use crate::engine::commands::status::Overview;
-use crate::model::change::{Cause, Change};
-use crate::model::plan::Plan;
+use crate::model::change::Cause;
+use crate::model::json::{FORMAT_VERSION, change};
 use crate::model::report::Report;
 use crate::state::format::record::ProjectRecord;
-
-/// The version of the JSON that commands print, which is separate from that of the state format.
-/// Adding a field does not increase it.
-const FORMAT_VERSION: u64 = 1;
 
 /// Pretty-prints `value`, adding `format_version` if it is an object.
 pub fn json(value: &impl Serialize) -> String {
@@ -38,38 +34,6 @@ pub fn environments<'a>(all: impl IntoIterator<Item = (&'a str, Value)>) -> Valu
         (name.to_owned(), value)
     };
     json!({"environments": all.into_iter().map(versioned).collect::<serde_json::Map<_, _>>()})
-}
-
-pub fn plan(plan: &Plan) -> Value {
-    let mut value = json!(plan);
-    if let Some(name) = plan.environment_name() {
-        value["environment"] = name.into();
-    }
-    value["changes"] = plan.changes.iter().map(change).collect();
-    value
-}
-
-fn change(change: &Change) -> Value {
-    json!({
-        "name": change.name,
-        "kind": change.kind,
-        "action": change.action,
-        "what": change.what,
-        "target": change.target,
-        "previous_name": change.previous_name,
-        "fingerprint": change.fingerprint,
-        "destructive": change.is_destructive(),
-        "alarms": change.alarms,
-        "gated": change.is_gated(),
-        "carried_over": change.is_carried_over(),
-        "follow_up": change.is_follow_up(),
-        "provisional": change.is_provisional(),
-        "repair": change.is_repair(),
-        "diff": change.diff,
-        "resources": change.resources,
-        "access": change.access,
-        "notes": change.notes,
-    })
 }
 
 pub fn report(report: &Report) -> Value {

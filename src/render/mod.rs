@@ -9,6 +9,7 @@ pub mod graph;
 pub mod json;
 pub mod manifests;
 pub mod markdown;
+pub mod reach;
 pub mod refresh;
 #[cfg(test)]
 mod tests;

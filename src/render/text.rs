@@ -18,6 +18,7 @@ use crate::model::change::{Change, Gating};
 use crate::model::ids::PlanId;
 use crate::model::plan::{Finding, Plan};
 use crate::model::report::{Outcome, Report};
+use crate::model::rules::CheckEnd;
 use crate::secrets::{self, Outputs};
 use crate::state::Head;
 
@@ -116,6 +117,10 @@ fn change(change: &Change) -> String {
                 .map(|text| diff::Line { sign: '#', text: format!("access: {text}") }),
         );
     }
+    lines.extend(change.needs.groups.iter().map(|need| diff::Line {
+        sign: '#',
+        text: format!("needs {need}{}{}", if need.why.is_empty() { "" } else { ": " }, need.why),
+    }));
     heading + &indented(lines) + "\n"
 }
 
@@ -179,6 +184,17 @@ pub fn plan(plan: &Plan) -> String {
                 quoted(&remark.message)
             )
         }));
+    }
+    for (unit, run) in plan.check_runs().into_iter().filter(|(_, run)| !run.denies()) {
+        let (style, end) =
+            if run.end == CheckEnd::Passed { (GREEN, "passed") } else { (YELLOW, "failed") };
+        text += &format!(
+            "{} {} for {}\n{}\n",
+            paint(style.bold(), end),
+            run.title(),
+            paint(BOLD, unit.as_str()),
+            quoted(&run.output)
+        );
     }
     if let Some(found) = &plan.findings {
         text += &findings(found);

@@ -74,6 +74,9 @@ pub fn outcome_words(line: &crate::model::report::ResultLine) -> String {
         OUTCOMES.iter().find(|(outcome, _)| *outcome == line.outcome).map_or("", |(_, word)| word);
     if line.outcome == Outcome::Applied {
         line.action.words().1.to_owned()
+    } else if (line.kind, line.outcome) == (ChangeKind::Settings, Outcome::Failed) {
+        // A change of the settings is applied or held. Only an access test fails.
+        format!("{word}: access test")
     } else {
         format!("{word}: {}", line.action)
     }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::encoding::{Bytes, from_json, to_json};
+use super::format::check_files::{CHECKS_FILE, SavedChecks};
 use super::format::places::{PLACES_FILE, Places};
 use super::format::record::{ApplyResult, Lock, PROJECT_FILE, ProjectRecord, UnitStatus};
 use super::keys::{Keys, StateKey};
@@ -38,7 +39,7 @@ impl Part {
     pub const ALL: [Self; 6] =
         [Self::Status, Self::Index, Self::Sealed, Self::Recent, Self::Module, Self::Credentials];
 
-    fn path(self, unit: &UnitId) -> String {
+    pub fn path(self, unit: &UnitId) -> String {
         let file = match self {
             Self::Status => "status.json",
             Self::Index => "index.json",
@@ -181,6 +182,21 @@ impl Contents {
 
     pub fn set_places(&mut self, places: &Places) -> Result<()> {
         self.files.insert(PLACES_FILE.to_owned(), to_json(places)?);
+        Ok(())
+    }
+
+    pub fn saved_checks(&self) -> Result<SavedChecks> {
+        self.files
+            .get(CHECKS_FILE)
+            .map_or(Ok(SavedChecks::new()), |bytes| from_json(CHECKS_FILE, bytes))
+    }
+
+    pub fn set_saved_checks(&mut self, checks: &SavedChecks) -> Result<()> {
+        if checks.is_empty() {
+            self.files.remove(CHECKS_FILE);
+        } else {
+            self.files.insert(CHECKS_FILE.to_owned(), to_json(checks)?);
+        }
         Ok(())
     }
 

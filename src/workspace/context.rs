@@ -30,6 +30,8 @@ pub struct WorkspaceContext<'a> {
     pub keys: &'a Keys,
     pub progress: &'a dyn Progress,
     pub tools: &'a Tools,
+    /// Whether the project has rules or checks, which need the facts of each change.
+    pub needs_facts: bool,
 }
 
 /// The tools that all Workspaces of a run share, because each tool caches what it has found or

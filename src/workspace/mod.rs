@@ -13,7 +13,7 @@ mod run;
 mod saver;
 mod step;
 mod stored;
-mod tofu;
+pub mod tofu;
 mod validate;
 
 pub use as_applied::check_drift;

@@ -12,6 +12,7 @@ use super::run::inputs::{Goal, RunInputs};
 use super::run::work_dir::{OnFailure, PlanFailure, TofuRun};
 use super::step::WorkspaceStep;
 use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
+use super::tofu::masked_plan;
 use crate::base::error::Result;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Doubt, Loss};
@@ -186,7 +187,7 @@ async fn plan_with_tofu(
     } else {
         OnFailure::Report
     };
-    let run = match Box::pin(TofuRun::plan(context, made_from, on_failure)).await {
+    let mut run = match Box::pin(TofuRun::plan(context, made_from, on_failure)).await {
         Ok(run) => run,
         Err(PlanFailure { error, may_be_early: true }) => {
             change.notes.push(format!(
@@ -198,6 +199,9 @@ async fn plan_with_tofu(
     };
     change.resources = run.plan.show(&run.redactor);
     change.loss = Loss::data_if(change.counts().destroy > 0);
+    if let Some(plan) = run.masked_plan.take() {
+        change.facts = masked_plan::facts(&change, &plan);
+    }
     // The outputs of a provisional plan may be computed from a `default`, so they stay unknown.
     if change.is_provisional() {
         return Ok(step.provisional(change));

@@ -9,6 +9,7 @@ use super::run::work_dir::{OnFailure, TofuRun};
 use super::saver::StateSaver;
 use super::step::WorkspaceRemoval;
 use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
+use super::tofu::masked_plan;
 use crate::base::error::Result;
 use crate::base::redact::Redactor;
 use crate::model::change::{Action, Change, ChangeKind, Doubt, Loss};
@@ -69,24 +70,44 @@ pub fn plan_removal(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<W
         notes: note.into_iter().chain(sealed.warning()).collect(),
         ..Change::default()
     };
-    let change = fingerprinted_removal(context, change, index.deletion_policy, &sealed)?;
+    let mut change = fingerprinted_removal(context, change, index.deletion_policy, &sealed)?;
+    if context.needs_facts && !change.resources.is_empty() {
+        change.facts = masked_plan::facts(&change, &masked_plan::of_removal(&change));
+    }
     Ok(WorkspaceRemoval { name: name.clone(), change: Some(change) })
 }
 
 impl StepRunner<WorkspaceRemoval> for WorkspaceContext<'_> {
-    type Work = ();
+    /// The plan that destroys the resources, if there are any to destroy.
+    type Work = Option<Box<TofuRun>>;
 
-    async fn prepare(&self, step: &WorkspaceRemoval, _: Upstream) -> Result<Prepared<()>> {
-        Ok(Prepared { changes: Vec::from_iter(step.change.clone()), work: () })
+    async fn prepare(&self, step: &WorkspaceRemoval, _: Upstream) -> Result<Prepared<Self::Work>> {
+        let (mut changes, mut work) = (Vec::from_iter(step.change.clone()), None);
+        if let Some(change) = changes
+            .first_mut()
+            .filter(|own| own.action == Action::Delete && !own.resources.is_empty())
+        {
+            let run = work.insert(Box::new(plan_destruction(self, &step.name).await?));
+            // Only now can a check see the attributes of what is destroyed.
+            if let Some(plan) = run.masked_plan.take() {
+                (change.facts, change.checks) = (masked_plan::facts(change, &plan), Vec::new());
+            }
+        }
+        Ok(Prepared { changes, work })
     }
 
-    async fn run(&self, step: &WorkspaceRemoval, (): (), session: &Session<'_>) -> Result<Done> {
+    async fn run(
+        &self,
+        step: &WorkspaceRemoval,
+        work: Self::Work,
+        session: &Session<'_>,
+    ) -> Result<Done> {
         let Some(change) = &step.change else { return Ok(Done::default()) };
         let index = WorkspaceIndex::read(self.contents, &step.name)?.unwrap_or_default();
         let sealed = SealedWorkspace::read(self.contents, &step.name, self.keys)?;
         let notes = sealed.warning().into_iter().collect();
-        if change.action == Action::Delete && !change.resources.is_empty() {
-            destroy(self, change, index.clone(), sealed, session).await?;
+        if let Some(run) = work {
+            destroy(self, change, run, index.clone(), sealed, session).await?;
         }
         withdraw_outputs(self, &index).await?;
         for part in WORKSPACE_PARTS {
@@ -96,10 +117,21 @@ impl StepRunner<WorkspaceRemoval> for WorkspaceContext<'_> {
     }
 }
 
-/// Destroys the Workspace's resources, using the module, inputs and credentials of the last apply.
+/// Plans to destroy the Workspace's resources, using the module, inputs and credentials of the last apply.
+async fn plan_destruction(context: &WorkspaceContext<'_>, name: &NodeName) -> Result<TofuRun> {
+    let sealed = SealedWorkspace::read(context.contents, name, context.keys)?;
+    let mut made_from =
+        RunInputs { goal: Goal::Destroy, ..as_applied(context, name, sealed).await? };
+    made_from.inputs.imports.clear();
+    Box::pin(TofuRun::plan(context, made_from, OnFailure::Report))
+        .await
+        .map_err(|failure| failure.error)
+}
+
 async fn destroy(
     context: &WorkspaceContext<'_>,
     change: &Change,
+    mut run: Box<TofuRun>,
     index: WorkspaceIndex,
     sealed: SealedWorkspace,
     session: &Session<'_>,
@@ -109,14 +141,8 @@ async fn destroy(
         resources: sealed.resources(),
         binary: context.tools.tofu.identity().map(str::to_owned),
     });
-    let begun = SealedWorkspace { complete: false, destruction, ..sealed.clone() };
+    let begun = SealedWorkspace { complete: false, destruction, ..sealed };
     let saver = StateSaver::new(&change.name, session, index, begun);
-    let mut made_from =
-        RunInputs { goal: Goal::Destroy, ..as_applied(context, &change.name, sealed).await? };
-    made_from.inputs.imports.clear();
-    let mut run = Box::pin(TofuRun::plan(context, made_from, OnFailure::Report))
-        .await
-        .map_err(|failure| failure.error)?;
     if run.has_changes {
         run.apply(context, &saver).await?;
     }

@@ -73,8 +73,7 @@ fn whichever_part_of_a_plan_was_printed_its_id_releases_that_part_alone() {
 
 #[test]
 fn plan_and_apply_give_an_edit_the_same_id_with_or_without_a_repair_in_vault() {
-    let id =
-        |changes| judged(changes, &rules(GateMode::Manual), &ProjectRecord::default()).plan.id;
+    let id = |changes| judged(changes, &rules(GateMode::Manual), &ProjectRecord::default()).plan.id;
     assert_eq!(id(vec![edit("b", 0), repair("a")]), id(vec![edit("b", 0)]));
     assert_ne!(id(vec![repair("a")]), id(Vec::new()));
 }

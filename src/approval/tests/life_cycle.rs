@@ -10,7 +10,7 @@ use crate::approval::command::{ApprovalCommand, Sender, Verb};
 use crate::approval::gate::{Decision, Gate};
 use crate::approval::holds;
 use crate::approval::merges::{self, Merge, Push, ReviewedRequest};
-use crate::approval::quorum::Requirements;
+use crate::approval::quorum::Teams;
 use crate::approval::record::{RunResults, StepResult, after_run};
 use crate::approval::request::{ApprovalRequest, RequestRow, approvable, merged_earlier};
 use crate::approval::review::Reviews;
@@ -124,6 +124,7 @@ impl Team {
             asked_at: Timestamp::UNIX_EPOCH,
             latest: latest.into_iter().map(review).collect(),
             writers: WRITERS.map(String::from).into(),
+            teams: Teams::default(),
         };
 
         let number = self.events.into();
@@ -161,12 +162,13 @@ impl Team {
             countersign: "bot",
             user,
             can_write: WRITERS.contains(&user),
+            teams: &Teams::default(),
             pull_request: None,
             key: &self.events.to_string(),
         };
         let outcome = ApprovalCommand { verb, plan_id }.carry_out(
             &sender,
-            &Requirements::all(self.rules.base_requirement()),
+            &judged.requirements(),
             &mut approvals,
         );
         assert!(sender.can_write || outcome.is_err());

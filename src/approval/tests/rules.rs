@@ -78,6 +78,8 @@ fn declared(config: &ApprovalConfig) -> Declared<'_> {
         workspaces: BTreeMap::new(),
         renamed: &NO_RENAMES,
         moves: Vec::new(),
+        rulebook: config.rulebook(),
+        is_void: &|_| false,
     }
 }
 
@@ -89,6 +91,10 @@ fn random_config(random: &mut fastrand::Rng) -> ApprovalConfig {
         removal: [ApprovalMode::Auto, ApprovalMode::Manual][random.usize(..2)],
         required: random.u64(1..=if approvers.is_empty() { 3 } else { approvers.len() as u64 }),
         approvers,
+        groups: Vec::new(),
+        owners: None,
+        rules: Vec::new(),
+        checks: Vec::new(),
     }
 }
 
@@ -104,7 +110,7 @@ fn no_edit_of_the_config_weakens_the_settings_in_force_or_locks_everyone_out() {
             edition: was,
             approval: (&old).into(),
             manual_workspaces: BTreeSet::new(),
-            order: Order::default(),
+            ..rules(GateMode::Auto).settings.in_force
         };
         let now = Declared { edition, ..declared(&new) };
         let Transition { in_force, declared, loosening, .. } =
@@ -137,10 +143,9 @@ fn a_manual_workspace_stays_manual_when_it_is_renamed_or_removed() {
     let config = random_config(&mut fastrand::Rng::with_seed(1));
     let [old, new] = ["old", "new"].map(NodeName::new);
     let applied = Settings {
-        order: Order::default(),
-        edition: Edition::ONE,
         approval: (&config).into(),
         manual_workspaces: [old.clone()].into(),
+        ..rules(GateMode::Auto).settings.in_force
     };
 
     let removed = transition("p", Some(&applied), &declared(&config));
@@ -151,7 +156,7 @@ fn a_manual_workspace_stays_manual_when_it_is_renamed_or_removed() {
         "p",
         Some(&applied),
         &Declared {
-            workspaces: [(new.clone(), ApprovalMode::Auto)].into(),
+            workspaces: [(new.clone(), GateMode::Auto)].into(),
             renamed: &renamed,
             ..declared(&config)
         },

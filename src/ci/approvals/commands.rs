@@ -126,7 +126,13 @@ impl CommandReader<'_> {
                 }
                 answer => answer?,
             };
+        let named = approvals.held.iter().filter(|held| command.names(held));
+        let users =
+            named.flat_map(|held| &held.approvers).chain([user]).map(String::as_str).collect();
+        let wanted = if can_write { requirements.teams.clone() } else { BTreeSet::new() };
+        let teams = self.session.teams.look_up(&wanted, &users).await;
         let sender = Sender {
+            teams: &teams,
             user,
             countersign: self.session.me().await?,
             can_write,

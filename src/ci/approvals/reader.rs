@@ -157,7 +157,10 @@ impl<'a> ApprovalReader<'a> {
         if needs_grants {
             let mut pulls = Vec::new();
             for pull in unread {
-                pulls.push((pull.number, reviewed_request(session, pull, self.project).await?));
+                pulls.push((
+                    pull.number,
+                    reviewed_request(session, pull, self.project, judged).await?,
+                ));
             }
             merges::grant_reviewed(approvals, judged, &pulls);
         }
@@ -171,6 +174,7 @@ async fn reviewed_request(
     session: &ForgeSession,
     pull: &PullRequest,
     project: &Project,
+    judged: &JudgedPlan,
 ) -> Result<Option<ReviewedRequest>> {
     let thread = session.thread(Topic::Pull(pull.number)).await?;
     let Some(posted) = thread.request(project.config.project_name()).await? else {
@@ -180,5 +184,6 @@ async fn reviewed_request(
     if request.is_empty() {
         return Ok(None);
     }
-    Ok(Some(ReviewedRequest { reviews: thread.reviews(&pull.author, &posted).await?, request }))
+    let reviews = thread.reviews(&pull.author, &posted, std::slice::from_ref(judged)).await?;
+    Ok(Some(ReviewedRequest { reviews, request }))
 }

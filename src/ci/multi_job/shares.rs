@@ -27,6 +27,8 @@ pub enum PlanShare {
     Unchanged,
     Changed(Box<Change>),
     Failed(String),
+    /// A rule or a check denies the unit's change.
+    Denied(String),
 }
 
 impl Share for PlanShare {
@@ -94,7 +96,8 @@ fn share_of_workspace(name: &NodeName, own: &Plan) -> Option<PlanShare> {
         return None;
     }
     if let Some(failure) = own.failures.iter().find(|failure| failure.name == name.as_str()) {
-        return Some(PlanShare::Failed(failure.message.clone()));
+        let share = if failure.is_denial { PlanShare::Denied } else { PlanShare::Failed };
+        return Some(share(failure.message.clone()));
     }
     let change = own
         .changes
@@ -129,11 +132,16 @@ pub fn whole_plan(skeleton: &Plan, shares: &BTreeMap<String, PlanShare>) -> Plan
             Some(PlanShare::Failed(message)) => {
                 plan.failures.push(Remark::new(unit.as_str(), message));
             }
+            Some(PlanShare::Denied(message)) => {
+                plan.failures
+                    .push(Remark { is_denial: true, ..Remark::new(unit.as_str(), message) });
+            }
             None => plan
                 .not_planned
                 .push(Remark::new(unit.as_str(), "no job with this target has reported yet")),
         }
     }
+    plan.warnings.splice(0..0, plan.rule_warnings());
     plan.compute_id();
     plan
 }

@@ -29,6 +29,8 @@ struct View {
     /// The version of `upload-artifact`, with a comment that names it.
     upload: String,
     artifact: bool,
+    /// Whether a group of approvers has one of the forge's teams.
+    teams: bool,
 }
 
 /// The job that applies the project, or one of its environments.
@@ -78,6 +80,7 @@ impl Scaffold<'_> {
             directory: self.directory().map(|path| scalar(&path)).transpose()?,
             gitea,
             artifact: config.state.store == StoreKind::Artifact,
+            teams: !config.approval.teams().is_empty(),
         };
         // Forgejo reads no other folder once it has its own.
         let is_forgejo = self.top().join(".forgejo/workflows").exists();

@@ -7,13 +7,15 @@ use futures_util::stream::FuturesUnordered;
 
 use super::endings::{Ended, Ending};
 use crate::approval::{Decision, Gate};
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
+use crate::engine::checks::units::Checker;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::schedule::Schedule;
 use crate::engine::plan::step::{Step, Task};
 use crate::model::change::Change;
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::report::Outcome;
+use crate::model::rules::Check;
 use crate::state::Session;
 use crate::state::format::record::Grant;
 use crate::unit::{Done, Prepared, StepRunner, Upstream};
@@ -22,6 +24,8 @@ use crate::vault::Applier;
 pub struct Executor<'a, 's> {
     pub context: &'a RunContext<'a>,
     pub gate: &'a Gate<'a>,
+    /// The checks for a Workspace that is planned again.
+    pub checks: &'a [&'a Check],
     /// `None` if no step concerns Vault.
     pub vault: Option<&'a Applier<'a>>,
     pub session: &'s Session<'s>,
@@ -85,9 +89,12 @@ impl<'a> Executor<'a, '_> {
             let step = &steps[index];
             match &ending {
                 Ending::Done(done) => has_changed[index] |= done.action.is_some(),
-                // One object that cannot be repaired must not keep the others drifted.
-                Ending::Failed(_)
-                    if !step.is_workspace() && !step.change().is_some_and(Change::is_repair) =>
+                // One object that cannot be repaired must not keep the others drifted, and a denial
+                // stops only its dependants.
+                Ending::Failed(error)
+                    if error.kind != ErrorKind::Denied
+                        && !step.is_workspace()
+                        && !step.change().is_some_and(Change::is_repair) =>
                 {
                     vault_failure.get_or_insert(step.name());
                 }
@@ -180,7 +187,12 @@ impl<'a> Executor<'a, '_> {
         grants: &mut Vec<&'a Grant>,
     ) -> Result<Ending> {
         let Prepared { changes, work } = runner.prepare(step, upstream).await?;
-        for change in changes {
+        let checker =
+            Checker { context: self.context, rules: &self.gate.judged.rules, checks: self.checks };
+        for mut change in changes {
+            if change.facts.tofu_plan.is_some() {
+                Box::pin(checker.check_workspace(&mut change)).await?;
+            }
             match self.gate.decide(&change) {
                 Decision::Run(grant) => grants.extend(grant),
                 Decision::Hold => return Ok(Ending::held(change)),

@@ -9,6 +9,7 @@ use super::turn;
 use crate::approval::record::{RunResults, StepResult, after_run};
 use crate::approval::{Decision, Gate};
 use crate::base::error::Result;
+use crate::engine::checks::saved;
 use crate::engine::plan::builder::Planned;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::places::{self, Moves};
@@ -17,6 +18,7 @@ use crate::engine::project::folder::Project;
 use crate::model::change::{Change, Doubt};
 use crate::model::ids::{CommitId, NodeName, UnitId};
 use crate::model::plan::Coverage;
+use crate::model::settings::GateMode;
 use crate::state::format::places::Places;
 use crate::state::format::record::{Held, ProjectRecord};
 use crate::state::{Audit, Contents, Part, Writer};
@@ -58,13 +60,7 @@ impl Finished<'_> {
             if let Some(revision) =
                 self.revision.filter(|_| self.gate.approvals.mismatch().is_none())
             {
-                turn::record(
-                    record,
-                    revision,
-                    &self.gate.judged.plan.coverage,
-                    self.ended,
-                    self.held,
-                );
+                turn::record(record, revision, self.gate.judged, self.ended, self.held);
             }
             let commit = self.context.project.commit()?;
             if !applies_commit {
@@ -73,6 +69,7 @@ impl Finished<'_> {
             let replaced = record.applied_commit.replace(commit.clone());
             if replaced == self.gate.judged.record.applied_commit { None } else { replaced }
         })?;
+        saved::update(contents, self.context.loaded)?;
         self.record_places(contents)?;
         Ok(displaced)
     }
@@ -177,22 +174,22 @@ impl Finished<'_> {
     }
 }
 
-/// Records a renamed manual Workspace as manual under its new name, before the run starts. The
+/// Records the `approval` of a renamed Workspace under its new name, before the run starts. The
 /// rename may be saved long before the run ends, and a crash in between must not lose the gate.
 pub async fn keep_renamed_manual(
     planned: &Planned,
     writer: &Writer<'_>,
     audit: &Audit,
 ) -> Result<()> {
-    let in_force = &planned.judged.rules.settings.in_force.manual_workspaces;
-    let manual: Vec<&NodeName> =
-        planned.renamed.values().filter(|name| in_force.contains(*name)).collect();
-    if manual.is_empty() {
+    let in_force = &planned.judged.rules.settings.in_force;
+    let modes = planned.renamed.values().map(|name| (name, in_force.mode_of(name)));
+    let gated = Vec::from_iter(modes.filter(|(_, mode)| *mode != GateMode::Auto));
+    if gated.is_empty() {
         return Ok(());
     }
     let add = |record: &mut ProjectRecord| {
-        if let Some(settings) = &mut record.settings {
-            settings.manual_workspaces.extend(manual.iter().copied().cloned());
+        for (name, mode) in &gated {
+            record.settings.iter_mut().for_each(|settings| settings.gate_workspace(name, *mode));
         }
     };
     writer.commit(&audit.named("save"), |contents| contents.edit_project(add)).await

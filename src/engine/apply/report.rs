@@ -69,6 +69,16 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
         unposted,
         ..Report::default()
     };
+    let failed_tests =
+        plan.failures.iter().filter(|own| own.is_denial && rules.failed_tests.contains(&own.name));
+    report.results.extend(failed_tests.map(|failure| ResultLine {
+        name: NodeName::new(&failure.name),
+        kind: ChangeKind::Settings,
+        action: Action::Read,
+        outcome: Outcome::Failed,
+        detail: Some(failure.message.clone()),
+        resources: Addresses::new(),
+    }));
     note_locks(&mut report, ended);
     report.concerns = concerned_pull_requests(gate.judged, &records, report.verdict());
     Conclusion {

@@ -12,19 +12,21 @@ use super::{record, report};
 use crate::approval::record::{SeenPush, after_waiting, open_repairs};
 use crate::approval::{Approvals, Gate, JudgedPlan};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::engine::checks::{self, units::Checker};
 use crate::engine::plan::builder::{self, Planned};
 use crate::engine::plan::context::RunContext;
-use crate::engine::plan::request::{PlanRequest, Selection};
-use crate::engine::plan::step::vault_steps;
+use crate::engine::plan::judging;
+use crate::engine::plan::request::{Checks, PlanRequest, Selection};
+use crate::engine::plan::step::{Step, vault_steps};
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::forge::Forge;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
-use crate::state::format::record::ProjectRecord;
+use crate::model::rules::Check;
 use crate::state::store::contract::Fetched;
-use crate::state::{Audit, Edits, Session, Writer};
+use crate::state::{Audit, Contents, Edits, Session, Writer};
 use crate::vault::Applier;
 
 /// How often a run plans again because another run has changed the state meanwhile.
@@ -183,14 +185,14 @@ async fn wait(
     source: &dyn ApprovalSource,
 ) -> Result<Report> {
     let (push, no_renames) = (source.seen_push().await, BTreeMap::new());
-    let remember = |record: &mut ProjectRecord| {
-        let rules = builder::rules_of(this.context, record, &no_renames)?;
-        after_waiting(record, &rules.settings.in_force, push.as_ref());
-        Ok(())
+    let remember = |contents: &mut Contents| {
+        let rules = judging::rules_of(this.context, &contents.project()?, &no_renames)?;
+        contents.edit_project(|record| {
+            after_waiting(record, &rules.settings.while_held, push.as_ref());
+        })?;
+        checks::saved::update(contents, this.context.loaded)
     };
-    this.writer
-        .commit(&this.audit.named("wait"), |contents| contents.edit_project(remember)?)
-        .await?;
+    this.writer.commit(&this.audit.named("wait"), remember).await?;
     if request.repairs.is_empty() {
         return Ok(Report {
             project: this.context.project.config.name.clone(),
@@ -207,7 +209,7 @@ async fn attempt_once(
     request: &PlanRequest,
     source: &mut dyn ApprovalSource,
 ) -> Result<Report> {
-    let mut request = request.clone();
+    let mut request = PlanRequest { checks: Checks::Approved, ..request.clone() };
     request.repairs.extend(open_repairs(&context.contents.project()?));
     let mut planned = builder::build(context, &request).await?;
     let JudgedPlan { rules, record, .. } = &mut planned.judged;
@@ -219,13 +221,14 @@ async fn attempt_once(
     // Connect early, so that a wrong address fails before anyone is asked. A run that moves to another
     // namespace or secret store may connect only once that is approved.
     let stops_all = planned.judged.rules.settings.stops_all;
-    let connect = || guards::connect_to_vault(context, &planned.steps);
-    let mut vault = if stops_all { None } else { connect().await? };
+    let connect = async |steps: &[Step]| guards::connect_to_vault(context, steps).await;
+    let mut vault = if stops_all { None } else { connect(&planned.steps).await? };
     let approvals = source.approvals(&planned.judged).await?;
     let gate = Gate::new(&planned.judged, &approvals);
     gate.check_approved_id()?;
+    let checks = check_if_approved(context, &gate, &mut planned.steps).await?;
     if stops_all && !gate.stops_all() {
-        vault = connect().await?;
+        vault = connect(&planned.steps).await?;
     }
 
     let audit = Audit { plan_id: Some(plan.id.clone()), ..audit.clone() };
@@ -240,7 +243,13 @@ async fn attempt_once(
     }
 
     project.progress.begin(plan.changes.len());
-    let executor = Executor { context, gate: &gate, vault: vault.as_ref(), session: &session };
+    let executor = Executor {
+        context,
+        gate: &gate,
+        checks: &checks,
+        vault: vault.as_ref(),
+        session: &session,
+    };
     let executed = executor.run(&planned.steps, endings).await;
     project.progress.end();
     if let Some(vault) = &vault
@@ -272,6 +281,22 @@ async fn attempt_once(
     report.notices.extend(project.vault.overridden_address().map(|warning| warning.message));
     report.server = project.vault.address_if_connected().map(str::to_owned);
     Ok(report)
+}
+
+/// Runs the config's new versions of checks on `steps`, if this run has their approval. Returns all the
+/// checks that the run's changes have to pass.
+async fn check_if_approved<'g>(
+    context: &RunContext<'_>,
+    gate: &Gate<'g>,
+    steps: &mut [Step],
+) -> Result<Vec<&'g Check>> {
+    let JudgedPlan { plan, rules, record } = gate.judged;
+    if !gate.lets_settings_change() {
+        return Ok(Checks::Approved.among(rules));
+    }
+    let checks = Vec::from_iter(rules.unapproved_checks());
+    Checker { context, rules, checks: &checks }.check_steps(steps, plan, record).await?;
+    Ok(Checks::All.among(rules))
 }
 
 /// A notice for each repair that a repair-only run has left out, because it would apply an edit.

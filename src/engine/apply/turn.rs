@@ -1,11 +1,11 @@
 //! Whether it is an environment's turn to apply, and what its run tells the environments after it.
 
 use super::endings::{Ended, Ending, final_change};
+use crate::approval::JudgedPlan;
 use crate::approval::settings::Transition;
 use crate::base::error::Result;
 use crate::engine::project::folder::Project;
 use crate::model::ids::NodeId;
-use crate::model::plan::Coverage;
 use crate::model::report::Outcome;
 use crate::state::format::record::{Held, Order, ProjectRecord};
 use crate::state::{Audit, Writer};
@@ -66,7 +66,7 @@ pub async fn skips_an_environment(
 pub fn record(
     record: &mut ProjectRecord,
     revision: &str,
-    coverage: &Coverage,
+    JudgedPlan { plan, rules, .. }: &JudgedPlan,
     ended: &[Ended<'_>],
     held: &[Held],
 ) {
@@ -79,10 +79,13 @@ pub fn record(
         // What is skipped follows a failure, which counts or is ignored.
         Outcome::Applied | Outcome::Ignored | Outcome::Skipped => false,
     };
-    let has_seen_all =
-        coverage.is_whole() && ended.iter().all(|(_, ending)| ending.outcome() != Outcome::Locked);
+    let has_seen_all = plan.coverage.is_whole()
+        && ended.iter().all(|(_, ending)| ending.outcome() != Outcome::Locked);
     let whole = &mut record.applied_whole;
-    if ended.iter().any(falls_short) || held.iter().any(|held| held.node() == NodeId::Settings) {
+    if ended.iter().any(falls_short)
+        || !rules.failed_tests.is_empty()
+        || held.iter().any(|held| held.node() == NodeId::Settings)
+    {
         whole.retain(|earlier| earlier != revision);
     } else if has_seen_all && !whole.iter().any(|earlier| earlier == revision) {
         whole.push(revision.to_owned());

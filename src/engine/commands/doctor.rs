@@ -12,6 +12,7 @@ use crate::engine::plan::step::vault_steps;
 use crate::engine::project::folder::Project;
 use crate::forge::Host;
 use crate::forge::contract::{Misfits, Setup};
+use crate::forge::teams::TeamReader;
 use crate::input::config::StoreKind;
 use crate::state::format::record::Order;
 use crate::state::store::LocalStore;
@@ -68,17 +69,9 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     let mut found =
         vec![diagnosis("manifests", Health::Failed, Error::check(problems).map(|()| counted))];
     if !manifests.workspaces.is_empty() {
-        found.push(diagnosis(
-            "tofu",
-            Health::Failed,
-            workspace::tofu_version(
-                &project.config.tofu.binary,
-                &project.home,
-                &project.env,
-                &project.cancel,
-            )
-            .await,
-        ));
+        let Project { config, home, env, cancel, .. } = project;
+        let version = workspace::tofu_version(&config.tofu.binary, home, env, cancel).await;
+        found.push(diagnosis("tofu", Health::Failed, version));
     }
     let store = project.store().await;
     let (keys, state) = match &store {
@@ -135,6 +128,7 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
         ));
     }
     found.push(diagnosis("forge", Health::Failed, of_forge(project, keys.state.is_some()).await));
+    found.extend(of_teams(project).await);
     found.extend(of_ci_setup(project).await);
     found
 }
@@ -323,6 +317,19 @@ async fn of_secrets(run: &RunContext<'_>) -> Result<String> {
         );
     }
     Error::check(problems).map(|()| "all that the manifests read are set".into())
+}
+
+/// `None` outside CI, and if no group has a team.
+async fn of_teams(project: &Project) -> Option<Diagnosis> {
+    let (host, teams) = (project.host.as_ref()?, project.config.approval.teams());
+    let read = async {
+        let reader = TeamReader::new(host)?;
+        for team in &teams {
+            reader.find(team.trim_start_matches('@')).await.map_err(|error| error.about(team))?;
+        }
+        Ok("all that the groups name can be read".into())
+    };
+    if teams.is_empty() { None } else { Some(diagnosis("teams", Health::Failed, read.await)) }
 }
 
 async fn of_forge(project: &Project, applies: bool) -> Result<String> {

@@ -1,5 +1,6 @@
 //! The commands other than `plan` and `apply`.
 
+pub mod access;
 pub mod ci_files;
 pub mod doctor;
 pub mod import;

@@ -9,6 +9,7 @@ use crate::engine::project::folder::Project;
 use crate::input::manifest::Manifests;
 use crate::input::shapes::{NAME_RULE, is_plain_name};
 use crate::model::ids::{NodeId, NodeName, UnitId};
+use crate::model::settings::GateMode;
 use crate::state::format::record::Settings;
 use crate::state::{Audit, Contents, Move, Part, State, Writer};
 use crate::vault::{VaultIndex, WorkingState, handover};
@@ -210,19 +211,20 @@ fn copy_workspace(
         };
         contents.set(&unit, part, bytes);
     }
-    // Moving a manual Workspace does not take its gate away.
-    let was_manual =
-        given.project()?.settings.is_some_and(|settings| settings.manual_workspaces.contains(name));
+    // Moving a Workspace does not take its gate away.
+    let mode = given.project()?.settings.map_or(GateMode::Auto, |settings| settings.mode_of(name));
     contents.edit_project(|record| {
-        if was_manual {
+        if mode != GateMode::Auto {
             let config = &taker.project.config;
             let declared = || Settings {
                 edition: config.edition,
                 approval: (&config.approval).into(),
                 manual_workspaces: BTreeSet::new(),
+                guarded_workspaces: BTreeSet::new(),
                 order: (&config.environments).into(),
+                rulebook: config.approval.rulebook(),
             };
-            record.settings.get_or_insert_with(declared).manual_workspaces.insert(name.clone());
+            record.settings.get_or_insert_with(declared).gate_workspace(name, mode);
         }
     })
 }

@@ -1,22 +1,25 @@
 //! The one place where a plan is made: Vault's changes from the index, then repairs, then
-//! Workspaces in the graph's order, then follow-ups, and last the approval rules.
+//! Workspaces in the graph's order, then follow-ups, and last the checks and the approval rules.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::context::RunContext;
 use super::ownership::Others;
-use super::request::{PlanRequest, Selection};
+use super::request::{Checks, PlanRequest, Selection};
 use super::step::{Step, Task};
-use super::{follow_ups, handovers, order, out_of_sight, places, repairs, select, workspaces};
-use crate::approval::{JudgedPlan, Judgement, Rules, settings};
+use super::{
+    follow_ups, handovers, judging, order, out_of_sight, places, repairs, select, workspaces,
+};
+use crate::approval::JudgedPlan;
 use crate::base::error::{Error, Problem, Result};
+use crate::engine::checks::units::Checker;
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::input::config::AuthMethod;
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::model::plan::{Coverage, Plan, Remark, Stage};
-use crate::state::format::record::{Lock, ProjectRecord};
+use crate::state::format::record::Lock;
 use crate::vault::{Owners, Planner, VaultIndex};
 use crate::workspace::{WorkspaceIndex, WorkspaceStep};
 
@@ -36,14 +39,18 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
     let record = context.contents.project()?;
-    let mut rules = rules_of(context, &record, &renames_in(&steps))?;
+    let mut rules = judging::rules_of(context, &record, &renames_in(&steps))?;
 
     let (mut steps, coverage) = selected(context, request, steps).await?;
+    let mut failures = Vec::new();
     if coverage == Coverage::Repairs {
         rules.settings.loosening = None;
+    } else {
+        failures = judging::run_access_tests(context.loaded, &mut rules);
     }
-    follow_ups::drop_needless_fingerprints(&mut steps, &rules);
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
+    judging::describe_vault(context.loaded, &mut steps, &index, &rules);
+    follow_ups::drop_needless_fingerprints(&mut steps, &rules);
     let mut warnings = context.loaded.manifests.warnings.clone();
     warnings.extend(context.project.vault.overridden_address());
     let mut plan = Plan {
@@ -57,17 +64,26 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
         warnings,
         not_planned: workspaces::plan_all(context, &mut steps, request).await?,
         coverage,
+        failures,
         ..Plan::default()
     };
     out_of_sight::mark(context, request, &mut steps, &index, &others, &owners).await?;
     plan.warnings.extend(check_ownership(context, &mut steps, &index, &others).await?);
     plan.notices = handovers::notices(&steps);
     plan.warnings.extend(places::unbound_namespace(context, &index));
-    list_steps(&mut plan, &steps, &rules, context.contents.status(&UnitId::Vault)?.lock.as_ref());
+    plan.notices
+        .extend(judging::new_rules(&rules, &record).filter(|_| plan.coverage != Coverage::Repairs));
+    let checks = request.checks.among(&rules);
+    Checker { context, rules: &rules, checks: &checks }
+        .check_steps(&mut steps, &plan, &record)
+        .await?;
+    list_steps(&mut plan, &steps, context.contents.status(&UnitId::Vault)?.lock.as_ref());
     plan.changes.extend(follow_ups::foresee(context.loaded, &steps, &record));
+    judging::list_denials(&mut plan, context.loaded, &rules);
     drop_follow_ups_of_failures(&mut plan, context.loaded);
     plan.changes.extend(rules.settings.loosening.clone());
     rules.mark(&mut plan.changes, &record);
+    plan.warnings.splice(0..0, plan.rule_warnings());
     let held = record.held.iter().filter_map(|held| {
         Some((held.fingerprint.clone(), (held.plan_ids.last()?.clone(), held.pull_request)))
     });
@@ -158,7 +174,12 @@ async fn repairable_alone(
     }
 
     let selection = Selection::Targets(selected.iter().map(ToString::to_string).collect());
-    let request = PlanRequest { selection, allow_empty: true, ..PlanRequest::default() };
+    let request = PlanRequest {
+        selection,
+        allow_empty: true,
+        checks: Checks::None,
+        ..PlanRequest::default()
+    };
     let plan = build(context, &request).await?.judged.plan;
     let is_edit = |change: &&Change| {
         change.kind != ChangeKind::Settings
@@ -217,27 +238,6 @@ fn renames_in(steps: &[Step]) -> BTreeMap<NodeName, NodeName> {
     steps.iter().filter_map(rename).collect()
 }
 
-/// `renamed` has the new names of Workspaces, by their old ones.
-pub fn rules_of(
-    context: &RunContext<'_>,
-    record: &ProjectRecord,
-    renamed: &BTreeMap<NodeName, NodeName>,
-) -> Result<Rules> {
-    let (config, workspaces) = (&context.project.config, &context.loaded.manifests.workspaces);
-    let declared = settings::Declared {
-        edition: config.edition,
-        config: &config.approval,
-        order: (&config.environments).into(),
-        workspaces: workspaces
-            .iter()
-            .map(|(name, workspace)| (name.clone(), workspace.spec.approval))
-            .collect(),
-        renamed,
-        moves: places::moves(context)?,
-    };
-    Ok(Rules { settings: settings::transition(&config.name, record.settings.as_ref(), &declared) })
-}
-
 fn refuse_to_remove_everything(
     context: &RunContext<'_>,
     request: &PlanRequest,
@@ -283,7 +283,7 @@ fn check_withdrawn_outputs(RunContext { loaded, contents, .. }: &RunContext<'_>)
 }
 
 /// Puts each step's change, or the reason why it cannot run, into `plan`.
-fn list_steps(plan: &mut Plan, steps: &[Step], rules: &Rules, vault_lock: Option<&Lock>) {
+fn list_steps(plan: &mut Plan, steps: &[Step], vault_lock: Option<&Lock>) {
     let not_planned: HashSet<String> =
         plan.not_planned.iter().map(|remark| remark.name.clone()).collect();
     for step in steps
@@ -292,10 +292,6 @@ fn list_steps(plan: &mut Plan, steps: &[Step], rules: &Rules, vault_lock: Option
         .filter(|step| !(step.is_workspace() && not_planned.contains(step.name().as_str())))
     {
         let (change, name) = (step.listed_change(), step.name());
-        if let Some(Judgement::Deny(why)) = change.map(|change| rules.judge(change)) {
-            plan.failures.push(Remark::of_error(name, &why));
-            continue;
-        }
         plan.changes.extend(change.cloned());
         match (step.failure(), vault_lock) {
             (None, _) => {}

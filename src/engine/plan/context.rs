@@ -27,6 +27,7 @@ pub struct RunContext<'a> {
     pub places: Option<Places>,
     pub sources: Sources<'a>,
     tools: Tools,
+    needs_facts: bool,
 }
 
 impl<'a> RunContext<'a> {
@@ -42,7 +43,15 @@ impl<'a> RunContext<'a> {
         // A pull request may plan with a secret store of its own, but whoever can write may not.
         let store_cluster =
             keys.state.as_ref().and_then(|_| places.as_ref()?.secret_store_cluster.clone());
+        let applied =
+            contents.project()?.settings.map(|settings| settings.rulebook).unwrap_or_default();
+        let declared = &project.config.approval;
         Ok(Self {
+            needs_facts: applied.rules.len()
+                + applied.checks.len()
+                + declared.rules.len()
+                + declared.checks.len()
+                > 0,
             project,
             loaded,
             keys,
@@ -74,6 +83,7 @@ impl<'a> RunContext<'a> {
             keys: self.keys,
             progress: &*self.project.progress,
             tools: &self.tools,
+            needs_facts: self.needs_facts,
         }
     }
 

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::approval::Rules;
 use crate::model::ids::{NodeId, NodeName};
+use crate::model::rules::Check;
 use crate::workspace::{PlanMode, WorkspaceStep};
 
 #[derive(Clone, Default)]
@@ -12,6 +14,7 @@ pub struct PlanRequest {
     /// Go on when no manifest is found, which removes everything in the state.
     pub allow_empty: bool,
     pub depth: Depth,
+    pub checks: Checks,
     /// The nodes to check for drift again. Each one that is still drifted gets a repair.
     pub repairs: BTreeSet<NodeId>,
 }
@@ -35,6 +38,26 @@ pub enum Depth {
     Full,
     /// A skeleton plan starts no `tofu`: each Workspace that would run is listed as provisional.
     Skeleton,
+}
+
+/// Which versions of the checks are run.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Checks {
+    /// The approved ones, and those that the config has now.
+    #[default]
+    All,
+    /// An apply has the state key, so it runs no program that has not been approved.
+    Approved,
+    /// For a plan that nobody reviews or applies.
+    None,
+}
+
+impl Checks {
+    pub fn among(self, rules: &Rules) -> Vec<&Check> {
+        let approved =
+            rules.settings.in_force.rulebook.checks.iter().filter(|_| self != Self::None);
+        approved.chain(rules.unapproved_checks().filter(|_| self == Self::All)).collect()
+    }
 }
 
 impl Selection {

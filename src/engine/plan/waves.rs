@@ -15,6 +15,13 @@ pub fn of(steps: &[Step], plan: &Plan) -> Vec<Vec<UnitId>> {
         .iter()
         .filter(|change| change.unit().is_some())
         .map(|change| change.name.as_str())
+        // A denied change needs a job too, so that the denial fails the run.
+        .chain(
+            plan.failures
+                .iter()
+                .filter(|failure| failure.is_denial)
+                .map(|failure| failure.name.as_str()),
+        )
         .collect();
     let has_work = steps.iter().map(|step| changed.contains(step.name().as_str())).collect();
     let work = Work { steps, order: dependency_order(steps), has_work };

@@ -7,6 +7,7 @@ use futures_util::future;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
+use super::check_files;
 use super::loaded::Loaded;
 use super::neighbours::{self, Neighbour};
 use crate::base::env::Env;
@@ -287,10 +288,13 @@ impl Project {
         Error::check(problems).map(|()| loaded)
     }
 
-    /// The manifests that load, and every problem in the manifests, the local modules and the
+    /// The manifests that load, and every problem in the manifests, the local modules, the checks and the
     /// comment template, sorted by file.
     pub fn check(&self) -> (Loaded, Vec<Problem>) {
-        let (loaded, mut problems) = Loaded::read(&self.root, &self.config);
+        let (mut loaded, mut problems) = Loaded::read(&self.root, &self.config);
+        let (checks, unreadable) = check_files::read_all(&self.config, self.folders());
+        loaded.checks = checks;
+        problems.extend(unreadable);
         problems.extend(workspace::check_local_modules(&loaded.manifests, self.folders()));
         problems.extend(problems_of(self.comment_template()));
         problems.extend(self.untracked_includes(&loaded));

@@ -1,18 +1,23 @@
 //! A project's manifests with their references checked, and the dependency graph.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use super::links::Links;
-use super::near_templates;
+use super::{access_tests, near_templates};
 use crate::base::error::{Place, Problem};
 use crate::input::config::Config;
 use crate::input::manifest::{self, Manifests};
+use crate::model::claim::Claim;
 use crate::model::graph::Graph;
 use crate::model::ids::{NodeName, UnitId};
+use crate::model::rules::Check;
 use crate::model::settings::{Method, RefreshSetting, SecretRef};
 use crate::model::template::Template;
+use crate::state::format::check_files::CheckFiles;
 use crate::vault;
+use crate::vault::access::estate::Estate;
 
 pub struct Loaded {
     pub manifests: Manifests,
@@ -21,6 +26,11 @@ pub struct Loaded {
     pub secret_writers: BTreeMap<NodeName, String>,
     /// The secrets that manifests read and no Workspace publishes, and where.
     pub secret_reads: Vec<(SecretRef, Place)>,
+    /// What the access tests say.
+    pub claims: Vec<(Claim, Place)>,
+    /// The config's checks with their files. `Project::check` reads them.
+    pub checks: Vec<(Check, CheckFiles)>,
+    estate: OnceCell<Estate>,
 }
 
 impl Loaded {
@@ -47,7 +57,32 @@ impl Loaded {
         manifests.warnings.extend(near_templates::warnings(&manifests, config.edition));
         manifests.warnings.extend(vault::lints(&manifests));
         manifests.warnings = without_repeats(std::mem::take(&mut manifests.warnings));
-        (Self { manifests, graph, secret_writers, secret_reads }, without_repeats(problems))
+        let (claims, checks, estate) = (Vec::new(), Vec::new(), OnceCell::new());
+        let mut loaded =
+            Self { manifests, graph, secret_writers, secret_reads, claims, checks, estate };
+        if !loaded.manifests.access_tests.is_empty() {
+            let (claims, unknown) = access_tests::claims(&loaded.manifests, loaded.estate());
+            loaded.claims = claims;
+            problems.extend(unknown);
+        }
+        (loaded, without_repeats(problems))
+    }
+
+    /// The principals and policies that the manifests declare.
+    pub fn estate(&self) -> &Estate {
+        self.estate.get_or_init(|| Estate::declared(&self.manifests))
+    }
+
+    /// The failures of the declared access tests.
+    pub fn failed_tests(&self) -> Vec<Problem> {
+        if self.claims.is_empty() {
+            return Vec::new();
+        }
+        let claims = self.claims.iter().map(|(claim, place)| (claim, Some(place)));
+        access_tests::failures(self.estate(), claims)
+            .into_values()
+            .flat_map(|error| error.problems)
+            .collect()
     }
 
     /// How often the unit is to be checked for drift.

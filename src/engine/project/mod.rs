@@ -1,5 +1,7 @@
 //! A project as found on disk: its folder, its manifests and their graph.
 
+pub mod access_tests;
+pub mod check_files;
 pub mod folder;
 mod job_files;
 pub mod links;

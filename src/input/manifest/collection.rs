@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::access_test::AccessTest;
 use super::provider::Provider;
 use super::resource::Resource;
 use super::workspace::Workspace;
@@ -17,6 +18,7 @@ pub struct Manifests {
     pub resources: BTreeMap<NodeName, Resource>,
     pub workspaces: BTreeMap<NodeName, Workspace>,
     pub providers: BTreeMap<String, Provider>,
+    pub access_tests: BTreeMap<String, AccessTest>,
     /// The YAML files that were read, relative to the project's folder.
     pub files: BTreeSet<String>,
     /// Those of `files` in which a document was skipped, because it is not a manifest.
@@ -51,6 +53,7 @@ impl Manifests {
         let nodes = self.names().filter_map(|name| self.place_of(name));
         nodes
             .chain(self.providers.values().map(|provider| &provider.place))
+            .chain(self.access_tests.values().map(|test| &test.place))
             .map(|place| &*place.file)
             .chain(self.indirect.keys().map(String::as_str))
             .collect()

@@ -7,9 +7,11 @@
 
 use std::path::Path;
 
+use super::access_test::{self, AccessTest};
 use super::collection::Manifests;
 use super::discover;
 use super::envelope::{DocumentKind, Envelope};
+use super::expand::component::Document;
 use super::expand::{Unread, expand};
 use super::provider::Provider;
 use super::resource::Resource;
@@ -71,11 +73,15 @@ fn read_all(manifests: &mut Manifests, unread: Vec<Unread>, edition: Edition) ->
     for Unread { node, is_enveloped, is_broken, made_by } in unread {
         let mut discarded = Manifests::default();
         let into = if is_broken { &mut discarded } else { &mut *manifests };
-        let name = if is_enveloped {
-            add_enveloped(into, &node, &reader)
-        } else {
-            add_resource(into, &node, &reader)
-        };
+        let name =
+            if node.get("kind").and_then(Node::text) == Some(access_test::KIND) && is_enveloped {
+                add_access_test(into, &node, &reader);
+                None
+            } else if is_enveloped {
+                add_enveloped(into, &node, &reader)
+            } else {
+                add_resource(into, &node, &reader)
+            };
         manifests.broken.extend(
             discarded.names().map(str::to_owned).chain(discarded.providers.keys().cloned()),
         );
@@ -205,6 +211,27 @@ fn add_enveloped(manifests: &mut Manifests, node: &Node, reader: &Reader) -> Opt
         },
     }
     None
+}
+
+fn add_access_test(manifests: &mut Manifests, node: &Node, reader: &Reader) -> Option<()> {
+    let Document { metadata, spec, .. } =
+        section().read(reader.document(node, "the access test"))?;
+    let slot = reader.document(&spec, "an access test's spec");
+    let test = AccessTest { place: node.place.clone(), spec: section().read(slot)? };
+    if slot.field("tests").node.items().is_empty() {
+        slot.field("tests").report(
+            "`tests` is empty, so this proves nothing",
+            "add a test, or remove the document",
+        );
+    }
+    let first = manifests.access_tests.insert(metadata.name.clone(), test)?;
+    let message = format!(
+        "the access test `{}` is declared twice; the first is at {}",
+        metadata.name, first.place
+    );
+    reader
+        .document(node, "")
+        .reject(message, "rename one; in a component, put a parameter into the name")
 }
 
 /// Whether `name` is unused. If another resource or Workspace has it, reports a problem too.

@@ -1,6 +1,7 @@
 //! Manifests as plain data, each with its position in a file. `load` describes the stages that read
 //! them.
 
+pub mod access_test;
 mod collection;
 pub mod discover;
 pub mod envelope;

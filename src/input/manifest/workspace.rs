@@ -7,13 +7,13 @@ use serde_json::{Map, Value};
 use super::module::module_source;
 use crate::base::error::Place;
 use crate::input::shapes::{
-    self, APPROVAL_MODE, Mention, NON_EMPTY, identifier, plain_name, secret_ref,
+    self, GATE_MODE, Mention, NON_EMPTY, identifier, plain_name, secret_ref,
 };
 use crate::input::yaml::{
     Choice, Flag, Json, List, Node, Object, Shape, ShapeExt, Slot, Text, mapping, section,
 };
 use crate::model::ids::NodeName;
-use crate::model::settings::{ApprovalMode, DeletionPolicy, RefreshSetting, SecretRef};
+use crate::model::settings::{DeletionPolicy, GateMode, RefreshSetting, SecretRef};
 use crate::model::sources::{Import, ImportId, Module, Origin};
 
 #[derive(Clone, Debug)]
@@ -47,8 +47,9 @@ mapping! {
         outputs: OutputsSpec = section().or_empty(),
         /// How often to look for drift.
         refresh: Option<RefreshSetting> = shapes::refresh().optional(),
-        /// With `manual`, a plan that has changes waits for approval.
-        approval: ApprovalMode = APPROVAL_MODE.or_default(),
+        /// With `manual`, a plan that has changes waits for approval. With `destructive`, only one that
+        /// deletes or replaces a resource does.
+        approval: GateMode = GATE_MODE.or(GateMode::Auto),
         /// What removing the manifest does to the resources.
         deletion_policy as "deletionPolicy": DeletionPolicy =
             Choice(&DELETION_POLICIES).or_default(),

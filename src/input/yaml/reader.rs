@@ -16,6 +16,11 @@ impl Reader {
         self.problems.into_inner()
     }
 
+    /// Whether no problem has been found so far.
+    pub fn is_empty(&self) -> bool {
+        self.problems.borrow().is_empty()
+    }
+
     pub fn report(&self, node: &Node, message: impl Into<String>, next_step: impl Into<String>) {
         self.report_at(&node.place, message, next_step);
     }

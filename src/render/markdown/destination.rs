@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::fold::{self, Group, Item};
+use crate::approval::request::Progress;
 use crate::base::digest;
 use crate::base::text::first_few;
 use crate::model::change::Change;
@@ -28,6 +29,8 @@ pub struct Destination<'a> {
     pub takes_commands: bool,
     /// The text of the user's own comment template for the plan.
     pub template: Option<&'a str>,
+    /// Who has approved so far, if the reviews have been read.
+    pub progress: Option<&'a Progress>,
 }
 
 #[derive(Serialize)]

@@ -9,6 +9,7 @@ pub mod fit;
 mod fold;
 mod history;
 pub mod marker;
+mod needs;
 mod plan;
 pub mod request;
 mod result;

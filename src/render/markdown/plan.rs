@@ -9,12 +9,13 @@ use super::entries::{self, Entries, Entry, access_lines};
 use super::fit::{Cut, cut, fit, render};
 use super::history::PlanHistory;
 use super::marker::{hide, marker};
-use super::risks;
+use super::{needs, risks};
 use crate::base::error::{Problem, Result};
 use crate::base::lists;
 use crate::input::manifest::SKIPPED;
 use crate::model::change::{Change, Gating};
 use crate::model::plan::{Finding, Plan};
+use crate::model::rules::CheckEnd;
 use crate::model::settings::ApprovalMode;
 use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
@@ -103,6 +104,10 @@ struct PlanView<'a> {
     notices: &'a [String],
     warnings: Cut<'a, String>,
     errors: Cut<'a, Diff>,
+    /// The groups that have to approve, each with its changes.
+    needs: Cut<'a, String>,
+    /// The result of each check for each unit, unless it is among `errors`.
+    checks: Cut<'a, Diff>,
     losses: Cut<'a, String>,
     /// How many of `losses` to keep in view.
     losses_in_view: usize,
@@ -208,11 +213,43 @@ fn by_harm(plan: &Plan) -> Vec<&Change> {
     changes
 }
 
+fn needs_of(plans: &[&Plan], destination: &Destination<'_>) -> Vec<String> {
+    let lines = merged(plans, |plan| needs::lines(&plan.changes, destination.progress));
+    lines
+        .into_iter()
+        .map(|(line, place)| line.replacen(", for:", &format!("{place}, for:"), 1))
+        .collect()
+}
+
+/// The checks that have failed come first. A block is empty if its check printed nothing.
+fn check_results(plan: &Plan, destination: &Destination<'_>) -> Vec<Diff> {
+    let mut runs = plan.check_runs();
+    runs.retain(|(_, run)| !run.denies());
+    runs.sort_by_key(|(_, run)| run.end == CheckEnd::Passed);
+    let results = runs.into_iter().map(|(unit, run)| Diff {
+        summary: format!(
+            "{}{} {} for {}",
+            html_code(&run.check.name),
+            if run.is_declared { "" } else { " as last approved" },
+            if run.end == CheckEnd::Passed { "passed" } else { "<b>failed</b>" },
+            html_code(unit.as_str())
+        ),
+        block: if run.output.is_empty() {
+            String::new()
+        } else {
+            destination.block("text", run.output.lines())
+        },
+    });
+    results.collect()
+}
+
 /// The lists of a plan comment, rendered and not cut yet.
 struct Lists {
     notices: Vec<String>,
     warnings: Vec<String>,
     errors: Vec<Diff>,
+    needs: Vec<String>,
+    checks: Vec<Diff>,
     losses: Vec<String>,
     rows: Vec<Row>,
     entries: Vec<Entry>,
@@ -253,6 +290,8 @@ impl Lists {
                 warnings.into_iter().map(warning).collect()
             }),
             errors: merged_diffs(plans, |plan| destination.errors(plan.failures.iter().cloned())),
+            needs: needs_of(plans, destination),
+            checks: merged_diffs(plans, |plan| check_results(plan, destination)),
             losses: merged_lines(plans, |plan| risks::lines(plan, &by_harm(plan))),
             entry_lines: entries.iter().map(|entry| entry.line.clone()).collect(),
             since: history
@@ -297,9 +336,14 @@ impl Lists {
                 .len()
                 .max(self.entries.len())
                 .max(self.access.len())
-                .max(self.finding_diffs.len()),
+                .max(self.finding_diffs.len())
+                .max(self.checks.len()),
             listed.into_iter().max().unwrap_or(0),
-            self.losses.len().max(self.errors.len()).max(self.differences.len()),
+            self.losses
+                .len()
+                .max(self.errors.len())
+                .max(self.differences.len())
+                .max(self.needs.len()),
         ]
     }
 }
@@ -350,6 +394,8 @@ pub fn plan(
                 notices: &lists.notices,
                 warnings: cut(&lists.warnings, row_cap.min(MOST_WARNINGS)),
                 errors: cut(&lists.errors, loss_cap),
+                needs: cut(&lists.needs, loss_cap),
+                checks: cut(&lists.checks, diff_cap),
                 losses: cut(&lists.losses, loss_cap),
                 losses_in_view: RISKS_IN_VIEW,
                 changes: cut(&lists.rows, row_cap),

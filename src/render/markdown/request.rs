@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::Serialize;
 
 use super::destination::{Destination, Heading};
-use super::fit::render;
+use super::fit::{Cut, cut, render};
 use super::marker::{hide, marker, unhide};
+use super::needs;
 use crate::approval::quorum::Requirement;
 use crate::approval::request::{ApprovalRequest, RequestRow};
 use crate::base::error::Result;
@@ -21,6 +22,8 @@ const TEMPLATE: &str = include_str!("request.md.j2");
 const CARRIED_OVER: &str = "#### Carried over from earlier merges";
 /// Starts the hidden end of a row, which has the change's kind and fingerprint.
 const ROW_END: &str = " <!-- countersign:row ";
+/// Starts a hidden line that identifies the groups that the request names.
+const NEEDS: &str = "<!-- countersign:needs ";
 const WHOLE_SET: &str = "Id of the whole set";
 
 /// Hidden data: for each fingerprint, the change's exact name and its `Change::parts`. It is used
@@ -33,6 +36,7 @@ struct View<'a> {
     heading: Heading,
     count: String,
     who: &'a str,
+    needs: Cut<'a, String>,
     own: &'a [String],
     carried_over: &'a [String],
     carried_over_heading: &'a str,
@@ -124,7 +128,7 @@ fn rows(all: &[Asked<'_>], is_carried_over: bool, details: &mut Details) -> Vec<
 /// Who has to approve, such as "1 approving review from anyone with write access".
 fn who(all: &[Asked<'_>]) -> String {
     let words = |asked: &Asked<'_>| {
-        let Requirement { count, from } = asked.requirement;
+        let Requirement { count, from, .. } = asked.requirement;
         let names: Vec<String> = from.iter().map(|name| code(name)).collect();
         let from =
             if names.is_empty() { "anyone with write access".into() } else { names.join(", ") };
@@ -133,7 +137,10 @@ fn who(all: &[Asked<'_>]) -> String {
             counted(usize::try_from(count).unwrap_or(usize::MAX), "approving review")
         )
     };
-    let asking: Vec<&Asked<'_>> = all.iter().filter(|asked| !asked.changes.is_empty()).collect();
+    let asking: Vec<&Asked<'_>> = all
+        .iter()
+        .filter(|asked| asked.changes.iter().any(|change| !change.needs.are_all))
+        .collect();
     let located = |(words, indexes): (String, Vec<usize>)| {
         let names = indexes.iter().filter_map(|index| asking[*index].environment.map(code));
         if indexes.len() == asking.len() {
@@ -142,10 +149,16 @@ fn who(all: &[Asked<'_>]) -> String {
             format!("{words} for {}", Vec::from_iter(names).join(", "))
         }
     };
-    Vec::from_iter(
-        lists::merged(asking.iter().map(|asked| [words(asked)])).into_iter().map(located),
-    )
-    .join(", and ")
+    let plain = lists::merged(asking.iter().map(|asked| [words(asked)])).into_iter().map(located);
+    let has_groups =
+        all.iter().flat_map(|asked| &asked.changes).any(|change| !change.needs.groups.is_empty());
+    Vec::from_iter(plain.chain(has_groups.then(|| "reviews from the groups below".into())))
+        .join(", and ")
+}
+
+/// The `needs_id` that [`write`] was given.
+pub fn needs_id_in(comment: &str) -> Option<&str> {
+    comment.lines().find_map(|line| line.trim_end().strip_prefix(NEEDS)?.strip_suffix(" -->"))
 }
 
 /// The start of the line that has the id of all the changes of `environment`.
@@ -156,18 +169,30 @@ fn whole_set_label(environment: Option<&str>) -> String {
 /// Renders the request. The text does not depend on the commit or the run, so it changes only when
 /// the set of changes does. If the rows exceed the size limit, one plan id for each environment's
 /// whole set replaces them.
-pub fn write(all: &[Asked<'_>], destination: &Destination<'_>) -> Result<String> {
+pub fn write(
+    all: &[Asked<'_>],
+    needs_id: Option<&str>,
+    destination: &Destination<'_>,
+) -> Result<String> {
     let who = who(all);
+    let needs = needs::lines(all.iter().flat_map(|asked| asked.changes.iter().copied()), None);
+    let lengths = needs
+        .iter()
+        .scan(0, |sum, line| Some(std::mem::replace(sum, *sum + line.len()) + line.len()));
+    let fitting = lengths.take_while(|sum| *sum < destination.limit / 3).count();
     let view = |own, carried_over, whole_set| View {
         heading: destination.heading(),
         count: counted(all.iter().map(|asked| asked.changes.len()).sum(), "change"),
         who: &who,
+        needs: cut(&needs, fitting),
         own,
         carried_over,
         carried_over_heading: CARRIED_OVER,
         whole_set,
     };
-    let top = marker("approval", destination.project) + "\n";
+    let top = marker("approval", destination.project)
+        + "\n"
+        + &needs_id.map(|id| format!("{NEEDS}{id} -->\n")).unwrap_or_default();
     let mut details = Details::new();
     let (own, carried_over) = (rows(all, false, &mut details), rows(all, true, &mut details));
     let listed = top.clone() + &render(TEMPLATE, &view(&own, &carried_over, None))?;
@@ -263,9 +288,9 @@ mod tests {
             environment: None,
             changes: changes.iter().collect(),
             carried_over: old.filter_map(|change| change.fingerprint.as_ref()).collect(),
-            requirement: Requirement { count: 1, from: &[] },
+            requirement: Requirement { count: 1, from: &[], groups: Vec::new() },
         };
-        let comment = write(&[asked], &destination).unwrap();
+        let comment = write(&[asked], None, &destination).unwrap();
         assert!(comment.len() <= limit);
         (changes, read(&comment, None))
     }
@@ -326,11 +351,12 @@ mod tests {
                     environment: Some(name),
                     changes: changes.iter().collect(),
                     carried_over: HashSet::new(),
-                    requirement: Requirement { count: 1, from: &[] },
+                    requirement: Requirement { count: 1, from: &[], groups: Vec::new() },
                 },
             );
             let comment =
-                write(&all, &Destination { limit: 65_000, ..Destination::default() }).unwrap();
+                write(&all, None, &Destination { limit: 65_000, ..Destination::default() })
+                    .unwrap();
             for asked in &all {
                 assert!(read(&comment, asked.environment).asks_for(&asked.changes), "{comment}");
             }

@@ -1,6 +1,7 @@
 //! The stored formats of the signed head and the unencrypted records, and the upgrade from older
 //! format versions.
 
+pub mod check_files;
 pub mod head;
 pub mod places;
 pub mod record;

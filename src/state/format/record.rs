@@ -12,7 +12,8 @@ use crate::model::change::{Action, Cause};
 use crate::model::diff::Counts;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{CommitId, Fingerprint, NodeId, NodeName, PlanId, UnitId};
-use crate::model::settings::{ApprovalMode, Edition, RefreshSetting, GateMode};
+use crate::model::rules::{Needs, Rulebook};
+use crate::model::settings::{ApprovalMode, Edition, GateMode, RefreshSetting};
 
 pub const PROJECT_FILE: &str = "project.json";
 
@@ -49,6 +50,9 @@ pub struct ProjectRecord {
     /// The public key of each environment that this one waits for, by the name of its state.
     #[serde(skip_serializing_if = "is_default")]
     pub trusted_keys: BTreeMap<String, String>,
+    /// The names of the changes and access tests that the last apply had a denial for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub denied: BTreeSet<String>,
 }
 
 impl ProjectRecord {
@@ -67,6 +71,33 @@ pub struct Settings {
     pub manual_workspaces: BTreeSet<NodeName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: Order,
+    /// The Workspaces with `approval: destructive`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub guarded_workspaces: BTreeSet<NodeName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rulebook: Rulebook,
+}
+
+impl Settings {
+    /// Makes the `approval` of the Workspace `name` at least `mode`.
+    pub fn gate_workspace(&mut self, name: &NodeName, mode: GateMode) {
+        match mode {
+            GateMode::Auto => {}
+            GateMode::Destructive => self.guarded_workspaces.extend([name.clone()]),
+            GateMode::Manual => self.manual_workspaces.extend([name.clone()]),
+        }
+    }
+
+    /// The `approval` of the Workspace `name`.
+    pub fn mode_of(&self, name: &NodeName) -> GateMode {
+        if self.manual_workspaces.contains(name) {
+            GateMode::Manual
+        } else if self.guarded_workspaces.contains(name) {
+            GateMode::Destructive
+        } else {
+            GateMode::Auto
+        }
+    }
 }
 
 /// An environment's place among the others. Each map goes from the name of a state to the name of
@@ -102,7 +133,7 @@ pub struct Deferred {
 }
 
 /// An approval of one fingerprint that has not been used yet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub name: NodeName,
     pub fingerprint: Fingerprint,
@@ -114,6 +145,12 @@ pub struct Grant {
     /// the approval.
     pub parts: BTreeMap<String, String>,
     pub cause: Cause,
+    /// For each of the forge's teams, those of `approvers` who were in it when they approved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub teams: BTreeMap<String, BTreeSet<String>>,
+    /// Whether the grant is from `apply --approve`, which meets every `require`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub r#override: bool,
 }
 
 impl Grant {
@@ -148,6 +185,9 @@ pub struct Held {
     /// drift issue.
     pub pull_request: Option<u64>,
     pub cause: Cause,
+    /// The groups that have to approve, for a run that has not planned the change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs: Needs,
 }
 
 /// A placeholder in [`Held::authors`] for a commit that was pushed without any run seeing who

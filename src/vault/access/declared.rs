@@ -18,7 +18,7 @@ use crate::vault::paths::mask::is_partly_masked;
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// A policy's namespace and name.
-type PolicyId = (String, String);
+pub type PolicyId = (String, String);
 
 pub fn policy_id(entry: &Entry) -> Option<PolicyId> {
     let path = &entry.address.path;
@@ -26,7 +26,7 @@ pub fn policy_id(entry: &Entry) -> Option<PolicyId> {
     (entry.method == Method::Post).then(|| (entry.address.namespace.clone(), name.to_lowercase()))
 }
 
-fn policy_text(entry: &Entry) -> Option<&Value> {
+pub(super) fn policy_text(entry: &Entry) -> Option<&Value> {
     entry.data.get("policy").or(entry.data.get("rules"))
 }
 
@@ -37,7 +37,7 @@ pub fn has_access_template(entry: &Entry) -> bool {
     text.into_iter().chain(items).any(has_template)
 }
 
-fn parse(entry: &Entry) -> Result<Policy, String> {
+pub(super) fn parse(entry: &Entry) -> Result<Policy, String> {
     match policy_text(entry) {
         Some(text) if is_partly_masked(text) || Template::of(text).is_some() => {
             Err("its text is masked, or known only at apply".into())

@@ -94,3 +94,13 @@ fn fits(glob: &str, name: &str) -> bool {
         })
         .is_some()
 }
+
+/// The items of a list, or of a text with commas.
+pub fn texts(value: Option<&Value>) -> BTreeSet<String> {
+    let values = value.map_or(&[][..], |value| {
+        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    let texts: Vec<String> = values.iter().filter(|item| !item.is_null()).map(as_text).collect();
+    let items = texts.iter().flat_map(|text| text.split(',')).map(str::trim);
+    items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+}

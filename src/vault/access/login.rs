@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::base::json::as_text;
+use super::listed::texts;
 use crate::vault::stored::index::Entry;
 
 /// The fields that together say whose login an alias turns into which entity or group.
@@ -44,7 +44,7 @@ pub fn widening_fields(old: Option<&Entry>, new: &Entry) -> Vec<String> {
     let widens = |name: &&String| {
         let (before, after) = (before(name), new.data.get(*name));
         if MEMBER_FIELDS.contains(&name.as_str()) {
-            !items(after).is_subset(&items(before))
+            !texts(after).is_subset(&texts(before))
         } else {
             is_login_field(name) && !is_at_least_as_narrow(name, before, after)
         }
@@ -68,18 +68,8 @@ fn is_at_least_as_narrow(name: &str, before: Option<&Value>, after: Option<&Valu
         // These fields say how a login's claims are read, and are no list of who is admitted.
         _ if name == "bound_claims_type" || name.ends_with("_claim") => false,
         _ => {
-            let (before, after) = (items(before), items(after));
+            let (before, after) = (texts(before), texts(after));
             before.is_empty() || (!after.is_empty() && after.is_subset(&before))
         }
     }
-}
-
-/// The items of a list, or of a text with commas.
-fn items(value: Option<&Value>) -> BTreeSet<String> {
-    let values = value.map_or(&[][..], |value| {
-        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-    });
-    let texts: Vec<String> = values.iter().filter(|item| !item.is_null()).map(as_text).collect();
-    let items = texts.iter().flat_map(|text| text.split(',')).map(str::trim);
-    items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }

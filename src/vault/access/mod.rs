@@ -1,15 +1,37 @@
-//! Access diffs: how a change to a policy, or to the policies of a role, group or entity, alters
-//! what tokens may do. They are computed from masked manifests alone, and never fail a plan.
+//! Who may do what in Vault, worked out from manifests or from the state alone.
+//!
+//! | Files | Answer |
+//! |---|---|
+//! | `hcl`, `policy`, `pattern`, `templated`, `listed`, `login` | What does a policy or a role say? |
+//! | `declared`, `diff`, `new_ground` | What is the access diff of one change, and which alarms does it raise? |
+//! | `region`, `region_index` | Which few paths stand for all that a pattern matches? |
+//! | `acl`, `token` | What may a token with these policies do? |
+//! | `part`, `estate` | Which principals are there, and which policies does each have? |
+//! | `doors`, `escalation` | What more can a principal get? |
+//! | `proof`, `query`, `gains` | Does an access test hold? Who reaches a path? Who gains by a change? |
 
+mod acl;
 pub mod declared;
 mod diff;
+mod doors;
+mod escalation;
+pub mod estate;
+pub mod gains;
 mod hcl;
 mod listed;
 mod login;
 mod new_ground;
+pub mod part;
 mod pattern;
-mod policy;
+pub mod policy;
+pub mod proof;
+pub mod query;
+mod region;
+mod region_index;
+mod templated;
+#[cfg(test)]
+mod tests;
+mod token;
 
 #[cfg(test)]
 pub use declared::of_texts;
-mod templated;

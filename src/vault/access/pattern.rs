@@ -9,6 +9,9 @@ const ANY: &str = "~any";
 /// The segments that KV version 2 puts between its mount and a secret's path.
 pub const KV_VIEWS: [&str; 6] = ["data", "metadata", "delete", "undelete", "destroy", "subkeys"];
 
+/// Where the first wildcard is; whether there is no final `*`; how many `+` there are; the length; the text.
+pub type Priority = (usize, bool, Reverse<usize>, usize, String);
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     segments: Vec<String>,
@@ -21,12 +24,16 @@ impl Pattern {
         if text.contains("+*") {
             return Err("Vault allows no `+*` in a path".into());
         }
-        let text = text.strip_prefix('/').unwrap_or(text);
+        Ok(Self::of(text.strip_prefix('/').unwrap_or(text)))
+    }
+
+    /// Like [`Pattern::parse`], for text that is known to be a pattern.
+    pub fn of(text: &str) -> Self {
         let start = text.strip_suffix('*');
-        Ok(Self {
+        Self {
             segments: start.unwrap_or(text).split('/').map(str::to_owned).collect(),
             is_prefix: start.is_some(),
-        })
+        }
     }
 
     pub fn depth(&self) -> usize {
@@ -59,7 +66,7 @@ impl Pattern {
     }
 
     /// The key by which Vault ranks the patterns that match one path. The greatest wins.
-    pub fn priority(&self) -> impl Ord + use<> {
+    pub fn priority(&self) -> Priority {
         let text = self.segments.join("/");
         let first_wildcard = if self.segments.iter().any(|segment| segment == "+") {
             text.find('+')

@@ -104,14 +104,17 @@ pub fn flatten(prefix: String, value: &Value, into: &mut BTreeSet<String>) {
     }
 }
 
+/// The text of a policy that Vault may be given in base64.
+pub fn decoded(text: &str) -> String {
+    let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok();
+    bytes.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| text.to_owned())
+}
+
 impl Policy {
     /// Parses a policy in HCL or JSON. Either may be encoded in base64.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let decoded = BASE64_STANDARD
-            .decode(text.replace(['\r', '\n'], ""))
-            .ok()
-            .and_then(|bytes| String::from_utf8(bytes).ok());
-        let text = decoded.as_deref().unwrap_or(text).trim_start_matches('\u{feff}');
+        let text = decoded(text);
+        let text = text.trim_start_matches('\u{feff}');
         let document = if text.trim_start().starts_with('{') {
             serde_json::from_str(text)
                 .map_err(|error| format!("invalid JSON on line {}", error.line()))?

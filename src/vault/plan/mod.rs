@@ -4,6 +4,7 @@ pub mod access_diffs;
 mod cautions;
 mod change;
 pub mod diff;
+pub mod facts;
 pub mod owners;
 pub mod pair;
 pub mod planner;

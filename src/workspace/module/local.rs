@@ -108,11 +108,7 @@ fn add_tree(package: &mut Package, boundary: &Path, top: &str) -> Result<()> {
             return Err(outside(&name));
         }
         let file = std::fs::File::open(path).on_file(path)?;
-        #[cfg(unix)]
-        let executable =
-            std::os::unix::fs::MetadataExt::mode(&file.metadata().on_file(path)?) & 0o100 != 0;
-        #[cfg(not(unix))]
-        let executable = false;
+        let executable = files::is_executable(&file.metadata().on_file(path)?);
         package.add(&name, file, executable)?;
     }
     Ok(())

@@ -21,6 +21,7 @@ use crate::workspace::stored::parts::SealedWorkspace;
 use crate::workspace::tofu::command::{Diagnostic, TofuCommand, TofuOutput, TofuStateStore};
 use crate::workspace::tofu::init_cache::{self, LOCK_FILE};
 use crate::workspace::tofu::json_plan::TofuPlan;
+use crate::workspace::tofu::masked_plan;
 
 const PLAN_FILE: &str = "countersign.tfplan";
 
@@ -51,6 +52,8 @@ pub struct TofuRun {
     pub made_from: RunInputs,
     pub declarations: Declarations,
     pub plan: TofuPlan,
+    /// All of the JSON plan with its secrets masked, if there are changes and the context needs facts.
+    pub masked_plan: Option<Value>,
     pub has_changes: bool,
     pub redactor: Redactor,
     folder: Folder,
@@ -81,6 +84,7 @@ impl TofuRun {
             redactor: known_secrets(&made_from),
             made_from,
             plan: TofuPlan::default(),
+            masked_plan: None,
             has_changes: false,
             env: BTreeMap::new(),
         };
@@ -98,8 +102,7 @@ impl TofuRun {
         }
         run.has_changes = planned.code == Some(2);
         if run.has_changes {
-            run.plan = run.read_plan(context).await?;
-            run.plan.add_secrets_to(&mut run.redactor);
+            run.read_plan(context).await?;
         }
         Ok(run)
     }
@@ -149,7 +152,7 @@ impl TofuRun {
         planned.errors.iter().filter_map(Diagnostic::exposed_output).flat_map(named).collect()
     }
 
-    async fn read_plan(&self, context: &WorkspaceContext<'_>) -> Result<TofuPlan> {
+    async fn read_plan(&mut self, context: &WorkspaceContext<'_>) -> Result<()> {
         let shown = self
             .tofu_or_fail(context, &["show", "-json", PLAN_FILE], &self.made_from.sealed)
             .await?;
@@ -157,9 +160,15 @@ impl TofuRun {
         // fingerprint.
         let folder = Value::from(self.folder.path.to_string_lossy()).to_string();
         let text = shown.stdout.replace(folder.trim_matches('"'), "<run>");
-        serde_json::from_str(&text).map_err(|_| {
-            Error::new("cannot read OpenTofu's JSON plan", "use OpenTofu 1.11 or newer")
-        })
+        let unreadable =
+            |_| Error::new("cannot read OpenTofu's JSON plan", "use OpenTofu 1.11 or newer");
+        self.plan = serde_json::from_str(&text).map_err(unreadable)?;
+        self.plan.add_secrets_to(&mut self.redactor);
+        if context.needs_facts {
+            let whole = self.masked_plan.insert(serde_json::from_str(&text).map_err(unreadable)?);
+            masked_plan::mask(whole, &self.redactor);
+        }
+        Ok(())
     }
 
     fn module_dir(&self) -> PathBuf {

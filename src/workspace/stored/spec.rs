@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use crate::input::manifest::provider::ProviderSpec;
 use crate::input::manifest::workspace::{Spec, VarSource};
 use crate::input::shapes::Mention;
-use crate::model::settings::{ApprovalMode, DeletionPolicy, RefreshSetting, SecretRef};
+use crate::model::settings::{DeletionPolicy, GateMode, RefreshSetting, SecretRef};
 use crate::model::sources::{Import, Module, Origin};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct AppliedSpec {
     pub imports: Vec<Import>,
     pub outputs_secret: Option<String>,
     pub refresh: Option<RefreshSetting>,
-    pub approval: ApprovalMode,
+    pub approval: GateMode,
     pub deletion_policy: DeletionPolicy,
     pub allow_destroy_imported: bool,
 }

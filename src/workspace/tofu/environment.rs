@@ -1,4 +1,4 @@
-//! Filters the environment that `tofu` inherits. A module runs its own code, so the credentials and
+//! Filters the environment that `tofu` and checks inherit. A module runs its own code, so the credentials and
 //! control variables of Countersign, the forge and Vault are removed. Other variables pass, so that
 //! cloud logins keep working.
 
@@ -8,9 +8,10 @@ use crate::vault_api;
 /// Variables that contain a credential. Any other variable with the same value in it is removed
 /// too.
 const SECRET_PREFIXES: [&str; 2] = ["COUNTERSIGN_SECRET_", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
-const SECRET_NAMES: [&str; 19] = [
+const SECRET_NAMES: [&str; 20] = [
     "COUNTERSIGN_FROM_STATE_KEY",
     "COUNTERSIGN_STATE_TOKEN",
+    "COUNTERSIGN_TEAMS_TOKEN",
     "COUNTERSIGN_NEW_STATE_KEY",
     "COUNTERSIGN_STATE_KEY",
     "COUNTERSIGN_PLAN_KEY",

@@ -6,4 +6,5 @@ pub mod environment;
 pub mod init_cache;
 pub mod install;
 pub mod json_plan;
+pub mod masked_plan;
 pub mod watchdog;

@@ -31,7 +31,10 @@ impl Watchdog {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .context("cannot start /bin/sh to watch over OpenTofu", "use an image with a shell")?;
+            .context(
+                "cannot start /bin/sh to watch over OpenTofu or a check",
+                "use an image with a shell",
+            )?;
         command.process_group(shell.id().and_then(|id| id.try_into().ok()).unwrap_or(0));
         Ok(Self { pipe: shell.stdin.take() })
     }

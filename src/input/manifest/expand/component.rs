@@ -4,6 +4,7 @@ use regex::Regex;
 use serde_json::json;
 
 use crate::base::error::{Place, suggest};
+use crate::input::manifest::access_test;
 use crate::input::manifest::envelope::Metadata;
 use crate::input::yaml::{
     Json, List, Named, Node, Object, Shape, ShapeExt, Slot, Text, Unchecked, Yaml, mapping, section,
@@ -11,18 +12,18 @@ use crate::input::yaml::{
 
 pub const API_GROUP: &str = "countersign";
 pub const API_VERSION: &str = "countersign/v1";
-const KINDS: [&str; 2] = ["Component", "Use"];
+const KINDS: [&str; 3] = ["Component", "Use", access_test::KIND];
 
 mapping! {
     pub struct Document {
-        /// The version of the format. A use inside a component may leave it out.
+        /// The version of the format. A use or an access test inside a component may leave it out.
         _api_version as "apiVersion": Option<()> =
             Text.then(api_version).with_schema(|| json!({"enum": [API_VERSION]})).optional(),
-        /// What the document declares: a Component, or a Use of one.
+        /// What the document declares: a Component, a Use of one, or an AccessTest.
         _kind as "kind": () = Text.then(kind).with_schema(|| json!({})).required(),
-        /// Contains the name of the component or the use.
+        /// Contains the name of the component, the use or the access test.
         metadata: Metadata = section().required(),
-        /// The settings of the component or the use.
+        /// The settings of the component, the use or the access test.
         spec: Node = Unchecked(Json).required(),
     }
 }
@@ -31,7 +32,7 @@ mapping! {
     pub struct ComponentSpec {
         /// The values that each use gives, by name. `<var:NAME>` stands for them in `manifests`.
         parameters: Vec<(Node, Parameter)> = Named(section().then(parameter)).then(parameter_names).or_default(),
-        /// The Vault resources, Workspaces, Providers and uses that each use of this component makes.
+        /// The Vault resources, Workspaces, Providers, access tests and uses that each use of this component makes.
         manifests: Vec<Node> = List(Unchecked(Object)).required(),
     }
 }
@@ -123,7 +124,10 @@ fn kind(name: String, slot: Slot<'_>) -> Option<()> {
         return Some(());
     }
     let known = KINDS.into_iter().chain(["Workspace", "Provider"]);
-    slot.reject(format!("unknown kind `{name}`"), suggest(&name, known, "use `Component` or `Use`"))
+    slot.reject(
+        format!("unknown kind `{name}`"),
+        suggest(&name, known, "use `Component`, `Use` or `AccessTest`"),
+    )
 }
 
 fn parameter(fields: ParameterFields, slot: Slot<'_>) -> Option<Parameter> {

@@ -19,7 +19,7 @@ use crate::model::graph::{Edge, Graph};
 /// A manifest whose fields have not been read yet.
 pub struct Unread {
     pub node: Node,
-    /// Whether it is a Workspace or a Provider, and not a Vault resource.
+    /// Whether it is a Workspace, a Provider or an access test, and not a Vault resource.
     pub is_enveloped: bool,
     /// Whether a reference in it could not be replaced. It is then read only for further problems.
     pub is_broken: bool,
@@ -86,7 +86,7 @@ pub fn expand(nodes: Vec<Node>, root: &Path, config: &Config) -> Expanded {
         let scope = Scope {
             arguments: &[],
             origin: None,
-            in_any_text: config.has_variables() || sort == Sort::Use,
+            in_any_text: config.has_variables() || matches!(sort, Sort::Use | Sort::AccessTest),
         };
         if sort == Sort::Use {
             expander.add_use(&node, scope);
@@ -153,7 +153,9 @@ impl Expander<'_> {
                     self.add_component(&node);
                     self.result.indirect.push(node);
                 }
-                Sort::Resource | Sort::Enveloped | Sort::Use => rest.push((sort, node)),
+                Sort::Resource | Sort::Enveloped | Sort::AccessTest | Sort::Use => {
+                    rest.push((sort, node));
+                }
             }
         }
         rest
@@ -224,7 +226,7 @@ impl Expander<'_> {
         }
         documents::drop_environments(&mut node);
         self.result.manifests.push(Unread {
-            is_enveloped: sort == Sort::Enveloped,
+            is_enveloped: sort != Sort::Resource,
             is_broken: self.filler.ledger.has_failed_in(&node),
             made_by: self.made_by.clone(),
             node,
@@ -304,7 +306,7 @@ impl Expander<'_> {
             match Sort::of_item(item) {
                 Sort::Foreign | Sort::ListOfResources => report(
                     "this item of `manifests` is not a manifest",
-                    "write a Vault resource with `path` and `data`, or a Workspace, Provider or Use with `kind`",
+                    "write a Vault resource with `path` and `data`, or a Workspace, Provider, AccessTest or Use with `kind`",
                 ),
                 Sort::Component => report(
                     "a component cannot be declared inside another",

@@ -49,6 +49,7 @@ pub fn fill(
 ) -> Node {
     match (sort, scope.in_any_text) {
         (Sort::Resource, true) => fill_resource(node, scope, filler),
+        (Sort::AccessTest, _) => filler.fill(node, scope, Guard::None, guard_in_test),
         (_, true) => filler.fill(node, scope, Guard::None, guard_in_spec),
         // Without variables, references work only where they were errors in the first release, and
         // in edition 2 in a Workspace's `vars` and a Provider's `config` too.
@@ -105,6 +106,11 @@ fn fill_resource(node: &Node, scope: Scope<'_>, filler: &Filler<'_>) -> Node {
 
 fn guard_in_data(field: &str, _: &Node) -> Guard {
     if landing::lists_policies(field) { Guard::All } else { Guard::None }
+}
+
+/// A team named `*` must not change what a test is about. A whole value may be a list of patterns.
+fn guard_in_test(field: &str, _: &Node) -> Guard {
+    if field == "spec" { Guard::InText } else { Guard::None }
 }
 
 /// The name of a secret and the folder of a local module are paths.

@@ -1,6 +1,7 @@
 //! Tells Countersign's documents from those of other tools.
 
 use super::component::API_GROUP;
+use crate::input::manifest::access_test;
 use crate::input::manifest::envelope::{DocumentKind, GROUP};
 use crate::input::yaml::{Node, Yaml};
 
@@ -10,6 +11,7 @@ pub enum Sort {
     /// A Kubernetes-style manifest, with `apiVersion`, `kind`, `metadata` and `spec`.
     Enveloped,
     Component,
+    AccessTest,
     /// A use, or a document with Countersign's `apiVersion` and an unknown `kind`.
     Use,
     ListOfResources,
@@ -26,7 +28,7 @@ impl Sort {
         if is_enveloped(node) {
             Self::Enveloped
         } else if has_own_group {
-            if text("kind") == Some("Component") { Self::Component } else { Self::Use }
+            Self::of_kind(text("kind"))
         } else if is_resource(node) {
             Self::Resource
         } else if is_list_of_resources(node) {
@@ -39,18 +41,27 @@ impl Sort {
     /// The sort of an item of a component's `manifests`, where nothing belongs to another tool.
     pub fn of_item(node: &Node) -> Self {
         match (Self::of(node), node.get("kind").map(Node::text)) {
-            (Self::Foreign, Some(Some("Component"))) => Self::Component,
-            (Self::Foreign, Some(_)) => Self::Use,
+            (Self::Foreign, Some(kind)) => Self::of_kind(kind),
             (sort, _) => sort,
+        }
+    }
+
+    fn of_kind(kind: Option<&str>) -> Self {
+        match kind {
+            Some("Component") => Self::Component,
+            Some(access_test::KIND) => Self::AccessTest,
+            _ => Self::Use,
         }
     }
 }
 
-/// Whether a document that is skipped has the `kind` and the `spec` of a component or a use.
+/// Whether a document that is skipped has the `kind` and the `spec` of a component, a use or an
+/// access test.
 pub fn lacks_only_its_version(node: &Node) -> bool {
     let field = match node.get("kind").and_then(Node::text) {
         Some("Component") => "manifests",
         Some("Use") => "component",
+        Some(access_test::KIND) => "tests",
         _ => return false,
     };
     node.get("spec").is_some_and(|spec| spec.get(field).is_some())

@@ -1,0 +1,5 @@
+//! Checks: outside programs, such as conftest, that judge the masked plan of a unit.
+
+pub mod runner;
+pub mod saved;
+pub mod units;

@@ -1,0 +1,406 @@
+//! Follows escalation: finds every token that a principal can get, with the requests that lead there.
+
+use std::collections::{BTreeSet, HashSet};
+use std::rc::Rc;
+
+use super::acl::{Acl, DEFAULT, ROOT};
+use super::doors::{Besides, Door, Doors, Fit, Gain};
+use super::estate::{Estate, Id};
+use super::part::Sort;
+use super::region::Region;
+use super::token::{Decision, TOO_MANY_RULES, Token, cite};
+use crate::model::capabilities::Capabilities;
+
+/// The limit on the tokens that are followed for one principal.
+const MAX_TOKENS: usize = 20_000;
+
+/// The requests that lead to something.
+#[derive(Clone, Default)]
+pub struct Chain {
+    pub steps: Vec<String>,
+    /// Why the chain may not work.
+    pub doubt: Option<String>,
+}
+
+impl Chain {
+    pub fn then(&self, step: String) -> Self {
+        Self { steps: [&self.steps[..], &[step]].concat(), doubt: self.doubt.clone() }
+    }
+
+    pub fn doubting(self, doubt: Option<String>) -> Self {
+        Self { doubt: self.doubt.or(doubt), ..self }
+    }
+
+    /// This chain, and then the steps of `other` that it lacks.
+    fn and(&self, other: &Self) -> Self {
+        let further = other.steps.iter().filter(|step| !self.steps.contains(step));
+        further
+            .fold(self.clone(), |chain, step| chain.then(step.clone()))
+            .doubting(other.doubt.clone())
+    }
+}
+
+/// A token that the principal has, or can get.
+#[derive(Clone, Default)]
+pub struct Stance {
+    pub token: Token,
+    /// The principal that the token is a login of.
+    pub principal: Option<Id>,
+    pub chain: Chain,
+}
+
+/// The power to add any policy of a namespace to a token.
+#[derive(Clone)]
+pub struct Choice {
+    pub namespace: String,
+    pub token: Token,
+    pub chain: Chain,
+}
+
+impl Choice {
+    pub fn of(&self, policy: Rc<Acl>) -> Stance {
+        let chain = self.chain.then(format!("take the policy `{}` with that", policy.name()));
+        Stance { token: self.token.with([policy]), principal: None, chain }
+    }
+}
+
+/// All that a principal can get.
+#[derive(Default)]
+pub struct Reach {
+    /// The first is the principal's own token. Shorter chains come first.
+    pub stances: Vec<Stance>,
+    pub choices: Vec<Choice>,
+    /// The chains that lead to something unknown.
+    pub unknown: Vec<Chain>,
+}
+
+impl Reach {
+    pub fn chains(&self) -> impl Iterator<Item = &Chain> {
+        let of_stances = self.stances.iter().map(|stance| &stance.chain);
+        of_stances.chain(self.choices.iter().map(|choice| &choice.chain)).chain(&self.unknown)
+    }
+}
+
+struct Search<'a> {
+    estate: &'a Estate,
+    doors: &'a Doors,
+    reach: Reach,
+    /// What tells each stance from the others: its principal, its policies, and whether it is certain.
+    seen: HashSet<(Option<Id>, Vec<*const Acl>, bool)>,
+    /// The stances that may write some policy in a namespace, each with a chain that writes one.
+    writers: Vec<(usize, &'a str, Chain)>,
+    /// The principals whose policies can be set, each with the chain that does it.
+    editable: Vec<(Id, &'a str, Chain)>,
+}
+
+/// What `token`, a login as `principal` if there is one, can get.
+pub fn follow(estate: &Estate, doors: &Doors, token: Token, principal: Option<Id>) -> Reach {
+    let (writers, editable) = (Vec::new(), Vec::new());
+    let mut search =
+        Search { estate, doors, reach: Reach::default(), seen: HashSet::new(), writers, editable };
+    search.add(Stance { token, principal, chain: Chain::default() });
+    let mut done = 0;
+    while done < search.reach.stances.len() {
+        let end = search.reach.stances.len();
+        if end > MAX_TOKENS {
+            search
+                .reach
+                .unknown
+                .push(Chain { steps: Vec::new(), doubt: Some(TOO_MANY_RULES.into()) });
+            break;
+        }
+        for index in done..end {
+            if search.has_everything(index) {
+                return search.reach;
+            }
+            search.try_doors(index);
+        }
+        search.combine();
+        done = end;
+    }
+    search.reach
+}
+
+/// `path`, and the same with other spellings of the name that is `from_end` segments before its end.
+fn spellings(path: &str, from_end: usize) -> Vec<String> {
+    let mut segments: Vec<String> = path.split('/').map(str::to_owned).collect();
+    let at = segments.len().saturating_sub(from_end + 1);
+    let name = segments[at].clone();
+    let mut letters = name.match_indices(|c: char| c.is_ascii_lowercase());
+    let others =
+        [letters.next(), letters.next_back()].into_iter().flatten().map(|(start, letter)| {
+            segments[at] = [&name[..start], &letter.to_uppercase(), &name[start + 1..]].concat();
+            segments.join("/")
+        });
+    [path.to_owned()].into_iter().chain(others).collect()
+}
+
+/// The step of doing `deed` with the first of `decisions` that allows it for certain, or else with the
+/// first that may.
+fn step_among(decisions: &[Decision<'_>], needs: Capabilities, deed: &str) -> Option<Chain> {
+    let step = |decision: &Decision<'_>| {
+        let rule = decision.giver(needs).or(decision.templated.first().copied())?;
+        let conditions = || format!("{} limits the request's parameters", cite(rule));
+        let doubt = decision.doubt(needs).or(decision.has_conditions().then(conditions));
+        let used = decision.maybe() & needs;
+        let name = used.names().next()?;
+        Some(Chain {
+            steps: vec![format!("{deed}: {name} on `{}`, by {}", decision.text(), cite(rule))],
+            doubt,
+        })
+    };
+    decisions.iter().filter_map(step).min_by_key(|chain| chain.doubt.is_some())
+}
+
+impl<'a> Search<'a> {
+    fn add(&mut self, stance: Stance) {
+        let policies = match stance.principal {
+            Some(_) => Vec::new(),
+            None => stance.token.policies().iter().map(Rc::as_ptr).collect(),
+        };
+        let is_known = self.seen.contains(&(stance.principal, policies.clone(), true));
+        if !is_known && self.seen.insert((stance.principal, policies, stance.chain.doubt.is_none()))
+        {
+            self.reach.stances.push(stance);
+        }
+    }
+
+    fn has_everything(&self, index: usize) -> bool {
+        let Stance { token, chain, .. } = &self.reach.stances[index];
+        chain.doubt.is_none()
+            && token.lines().any(|(policy, line)| policy.id.0.is_empty() && line.overrides_all())
+    }
+
+    /// The step through `door` with `token`, if the token may take it.
+    fn step_through(&self, door: &Door, token: &Token) -> Option<Chain> {
+        let decisions = match (door.fit, door.region.only_path()) {
+            (Fit::AnySpelling(from_end), Some(path)) => Some(
+                spellings(&path.join("/"), from_end).iter().map(|path| token.on(path)).collect(),
+            ),
+            _ => token.across(&door.region),
+        };
+        let Some(mut decisions) = decisions else {
+            return Some(Chain {
+                steps: vec![door.deed.clone()],
+                doubt: Some(TOO_MANY_RULES.into()),
+            });
+        };
+        decisions.retain(|decision| match door.fit {
+            Fit::Undeclared => !self.is_declared(decision, door),
+            Fit::UndeclaredAndNamed => {
+                let is_named = decision.deciding.iter().any(|(_, line)| line.region.is_one_path());
+                is_named && !self.names_a_principal(decision)
+            }
+            Fit::WithSudo => decision.maybe().has_any(Capabilities::SUDO),
+            Fit::Any | Fit::AnySpelling(_) | Fit::Perhaps => true,
+        });
+        let step = step_among(&decisions, door.needs, &door.deed)?;
+        let outside = || "that depends on how the principal logs in".to_owned();
+        Some(step.doubting((door.fit == Fit::Perhaps).then(outside)))
+    }
+
+    /// Whether another door is there for the path: that of a declared principal or auth method.
+    fn is_declared(&self, decision: &Decision<'_>, door: &Door) -> bool {
+        let mount = decision.path[..decision.path.len().saturating_sub(2)].join("/");
+        self.estate.id(&decision.text()).is_some()
+            || (matches!(door.gain, Gain::Unknown) && self.estate.mounts.contains_key(&mount))
+    }
+
+    fn names_a_principal(&self, decision: &Decision<'_>) -> bool {
+        let path = decision.text().replacen("auth/token/create/", "auth/token/roles/", 1);
+        let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
+        self.estate.id(&path).or(self.estate.id(parent)).is_some()
+    }
+
+    fn try_doors(&mut self, index: usize) {
+        let (estate, doors, stance) = (self.estate, self.doors, self.reach.stances[index].clone());
+        if let Some(id) = stance.principal {
+            self.vary_login(id, &stance);
+        }
+        for door in doors.within_reach(&stance.token) {
+            let Some(step) = self.step_through(door, &stance.token) else { continue };
+            let chain = stance.chain.and(&step);
+            match door.gain {
+                Gain::Become(id) => {
+                    self.add(Stance { token: estate.token(id), principal: Some(id), chain });
+                }
+                Gain::Fewer { keeps_entity } => self.make_child(&stance, keeps_entity, &chain),
+                Gain::TokenRoleText => self.write_token_role(door, &stance, chain),
+                Gain::AnyPolicy(besides) => self.choose(door, besides, &stance, chain),
+                Gain::AnyPolicyFor(id) => self.editable.push((id, &door.namespace, chain)),
+                Gain::PolicyText => self.writers.push((index, &door.namespace, chain)),
+                Gain::Unknown => self.reach.unknown.push(chain),
+            }
+        }
+    }
+
+    /// Adds the other tokens that a login as the principal `id` can give.
+    fn vary_login(&mut self, id: Id, stance: &Stance) {
+        let (estate, principal) = (self.estate, &self.estate.principals[id]);
+        if principal.sort == Sort::TokenRole {
+            let allowed = estate.policies_in(&principal.namespace, &principal.own);
+            self.take_each(&allowed, &Token::default(), &stance.chain);
+        }
+        let may_have_alias = match principal.sort {
+            Sort::TokenRole => estate.field(id, "allowed_entity_aliases").is_some(),
+            sort => sort != Sort::Token && principal.parents.is_empty(),
+        };
+        let mount = principal.mount.as_ref().and_then(|mount| estate.mounts.get(mount));
+        for entity in mount.iter().filter(|_| may_have_alias).flat_map(|mount| &mount.strays) {
+            let name = &estate.principals[*entity].name;
+            let doubt = format!("the alias of `{name}` does not say which login it belongs to");
+            let chain = stance.chain.then(format!("log in as `{name}`")).doubting(Some(doubt));
+            self.add(Stance { token: estate.token(*entity), principal: Some(*entity), chain });
+        }
+    }
+
+    /// A child token may have any of its parent's own policies. Those of an entity cannot be left out.
+    fn make_child(&mut self, stance: &Stance, keeps_entity: bool, chain: &Chain) {
+        let Some(id) = stance.principal else {
+            return self.take_each(stance.token.policies(), &Token::default(), chain);
+        };
+        let (estate, principal) = (self.estate, &self.estate.principals[id]);
+        if ![Sort::Entity, Sort::Group].contains(&principal.sort) {
+            let inherited = if keeps_entity { estate.inherited(id) } else { Token::default() };
+            self.take_each(
+                &estate.policies_in(&principal.namespace, &principal.own),
+                &inherited,
+                chain,
+            );
+        }
+    }
+
+    /// Adds a token for each of `policies` alone, which leaves out what the others deny.
+    fn take_each(&mut self, policies: &[Rc<Acl>], besides: &Token, chain: &Chain) {
+        for policy in policies.iter().filter(|_| policies.len() > 1) {
+            let chain = chain.then(format!("ask for only the policy `{}`", policy.name()));
+            self.add(Stance { token: besides.with([policy.clone()]), principal: None, chain });
+        }
+    }
+
+    fn choose(&mut self, door: &Door, besides: Besides, stance: &Stance, chain: Chain) {
+        let estate = self.estate;
+        let default = [estate.policy(&(door.namespace.clone(), DEFAULT.into()))];
+        let token = match besides {
+            Besides::Default => Token::of(default),
+            Besides::LoginAs(id) => estate.inherited(id).with(default),
+            Besides::Own(None) => stance.token.clone(),
+            Besides::Own(Some(group)) => {
+                stance.token.with(estate.inherited(group).policies().to_vec())
+            }
+        };
+        self.add_choice(Choice { namespace: door.namespace.clone(), token, chain });
+    }
+
+    /// `writes_one` is a chain that writes some token role.
+    fn write_token_role(&mut self, door: &Door, stance: &Stance, writes_one: Chain) {
+        let using = Region::of(&format!("{}auth/token/create/+", door.namespace));
+        let names = [&door.region, &using]
+            .into_iter()
+            .filter_map(|region| stance.token.across(region))
+            .flatten();
+        let step = |folder: &str, name: &str, deed: &str| {
+            let path = format!("{}auth/token/{folder}/{name}", door.namespace);
+            step_among(&[stance.token.on(&path)], Capabilities::UPDATE, deed)
+        };
+        let both = names.filter_map(|decision| {
+            let name = decision.path.last()?;
+            Some(step("roles", name, &door.deed)?.and(&step(
+                "create",
+                name,
+                "make a token through it",
+            )?))
+        });
+        let chain = match both.min_by_key(|chain| chain.doubt.is_some()) {
+            Some(both) => stance.chain.and(&both),
+            None => writes_one
+                .doubting(Some("that counts once a token is made through the role".into())),
+        };
+        self.choose(door, Besides::Default, stance, chain);
+    }
+
+    fn add_choice(&mut self, choice: Choice) {
+        let policies = |token: &Token| Vec::from_iter(token.policies().iter().map(Rc::as_ptr));
+        let is_as_good = |known: &Choice| {
+            known.namespace == choice.namespace
+                && (known.chain.doubt.is_none() || choice.chain.doubt.is_some())
+                && policies(&known.token).iter().all(|own| policies(&choice.token).contains(own))
+        };
+        if !self.reach.choices.iter().any(is_as_good) {
+            self.reach.choices.push(choice);
+        }
+    }
+
+    /// Adds what takes two powers together, such as to write a policy and to have it.
+    fn combine(&mut self) {
+        let estate = self.estate;
+        for (id, namespace, chain) in self.editable.clone() {
+            let belongs = |stance: &&Stance| {
+                stance
+                    .principal
+                    .is_some_and(|own| estate.lineage(own).iter().any(|(parent, _)| *parent == id))
+            };
+            if let Some(Stance { token, chain: to_login, .. }) =
+                self.reach.stances.iter().find(belongs)
+            {
+                let own = estate.policies_in(namespace, &estate.principals[id].own);
+                let token = token
+                    .without(&own)
+                    .with([estate.policy(&(namespace.to_owned(), DEFAULT.into()))]);
+                self.add_choice(Choice {
+                    namespace: namespace.to_owned(),
+                    token,
+                    chain: to_login.and(&chain),
+                });
+            }
+        }
+        for (index, namespace, writes_one) in self.writers.clone() {
+            let chosen = self.reach.choices.iter().find(|choice| choice.namespace == namespace);
+            let chosen = chosen.map(|choice| {
+                writes_one.and(&choice.chain).then("take that policy with it".into())
+            });
+            if let Some(chain) = self.rewrite_own(index, namespace).or(chosen) {
+                let all = Rc::new(Acl::allowing_all((namespace.to_owned(), "as rewritten".into())));
+                let is_new = |known: &Stance| {
+                    !known.token.policies().iter().any(|policy| policy.id == all.id)
+                        || (known.chain.doubt.is_some() && chain.doubt.is_none())
+                };
+                if self.reach.stances.iter().all(is_new) {
+                    self.add(Stance { token: Token::of([all]), principal: None, chain });
+                }
+            }
+        }
+    }
+
+    /// The chain by which the stance `writer` rewrites a policy that some stance has.
+    fn rewrite_own(&self, writer: usize, namespace: &str) -> Option<Chain> {
+        let (writer, mut tried) = (&self.reach.stances[writer], BTreeSet::new());
+        let carried =
+            self.reach.stances.iter().flat_map(|stance| {
+                stance.token.policies().iter().map(move |policy| (stance, policy))
+            });
+        let is_writable = |policy: &Acl| {
+            policy.id.0 == namespace
+                && policy.id.1 != ROOT
+                && !policy.lines.iter().any(|line| line.overrides_all())
+        };
+        let chains = carried
+            .filter(|(_, policy)| is_writable(policy) && tried.insert(&policy.id))
+            .filter_map(|(carrier, policy)| {
+                let paths = ["sys/policies/acl", "sys/policy"]
+                    .map(|folder| format!("{namespace}{folder}/{}", policy.id.1));
+                let decisions: Vec<_> = paths
+                    .iter()
+                    .flat_map(|path| spellings(path, 0))
+                    .map(|path| writer.token.on(&path))
+                    .collect();
+                let deed = format!("rewrite the policy `{}`, which it has", policy.name());
+                Some(carrier.chain.and(&writer.chain).and(&step_among(
+                    &decisions,
+                    Capabilities::UPDATE,
+                    &deed,
+                )?))
+            });
+        chains.min_by_key(|chain| chain.doubt.is_some())
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests of the questions about access, on estates that are written as manifests.
