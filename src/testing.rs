@@ -1,5 +1,7 @@
 //! Builders for the tests of pure logic, which need no server.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::approval::settings::Transition;
 use crate::approval::{JudgedPlan, Rules};
 use crate::base::digest;
@@ -9,8 +11,15 @@ use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Loss};
 use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::ids::{Fingerprint, NodeName};
 use crate::model::plan::Plan;
+use crate::model::rules::Rulebook;
 use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::{ApprovalSettings, ProjectRecord, Settings};
+use crate::vault::VaultIndex;
+use crate::vault::access::estate::Estate;
+use crate::vault::access::gains::Gains;
+use crate::vault::paths::hierarchy::Hierarchy;
+use crate::vault::plan::facts::Describer;
+use crate::vault::plan::planner::Planner;
 
 /// An update of a Vault resource. Each `version` of it has a fingerprint of its own.
 pub fn edit(name: &str, version: u32) -> Change {
@@ -95,4 +104,49 @@ pub fn manifests(yaml: &str) -> Manifests {
     let (manifests, problems) = crate::input::manifest::load(&root, &Config::load(&root).unwrap());
     assert_eq!(problems, []);
     manifests
+}
+
+/// The rulebook of a config whose `approval` section is the flow mapping with `inside`.
+#[track_caller]
+pub fn rulebook(inside: &str) -> Rulebook {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("countersign.yaml"), format!("approval: {{{inside}}}")).unwrap();
+    let approval = Config::load(dir.path()).unwrap().approval;
+    let checks = approval.checks.iter().map(|(check, ..)| check.clone()).collect();
+    Rulebook { checks, ..approval.rulebook() }
+}
+
+pub fn planner(manifests: &Manifests) -> Planner<'_> {
+    Planner {
+        project: "p",
+        manifests,
+        lineage: "salt",
+        logs_in: false,
+        owners: Box::leak(Box::default()),
+    }
+}
+
+/// The index after `yaml` has been applied.
+pub fn applied(yaml: &str) -> VaultIndex {
+    let manifests = manifests(yaml);
+    let hierarchy = Hierarchy::of(&manifests);
+    let entries = manifests.resources.values().map(|resource| {
+        (resource.name.to_string(), planner(&manifests).entry_for(resource, &hierarchy))
+    });
+    VaultIndex { cluster: None, resources: entries.collect() }
+}
+
+/// The changes in Vault from the manifests `before` to `after`, with their facts. `watched` has the
+/// patterns of `grants`.
+#[track_caller]
+pub fn described(before: &str, after: &str, watched: &BTreeSet<String>) -> Vec<Change> {
+    let (index, manifests) = (applied(before), manifests(after));
+    let mut plan = planner(&manifests).plan(&index, &BTreeMap::new(), &BTreeSet::new()).unwrap();
+    let estates = (Estate::applied(&index), Estate::declared(&manifests));
+    let describer =
+        Describer { index: &index, gains: Some(Gains::new(&estates.0, &estates.1, watched)) };
+    plan.writes.values_mut().for_each(|step| describer.describe_write(step));
+    plan.removals.iter_mut().for_each(|step| describer.describe_removal(step));
+    let removals = plan.removals.into_iter().filter(|step| step.is_listed).map(|step| step.change);
+    plan.writes.into_values().filter_map(|step| step.change).chain(removals).collect()
 }

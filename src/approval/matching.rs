@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::base::json::{as_text, lookup};
+use crate::base::json::{as_text, is_true, lookup};
 use crate::base::redact::HIDDEN;
 use crate::model::change::{Change, ChangeKind};
 use crate::model::facts::Object;
@@ -194,6 +194,9 @@ fn of_field(name: &str, comparison: &Comparison, fields: &Value) -> Option<Fit> 
             Some(own) => (Some(own) > quantity(limit), format!("is {text}")),
             None => return Some(unknown()),
         },
+        Comparison::Equals(Value::Bool(wanted)) if !text.contains(HIDDEN) => {
+            (is_true(Some(value)) == *wanted, format!("is {wanted}"))
+        }
         Comparison::Equals(wanted) => {
             let is_same_quantity =
                 quantity(&text).is_some_and(|own| Some(own) == quantity(&as_text(wanted)));

@@ -22,3 +22,8 @@ pub fn lookup<'v>(value: &'v Value, key: &str) -> Option<&'v Value> {
         key.match_indices('.').find_map(|(dot, _)| lookup(child(&key[..dot])?, &key[dot + 1..]))
     })
 }
+
+/// Whether Vault reads `value` as the boolean `true`.
+pub fn is_true(value: Option<&Value>) -> bool {
+    value.is_some_and(|value| ["true", "1", "t"].contains(&as_text(value).to_lowercase().as_str()))
+}

@@ -2,5 +2,7 @@
 
 mod ids;
 mod life_cycle;
+mod matching;
 mod record;
+mod rulebook;
 mod rules;

@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::acl::Acl;
-use super::estate::{Estate, Id, Mount, is_true};
+use super::estate::{Estate, Id, Mount};
 use super::part::Sort;
 use super::region::Region;
 use super::region_index::RegionIndex;
 use super::token::Token;
-use crate::base::json::as_text;
+use crate::base::json::{as_text, is_true};
 use crate::model::capabilities::Capabilities;
 
 const UPDATE: Capabilities = Capabilities::UPDATE;

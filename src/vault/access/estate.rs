@@ -11,7 +11,7 @@ use super::declared::{PolicyId, policy_id};
 use super::listed;
 use super::part::{Part, Sort, split_at_mount};
 use super::token::Token;
-use crate::base::json::as_text;
+use crate::base::json::{as_text, is_true};
 use crate::input::manifest::Manifests;
 use crate::model::template::Template;
 use crate::vault::paths::hierarchy::{Hierarchy, covered_by};
@@ -77,10 +77,6 @@ pub struct Estate {
 
 fn may_play_a_part(path: &str) -> bool {
     ["auth/", "identity/", "sys/auth/", "sys/polic"].iter().any(|start| path.starts_with(start))
-}
-
-pub fn is_true(value: Option<&Value>) -> bool {
-    value.is_some_and(|value| ["true", "1", "t"].contains(&as_text(value).to_lowercase().as_str()))
 }
 
 impl Estate {

@@ -210,7 +210,8 @@ fn as_vault_reads_them(fields: &mut Map<String, Value>, entry: &Entry, part: Opt
     if entry.is_mount() {
         let config = fields.get("config").and_then(Value::as_object).cloned().unwrap_or_default();
         fields.retain(|name, _| !name.ends_with("_ttl"));
-        fields.extend(config);
+        // Vault reads the keys of `config` in any letter case.
+        fields.extend(config.into_iter().map(|(name, value)| (name.to_lowercase(), value)));
     }
     for name in ttls_of(entry, part) {
         fields.entry(*name).or_insert(json!(0));

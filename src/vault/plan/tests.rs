@@ -3,35 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pair::pair_all;
-use super::planner::Planner;
 use crate::base::error::Result;
-use crate::input::manifest::Manifests;
 use crate::model::change::{Action, Change};
 use crate::model::ids::PlanId;
-use crate::testing::manifests;
-use crate::vault::paths::hierarchy::Hierarchy;
+use crate::testing::{applied, manifests, planner};
 use crate::vault::paths::mask::Mask;
-use crate::vault::stored::index::VaultIndex;
-
-fn planner(manifests: &Manifests) -> Planner<'_> {
-    Planner {
-        project: "p",
-        manifests,
-        lineage: "salt",
-        logs_in: false,
-        owners: Box::leak(Box::default()),
-    }
-}
-
-/// The index after `yaml` has been applied.
-fn applied(yaml: &str) -> VaultIndex {
-    let manifests = manifests(yaml);
-    let hierarchy = Hierarchy::of(&manifests);
-    let entries = manifests.resources.values().map(|resource| {
-        (resource.name.to_string(), planner(&manifests).entry_for(resource, &hierarchy))
-    });
-    VaultIndex { cluster: None, resources: entries.collect() }
-}
 
 fn changes(before: &str, after: &str) -> Result<Vec<Change>> {
     let plan =

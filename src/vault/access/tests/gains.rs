@@ -1,0 +1,127 @@
+use super::{METHODS, group, person, policy, resource, role};
+use crate::testing::described;
+
+/// The names of the changes by which someone gains access to `pay/*`.
+#[track_caller]
+fn granting(before: &str, after: &str) -> String {
+    let common = format!(
+        "{METHODS}{}{}{}{}",
+        policy("pay", "pay/* read"),
+        policy("other", "other/* read"),
+        policy("fence", "pay/* deny"),
+        person("ann", "")
+    );
+    let [before, after] = [before, after].map(|yaml| common.clone() + yaml);
+    let changes = described(&before, &after, &["pay/*".into()].into());
+    assert!(!changes.is_empty(), "nothing changes in {after}");
+    let granting = changes.iter().filter(|change| !change.facts.gains.is_empty());
+    Vec::from_iter(granting.map(|change| change.name.rsplit('/').next().unwrap())).join(" ")
+}
+
+#[track_caller]
+fn assert_all(table: &[(String, String, &str)]) {
+    for (before, after, expected) in table {
+        assert_eq!(granting(before, after), *expected, "from {before} to {after}");
+    }
+}
+
+#[test]
+fn a_policys_text_grants_when_any_path_gets_more() {
+    let table = [
+        ("x/* read", "x/* read; pay/db read", "p"),
+        ("x/* read", "* read", "p"),
+        ("x/* read", "+/db read", "p"),
+        ("x/* read", "pa* read", "p"),
+        ("pay/* read", "pay/* read update", "p"),
+        ("* read; pay/* deny", "* read", "p"),
+        ("* read; pay/* list", "* read", "p"),
+        ("* read; pay/* deny", "* read; pay/* deny; pay/db read", "p"),
+        ("x/* read", "{{identity.entity.name}}/* read", "p"),
+        ("x/* read", "sys/policies/acl/p update", "p"),
+        ("x/* read", "auth/approle/role/payer/secret-id update", "p"),
+        ("x/* read", "x/* read update; payroll/* read", ""),
+        ("pay/* read update", "pay/* read", ""),
+        ("pay/* read", "pay/* read; x/* read", ""),
+        ("* read; pay/* deny", "* read update; pay/* deny", "p"),
+        ("p* read; pay/* deny", "p* read update; pay/* deny", ""),
+    ];
+    let estate = |rules| policy("p", rules) + &role("a", "p") + &role("payer", "pay");
+    assert_all(&table.map(|(before, after, expected)| (estate(before), estate(after), expected)));
+}
+
+#[test]
+fn a_role_or_group_grants_by_its_policies_and_by_whom_it_admits() {
+    let jwt = |policies: &str, more: &str| {
+        resource("ci", "auth/jwt/role/ci", &format!("token_policies: [{policies}], {more}"))
+    };
+    let tokens = |data: &str| resource("t", "auth/token/roles/t", data);
+    let staff = |policies: &str, members: &str| {
+        group("staff", &format!("policies: [{policies}], member_entity_ids: [{members}]"))
+    };
+    let above = |members: &str| {
+        staff("", "<ann-entity:id>")
+            + &group("top", &format!("policies: [pay], member_group_ids: [{members}]"))
+    };
+    let sso = |name: &str| {
+        group("sso", "type: external, policies: [pay]")
+            + &resource(
+                "alias",
+                "identity/group-alias",
+                &format!("name: {name}, mount_accessor: <jwt:accessor>, canonical_id: <sso:id>"),
+            )
+    };
+    let secret_id = resource("id", "auth/approle/role/a/secret-id", "");
+    let config = |url: &str| {
+        jwt("pay", "") + &resource("config", "auth/jwt/config", &format!("bound_issuer: {url}"))
+    };
+    assert_all(&[
+        (String::new(), role("a", "pay"), "a"),
+        (String::new(), role("a", "other"), ""),
+        (role("a", "other"), role("a", "other, pay"), "a"),
+        (role("a", "other"), role("a", "PAY"), "a"),
+        (role("a", "other"), role("a", "undeclared"), "a"),
+        (role("a", "other"), role("a", "root"), "a"),
+        (role("a", "pay, fence"), role("a", "pay"), "a"),
+        (role("a", "pay"), role("a", "pay, other"), ""),
+        (role("a", "pay"), String::new(), ""),
+        (role("a", "pay"), role("a", "pay") + &secret_id, "id"),
+        (role("a", "other"), role("a", "other") + &secret_id, ""),
+        (
+            jwt("pay", "bound_claims: {ref: main}"),
+            jwt("pay", "bound_claims: {ref: [main, dev]}"),
+            "ci",
+        ),
+        (jwt("pay", "bound_claims: {ref: main}"), jwt("pay", ""), "ci"),
+        (
+            jwt("pay", "bound_claims: {ref: main}"),
+            jwt("pay", "bound_claims: {ref: main, env: prod}"),
+            "",
+        ),
+        (jwt("other", "bound_claims: {ref: main}"), jwt("other", ""), ""),
+        (jwt("pay", "token_ttl: 1h"), jwt("pay", "token_ttl: 2h"), ""),
+        (config("ours"), config("theirs"), "config"),
+        (tokens("allowed_policies: [other]"), tokens("allowed_policies: [other, pay]"), "t"),
+        (tokens("allowed_policies: [other]"), tokens("allowed_policies_glob: ['p*']"), "t"),
+        (staff("other", ""), staff("pay", ""), "staff"),
+        (staff("pay", ""), staff("pay", "<ann-entity:id>"), "staff"),
+        (staff("pay", "<ann-entity:id>"), staff("pay", ""), ""),
+        (staff("other", ""), staff("other", "<ann-entity:id>"), ""),
+        (staff("fence", "<ann-entity:id>"), staff("fence", ""), "staff"),
+        (above(""), above("<staff:id>"), "top"),
+        (above("<staff:id>").replace("[<ann-entity:id>]", "[]"), above("<staff:id>"), "staff"),
+        (sso("payments"), sso("everyone"), "alias"),
+    ]);
+}
+
+#[test]
+fn two_changes_that_grant_only_together_both_match() {
+    let before = policy("p", "x/* read") + &role("a", "other");
+    let after = policy("p", "pay/* read") + &role("a", "p");
+    assert_eq!(granting(&before, &after), "a p");
+}
+
+#[test]
+fn deleting_the_policy_that_denies_grants() {
+    let kept = policy("all", "* read") + &role("a", "all, limit");
+    assert_eq!(granting(&(policy("limit", "pay/* deny") + &kept), &kept), "limit");
+}
