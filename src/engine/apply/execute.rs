@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use super::endings::{Ended, Ending};
 use crate::approval::{Decision, Gate};
 use crate::base::error::{ErrorKind, Result};
-use crate::engine::checks::units::Checker;
+use crate::engine::plan::checking::Checker;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::schedule::Schedule;
 use crate::engine::plan::step::{Step, Task};

@@ -2,4 +2,3 @@
 
 pub mod runner;
 pub mod saved;
-pub mod units;

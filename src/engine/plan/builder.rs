@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::checking::Checker;
 use super::context::RunContext;
 use super::ownership::Others;
 use super::request::{Checks, PlanRequest, Selection};
@@ -12,7 +13,6 @@ use super::{
 };
 use crate::approval::JudgedPlan;
 use crate::base::error::{Error, Problem, Result};
-use crate::engine::checks::units::Checker;
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::input::config::AuthMethod;

@@ -1,6 +1,7 @@
 //! Builds the plan that `plan`, `apply` and `refresh` all use.
 
 pub mod builder;
+pub mod checking;
 pub mod context;
 mod departures;
 pub mod dry_run;

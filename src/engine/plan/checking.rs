@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{runner, saved};
+use super::context::RunContext;
+use super::follow_ups;
+use super::step::{Step, Task};
 use crate::approval::Rules;
 use crate::base::error::Result;
-use crate::engine::plan::context::RunContext;
-use crate::engine::plan::follow_ups;
-use crate::engine::plan::step::{Step, Task};
+use crate::engine::checks::{runner, saved};
 use crate::model::change::Change;
 use crate::model::ids::UnitId;
 use crate::model::json::{self, FORMAT_VERSION};
