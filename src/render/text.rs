@@ -179,7 +179,7 @@ pub fn plan(plan: &Plan) -> String {
         text.extend(remarks.iter().map(|remark| {
             format!(
                 "{} {}\n{}\n",
-                paint(style.bold(), label),
+                paint(style.bold(), if remark.is_denial { "denied" } else { label }),
                 paint(BOLD, &remark.name),
                 quoted(&remark.message)
             )

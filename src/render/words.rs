@@ -16,9 +16,10 @@ pub fn plan_counts(plans: &[&Plan]) -> String {
     }
     let mut parts: Vec<String> =
         by_action.iter().map(|(action, count)| format!("{count} to {action}")).collect();
-    let failed: usize = plans.iter().map(|plan| plan.failures.len()).sum();
-    if failed > 0 {
-        parts.push(format!("{failed} failed to plan"));
+    for (is_denial, words) in [(true, "denied"), (false, "failed to plan")] {
+        let failures = plans.iter().flat_map(|plan| &plan.failures);
+        let count = failures.filter(|failure| failure.is_denial == is_denial).count();
+        parts.extend((count > 0).then(|| format!("{count} {words}")));
     }
     let not_planned: usize = plans.iter().map(|plan| plan.not_planned.len()).sum();
     if not_planned > 0 {

@@ -95,8 +95,11 @@ impl Destination<'_> {
     pub(super) fn diff(&self, summary: String, lines: &[diff::Line]) -> Option<Diff> {
         let lines: Vec<String> =
             lines.iter().map(|line| format!("{} {}", line.sign, line.text)).collect();
-        (!lines.is_empty())
-            .then(|| Diff { summary, block: self.block("diff", lines.iter().map(String::as_str)) })
+        (!lines.is_empty()).then(|| Diff {
+            summary,
+            block: self.block("diff", lines.iter().map(String::as_str)),
+            is_denial: false,
+        })
     }
 
     pub(super) fn diffs<'c>(&self, changes: impl IntoIterator<Item = &'c Change>) -> Vec<Diff> {
@@ -166,6 +169,7 @@ impl Destination<'_> {
         remarks
             .into_iter()
             .map(|remark| Diff {
+                is_denial: remark.is_denial,
                 summary: code(&remark.name),
                 block: self.block("text", remark.message.lines()),
             })
@@ -196,6 +200,8 @@ pub(super) fn about_hidden_values(changes: &[&Change]) -> Option<String> {
 pub struct Diff {
     pub(super) summary: String,
     pub(super) block: String,
+    /// For an error: whether a rule, a check or an access test is its cause.
+    pub(super) is_denial: bool,
 }
 
 #[derive(Serialize)]

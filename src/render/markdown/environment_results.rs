@@ -66,6 +66,7 @@ impl<'a> Part<'a> {
             verdict => (verdict.word(), report_counts(&report)),
         };
         let of_job = result.error.iter().map(|error| Diff {
+            is_denial: false,
             summary: "The apply".into(),
             block: destination.block("text", error.lines()),
         });

@@ -227,6 +227,7 @@ fn check_results(plan: &Plan, destination: &Destination<'_>) -> Vec<Diff> {
     runs.retain(|(_, run)| !run.denies());
     runs.sort_by_key(|(_, run)| run.end == CheckEnd::Passed);
     let results = runs.into_iter().map(|(unit, run)| Diff {
+        is_denial: false,
         summary: format!(
             "{}{} {} for {}",
             html_code(&run.check.name),

@@ -60,8 +60,11 @@ pub enum Besides {
     Default,
     /// What this principal has through its entity and groups, as after a login as the principal.
     LoginAs(Id),
-    /// Its own policies, and those that this group has through its parents, if a group is named.
-    Own(Option<Id>),
+    /// Its own policies.
+    Own,
+    /// Its own policies, and those that this group has through its parents, if a group is named. The
+    /// chosen policy comes through the token's entity, so the token has to have one.
+    Entity(Option<Id>),
 }
 
 pub struct Door {
@@ -86,6 +89,8 @@ pub enum Fit {
     Undeclared,
     /// The same, and a rule has to spell the path out. A wildcard is taken to cover only what is declared.
     UndeclaredAndNamed,
+    /// The path with the id of the token's own entity. An id that a rule spells out may be another's.
+    OwnId,
     /// The request needs `sudo` too.
     WithSudo,
     /// Whether the request leads anywhere depends on an outside system.
@@ -130,7 +135,7 @@ impl Builder<'_> {
             [("auth/token/create", true), ("auth/token/create-orphan", false)]
         {
             self.update(pattern, "make a token", Fewer { keeps_entity }, Fit::Any);
-            let besides = if keeps_entity { Besides::Own(None) } else { Besides::Default };
+            let besides = if keeps_entity { Besides::Own } else { Besides::Default };
             self.update(pattern, "make a token with `sudo`", AnyPolicy(besides), Fit::WithSudo);
         }
         self.update("auth/token/roles/+", "write a token role", Gain::TokenRoleText, Fit::Any);
@@ -140,13 +145,14 @@ impl Builder<'_> {
             Unknown,
             Fit::UndeclaredAndNamed,
         );
-        let own = || AnyPolicy(Besides::Own(None));
+        let own = || AnyPolicy(Besides::Entity(None));
         for pattern in ["identity/group", "identity/group/name/+", "identity/group/id/+"] {
             self.update(pattern, "write a group, and join it", own(), Fit::Undeclared);
         }
-        for pattern in ["identity/entity", "identity/entity/name/+", "identity/entity/id/+"] {
+        for pattern in ["identity/entity", "identity/entity/name/+"] {
             self.update(pattern, "edit its own entity", own(), Fit::Undeclared);
         }
+        self.update("identity/entity/id/+", "edit its own entity", own(), Fit::OwnId);
         for pattern in ["auth/+/role/+", "auth/+/users/+", "auth/+/certs/+"] {
             let (region, deed) = (
                 Region::of(&format!("{}{pattern}", self.namespace)),
@@ -270,7 +276,12 @@ impl Builder<'_> {
                 }
             }
             Sort::Group if !is_external => {
-                below("", UPDATE, "edit {}, and join it", Gain::AnyPolicy(Besides::Own(Some(id))));
+                below(
+                    "",
+                    UPDATE,
+                    "edit {}, and join it",
+                    Gain::AnyPolicy(Besides::Entity(Some(id))),
+                );
             }
             Sort::Group | Sort::Entity => below("", UPDATE, "edit {}", Gain::AnyPolicyFor(id)),
             Sort::TokenRole | Sort::Token | Sort::Method => {}
@@ -302,7 +313,7 @@ impl Builder<'_> {
         // A role that lists no policy works as a plain request for a token does.
         if principal.own.names.is_empty() && principal.own.gaps.is_empty() {
             self.add(path(), UPDATE, &deed, Gain::Fewer { keeps_entity: true }, Fit::Any);
-            self.add(path(), UPDATE, &deed, Gain::AnyPolicy(Besides::Own(None)), Fit::WithSudo);
+            self.add(path(), UPDATE, &deed, Gain::AnyPolicy(Besides::Own), Fit::WithSudo);
         }
     }
 }

@@ -9,6 +9,7 @@ use super::estate::{Estate, Id};
 use super::part::Sort;
 use super::region::Region;
 use super::token::{Decision, TOO_MANY_RULES, Token, cite};
+use crate::base::json::is_true;
 use crate::model::capabilities::Capabilities;
 
 /// The limit on the tokens that are followed for one principal.
@@ -46,7 +47,26 @@ pub struct Stance {
     pub token: Token,
     /// The principal that the token is a login of.
     pub principal: Option<Id>,
+    /// The policies that the token has through its entity. `None` if it may have no entity.
+    pub entity: Option<Token>,
     pub chain: Chain,
+}
+
+impl Stance {
+    /// A login as the principal `id`.
+    fn login(estate: &Estate, id: Id, chain: Chain) -> Self {
+        let entity = match estate.principals[id].sort {
+            Sort::Token | Sort::TokenRole => None,
+            Sort::Entity | Sort::Group => Some(estate.token(id)),
+            _ => Some(estate.inherited(id)),
+        };
+        Self { token: estate.token(id), principal: Some(id), entity, chain }
+    }
+}
+
+/// Tells one set of policies from another.
+fn identity(token: &Token) -> Vec<*const Acl> {
+    token.policies().iter().map(Rc::as_ptr).collect()
 }
 
 /// The power to add any policy of a namespace to a token.
@@ -60,7 +80,7 @@ pub struct Choice {
 impl Choice {
     pub fn of(&self, policy: Rc<Acl>) -> Stance {
         let chain = self.chain.then(format!("take the policy `{}` with that", policy.name()));
-        Stance { token: self.token.with([policy]), principal: None, chain }
+        Stance { token: self.token.with([policy]), chain, ..Stance::default() }
     }
 }
 
@@ -81,12 +101,15 @@ impl Reach {
     }
 }
 
+/// A stance's principal, its policies, and whether it has an entity.
+type StanceKey = (Option<Id>, Vec<*const Acl>, bool);
+
 struct Search<'a> {
     estate: &'a Estate,
     doors: &'a Doors,
     reach: Reach,
-    /// What tells each stance from the others: its principal, its policies, and whether it is certain.
-    seen: HashSet<(Option<Id>, Vec<*const Acl>, bool)>,
+    /// The stances that were added, each with whether it is certain.
+    seen: HashSet<(StanceKey, bool)>,
     /// The stances that may write some policy in a namespace, each with a chain that writes one.
     writers: Vec<(usize, &'a str, Chain)>,
     /// The principals whose policies can be set, each with the chain that does it.
@@ -98,7 +121,8 @@ pub fn follow(estate: &Estate, doors: &Doors, token: Token, principal: Option<Id
     let (writers, editable) = (Vec::new(), Vec::new());
     let mut search =
         Search { estate, doors, reach: Reach::default(), seen: HashSet::new(), writers, editable };
-    search.add(Stance { token, principal, chain: Chain::default() });
+    let login = principal.map(|id| Stance::login(estate, id, Chain::default()));
+    search.add(Stance { token, ..login.unwrap_or_default() });
     let mut done = 0;
     while done < search.reach.stances.len() {
         let end = search.reach.stances.len();
@@ -154,13 +178,9 @@ fn step_among(decisions: &[Decision<'_>], needs: Capabilities, deed: &str) -> Op
 
 impl<'a> Search<'a> {
     fn add(&mut self, stance: Stance) {
-        let policies = match stance.principal {
-            Some(_) => Vec::new(),
-            None => stance.token.policies().iter().map(Rc::as_ptr).collect(),
-        };
-        let is_known = self.seen.contains(&(stance.principal, policies.clone(), true));
-        if !is_known && self.seen.insert((stance.principal, policies, stance.chain.doubt.is_none()))
-        {
+        let key = (stance.principal, identity(&stance.token), stance.entity.is_some());
+        let is_known = self.seen.contains(&(key.clone(), true));
+        if !is_known && self.seen.insert((key, stance.chain.doubt.is_none())) {
             self.reach.stances.push(stance);
         }
     }
@@ -186,7 +206,7 @@ impl<'a> Search<'a> {
             });
         };
         decisions.retain(|decision| match door.fit {
-            Fit::Undeclared => !self.is_declared(decision, door),
+            Fit::Undeclared | Fit::OwnId => !self.is_declared(decision, door),
             Fit::UndeclaredAndNamed => {
                 let is_named = decision.deciding.iter().any(|(_, line)| line.region.is_one_path());
                 is_named && !self.names_a_principal(decision)
@@ -195,8 +215,12 @@ impl<'a> Search<'a> {
             Fit::Any | Fit::AnySpelling(_) | Fit::Perhaps => true,
         });
         let step = step_among(&decisions, door.needs, &door.deed)?;
-        let outside = || "that depends on how the principal logs in".to_owned();
-        Some(step.doubting((door.fit == Fit::Perhaps).then(outside)))
+        let is_by_wildcard = |decision: &Decision<'_>| {
+            decision.giver(door.needs).is_some_and(|(_, line)| !line.region.is_one_path())
+        };
+        let is_open = door.fit == Fit::Perhaps
+            || (door.fit == Fit::OwnId && !decisions.iter().any(is_by_wildcard));
+        Some(step.doubting(is_open.then(|| "that depends on how the principal logs in".into())))
     }
 
     /// Whether another door is there for the path: that of a declared principal or auth method.
@@ -213,7 +237,7 @@ impl<'a> Search<'a> {
     }
 
     fn try_doors(&mut self, index: usize) {
-        let (estate, doors, stance) = (self.estate, self.doors, self.reach.stances[index].clone());
+        let (doors, stance) = (self.doors, self.reach.stances[index].clone());
         if let Some(id) = stance.principal {
             self.vary_login(id, &stance);
         }
@@ -221,9 +245,7 @@ impl<'a> Search<'a> {
             let Some(step) = self.step_through(door, &stance.token) else { continue };
             let chain = stance.chain.and(&step);
             match door.gain {
-                Gain::Become(id) => {
-                    self.add(Stance { token: estate.token(id), principal: Some(id), chain });
-                }
+                Gain::Become(id) => self.log_in(id, &stance, chain),
                 Gain::Fewer { keeps_entity } => self.make_child(&stance, keeps_entity, &chain),
                 Gain::TokenRoleText => self.write_token_role(door, &stance, chain),
                 Gain::AnyPolicy(besides) => self.choose(door, besides, &stance, chain),
@@ -234,12 +256,25 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Adds the token of the principal `id` that `stance` gets by `chain`.
+    fn log_in(&mut self, id: Id, stance: &Stance, chain: Chain) {
+        let mut login = Stance::login(self.estate, id, chain);
+        // A token that is made through a role has its parent's entity, unless it is an orphan.
+        let is_child = self.estate.principals[id].sort == Sort::TokenRole
+            && !is_true(self.estate.field(id, "orphan"));
+        if let Some(entity) = stance.entity.as_ref().filter(|_| is_child) {
+            login.token = login.token.with(entity.policies().to_vec());
+            login.entity = Some(entity.clone());
+        }
+        self.add(login);
+    }
+
     /// Adds the other tokens that a login as the principal `id` can give.
     fn vary_login(&mut self, id: Id, stance: &Stance) {
         let (estate, principal) = (self.estate, &self.estate.principals[id]);
         if principal.sort == Sort::TokenRole {
             let allowed = estate.policies_in(&principal.namespace, &principal.own);
-            self.take_each(&allowed, &Token::default(), &stance.chain);
+            self.take_each(&allowed, stance, true, &stance.chain);
         }
         let may_have_alias = match principal.sort {
             Sort::TokenRole => estate.field(id, "allowed_entity_aliases").is_some(),
@@ -250,31 +285,35 @@ impl<'a> Search<'a> {
             let name = &estate.principals[*entity].name;
             let doubt = format!("the alias of `{name}` does not say which login it belongs to");
             let chain = stance.chain.then(format!("log in as `{name}`")).doubting(Some(doubt));
-            self.add(Stance { token: estate.token(*entity), principal: Some(*entity), chain });
+            self.add(Stance::login(estate, *entity, chain));
         }
     }
 
     /// A child token may have any of its parent's own policies. Those of an entity cannot be left out.
     fn make_child(&mut self, stance: &Stance, keeps_entity: bool, chain: &Chain) {
-        let Some(id) = stance.principal else {
-            return self.take_each(stance.token.policies(), &Token::default(), chain);
+        let own = match stance.principal.map(|id| &self.estate.principals[id]) {
+            None => stance.token.policies().to_vec(),
+            Some(principal) if [Sort::Entity, Sort::Group].contains(&principal.sort) => Vec::new(),
+            Some(principal) => self.estate.policies_in(&principal.namespace, &principal.own),
         };
-        let (estate, principal) = (self.estate, &self.estate.principals[id]);
-        if ![Sort::Entity, Sort::Group].contains(&principal.sort) {
-            let inherited = if keeps_entity { estate.inherited(id) } else { Token::default() };
-            self.take_each(
-                &estate.policies_in(&principal.namespace, &principal.own),
-                &inherited,
-                chain,
-            );
-        }
+        self.take_each(&own, stance, keeps_entity, chain);
     }
 
-    /// Adds a token for each of `policies` alone, which leaves out what the others deny.
-    fn take_each(&mut self, policies: &[Rc<Acl>], besides: &Token, chain: &Chain) {
-        for policy in policies.iter().filter(|_| policies.len() > 1) {
-            let chain = chain.then(format!("ask for only the policy `{}`", policy.name()));
-            self.add(Stance { token: besides.with([policy.clone()]), principal: None, chain });
+    /// Adds a child of `parent` for each of `policies` alone, which leaves out what the others deny.
+    fn take_each(
+        &mut self,
+        policies: &[Rc<Acl>],
+        parent: &Stance,
+        keeps_entity: bool,
+        chain: &Chain,
+    ) {
+        let entity = parent.entity.clone().filter(|_| keeps_entity);
+        for policy in policies {
+            let token = entity.clone().unwrap_or_default().with([policy.clone()]);
+            if identity(&token) != identity(&parent.token) {
+                let chain = chain.then(format!("ask for only the policy `{}`", policy.name()));
+                self.add(Stance { token, principal: None, entity: entity.clone(), chain });
+            }
         }
     }
 
@@ -284,11 +323,13 @@ impl<'a> Search<'a> {
         let token = match besides {
             Besides::Default => Token::of(default),
             Besides::LoginAs(id) => estate.inherited(id).with(default),
-            Besides::Own(None) => stance.token.clone(),
-            Besides::Own(Some(group)) => {
+            Besides::Own | Besides::Entity(None) => stance.token.clone(),
+            Besides::Entity(Some(group)) => {
                 stance.token.with(estate.inherited(group).policies().to_vec())
             }
         };
+        let lacks_entity = matches!(besides, Besides::Entity(_)) && stance.entity.is_none();
+        let chain = chain.doubting(lacks_entity.then(|| "the token may have no entity".into()));
         self.add_choice(Choice { namespace: door.namespace.clone(), token, chain });
     }
 
@@ -320,11 +361,10 @@ impl<'a> Search<'a> {
     }
 
     fn add_choice(&mut self, choice: Choice) {
-        let policies = |token: &Token| Vec::from_iter(token.policies().iter().map(Rc::as_ptr));
         let is_as_good = |known: &Choice| {
             known.namespace == choice.namespace
                 && (known.chain.doubt.is_none() || choice.chain.doubt.is_some())
-                && policies(&known.token).iter().all(|own| policies(&choice.token).contains(own))
+                && identity(&known.token).iter().all(|own| identity(&choice.token).contains(own))
         };
         if !self.reach.choices.iter().any(is_as_good) {
             self.reach.choices.push(choice);
@@ -366,7 +406,7 @@ impl<'a> Search<'a> {
                         || (known.chain.doubt.is_some() && chain.doubt.is_none())
                 };
                 if self.reach.stances.iter().all(is_new) {
-                    self.add(Stance { token: Token::of([all]), principal: None, chain });
+                    self.add(Stance { token: Token::of([all]), chain, ..Stance::default() });
                 }
             }
         }

@@ -128,6 +128,8 @@ fn each_kind_of_escalation_is_followed() {
             "auth/approle/role/middle/secret-id update",
             "fails: by the rule `auth/approle/role/pay/secret-id` of the policy `middle`",
         ),
+        ("identity/entity/id/* update", "fails: edit its own entity"),
+        ("identity/entity/id/1234 update", "unknown: depends on how the principal logs in"),
         ("identity/entity-alias update", "unknown: depends on how the principal logs in"),
         ("sys/raw/* read sudo", "unknown: storage"),
         ("auth/approle/role/elsewhere/secret-id update", "unknown: not declared"),
