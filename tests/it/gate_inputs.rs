@@ -22,6 +22,7 @@ fn files() -> Value {
         "use": {"apiVersion": "countersign/v1", "kind": "Use", "metadata": {"name": "u"}, "spec": {"component": "c"}},
         "policy": {"name": "policy", "path": "sys/policies/acl/p", "data": {"policy": "# applied"}},
         "copy": {"name": "copy", "path": "secret/data/copy", "data": {"data": {"a": "applied", "b": "<secret:staging.key>"}}},
+        "test": {"apiVersion": "countersign/v1", "kind": "AccessTest", "metadata": {"name": "t"}, "spec": {"tests": [{"path": "a", "only": []}]}},
         "staging": provider("staging"),
         "prod": provider("prod"),
         "app": {"apiVersion": API, "kind": "Workspace", "metadata": {"name": "app"}, "spec": {
@@ -59,7 +60,11 @@ fn edits(word: &str, other_vault: &str) -> Vec<(String, Value)> {
         "countersign/variables/text": word, "countersign/environments": {"dev": {"project": "default"}}, "policy/environments": [word],
         "component/spec/parameters/name/default": word, "component/spec/manifests": [], "use/spec/component": word, "use/spec/with": {"name": word}, "use/spec/forEach": [{}, {"name": word}],
     });
-    [table, of_workspaces, of_components]
+    let of_rules = json!({
+        "countersign/approval/groups": {word: [word]}, "countersign/approval/owners": word, "test/spec/tests": [{"path": word, "only": []}], "test/spec/trusted": [word],
+        "countersign/approval/rules": [{"name": word, "match": {"names": [word]}, "deny": word}], "countersign/approval/checks": [{"name": word, "run": ["true"]}],
+    });
+    [table, of_workspaces, of_components, of_rules]
         .into_iter()
         .flat_map(|table| table.as_object().unwrap().clone())
         .collect()

@@ -346,7 +346,8 @@ fn every_command_that_prints_json_prints_its_errors_as_json() {
                 .map(|name| [&command[..], &[name.to_owned()]].concat()),
         );
         if help.contains("--format") {
-            let argument = help.contains("<WORKSPACE>").then_some("app");
+            let usage = help.lines().find(|line| line.starts_with("Usage:")).unwrap();
+            let argument = usage.contains('<').then_some("app");
             let run = project
                 .run(&words().chain(argument).chain(["--format", "json"]).collect::<Vec<_>>())
                 .exits(1);
@@ -358,6 +359,6 @@ fn every_command_that_prints_json_prints_its_errors_as_json() {
             tried += 1;
         }
     }
-    assert_eq!(tried, 12);
+    assert_eq!(tried, 14);
     assert!(project.run(&["graph", "--format", "matrix"]).exits(1).json()["errors"].is_array());
 }

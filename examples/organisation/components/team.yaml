@@ -29,3 +29,12 @@ spec:
         name: <var:team>
         mount_accessor: <sso:accessor>
         canonical_id: <<var:team>-group:id>
+    - apiVersion: countersign/v1
+      kind: AccessTest
+      metadata: {name: <var:team>-is-isolated}
+      spec:
+        tests:
+          - who: auth/approle/role/<var:team>
+            can: {read: ["teams/<var:team>/data/*"]}
+          - path: teams/<var:team>/*
+            only: ["auth/approle/role/<var:team>", "<var:team>-group"]

@@ -13,8 +13,11 @@ fn the_example_is_short_and_one_review_takes_a_policy_line_to_every_team_and_vau
     assert!(lines < 120, "{lines}");
 
     let all = Organisation::without_state(Flavor::GitHub, &read(&example.join("countersign.yaml")));
+    all.add_team("security", &["reviewer"]);
+    all.add_team("payments", &["reviewer"]);
     let pull = all.open(|files| {
         Run::of(tool("cp").arg("-R").arg(example.join(".")).arg(&files.dir)).exits(0);
+        files.edit("countersign.yaml", "@example/", "@acme/");
         for (name, host) in
             all.names.iter().zip(["vault.dev.example", "vault.staging.example", "vault.example"])
         {
@@ -54,7 +57,8 @@ fn the_example_is_short_and_one_review_takes_a_policy_line_to_every_team_and_vau
     let pull = all.propose(|files| {
         _ = files.edit("components/team.yaml", "policy: |\n", &format!("policy: |\n{rule}"));
     });
-    let comment = all.comment(pull, "plan").says("and 11 more").stdout;
+    let comment =
+        all.comment(pull, "plan").says("and 10 more").says("**1 from `payments`**").stdout;
     assert!(comment.chars().count() < 4000, "{}: {comment}", comment.len());
     all.approve(pull);
     all.merge(pull, "squash");
@@ -80,4 +84,29 @@ fn the_example_is_short_and_one_review_takes_a_policy_line_to_every_team_and_vau
     all.names.iter().for_each(|name| {
         assert_eq!(plans["environments"][name]["changes"].as_array().unwrap().len(), 6);
     });
+}
+
+#[test]
+fn the_examples_rules_and_tests_catch_what_their_names_say() {
+    let plan_with = |file: &str, from: &str, to: &str| {
+        let project = Project::new();
+        Run::of(
+            tool("cp").arg("-R").arg(repo_root().join("examples/organisation/.")).arg(&project.dir),
+        )
+        .exits(0);
+        project.edit("countersign.yaml", "state: {store: git}\n", "").edit(file, from, to);
+        project.run(&["plan", "--env", "dev", "--format", "markdown"])
+    };
+    let (component, apps) =
+        ("components/team.yaml", r#"teams/<var:team>/data/*" { capabilities = ["read"]"#);
+    plan_with(component, apps, apps)
+        .exits(0)
+        .says("**1 from `security`**")
+        .says("**1 from `payments`**");
+    plan_with(component, apps, &apps.replace("\"read\"", "\"read\", \"sudo\""))
+        .exits(1)
+        .says("the rule `no-sudo` denies");
+    plan_with("policies/people.hcl", "<var:team>/data/*", "+/data/shared")
+        .exits(1)
+        .says("has create, read, update on `teams/payments/data/shared`");
 }

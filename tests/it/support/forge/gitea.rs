@@ -107,6 +107,25 @@ impl Gitea {
         format!("{}/team/infra.git", self.url)
     }
 
+    /// Makes a team of the organisation `acme`, and returns a token that may only read organisations.
+    pub fn add_team(&self, name: &str, members: &[&str]) -> String {
+        self.call(BOT, "POST", "/orgs", json!({"username": "acme", "visibility": "private"}));
+        let team = self.expect(
+            BOT,
+            "POST",
+            "/orgs/acme/teams",
+            json!({"name": name, "permission": "read", "units": ["repo.code"]}),
+        );
+        for user in members {
+            self.expect(BOT, "PUT", &format!("/teams/{}/members/{user}", team["id"]), Value::Null);
+        }
+        let request = http()
+            .post(format!("{}/api/v1/users/{BOT}/tokens", self.url))
+            .basic_auth(BOT, Some(PASSWORD));
+        let reply = request.json(&json!({"name": name, "scopes": ["read:organization"]})).send();
+        reply.unwrap().json::<Value>().unwrap()["sha1"].as_str().unwrap().to_owned()
+    }
+
     /// Gitea learns of a push from a queue. Until then it takes a new repository for empty, and
     /// answers 404 to every request about its pull requests.
     pub fn wait_for_first_push(&self) {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::super::server::{Request, Response};
-use super::world::{Note, Pull, READ_ONLY_TOKEN, TOKEN, World, can_write, page};
+use super::world::{Note, Pull, READ_ONLY_TOKEN, TEAMS_TOKEN, TOKEN, World, can_write, page};
 use super::{Stance, openapi};
 
 pub const BOT: &str = "github-actions[bot]";
@@ -59,7 +59,7 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
     {
         return artifact_service(world, method, token, &request.json());
     }
-    if ![TOKEN, READ_ONLY_TOKEN].contains(&token) {
+    if ![TOKEN, READ_ONLY_TOKEN, TEAMS_TOKEN].contains(&token) {
         return refuse(401, "Bad credentials");
     }
     if request.path() == "/api/graphql" {
@@ -73,12 +73,24 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
     if request.path() == "/api/v3/user" || (token == READ_ONLY_TOKEN && request.method != "GET") {
         return refuse(403, "Resource not accessible by integration");
     }
-    let response = request
-        .path()
-        .strip_prefix("/api/v3/repos/team/infra")
-        .map_or_else(|| refuse(404, "Not Found"), |path| repository(world, request, path));
+    let below = |start| request.path().strip_prefix(start);
+    let response = match (below("/api/v3/repos/team/infra"), below("/api/v3/orgs/acme/teams/")) {
+        (Some(path), _) if token != TEAMS_TOKEN => repository(world, request, path),
+        (_, Some(path)) if token == TEAMS_TOKEN => team(world, path),
+        (_, Some(_)) => refuse(403, "Resource not accessible by integration"),
+        _ => refuse(404, "Not Found"),
+    };
     world.violations.extend(openapi::check(request, &response));
     response
+}
+
+fn team(world: &World, path: &str) -> Response {
+    let (slug, user) = path.split_once("/memberships/").unwrap_or((path, ""));
+    let reply = world.teams.get(slug).and_then(|members| match user {
+        "" => Some(json!({"slug": slug})),
+        _ => Some(json!({"role": "member", "state": if *members.get(user)? { "active" } else { "pending" }})),
+    });
+    reply.map_or_else(|| refuse(404, "Not Found"), |reply| Response::json(200, reply))
 }
 
 #[expect(clippy::too_many_lines, reason = "a table of routes")]

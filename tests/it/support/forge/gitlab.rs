@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::super::server::{Request, Response};
 use super::Stance;
-use super::world::{Note, Pull, READ_ONLY_TOKEN, TOKEN, World, can_write, page};
+use super::world::{Note, Pull, READ_ONLY_TOKEN, TEAMS_TOKEN, TOKEN, World, can_write, page};
 
 pub const BOT: &str = "project_7_bot";
 /// The id of a child pipeline, which no status can name.
@@ -63,6 +63,20 @@ fn graphql(world: &mut World, request: &Request) -> Response {
     )
 }
 
+/// A private group. A project's token does not see it, and the query matches parts of names too.
+fn group(world: &World, request: &Request, path: &str) -> Response {
+    let (name, rest) = path.split_once('/').unwrap_or((path, ""));
+    match (world.teams.get(name).filter(|_| request.header("private-token") == TEAMS_TOKEN), rest) {
+        (Some(_), "") => Response::json(200, json!({"full_path": format!("acme/{name}")})),
+        (Some(members), "members/all") => {
+            let similar =
+                members.iter().filter(|(user, _)| user.contains(&request.query()["query"]));
+            paged(request, similar.map(|(user, is_active)| json!({"username": user, "state": "active", "access_level": 30, "membership_state": if *is_active { "active" } else { "awaiting" }})).collect())
+        }
+        _ => Response::json(404, json!({"message": "404 Group Not Found"})),
+    }
+}
+
 #[expect(clippy::too_many_lines, reason = "a table of routes")]
 pub fn answer(world: &mut World, request: &Request) -> Response {
     let refuse = |status, message: &str| Response::json(status, json!({"message": message}));
@@ -76,6 +90,9 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
             200,
             json!({"name": "release", "user": {"username": world.runs[&id].actor}, "pipeline": {"id": id}}),
         );
+    }
+    if let Some(path) = path.strip_prefix("/groups/acme%2F") {
+        return group(world, request, path);
     }
     match (request.header("private-token"), request.method.as_str()) {
         (TOKEN, _) | (READ_ONLY_TOKEN, "GET") => {}

@@ -21,7 +21,7 @@ impl Team {
                 has_ended: true,
             },
         );
-        job.copy_vars(&self.laptop, &["COUNTERSIGN_SECRET_"]);
+        job.copy_vars(&self.laptop, &["COUNTERSIGN_SECRET_", "COUNTERSIGN_TEAMS_TOKEN"]);
         let file = |name: &str| job.home.path().join(name).display().to_string();
         let server = self.gitea.as_ref().map_or(&self.server.url, |gitea| &gitea.url);
         if self.flavor == Flavor::GitLab {

@@ -137,6 +137,19 @@ impl Team {
         self.gitea.as_ref().unwrap()
     }
 
+    /// Makes the forge's team `@acme/NAME`, and gives every job a token that may read it.
+    pub fn add_team(&self, name: &str, members: &[&str]) {
+        let token = match &self.gitea {
+            Some(gitea) => gitea.add_team(name, members),
+            None => {
+                let members = members.iter().map(|user| ((*user).to_owned(), true));
+                self.world().teams.insert(name.into(), members.collect());
+                world::TEAMS_TOKEN.into()
+            }
+        };
+        self.laptop.set("COUNTERSIGN_TEAMS_TOKEN", &token);
+    }
+
     pub fn bot(&self) -> &'static str {
         [github::BOT, gitlab::BOT, gitea::BOT][self.flavor as usize]
     }

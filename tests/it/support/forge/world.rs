@@ -9,6 +9,8 @@ use super::Stance;
 
 pub const TOKEN: &str = "forge-token-canary";
 pub const READ_ONLY_TOKEN: &str = "read-only-token";
+/// It may read teams, and nothing else.
+pub const TEAMS_TOKEN: &str = "teams-token-canary";
 const FIRST_ISSUE: u64 = 1000;
 
 #[derive(Clone)]
@@ -88,6 +90,8 @@ pub struct World {
     pub has_bare_runs: bool,
     /// Replies about the repository's settings, by their path below the repository or project.
     pub settings: HashMap<String, serde_json::Value>,
+    /// The members of each team of the organisation `acme`, and whether each has accepted the invitation.
+    pub teams: BTreeMap<String, BTreeMap<String, bool>>,
     /// Requests and replies that GitHub's OpenAPI description does not allow.
     pub violations: Vec<String>,
 }

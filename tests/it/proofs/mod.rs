@@ -1,0 +1,6 @@
+//! `countersign access` and access tests, held to a real Vault.
+
+mod answers;
+mod chains;
+mod commands;
+mod estate;
