@@ -49,6 +49,7 @@ fn every_yaml_block_is_valid_and_fits_its_schema() {
                 if block.contains("environments: [dev]") { "environments: {dev: {}}" } else { "" };
             Project::new()
                 .write("countersign.yaml", config)
+                .write("policy/main.rego", "")
                 .write(if kind == "config" { "countersign.yaml" } else { "main.yaml" }, block)
                 .run(&["validate"])
                 .exits(0)
