@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::rulebook::{Revision, revise};
 use crate::base::digest;
-use crate::input::config::ApprovalConfig;
+use crate::input::approval::ApprovalConfig;
 use crate::input::environments::{Environment, Environments};
 use crate::model::change::{Action, Change, ChangeKind, Gating};
 use crate::model::claim::Claim;

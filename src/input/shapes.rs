@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::yaml::{Choice, Custom, Presence, Shape, ShapeExt, Slot, Text, mapping, section};
+use super::yaml::{Choice, Count, Custom, Presence, Shape, ShapeExt, Slot, Text, mapping, section};
 use crate::base::duration;
 use crate::base::error::Place;
 use crate::model::address::clean_path;
@@ -146,4 +146,16 @@ impl Mention {
     pub fn at(name: String, slot: Slot<'_>) -> Self {
         Self { name, place: slot.node.place.clone() }
     }
+}
+
+/// A whole number from 1 to 256.
+pub fn bounded() -> impl Shape<Value = usize> {
+    let check = |count: u64, slot: Slot<'_>| match usize::try_from(count) {
+        Ok(count @ 1..=256) => Some(count),
+        _ => slot.reject(
+            format!("`{}` must be between 1 and 256", slot.name),
+            "choose a number in that range",
+        ),
+    };
+    Count.then(check).with_schema(|| json!({"type": "integer", "minimum": 1, "maximum": 256}))
 }

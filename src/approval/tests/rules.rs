@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::approval::rules::Judgement;
 use crate::approval::settings::{Declared, Transition, transition};
-use crate::input::config::ApprovalConfig;
+use crate::input::approval::ApprovalConfig;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Loss};
 use crate::model::ids::NodeName;
 use crate::model::settings::{ApprovalMode, Edition, GateMode};

@@ -9,13 +9,13 @@ use std::rc::Rc;
 
 use super::acl::{Acl, DEFAULT};
 use super::declared::PolicyId;
-use super::escalation::Reach;
 use super::estate::{Estate, Id, Listing};
 use super::login;
 use super::part::{Part, Sort, split_at_mount};
 use super::proof::Prover;
 use super::region::Region;
 use super::region_index::RegionIndex;
+use super::stance::Reach;
 use super::token::{Decision, TOO_MANY_RULES, Token, cite};
 use crate::base::json::is_true;
 use crate::model::capabilities::Capabilities;

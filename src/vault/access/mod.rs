@@ -6,11 +6,12 @@
 //! | `declared`, `diff`, `new_ground` | What is the access diff of one change, and which alarms does it raise? |
 //! | `region`, `region_index` | Which few paths stand for all that a pattern matches? |
 //! | `acl`, `token` | What may a token with these policies do? |
-//! | `part`, `estate` | Which principals are there, and which policies does each have? |
-//! | `doors`, `escalation` | What more can a principal get? |
+//! | `part`, `assembly`, `estate` | Which principals are there, and which policies does each have? |
+//! | `doors`, `escalation`, `stance` | What more can a principal get? |
 //! | `proof`, `query`, `gains` | Does an access test hold? Who reaches a path? Who gains by a change? |
 
 mod acl;
+mod assembly;
 pub mod declared;
 mod diff;
 mod doors;
@@ -28,6 +29,7 @@ pub mod proof;
 pub mod query;
 mod region;
 mod region_index;
+mod stance;
 mod templated;
 #[cfg(test)]
 mod tests;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::acl::{Acl, Line};
-use super::escalation::Reach;
 use super::estate::{Estate, Id};
 use super::proof::Prover;
 use super::region::Region;
+use super::stance::Reach;
 use super::token::{Cited, Decision, Token};
 use crate::model::capabilities::Capabilities;
 use crate::model::reach::{Answer, Escalation, Reacher, Unknown, Via};
