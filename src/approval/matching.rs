@@ -45,6 +45,43 @@ enum Side {
 
 /// How the rule fits the change. `None` if it does not.
 pub fn fit(rule: &Rule, change: &Change) -> Option<Fit> {
+    by_all_keys(rule, change).or_else(|| by_leaving(rule, change))
+}
+
+/// A rename or a move that takes something out of a rule's reach matches, whatever the other keys say.
+/// Otherwise the next change could do what the rule is there for.
+fn by_leaving(rule: &Rule, change: &Change) -> Option<Fit> {
+    let (own, nothing) = (&rule.r#match, Matcher::default());
+    let except = rule.except.as_ref().unwrap_or(&nothing);
+    let crosses = |inside: &Globs, outside: &Globs, old: &str, new: &str| {
+        let has = |globs: &Globs, text| globs.matches(text, Case::Any) == Some(true);
+        (has(inside, old) && !has(inside, new)) || (has(outside, new) && !has(outside, old))
+    };
+    let is_renamed = change.previous_name.as_ref().is_some_and(|old| {
+        crosses(&own.names, &except.names, old, &change.name)
+            || (change.kind == ChangeKind::Workspace
+                && crosses(&own.workspaces, &except.workspaces, old, &change.name))
+    });
+    let (mut is_moved, mut leaves_contents) = (false, false);
+    if let Some([old, new]) = &change.facts.moved {
+        let of_mount = |mount: &str| {
+            format!("sys/{}{mount}", if mount.starts_with("auth/") { "" } else { "mounts/" })
+        };
+        let has_contents = |globs: &Globs, mount: &str| {
+            globs.patterns.iter().any(|pattern| pattern.starts_with(&format!("{mount}/")))
+                || globs.matches(&format!("{mount}/x/x"), Case::Any) == Some(true)
+        };
+        is_moved = crosses(&own.paths, &except.paths, &of_mount(old), &of_mount(new));
+        leaves_contents = (has_contents(&own.paths, old) && !has_contents(&own.paths, new))
+            || (has_contents(&except.paths, new) && !has_contents(&except.paths, old));
+    }
+    let leaves = (is_renamed || is_moved) && of_identity(own, change, Side::Match).is_some();
+    (leaves || leaves_contents).then(|| {
+        Fit::because("the rule would no longer be for it; add its new name to the rule".into())
+    })
+}
+
+fn by_all_keys(rule: &Rule, change: &Change) -> Option<Fit> {
     let whole = of_change(&rule.r#match, change, Side::Match)?;
     let is_certain = |fit: Option<Fit>| fit.is_some_and(|fit| fit.is_certain);
     let except =
@@ -70,6 +107,12 @@ pub fn fit(rule: &Rule, change: &Change) -> Option<Fit> {
 
 /// The keys that are about the change as a whole.
 fn of_change(matcher: &Matcher, change: &Change, side: Side) -> Option<Fit> {
+    let fit = of_identity(matcher, change, side)?;
+    Some(of_grants(matcher, change)?.and(of_alarms(matcher, change)?).and(fit))
+}
+
+/// The keys that say which resource or Workspace a rule is for.
+fn of_identity(matcher: &Matcher, change: &Change, side: Side) -> Option<Fit> {
     let is_workspace = change.kind == ChangeKind::Workspace;
     let for_workspaces = !matcher.workspaces.is_empty() || !matcher.resource_types.is_empty();
     if if is_workspace { !matcher.paths.is_empty() } else { for_workspaces } {
@@ -77,12 +120,8 @@ fn of_change(matcher: &Matcher, change: &Change, side: Side) -> Option<Fit> {
     }
     let names =
         || [&change.name].into_iter().chain(&change.previous_name).map(|name| name.as_str());
-    let fit = of_grants(matcher, change)?.and(of_alarms(matcher, change)?);
-    let fit = fit.and(of_texts(&matcher.names, names(), side)?).and(of_texts(
-        &matcher.workspaces,
-        names(),
-        side,
-    )?);
+    let fit =
+        of_texts(&matcher.names, names(), side)?.and(of_texts(&matcher.workspaces, names(), side)?);
     Some(fit.and(of_paths(&matcher.paths, change, side)?))
 }
 

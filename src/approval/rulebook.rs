@@ -1,7 +1,7 @@
 //! Protects the rules, checks and access tests themselves. Until a change to them is approved, both the
 //! old and the new ones are in force.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
@@ -66,11 +66,11 @@ pub fn revise(
         if is_void(old) {
             revision.void_claims.insert(old.clone());
         } else {
-            revision.diff.extend(Field::changed(
-                format!("access test {}: {old}", old.test),
-                "has to hold",
-                Value::Null,
-            ));
+            let same = by_topic.get(&old.topic()).into_iter().flatten();
+            let new = same.filter(|new| new.test == old.test && *new != &old);
+            let new = new.map(ToString::to_string).reduce(|all, next| format!("{all}; {next}"));
+            let name = format!("access test {}", old.test);
+            revision.diff.extend(Field::changed(name, old.to_string(), json!(new)));
             revision.concerns_owners = true;
         }
         claims.insert(old.clone());
@@ -89,16 +89,14 @@ pub fn revise(
 impl Revision {
     /// Shows how the setting `name` changes. `require` is the one that it had.
     fn note(&mut self, name: &str, old: Value, new: Value, require: Option<&Require>) {
-        match (old.as_object(), new.as_object()) {
-            (Some(old), Some(new)) => {
-                let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
-                let side = |fields: &serde_json::Map<_, _>, key: &String| json!(fields.get(key));
-                let fields = keys.into_iter().filter_map(|key| {
-                    Field::changed(format!("{name}: {key}"), side(old, key), side(new, key))
-                });
-                self.diff.extend(fields);
-            }
-            _ => self.diff.extend(Field::changed(name, old, new)),
+        let [old, new] = [old, new].map(|value| flat("", value));
+        for key in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            let shown = key.trim_start_matches("effect.").replace("digest", "hash of its files");
+            self.diff.extend(Field::changed(
+                format!("{name}: {shown}"),
+                json!(old.get(key)),
+                json!(new.get(key)),
+            ));
         }
         let (kind, own) = name.split_once(' ').unwrap_or_default();
         self.needs.extend(require.map(|require| Need {
@@ -126,6 +124,15 @@ impl Revision {
             }
         }
     }
+}
+
+/// Each value inside `value` that is no mapping, by its dotted name after `start`. Names are left out.
+fn flat(start: &str, value: Value) -> BTreeMap<String, Value> {
+    let Value::Object(fields) = value else {
+        return [(start.trim_end_matches('.').to_owned(), value)].into();
+    };
+    let inner = fields.into_iter().filter(|(key, _)| key != "name");
+    inner.flat_map(|(key, value)| flat(&format!("{start}{key}."), value)).collect()
 }
 
 /// Whether `new` does all that `old` does. In doubt, it does not.

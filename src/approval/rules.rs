@@ -11,7 +11,7 @@ use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
 use crate::model::diff::ResourceAction;
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
-use crate::model::rules::{Check, CheckEnd, CheckRun, Effect, Need, Needs, Rule};
+use crate::model::rules::{Check, CheckEnd, CheckRun, Effect, Need, Needs, Require, Rule};
 use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::{Held, ProjectRecord, Settings};
 
@@ -20,6 +20,9 @@ pub struct Rules {
     pub settings: Transition,
     /// The names of the access tests that do not pass.
     pub failed_tests: BTreeSet<String>,
+    /// The names of those whose loosening the plan relies on: their `only` now lists someone else, or their
+    /// principal is orphaned. Until that is applied, a change to access needs the same approval as it does.
+    pub loosened_tests: BTreeSet<String>,
 }
 
 pub enum Judgement<'a> {
@@ -80,6 +83,10 @@ pub fn denial_by(run: &CheckRun) -> Option<Error> {
     )
 }
 
+fn quoted(names: &BTreeSet<String>) -> String {
+    first_few(names.iter().map(|name| format!("`{name}`")), 3)
+}
+
 impl Rules {
     /// Every change passes here: in a plan, and again right before it runs.
     pub fn judge(&self, change: &Change) -> Judgement<'_> {
@@ -137,7 +144,7 @@ impl Rules {
     /// Why the change may not run, where the reason is about its whole unit: a check or an access test.
     fn shared_denial(&self, change: &Change) -> Option<Error> {
         if change.facts.bears_on_access && !self.failed_tests.is_empty() {
-            let names = first_few(self.failed_tests.iter().map(|name| format!("`{name}`")), 3);
+            let names = quoted(&self.failed_tests);
             let message = format!("no change to access runs while an access test fails: {names}");
             return Some(Error::new(message, "make the test pass").of_kind(ErrorKind::Denied));
         }
@@ -168,7 +175,20 @@ impl Rules {
             let require = run.check.failure.require()?.clone();
             Some(Need { require, source: run.title(), why: "its plan fails that check".into() })
         });
-        of_rules.chain(of_checks).collect()
+        let owners = self.settings.in_force.rulebook.owners.clone();
+        let of_tests = owners.filter(|_| self.relies_on_loosened_test(change)).map(|from| Need {
+            require: Require { from, count: 1 },
+            source: "`approval.owners`".into(),
+            why: format!(
+                "the plan relies on a change to the test {}",
+                quoted(&self.loosened_tests)
+            ),
+        });
+        of_rules.chain(of_checks).chain(of_tests).collect()
+    }
+
+    fn relies_on_loosened_test(&self, change: &Change) -> bool {
+        change.facts.bears_on_access && !self.loosened_tests.is_empty()
     }
 
     /// The checks that the config has, and that have not been approved in that form.
@@ -185,7 +205,10 @@ impl Rules {
     /// Whether the change is gated, with or without `promotion: manual` and the rules.
     fn is_gated_plainly(&self, change: &Change) -> bool {
         let is_in_doubt = change.is_out_of_sight() || change.follows_a_kill();
-        is_in_doubt || self.is_gated_by_settings(change) || self.is_gated_as_risk(change)
+        is_in_doubt
+            || self.relies_on_loosened_test(change)
+            || self.is_gated_by_settings(change)
+            || self.is_gated_as_risk(change)
     }
 
     /// Whether only a command releases the change, whatever the reviews say. A repair restores what

@@ -14,6 +14,8 @@ pub struct Facts {
     pub related_paths: Vec<String>,
     /// The folder that the object is in, if its name there is not known.
     pub somewhere_in: Option<String>,
+    /// The old and the new path of a mount that moves, such as `auth/ci`.
+    pub moved: Option<[String; 2]>,
     /// The requests of a Vault change, or the resources of a Workspace.
     pub objects: Vec<Object>,
     /// For each pattern in a rule's `grants` where someone gains access, a sentence that says how.

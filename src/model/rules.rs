@@ -121,10 +121,22 @@ impl Matcher {
             (workspaces, &other.workspaces),
             (resource_types, &other.resource_types),
         ];
-        globs.iter().all(|(own, theirs)| has_all(&own.patterns, &theirs.patterns))
+        // A pattern that ends in `wild` covers each one that starts as it does.
+        let covers_all = |own: &BTreeSet<String>, theirs: &BTreeSet<String>, wild: &str| {
+            let starts = || own.iter().filter_map(|pattern| pattern.strip_suffix(wild));
+            let is_covered = |other: &String| {
+                own.contains(other)
+                    || starts().any(|start| {
+                        other.starts_with(start)
+                            && (wild == "*" || start.is_empty() || start.ends_with('/'))
+                    })
+            };
+            own.is_empty() || (!theirs.is_empty() && theirs.iter().all(is_covered))
+        };
+        globs.iter().all(|(own, theirs)| covers_all(&own.patterns, &theirs.patterns, "**"))
             && has_all(actions, &other.actions)
             && has_all(alarms, &other.alarms)
-            && has_all(grants, &other.grants)
+            && covers_all(grants, &other.grants, "*")
             && covers_field
     }
 }

@@ -129,6 +129,19 @@ pub fn each_scalar(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
     }
 }
 
+/// Each template inside the values of `fields`.
+pub fn templates_in(fields: &serde_json::Map<String, Value>) -> Vec<Template> {
+    let mut found = Vec::new();
+    each_scalar(
+        &mut Value::Object(fields.clone()),
+        &mut |scalar| match TemplatedText::of(scalar) {
+            Some(text) => found.extend(text.templates),
+            None => found.extend(Template::of(scalar)),
+        },
+    );
+    found
+}
+
 /// Replaces each template inside `value` with what `with` returns for it. A template for which
 /// `with` returns `None` stays, and so does the text that it is in.
 pub fn substitute(value: &mut Value, with: &impl Fn(&Template) -> Option<Value>) {

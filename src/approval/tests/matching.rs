@@ -170,3 +170,23 @@ fn any_one_of_the_alarms_matches() {
     assert!(matches("{alarms: [root, sudo]}", &change));
     assert!(!matches("{alarms: [root]}", &change));
 }
+
+#[test]
+fn a_rename_or_a_move_out_of_a_rules_reach_matches_whatever_its_other_keys_say() {
+    let renamed = Change { previous_name: Some(edit("db", 0).name), ..workspace_change("db2") };
+    let moved = change("sys/mounts/pay {type: kv}", "sys/mounts/old {type: kv}");
+    let table = [
+        ("{workspaces: [db], actions: [delete]}", &renamed, true),
+        ("{names: [db], actions: [delete]}", &renamed, true),
+        ("{actions: [delete]}, except: {workspaces: [db2]}", &renamed, true),
+        ("{workspaces: [db, db2], actions: [delete]}", &renamed, false),
+        ("{workspaces: [web], actions: [delete]}, except: {names: [db2]}", &renamed, false),
+        ("{paths: [sys/mounts/pay], actions: [delete]}", &moved, true),
+        ("{paths: ['pay/data/**'], actions: [delete]}", &moved, true),
+        ("{paths: ['**'], actions: [delete]}, except: {paths: ['old/**']}", &moved, true),
+        ("{paths: ['sys/mounts/*'], actions: [delete]}", &moved, false),
+    ];
+    for (rule, change, expected) in table {
+        assert_eq!(matches(rule, change), expected, "{rule}");
+    }
+}

@@ -24,6 +24,7 @@ fn tightening_is_free_and_loosening_needs_the_group_that_it_weakens() {
     let table = [
         ("count: 1", "count: 2", ""),
         ("['pay/*']", "['pay/*', 'cards/*']", ""),
+        ("['pay/*']", "['p*']", ""),
         ("name: pay,", "name: payments,", ""),
         ("above: 24h", "above: 1h", ""),
         ("paths: [a, b]", "paths: [a]", ""),

@@ -187,7 +187,8 @@ async fn wait(
 ) -> Result<Report> {
     let (push, no_renames) = (source.seen_push().await, BTreeMap::new());
     let remember = |contents: &mut Contents| {
-        let rules = judging::rules_of(this.context, &contents.project()?, &no_renames)?;
+        // All applied tests stay in force here, so none is taken as void.
+        let rules = judging::rules_of(this.context, &contents.project()?, &no_renames, &|_| false)?;
         contents.edit_project(|record| {
             after_waiting(record, &rules.settings.while_held, push.as_ref());
         })?;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::checking::Checker;
 use super::context::RunContext;
 use super::ownership::Others;
+use super::proving::Proving;
 use super::request::{Checks, PlanRequest, Selection};
 use super::step::{Step, Task};
 use super::{
@@ -39,18 +40,20 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     refuse_to_remove_everything(context, request, &steps)?;
     check_withdrawn_outputs(context)?;
     let record = context.contents.project()?;
-    let mut rules = judging::rules_of(context, &record, &renames_in(&steps))?;
+    let proving = Proving::new(context.loaded, &index, &record);
+    let mut rules =
+        judging::rules_of(context, &record, &renames_in(&steps), &|claim| proving.is_void(claim))?;
 
     let (mut steps, coverage) = selected(context, request, steps).await?;
     let mut failures = Vec::new();
     if coverage == Coverage::Repairs {
         rules.settings.loosening = None;
     } else {
-        failures = judging::run_access_tests(context.loaded, &mut rules);
+        failures = proving.run(&mut rules);
     }
+    drop(proving);
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
     judging::describe_vault(context.loaded, &mut steps, &index, &rules);
-    follow_ups::drop_needless_fingerprints(&mut steps, &rules);
     let mut warnings = context.loaded.manifests.warnings.clone();
     warnings.extend(context.project.vault.overridden_address());
     let mut plan = Plan {
@@ -77,6 +80,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     Checker { context, rules: &rules, checks: &checks }
         .check_steps(&mut steps, &plan, &record)
         .await?;
+    follow_ups::drop_needless_fingerprints(&mut steps, &rules);
     list_steps(&mut plan, &steps, context.contents.status(&UnitId::Vault)?.lock.as_ref());
     plan.changes.extend(follow_ups::foresee(context.loaded, &steps, &record));
     judging::list_denials(&mut plan, context.loaded, &rules);

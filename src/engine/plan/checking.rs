@@ -45,13 +45,10 @@ impl Checker<'_> {
         for step in steps.iter_mut().filter(|step| step.handover.is_none()) {
             match &mut step.task {
                 Task::Write(write) => {
-                    // A follow-up without a fingerprint cannot be approved. It waits for what it follows.
-                    let follow_up =
-                        write.follow_up.iter_mut().filter(|own| own.fingerprint.is_some());
                     write
                         .change
                         .iter_mut()
-                        .chain(follow_up)
+                        .chain(&mut write.follow_up)
                         .for_each(|change| change.checks.extend_from_slice(&of_vault));
                 }
                 Task::Remove(removal) => removal.change.checks.extend_from_slice(&of_vault),

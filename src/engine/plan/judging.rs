@@ -1,7 +1,6 @@
-//! Gathers what the rules need to judge a plan: the rules in force, the results of access tests and
-//! checks, and the facts of each change in Vault. Then lists the denials.
+//! Gathers what the rules need to judge a plan: the rules in force, and the facts of each change in Vault.
+//! Then lists the denials.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::context::RunContext;
@@ -10,7 +9,6 @@ use super::step::{Step, Task};
 use crate::approval::{Rules, denial_by, settings};
 use crate::base::error::Result;
 use crate::base::text::first_few;
-use crate::engine::project::access_tests;
 use crate::engine::project::loaded::Loaded;
 use crate::model::change::Change;
 use crate::model::claim::Claim;
@@ -21,7 +19,6 @@ use crate::state::format::record::ProjectRecord;
 use crate::vault::VaultIndex;
 use crate::vault::access::estate::Estate;
 use crate::vault::access::gains::Gains;
-use crate::vault::access::proof::Prover;
 use crate::vault::plan::facts::Describer;
 
 /// `renamed` has the new names of Workspaces, by their old ones.
@@ -29,16 +26,9 @@ pub fn rules_of(
     context: &RunContext<'_>,
     record: &ProjectRecord,
     renamed: &BTreeMap<NodeName, NodeName>,
+    is_void: &dyn Fn(&Claim) -> bool,
 ) -> Result<Rules> {
     let (config, loaded) = (&context.project.config, context.loaded);
-    let prover = OnceCell::new();
-    // What an `only` protects may outlive its principals, so the claim has to hold one last time.
-    let is_void = |claim: &Claim| {
-        let principals = claim.principals();
-        !principals.is_empty()
-            && principals.iter().all(|name| loaded.estate().id(name).is_none())
-            && prover.get_or_init(|| Prover::new(loaded.estate())).objections(claim).is_empty()
-    };
     let workspaces = loaded.manifests.workspaces.iter();
     let declared = settings::Declared {
         edition: config.edition,
@@ -52,32 +42,18 @@ pub fn rules_of(
             claims: loaded.claims.iter().map(|(claim, _)| claim.clone()).collect(),
             ..config.approval.rulebook()
         },
-        is_void: &is_void,
+        is_void,
         renamed,
         moves: places::moves(context)?,
     };
     let settings = settings::transition(&config.name, record.settings.as_ref(), &declared);
-    Ok(Rules { settings, failed_tests: BTreeSet::new() })
-}
-
-/// Runs the access tests that are in force. Notes in `rules` which fail, and returns their failures.
-pub fn run_access_tests(loaded: &Loaded, rules: &mut Rules) -> Vec<Remark> {
-    let (in_force, declared) =
-        (&rules.settings.in_force.rulebook.claims, &rules.settings.declared.rulebook.claims);
-    if in_force.is_empty() {
-        return Vec::new();
-    }
-    let with_places = loaded.claims.iter().map(|(claim, place)| (claim, Some(place)));
-    let dropped = in_force.difference(declared).map(|claim| (claim, None));
-    let failures = access_tests::failures(loaded.estate(), with_places.chain(dropped));
-    rules.failed_tests = failures.keys().cloned().collect();
-    failures.iter().map(|(name, error)| Remark::of_error(name, error)).collect()
+    Ok(Rules { settings, failed_tests: BTreeSet::new(), loosened_tests: BTreeSet::new() })
 }
 
 /// Gives each change in Vault its facts, if any rule or failed test needs them.
 pub fn describe_vault(loaded: &Loaded, steps: &mut [Step], index: &VaultIndex, rules: &Rules) {
     let in_force = &rules.settings.in_force.rulebook.rules;
-    if in_force.is_empty() && rules.failed_tests.is_empty() {
+    if in_force.is_empty() && rules.failed_tests.is_empty() && rules.loosened_tests.is_empty() {
         return;
     }
     let watched: BTreeSet<String> =
@@ -86,7 +62,7 @@ pub fn describe_vault(loaded: &Loaded, steps: &mut [Step], index: &VaultIndex, r
     let estates = (!watched.is_empty())
         .then(|| (Estate::applied(index), Estate::declared(&loaded.manifests)));
     let gains = estates.as_ref().map(|(applied, declared)| Gains::new(applied, declared, &watched));
-    let describer = Describer { index, gains };
+    let describer = Describer { index, manifests: &loaded.manifests, gains };
     for step in steps {
         match &mut step.task {
             Task::Write(write) => describer.describe_write(write),

@@ -12,6 +12,7 @@ mod order;
 mod out_of_sight;
 pub mod ownership;
 pub mod places;
+mod proving;
 pub mod repairs;
 pub mod request;
 pub mod schedule;

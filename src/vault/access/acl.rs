@@ -12,6 +12,8 @@ use crate::vault::stored::index::Entry;
 
 pub const DEFAULT: &str = "default";
 pub const ROOT: &str = "root";
+/// The name of a policy that a principal has written for itself. No real policy has it.
+pub const REWRITTEN: &str = "";
 
 /// The policy `default` as a new Vault has it: lists of capabilities, each with its paths.
 const STOCK: [(&[&str], &[&str]); 4] = [

@@ -3,12 +3,11 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::acl::DEFAULT;
 use super::declared::policy_id;
 use super::estate::{Estate, Id, Listing, Mount, Principal};
 use super::listed;
 use super::part::{Part, Sort, split_at_mount};
-use crate::base::json::{as_text, is_true};
+use crate::base::json::as_text;
 use crate::input::manifest::Manifests;
 use crate::model::template::Template;
 use crate::vault::paths::hierarchy::{Hierarchy, covered_by};
@@ -18,29 +17,49 @@ fn may_play_a_part(path: &str) -> bool {
     ["auth/", "identity/", "sys/auth/", "sys/polic"].iter().any(|start| path.starts_with(start))
 }
 
+fn is_applied(entry: &Entry) -> bool {
+    entry.is_confirmed() && may_play_a_part(&entry.address.path)
+}
+
+fn declared_entries(manifests: &Manifests) -> impl Iterator<Item = (String, Entry)> {
+    let hierarchy = Hierarchy::of(manifests);
+    let resources = manifests.resources.values().filter(|own| may_play_a_part(&own.address.path));
+    resources.map(move |resource| {
+        let entry = Entry {
+            address: resource.address.clone(),
+            method: resource.method,
+            engine: hierarchy.engine(&resource.address),
+            data: resource.data.clone(),
+            ..Entry::default()
+        };
+        (resource.name.to_string(), entry)
+    })
+}
+
 impl Estate {
     /// The estate once all of `manifests` are applied.
     pub fn declared(manifests: &Manifests) -> Self {
-        let hierarchy = Hierarchy::of(manifests);
-        let resources =
-            manifests.resources.values().filter(|own| may_play_a_part(&own.address.path));
-        Self::of(resources.map(|resource| {
-            let entry = Entry {
-                address: resource.address.clone(),
-                method: resource.method,
-                engine: hierarchy.engine(&resource.address),
-                data: resource.data.clone(),
-                ..Entry::default()
-            };
-            (resource.name.to_string(), entry)
-        }))
+        Self::of(declared_entries(manifests))
+    }
+
+    /// The estate if all of `manifests` are applied, and nothing of `index` is deleted. `None` if that is the
+    /// declared one.
+    pub fn with_leftovers(manifests: &Manifests, index: &VaultIndex) -> Option<Self> {
+        let addresses = BTreeSet::from_iter(manifests.resources.values().map(|own| &own.address));
+        let is_left = |(key, entry): &(&String, &Entry)| {
+            is_applied(entry)
+                && !manifests.resources.contains_key(key.as_str())
+                && !addresses.contains(&entry.address)
+        };
+        let left =
+            index.resources.iter().filter(is_left).map(|(key, entry)| (key.clone(), entry.clone()));
+        let left = Vec::from_iter(left);
+        (!left.is_empty()).then(|| Self::of(declared_entries(manifests).chain(left)))
     }
 
     /// The estate as it was applied.
     pub fn applied(index: &VaultIndex) -> Self {
-        let is_wanted =
-            |entry: &Entry| entry.is_confirmed() && may_play_a_part(&entry.address.path);
-        let entries = index.resources.iter().filter(|(_, entry)| is_wanted(entry));
+        let entries = index.resources.iter().filter(|(_, entry)| is_applied(entry));
         Self::of(entries.map(|(key, entry)| (key.clone(), entry.clone())))
     }
 
@@ -114,27 +133,23 @@ impl Estate {
 
     /// The policies that `entry`, which declares a principal, lists.
     pub fn listing(&self, entry: &Entry) -> Listing {
-        let mut trimmed;
-        let mut entry = entry;
-        // A role that has both lists takes `token_policies`.
-        if entry.address.path.starts_with("auth/")
-            && !listed::is_token(entry)
-            && ["policies", "token_policies"].iter().all(|field| entry.data.contains_key(*field))
-        {
-            trimmed = entry.clone();
-            trimmed.data.remove("policies");
-            entry = &trimmed;
-        }
         let namespace = &entry.address.namespace;
         let declared = self.policy_ids().filter(|id| id.0 == *namespace).map(|id| id.1.as_str());
-        let mut listed =
+        let listed =
             listed::by(entry, declared, |source| Some(policy_id(self.entries.get(source)?)?.1));
-        for banned in listed::texts(entry.data.get("disallowed_policies")) {
-            listed.names.remove(&banned.to_lowercase());
-        }
         let templates =
             listed.templates.iter().map(|own| format!("the policy `{own}` is known only at apply"));
         let mut gaps: BTreeSet<String> = templates.chain(listed.unknown).collect();
+        let lists = listed::policy_fields(entry).iter().filter(|field| field.ends_with("policies"));
+        let lists = lists.filter_map(|field| Some(listed::texts(Some(entry.data.get(*field)?))));
+        if BTreeSet::from_iter(lists).len() > 1 {
+            gaps.insert("its `policies` and `token_policies` differ".into());
+        }
+        let path = entry.address.path.as_str();
+        let has_id = entry.data.contains_key("id") || path.split('/').nth(2) == Some("id");
+        if path.starts_with("identity/") && has_id {
+            gaps.insert("it is written by its id, so what else it has is not known".into());
+        }
         if listed::is_token(entry) && listed.names.is_empty() {
             let role = listed::role_of_token(entry)
                 .and_then(|role| self.id(&format!("{namespace}auth/token/roles/{role}")));
@@ -145,11 +160,7 @@ impl Estate {
                     .insert("it lists no policy, so it gets those of the apply's own token".into()),
             };
         }
-        let lacks_default = ["token_no_default_policy", "no_default_policy"]
-            .iter()
-            .any(|field| is_true(entry.data.get(*field)))
-            || listed::texts(entry.data.get("disallowed_policies")).contains(DEFAULT);
-        Listing { names: listed.names, gaps, lacks_default }
+        Listing { names: listed.names, gaps, lacks_default: listed::lacks_default(entry) }
     }
 
     /// Takes in a resource such as `role/NAME/policies`, which sets the list of the principal `of`.

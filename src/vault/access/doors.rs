@@ -353,10 +353,14 @@ impl Doors {
     fn opened_by(&self, policy: &Acl) -> Vec<usize> {
         let mut found = Vec::new();
         for line in policy.lines.iter().filter(|line| !line.denies) {
-            found.extend(self.index.near([&line.region]).into_iter().filter(|position| {
-                let door = &self.all[*position];
-                line.capabilities.has_any(door.needs) && line.region.bears_on(&door.region)
-            }));
+            // A door's path has its name in lower case, and a rule may spell that name otherwise.
+            let folded = line.region.folded();
+            for region in [&line.region].into_iter().chain(&folded) {
+                found.extend(self.index.near([region]).into_iter().filter(|position| {
+                    let door = &self.all[*position];
+                    line.capabilities.has_any(door.needs) && region.bears_on(&door.region)
+                }));
+            }
         }
         found
     }

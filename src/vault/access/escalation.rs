@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use super::acl::{Acl, DEFAULT, ROOT};
+use super::acl::{Acl, DEFAULT, REWRITTEN, ROOT};
 use super::doors::{Besides, Door, Doors, Fit, Gain};
 use super::estate::{Estate, Id};
 use super::part::Sort;
@@ -60,18 +60,24 @@ pub fn follow(estate: &Estate, doors: &Doors, token: Token, principal: Option<Id
     search.reach
 }
 
-/// `path`, and the same with other spellings of the name that is `from_end` segments before its end.
-fn spellings(path: &str, from_end: usize) -> Vec<String> {
-    let mut segments: Vec<String> = path.split('/').map(str::to_owned).collect();
+/// `path`, and the same with other spellings of the name that is `from_end` segments before its end: two of
+/// any, and each that a rule of `token` has.
+fn spellings(path: &str, from_end: usize, token: &Token) -> Vec<String> {
+    let segments: Vec<&str> = path.split('/').collect();
     let at = segments.len().saturating_sub(from_end + 1);
-    let name = segments[at].clone();
+    let name = segments[at];
     let mut letters = name.match_indices(|c: char| c.is_ascii_lowercase());
-    let others =
-        [letters.next(), letters.next_back()].into_iter().flatten().map(|(start, letter)| {
-            segments[at] = [&name[..start], &letter.to_uppercase(), &name[start + 1..]].concat();
-            segments.join("/")
-        });
-    [path.to_owned()].into_iter().chain(others).collect()
+    let capitals = [letters.next(), letters.next_back()].into_iter().flatten();
+    let any = capitals.map(|(start, letter)| {
+        [&name[..start], &letter.to_uppercase(), &name[start + 1..]].concat()
+    });
+    let of_rules = token.lines().filter_map(|(_, line)| {
+        let start = line.pattern.split('/').nth(at)?.trim_end_matches('*');
+        let rest = name.strip_prefix(&start.to_lowercase()).filter(|_| !name.starts_with(start))?;
+        Some(format!("{start}{rest}"))
+    });
+    let with = |name: String| [&segments[..at], &[&name], &segments[at + 1..]].concat().join("/");
+    [path.to_owned()].into_iter().chain(any.chain(of_rules).map(with)).collect()
 }
 
 /// The step of doing `deed` with the first of `decisions` that allows it for certain, or else with the
@@ -110,7 +116,10 @@ impl<'a> Search<'a> {
     fn step_through(&self, door: &Door, token: &Token) -> Option<Chain> {
         let decisions = match (door.fit, door.region.only_path()) {
             (Fit::AnySpelling(from_end), Some(path)) => Some(
-                spellings(&path.join("/"), from_end).iter().map(|path| token.on(path)).collect(),
+                spellings(&path.join("/"), from_end, token)
+                    .iter()
+                    .map(|path| token.on(path))
+                    .collect(),
             ),
             _ => token.across(&door.region),
         };
@@ -315,7 +324,7 @@ impl<'a> Search<'a> {
                 writes_one.and(&choice.chain).then("take that policy with it".into())
             });
             if let Some(chain) = self.rewrite_own(index, namespace).or(chosen) {
-                let all = Rc::new(Acl::allowing_all((namespace.to_owned(), "as rewritten".into())));
+                let all = Rc::new(Acl::allowing_all((namespace.to_owned(), REWRITTEN.into())));
                 let is_new = |known: &Stance| {
                     !known.token.policies().iter().any(|policy| policy.id == all.id)
                         || (known.chain.doubt.is_some() && chain.doubt.is_none())
@@ -346,7 +355,7 @@ impl<'a> Search<'a> {
                     .map(|folder| format!("{namespace}{folder}/{}", policy.id.1));
                 let decisions: Vec<_> = paths
                     .iter()
-                    .flat_map(|path| spellings(path, 0))
+                    .flat_map(|path| spellings(path, 0, &writer.token))
                     .map(|path| writer.token.on(&path))
                     .collect();
                 let deed = format!("rewrite the policy `{}`, which it has", policy.name());

@@ -11,6 +11,7 @@ use super::declared::PolicyId;
 use super::part::Sort;
 use super::token::Token;
 use crate::base::json::is_true;
+use crate::model::template::Template;
 use crate::vault::stored::index::Entry;
 
 /// A principal's position in [`Estate::principals`].
@@ -86,6 +87,39 @@ impl Estate {
         self.entries.get(&self.principals[id].resource)?.data.get(name)
     }
 
+    /// Whether removing the principal's manifest leaves it in Vault. Only an applied estate knows that.
+    pub fn outlives_its_manifest(&self, id: Id) -> bool {
+        let principal = &self.principals[id];
+        principal.sort == Sort::Token || self.entries[&principal.resource].orphan
+    }
+
+    /// The entities and groups that a login through the role `id` can turn out to belong to, because
+    /// their aliases are matched with what the login's own token or certificate says.
+    pub fn aliased_through(&self, id: Id) -> impl Iterator<Item = Id> {
+        let principal = &self.principals[id];
+        let mount = principal.mount.as_ref().and_then(|mount| self.mounts.get(mount));
+        let takes_claims = |mount: &&Mount| {
+            principal.sort == Sort::Role
+                && ["jwt", "oidc", "saml", "cert", ""].contains(&mount.r#type.as_str())
+        };
+        let has_groups = ["groups_claim", "groups_attribute"]
+            .iter()
+            .any(|name| self.field(id, name).is_some_and(|value| value != ""));
+        let aliased =
+            mount.filter(takes_claims).into_iter().flat_map(|mount| &mount.aliased).copied();
+        aliased.filter(move |other| has_groups || self.principals[*other].sort == Sort::Entity)
+    }
+
+    /// Whether `template` only links to something declared: a principal's id, or an auth method's accessor.
+    pub fn is_link(&self, template: &Template) -> bool {
+        let source = self.entries.get(&template.source).map(|entry| entry.address.path.as_str());
+        source.is_some_and(|path| match template.key.as_str() {
+            "id" => path.starts_with("identity/"),
+            "accessor" => path.starts_with("sys/auth/"),
+            key => key == "role_id" && path.ends_with("/role-id"),
+        })
+    }
+
     pub fn policy_ids(&self) -> impl Iterator<Item = &PolicyId> + Clone {
         self.declared.keys()
     }
@@ -157,7 +191,10 @@ impl Estate {
     /// The token of a login as the principal. A group stands for a member that has no other policy.
     pub fn token(&self, id: Id) -> Token {
         let principal = &self.principals[id];
-        if self.lineage(id).iter().any(|(own, _)| is_true(self.field(*own, "disabled"))) {
+        let is_disabled = |(own, _): &(Id, usize)| {
+            self.principals[*own].sort == Sort::Entity && is_true(self.field(*own, "disabled"))
+        };
+        if self.lineage(id).iter().any(is_disabled) {
             return Token::default();
         }
         let mut token =

@@ -11,7 +11,7 @@ use super::acl::{Acl, DEFAULT};
 use super::declared::PolicyId;
 use super::estate::{Estate, Id, Listing};
 use super::login;
-use super::part::{Part, Sort, split_at_mount};
+use super::part::{Part, Sort, moved_mount, split_at_mount};
 use super::proof::Prover;
 use super::region::Region;
 use super::region_index::RegionIndex;
@@ -19,7 +19,8 @@ use super::stance::Reach;
 use super::token::{Decision, TOO_MANY_RULES, Token, cite};
 use crate::base::json::is_true;
 use crate::model::capabilities::Capabilities;
-use crate::vault::paths::hierarchy::covered_by;
+use crate::model::settings::Method;
+use crate::model::template::Template;
 use crate::vault::stored::index::Entry;
 
 /// How someone gains, or may gain, access: a sentence for each watched pattern where someone does.
@@ -64,10 +65,34 @@ impl<'a> Gains<'a> {
                 Some(Part::Principal { name, sort }) => trial.principal(name, *sort, old, new),
                 Some(Part::Detail { of, path }) => trial.detail(of, path, old, new),
                 Some(Part::Alias) => trial.alias(old, new),
-                None => trial.move_of(old, entry),
+                None => trial.other(old, new),
             }
         }
         found
+    }
+
+    /// What is gained when a template copies the reply of `source`, whose resource is `name`, to another place.
+    pub fn of_copy(&self, name: &str, source: &Entry) -> Gained {
+        let mut found = Gained::new();
+        let mut trial = Trial { gains: self, world: &self.worlds[1], found: &mut found };
+        let why = format!("it copies a value from `{}`", source.address);
+        trial.note_within(&Region::at(&source.address.to_string()), &why);
+        let login = match Part::of(name, source) {
+            Some(Part::Principal { name, sort: Sort::Token }) => Some(name),
+            Some(Part::Detail { of, path }) if path.ends_with("secret-id") => Some(of),
+            _ => None,
+        };
+        match login.as_ref().map(|name| (name, trial.world.estate.id(name))) {
+            Some((_, Some(id))) => trial.admit(id),
+            Some((name, None)) => trial.note_unknown(&format!("`{name}` is not declared")),
+            None => {}
+        }
+        found
+    }
+
+    /// Whether a new value of `template` changes nobody's access.
+    pub fn is_link(&self, template: &Template) -> bool {
+        self.worlds[1].estate.is_link(template)
     }
 
     fn listed(&self, world: usize, entry: Option<&Entry>) -> Listing {
@@ -98,6 +123,14 @@ impl Trial<'_> {
     fn note_for_all(&mut self, why: &str) {
         for position in 0..self.gains.watched.len() {
             self.note(position, || why.to_owned());
+        }
+    }
+
+    fn note_within(&mut self, region: &Region, why: &str) {
+        for position in self.gains.index.near([region]) {
+            if region.bears_on(&self.gains.watched[position].1) {
+                self.note(position, || why.to_owned());
+            }
         }
     }
 
@@ -173,6 +206,11 @@ impl Trial<'_> {
         }
 
         let Some(new) = new else { return };
+        if let Some(id) = id
+            .filter(|_| old.is_some_and(|old| old.data.get("metadata") != new.data.get("metadata")))
+        {
+            self.metadata(id);
+        }
         if old.is_none_or(|old| admits_someone_else(sort, old, new)) {
             let inherited = id.map(|id| estate.inherited(id)).unwrap_or_default();
             let mut token = inherited.with(has.policies().to_vec());
@@ -183,9 +221,25 @@ impl Trial<'_> {
                 &Token::default(),
                 &token,
             );
+            for aliased in id.iter().flat_map(|id| estate.aliased_through(*id)) {
+                self.admit(aliased);
+            }
             if sort == Sort::Method {
                 self.admit_at_mount(
                     split_at_mount(new).map(|(mount, _)| format!("{namespace}{mount}")),
+                );
+            }
+        }
+    }
+
+    /// The metadata of an entity or a group changes, and with it the paths of the rules that read it.
+    fn metadata(&mut self, id: Id) {
+        let estate = self.world.estate;
+        for token in estate.descendants(id).map(|member| estate.token(member)) {
+            for rule in token.lines().filter(|(_, line)| line.pattern.contains(".metadata.")) {
+                self.note_within(
+                    &rule.1.region,
+                    &format!("its metadata decides which paths {} is for", cite(rule)),
                 );
             }
         }
@@ -230,19 +284,20 @@ impl Trial<'_> {
         }
     }
 
-    /// Moving a mount puts what is in it under the rules for another path.
-    fn move_of(&mut self, old: Option<&Entry>, new: &Entry) {
-        let Some(old) = old.filter(|old| old.is_remounted_as(new)) else { return };
-        for mount in [old, new].into_iter().filter_map(|entry| covered_by(&entry.address)) {
-            let contents = Region::of(&format!("{mount}/*"));
-            for position in self.gains.index.near([&contents]) {
-                if contents.bears_on(&self.gains.watched[position].1) {
-                    self.note(position, || {
-                        format!("moving `{mount}` changes which rules apply to it")
-                    });
-                }
+    /// A request that plays no part in the estate. It may move a mount, or get around policies.
+    fn other(&mut self, old: Option<&Entry>, new: Option<&Entry>) {
+        let Some(new) = new.filter(|new| new.method == Method::Post) else { return };
+        if new.address.path.starts_with("sys/raw/") {
+            self.note_unknown("it writes to Vault's storage directly");
+        }
+        // A move puts what is in the mount under the rules for another path.
+        for mount in moved_mount(old, new).into_iter().flatten() {
+            if mount.contains('<') {
+                self.note_unknown("the mount that it moves is known only at apply");
             }
-            self.admit_at_mount(Some(mount.to_string()));
+            let why = format!("moving `{mount}` changes which rules apply to it");
+            self.note_within(&Region::of(&format!("{mount}/*")), &why);
+            self.admit_at_mount(Some(mount));
         }
     }
 
@@ -347,22 +402,32 @@ impl Trial<'_> {
     }
 }
 
-/// Whether `new` lets someone log in as, or belong to, the principal whom `old` did not.
+/// Whether `new` lets someone log in as, or belong to, the principal whom `old` did not. A field that is not
+/// known to be harmless may.
 fn admits_someone_else(sort: Sort, old: &Entry, new: &Entry) -> bool {
-    let names = || old.data.keys().chain(new.data.keys());
-    let mut changed = names().filter(|name| old.data.get(*name) != new.data.get(*name));
-    let sets_a_lifetime = |name: &str| name.ends_with("ttl") || name.ends_with("period");
-    match sort {
-        // Each request makes a new token.
-        Sort::Token => true,
-        Sort::Method => changed.any(|name| !sets_a_lifetime(name) && !name.ends_with("policies")),
-        _ => {
-            !login::widening_fields(Some(old), new).is_empty()
-                || changed
-                    .any(|name| ["password", "password_hash", "role_id"].contains(&name.as_str()))
-                || (is_true(old.data.get("disabled")) && !is_true(new.data.get("disabled")))
-        }
-    }
+    const HARMLESS_ENDS: [&str; 12] = [
+        "ttl",
+        "period",
+        "num_uses",
+        "policies",
+        "policies_glob",
+        "no_default_policy",
+        "token_type",
+        "renewable",
+        "description",
+        "display_name",
+        "default_role",
+        "leeway",
+    ];
+    let admits = |name: &String| {
+        let (before, after) = (old.data.get(name), new.data.get(name));
+        let is_harmless = HARMLESS_ENDS.iter().any(|end| name.ends_with(end))
+            || ["metadata", "value"].contains(&name.as_str())
+            || (name == "disabled" && !is_true(before));
+        before != after && login::admits_more(name, before, after).unwrap_or(!is_harmless)
+    };
+    // Each request for a token makes a new one.
+    sort == Sort::Token || old.data.keys().chain(new.data.keys()).any(admits)
 }
 
 /// Says what a token gains on one path. `has_gaps` says whether it also has rules that are not known.

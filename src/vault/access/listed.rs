@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::base::json::as_text;
+use crate::base::json::{as_text, is_true};
 use crate::model::template::{Template, TemplatedText};
 use crate::vault::paths::mask::is_partly_masked;
 use crate::vault::stored::index::Entry;
 
-const POLICY_FIELDS: [&str; 3] = ["policies", "token_policies", "allowed_policies"];
 /// A token role's field for patterns of policy names.
 const GLOB_FIELD: &str = "allowed_policies_glob";
 
@@ -53,23 +52,69 @@ pub fn by<'a>(
             }
         }
     }
+    if is_token_role(entry) {
+        let banned = |field| texts(entry.data.get(field));
+        let bans_any = ["disallowed_policies", "disallowed_policies_glob"]
+            .iter()
+            .any(|field| !banned(*field).is_empty());
+        if bans_any && listed == Listed::default() {
+            listed.names.extend(declared.map(str::to_owned));
+            listed
+                .unknown
+                .insert("a token role that only disallows policies allows every other one".into());
+        }
+        listed.names.retain(|name| {
+            !banned("disallowed_policies").iter().any(|own| own.eq_ignore_ascii_case(name))
+        });
+    }
     listed
+}
+
+/// The fields in which Vault reads the policies of `entry`. It ignores the others.
+pub fn policy_fields(entry: &Entry) -> &'static [&'static str] {
+    let has = |part: &str| entry.address.path.contains(part);
+    let is_directory = entry
+        .engine
+        .as_ref()
+        .is_some_and(|engine| ["ldap", "okta", "radius"].contains(&engine.r#type.as_str()));
+    if is_token_role(entry) {
+        &["allowed_policies", GLOB_FIELD]
+    } else if is_token(entry) || entry.address.path.starts_with("identity/") {
+        &["policies"]
+    } else if has("/map/teams/") || has("/map/users/") {
+        &["value"]
+    } else if (has("/groups/") && !has("/role/")) || (has("/users/") && is_directory) {
+        &["policies"]
+    } else {
+        &["policies", "token_policies"]
+    }
+}
+
+/// Whether the tokens of `entry` come without the policy `default`.
+pub fn lacks_default(entry: &Entry) -> bool {
+    let is_set = |field| is_true(entry.data.get(field));
+    if is_token(entry) {
+        is_set("no_default_policy")
+    } else if is_token_role(entry) {
+        is_set("token_no_default_policy")
+            || texts(entry.data.get("disallowed_policies")).contains("default")
+    } else {
+        policy_fields(entry).contains(&"token_policies") && is_set("token_no_default_policy")
+    }
 }
 
 /// Each item of each list of policies in `entry`, with the name of its field.
 pub fn items(entry: &Entry) -> impl Iterator<Item = (&'static str, &Value)> {
-    let path = entry.address.path.as_str();
-    // The GitHub auth method keeps the policies of a team or a user in `value`.
-    let is_map = path.starts_with("auth/")
-        && ["/map/teams/", "/map/users/"].iter().any(|part| path.contains(part));
-    let fields = POLICY_FIELDS.into_iter().chain([GLOB_FIELD]).chain(is_map.then_some("value"));
-    // Vault ignores every other list of policies in a request for a token.
-    let fields = fields.filter(|field| !is_token(entry) || *field == "policies");
+    let fields = policy_fields(entry).iter().copied();
     let lists = fields.filter_map(|field| Some((field, entry.data.get(field)?)));
     lists.filter(|_| !entry.kind().is_secret()).flat_map(|(field, value)| {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         items.iter().filter(|item| !item.is_null()).map(move |item| (field, item))
     })
+}
+
+fn is_token_role(entry: &Entry) -> bool {
+    entry.address.path.starts_with("auth/token/roles/")
 }
 
 pub fn is_token(entry: &Entry) -> bool {

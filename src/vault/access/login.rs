@@ -10,9 +10,16 @@ use crate::vault::stored::index::Entry;
 
 /// The fields that together say whose login an alias turns into which entity or group.
 const ALIAS_FIELDS: [&str; 3] = ["name", "mount_accessor", "canonical_id"];
-const MEMBER_FIELDS: [&str; 3] = ["member_entity_ids", "member_group_ids", "groups"];
+/// The fields that admit whom they list, and nobody if they are empty.
+const MEMBER_FIELDS: [&str; 5] = [
+    "member_entity_ids",
+    "member_group_ids",
+    "groups",
+    "allowed_entity_aliases",
+    "bound_service_account_namespaces",
+];
 /// The fields of a role, besides `bound_…` and `…_bound_cidrs`, that decide who can log in.
-const LOGIN_FIELDS: [&str; 12] = [
+const LOGIN_FIELDS: [&str; 11] = [
     "bind_secret_id",
     "certificate",
     "user_claim",
@@ -24,7 +31,6 @@ const LOGIN_FIELDS: [&str; 12] = [
     "allowed_email_sans",
     "allowed_uri_sans",
     "allowed_organizational_units",
-    "allowed_entity_aliases",
 ];
 
 pub fn is_alias(entry: &Entry) -> bool {
@@ -43,13 +49,19 @@ pub fn widening_fields(old: Option<&Entry>, new: &Entry) -> Vec<String> {
     let names: BTreeSet<&String> = old.data.keys().chain(new.data.keys()).collect();
     let widens = |name: &&String| {
         let (before, after) = (before(name), new.data.get(*name));
-        if MEMBER_FIELDS.contains(&name.as_str()) {
-            !texts(after).is_subset(&texts(before))
-        } else {
-            is_login_field(name) && !is_at_least_as_narrow(name, before, after)
-        }
+        admits_more(name, before, after) == Some(true)
     };
     names.into_iter().filter(widens).cloned().collect()
+}
+
+/// Whether the field `name` admits someone `after` whom it refused `before`. `None` if it is not known as a
+/// field that decides who is admitted.
+pub fn admits_more(name: &str, before: Option<&Value>, after: Option<&Value>) -> Option<bool> {
+    if MEMBER_FIELDS.contains(&name) {
+        Some(!texts(after).is_subset(&texts(before)))
+    } else {
+        is_login_field(name).then(|| !is_at_least_as_narrow(name, before, after))
+    }
 }
 
 fn is_login_field(name: &str) -> bool {
@@ -67,6 +79,8 @@ fn is_at_least_as_narrow(name: &str, before: Option<&Value>, after: Option<&Valu
         _ if name == "bind_secret_id" => after == Some(&Value::Bool(true)),
         // These fields say how a login's claims are read, and are no list of who is admitted.
         _ if name == "bound_claims_type" || name.ends_with("_claim") => false,
+        // Kubernetes admits the namespaces that a selector picks besides those that are listed.
+        _ if name.ends_with("_selector") => texts(after).is_empty(),
         _ => {
             let (before, after) = (texts(before), texts(after));
             before.is_empty() || (!after.is_empty() && after.is_subset(&before))

@@ -4,6 +4,7 @@ use super::declared::{PolicyId, policy_id};
 use super::{listed, login};
 use crate::base::json::as_text;
 use crate::model::settings::Method;
+use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::stored::index::Entry;
 
 /// The folders of an auth method whose objects carry policies.
@@ -139,4 +140,17 @@ pub fn split_at_mount(entry: &Entry) -> Option<(&str, &str)> {
             })
             .or(splits().next()),
     }
+}
+
+/// The old and the new path of the mount that writing `new` in place of `old` moves, if it moves one.
+pub fn moved_mount(old: Option<&Entry>, new: &Entry) -> Option<[String; 2]> {
+    if new.address.path == "sys/remount" {
+        let path = |field| new.data.get(field).map(as_text).unwrap_or_default();
+        return Some(
+            ["from", "to"]
+                .map(|field| format!("{}{}", new.address.namespace, path(field).trim_matches('/'))),
+        );
+    }
+    let old = old.filter(|old| old.is_remounted_as(new))?;
+    Some([covered_by(&old.address)?.to_string(), covered_by(&new.address)?.to_string()])
 }

@@ -119,9 +119,12 @@ impl<'a> Prover<'a> {
             Statement::Can { who, capability } => Vec::from_iter(
                 asked(who, capability).and_then(|(id, wanted)| self.lack(id, &region, wanted)),
             ),
-            Statement::Cannot { who, capability } => Vec::from_iter(
-                asked(who, capability).and_then(|(id, wanted)| self.way_in(id, &region, wanted)),
-            ),
+            Statement::Cannot { who, capability } => {
+                Vec::from_iter(asked(who, capability).and_then(|(id, wanted)| {
+                    self.way_in(id, &region, wanted)
+                        .or_else(|| self.way_by_alias(id, &region, wanted))
+                }))
+            }
             Statement::Only { allowed, trusted } => {
                 let is_listed = |(id, _): &(Id, usize)| {
                     let name = &self.estate.principals[*id].name;
@@ -192,6 +195,21 @@ impl<'a> Prover<'a> {
             text,
             chain: chain.steps,
             is_unknown,
+        })
+    }
+
+    /// A way into `region` for a login through the role `id` that turns out to have an alias.
+    fn way_by_alias(&self, id: Id, region: &Region, wanted: Capabilities) -> Option<Objection> {
+        let way =
+            self.estate.aliased_through(id).find_map(|other| self.way_in(other, region, wanted))?;
+        Some(Objection {
+            principal: self.estate.principals[id].name.clone(),
+            text: format!(
+                "a login through it may have the alias of `{}`, which may reach there",
+                way.principal
+            ),
+            chain: Vec::new(),
+            is_unknown: true,
         })
     }
 

@@ -9,6 +9,7 @@ use super::proof::Prover;
 use super::region::Region;
 use super::stance::Reach;
 use super::token::{Cited, Decision, Token};
+use crate::base::text::first_few;
 use crate::model::capabilities::Capabilities;
 use crate::model::reach::{Answer, Escalation, Reacher, Unknown, Via};
 
@@ -130,12 +131,20 @@ pub fn what(estate: &Estate, id: Id) -> Answer {
         chain.clone().doubting(Some("the manifests do not say what that gives it".into()))
     });
     let mut reasons: Vec<String> = token.unknowns().cloned().collect();
+    let aliased = Vec::from_iter(
+        estate.aliased_through(id).map(|other| format!("`{}`", estate.principals[other].name)),
+    );
+    if !aliased.is_empty() {
+        reasons.push(format!(
+            "a login through it may also have the alias of {}",
+            first_few(aliased, 3)
+        ));
+    }
     for chain in
         stances.iter().skip(1).map(|stance| stance.chain.clone()).chain(chosen).chain(unclear)
     {
         match chain.doubt {
             None => answer.escalations.push(Escalation { name: name.clone(), chain: chain.steps }),
-
             Some(doubt) => reasons.push([chain.steps, vec![doubt]].concat().join("; ")),
         }
     }

@@ -96,6 +96,18 @@ impl Region {
         text.contains(WORD).then_some(region)
     }
 
+    /// For each segment that has a capital letter, the region with that segment in lower case.
+    pub fn folded(&self) -> Vec<Self> {
+        let has_capitals = |at: &usize| self.segments[*at].text().contains(char::is_uppercase);
+        let lowered = |at: usize| {
+            let mut region = self.clone();
+            let (Segment::Is(text) | Segment::Starts(text)) = &mut region.segments[at];
+            *text = text.to_lowercase();
+            region
+        };
+        (0..self.segments.len()).filter(has_capitals).map(lowered).collect()
+    }
+
     /// The region's only path, if it has no wildcard.
     pub fn only_path(&self) -> Option<Path> {
         self.is_one_path().then(|| self.segments.iter().map(|own| own.text().to_owned()).collect())

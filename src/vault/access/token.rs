@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::acl::{Acl, Line};
+use super::acl::{Acl, Line, REWRITTEN};
 use super::region::{Path, Region, is_folder, split};
 use crate::model::capabilities::Capabilities;
 
@@ -22,6 +22,9 @@ pub type Cited<'a> = (&'a Acl, &'a Line);
 
 /// "the rule `kv/*` of the policy `app`"
 pub fn cite((policy, line): Cited<'_>) -> String {
+    if policy.id.1 == REWRITTEN {
+        return "the rule that it has written".into();
+    }
     format!("the rule `{}` of the policy `{}`", line.pattern, policy.name())
 }
 

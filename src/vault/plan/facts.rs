@@ -6,13 +6,14 @@ use serde_json::{Map, Value, json};
 use super::step::{VaultRemoval, VaultWrite};
 use crate::base::json::as_text;
 use crate::base::redact::HIDDEN;
+use crate::input::manifest::Manifests;
 use crate::model::change::{Action, Change};
 use crate::model::facts::{Facts, Object};
 use crate::model::rules::quantity;
 use crate::model::settings::Method;
-use crate::model::template::{TemplatedText, each_scalar, has_template};
-use crate::vault::access::gains::Gains;
-use crate::vault::access::part::{Part, Sort};
+use crate::model::template::{Template, TemplatedText, each_scalar, has_template, templates_in};
+use crate::vault::access::gains::{Gained, Gains};
+use crate::vault::access::part::{Part, Sort, moved_mount};
 use crate::vault::access::policy::decoded;
 use crate::vault::compare;
 use crate::vault::paths::kinds::Write;
@@ -39,6 +40,7 @@ const TWINS: [&str; 8] = [
 
 pub struct Describer<'a> {
     pub index: &'a VaultIndex,
+    pub manifests: &'a Manifests,
     /// `None` if no rule has `grants`.
     pub gains: Option<Gains<'a>>,
 }
@@ -51,15 +53,45 @@ impl Describer<'_> {
     /// Sets the facts of the step's change and of its follow-up.
     pub fn describe_write(&self, step: &mut VaultWrite) {
         if let Some(change) = &step.change {
-            let facts = self.of_write(step, change);
+            let mut facts = self.of_write(step, change);
+            let known = self
+                .applied(step.continues.as_ref())
+                .filter(|old| old.address == step.entry.address);
+            let known = known.map(|old| templates_in(&old.data)).unwrap_or_default();
+            facts.gains.extend(self.copies(step, &known));
             step.change.iter_mut().for_each(|change| change.facts.clone_from(&facts));
         }
-        if let Some(follow_up) = &mut step.follow_up {
+        if let Some(action) = step.follow_up.as_ref().map(|follow_up| follow_up.action) {
             // The templates' values are not known, so all that they stand for counts as new.
             let mut facts = self.of_request(&step.name, None, Some(&step.entry));
-            facts.objects = vec![request(follow_up.action, &step.name, &step.entry)];
-            follow_up.facts = facts;
+            let is_link =
+                |template| self.gains.as_ref().is_some_and(|gains| gains.is_link(template));
+            if templates_in(&step.entry.data).iter().all(is_link) {
+                facts.gains.clear();
+            }
+            facts.gains.extend(self.copies(step, &[]));
+            facts.objects = vec![request(action, &step.name, &step.entry)];
+            step.follow_up.iter_mut().for_each(|follow_up| follow_up.facts.clone_from(&facts));
         }
+    }
+
+    /// What is gained by the replies of other resources that the step's templates, besides `known`, copy.
+    fn copies(&self, step: &VaultWrite, known: &[Template]) -> Gained {
+        let Some(gains) = &self.gains else { return Gained::new() };
+        let templates = templates_in(&step.entry.data).into_iter();
+        let new =
+            templates.filter(|template| !known.contains(template) && !gains.is_link(template));
+        let sources =
+            new.filter_map(|template| self.manifests.resources.get(template.source.as_str()));
+        let gained = sources.flat_map(|source| {
+            let entry = Entry {
+                address: source.address.clone(),
+                method: source.method,
+                ..Entry::default()
+            };
+            gains.of_copy(&source.name, &entry)
+        });
+        gained.collect()
     }
 
     pub fn describe_removal(&self, step: &mut VaultRemoval) {
@@ -68,7 +100,8 @@ impl Describer<'_> {
         *facts = if *action == Action::Delete {
             self.of_request(name, Some(old), None)
         } else {
-            with_paths(name, [old])
+            // No test covers a principal that is forgotten.
+            Facts { bears_on_access: Part::of(name, old).is_some(), ..with_paths(name, [old]) }
         };
     }
 
@@ -114,11 +147,12 @@ impl Describer<'_> {
     /// The facts, other than `objects`, of turning `old` into `new`.
     fn of_request(&self, name: &str, old: Option<&Entry>, new: Option<&Entry>) -> Facts {
         let entries = old.into_iter().chain(new);
-        let is_moved = old.zip(new).is_some_and(|(old, new)| old.is_remounted_as(new));
+        let moved = new.and_then(|new| moved_mount(old, new));
         Facts {
             gains: self.gains.as_ref().map(|gains| gains.of(name, old, new)).unwrap_or_default(),
-            bears_on_access: is_moved
+            bears_on_access: moved.is_some()
                 || entries.clone().any(|entry| Part::of(name, entry).is_some()),
+            moved,
             ..with_paths(name, entries)
         }
     }

@@ -61,7 +61,7 @@ fn a_test_that_is_deleted_stays_in_force_until_the_owners_agree_and_one_that_goe
     let team =
         Team::new(Flavor::GitHub, "approval: {owners: security, groups: {security: [second]}}");
     team.start_from(|files| {
-        _ = files.declare(TEAMS.replace("{team: search}", "{team: search}, {team: old}"))
+        _ = files.declare(TEAMS.replace("{team: search}", "{team: search}, {team: old}"));
     });
     let pull = team.propose(|files| _ = files.change(", {team: old}", ""));
     team.merge_and_apply(pull).exits(0);
@@ -70,10 +70,10 @@ fn a_test_that_is_deleted_stays_in_force_until_the_owners_agree_and_one_that_goe
         _ = files.change(
             r#"[{path: "teams/<var:team>/*", only: ["auth/approle/role/<var:team>"]}]"#,
             r#"[{path: unused, only: []}]"#,
-        )
+        );
     };
     let pull = team.open(|files| {
-        drop_tests(files.change("{team: search}", "{team: search, also: teams/billing/db}"))
+        drop_tests(files.change("{team: search}", "{team: search, also: teams/billing/db}"));
     });
     team.plan(pull).exits(1).says("`billing-is-isolated` as last applied fails");
 
@@ -82,7 +82,7 @@ fn a_test_that_is_deleted_stays_in_force_until_the_owners_agree_and_one_that_goe
     team.merge_and_apply(pull).exits(3).says("1 from `security`");
     team.command(pull, "second", &format!("/countersign approve {}", team.held_id(pull))).exits(0);
     let pull = team.propose(|files| {
-        _ = files.change("{team: search}", "{team: search, also: teams/billing/db}")
+        _ = files.change("{team: search}", "{team: search, also: teams/billing/db}");
     });
     team.review(pull, "reviewer", Stance::Approve);
     team.merge_and_apply(pull).exits(0);
@@ -162,4 +162,64 @@ fn freshly_imported_manifests_answer_as_vault_would() {
         "identity/group/name/outer",
     ];
     assert_eq!((names(&answer), &answer["unknown"]), (expected.to_vec(), &json!([])), "{answer:#}");
+}
+
+#[test]
+fn one_pull_request_adds_a_reader_and_lists_it_under_only_and_the_owners_approve_both() {
+    let team =
+        Team::new(Flavor::GitHub, "approval: {owners: security, groups: {security: [second]}}");
+    team.start_from(|files| _ = files.declare(TEAMS));
+    let pull = team.propose(|files| {
+        files.write(
+            "audit.yaml",
+            "{path: auth/approle/role/audit, data: {token_policies: [billing]}}",
+        );
+        files.change("only: [", "only: [auth/approle/role/audit, ");
+    });
+    team.assert_comment(pull, "plan", "only: [auth/approle/role/audit, auth/approle/role/billing]");
+    team.approve(pull);
+    team.merge_and_apply(pull).exits(3).says("1 from `security`");
+    assert!(!team.vault.has("auth/approle/role/audit"));
+    team.command(pull, "second", &format!("/countersign approve {}", team.held_id(pull))).exits(0);
+    assert!(team.vault.has("auth/approle/role/audit"));
+}
+
+#[test]
+fn a_test_counts_for_as_long_as_its_principal_is_in_vault() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let role = "{path: auth/token/roles/bill, data: {allowed_policies: [p]}}\n---\n{apiVersion: countersign/v1, kind: AccessTest, metadata: {name: t}, spec: {tests: [{who: auth/token/roles/bill, cannot: {any: ['pay/*']}}]}}";
+    project
+        .declare(policy("p", "read"))
+        .write("bill.yaml", role.replacen("{path", "{deletion_policy: orphan, path", 1))
+        .apply()
+        .exits(0);
+
+    project
+        .remove("bill.yaml")
+        .change("apps/*", "pay/*")
+        .apply()
+        .exits(1)
+        .says("is still in Vault");
+    assert!(!vault.text("sys/policies/acl/p", "/policy").contains("pay"));
+    // The role is not forgotten before the removal of its test is approved.
+    project.change("pay/*", "apps/*").apply().exits(3);
+    project.change("apps/*", "pay/*").apply().exits(1).says("is still in Vault");
+    project.change("pay/*", "apps/*").approve().exits(0);
+    project.assert_settled();
+}
+
+#[test]
+fn removing_the_principal_that_fails_a_new_test_mends_it() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project
+        .declare(policy("p", "read"))
+        .write("role.yaml", "{path: auth/token/roles/r, data: {allowed_policies: [p]}}")
+        .apply()
+        .exits(0);
+    project.write("test.yaml", "{apiVersion: countersign/v1, kind: AccessTest, metadata: {name: t}, spec: {tests: [{path: 'apps/*', only: []}]}}");
+    project.write("kv.yaml", mount("kv", "kv")).apply().exits(1);
+    project.remove("role.yaml").apply().exits(0);
+    assert!(!vault.has("auth/token/roles/r"));
 }

@@ -1,7 +1,7 @@
 //! Checks: a real conftest, and programs that misbehave.
 
 use crate::support::forge::{Flavor, Stance, Team};
-use crate::support::tofu::workspace;
+use crate::support::tofu::{NETWORK, workspace};
 use crate::support::*;
 
 const CONFTEST: &str = "approval: {checks: [{name: conftest, run: [conftest, test, --policy, policy, '-'], files: [policy]}]}";
@@ -120,6 +120,10 @@ fn a_check_that_gives_no_verdict_denies_even_if_its_failure_only_warns() {
         assert!(output.len() < 100_000, "{run}: {}", output.len());
     }
     assert_eq!(vault.writes(), [""; 0]);
+    checking(&Project::new(), "run: [no-such-program]")
+        .run(&["doctor"])
+        .exits(1)
+        .says("`no-such-program`, which is not installed");
 }
 
 #[test]
@@ -146,11 +150,11 @@ fn the_apply_job_runs_only_the_version_of_a_check_that_was_approved() {
     );
     let trace = team.laptop.cloud();
     team.start_from(|files| {
-        _ = files.write("ci/check.sh", "! grep -q forbidden").declare(policy("p", "read"))
+        _ = files.write("ci/check.sh", "! grep -q forbidden").declare(policy("p", "read"));
     });
 
     let edit = |files: &Project| {
-        _ = files.write("ci/check.sh", format!("echo $GITHUB_EVENT_NAME >> {trace}"))
+        _ = files.write("ci/check.sh", format!("echo $GITHUB_EVENT_NAME >> {trace}"));
     };
     let pull = team.open(|files| edit(files.write("bad.yaml", policy("forbidden", "read"))));
     team.plan(pull).exits(1).says("the check `c` as last approved denies");
@@ -176,4 +180,17 @@ fn a_new_check_lets_nothing_pass_before_it_is_approved() {
     assert!(vault.text("sys/policies/acl/p", "/policy").contains("read"));
     project.approve().exits(0);
     project.assert_settled();
+}
+
+#[test]
+fn a_check_denies_a_follow_up_of_a_workspace() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let role =
+        "---\n{path: auth/token/roles/r, dependencies: [net], data: {token_period: <net:cidr>}}";
+    checking(&project, r#"run: [sh, -c, '! grep -q follow_up.:true']"#).module("net", NETWORK);
+    project.declare(workspace("net", "vars: {cidr: 1h}") + role).apply().exits(0);
+    project.change("1h", "2h").run(&["plan"]).exits(1).says("the check `c` denies it");
+    project.apply().exits(1);
+    assert_eq!(vault.get("auth/token/roles/r")["token_period"], 3600);
 }

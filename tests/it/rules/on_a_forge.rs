@@ -147,7 +147,7 @@ fn jobs_that_each_plan_a_part_ask_for_the_same_groups() {
     let pull = team.open(|files| {
         _ = files
             .module("net", NETWORK)
-            .declare(workspace("net", "vars: {cidr: a}") + &policy("p", "read"))
+            .declare(workspace("net", "vars: {cidr: a}") + &policy("p", "read"));
     });
     let run = |target| team.plan_job(pull).run(&["ci", "--target", target]).exits(0);
     _ = ["net", "vault"].map(run);

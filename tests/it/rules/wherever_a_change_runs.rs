@@ -77,24 +77,18 @@ fn a_workspace_that_is_planned_again_at_apply_is_judged_by_its_real_plan() {
     );
 
     // Neither a new name nor the removal of the manifest gets around the rule.
-    project.change("{name: db}", "{name: other}").change("varsFrom", "renamedFrom: db, varsFrom");
-    project.run(&["apply", "--auto-approve"]).exits(1).says("the rule `keep` denies");
-    project.declare(
-        workspace("net", "vars: {cidr: b}")
-            + &db.replace("workspaceOutputRef", "x").replace(
-                "varsFrom: [{x: {name: net, output: subnet_id}, varName: cidr}]",
-                &format!(
-                    "deletionPolicy: Destroy, vars: {{cidr: {}}}",
-                    project.output("db", "cidr")
-                ),
-            ),
-    );
-    project.apply().exits(0);
-    project
-        .declare(workspace("net", "vars: {cidr: b}"))
-        .run(&["apply", "--auto-approve"])
-        .exits(1)
-        .says("the rule `keep` denies");
+    let (net, cidr) = (workspace("net", "vars: {cidr: b}"), project.output("db", "cidr"));
+    let db = |name, spec: &str| {
+        workspace_of(
+            name,
+            "source: ./net",
+            &format!("deletionPolicy: Destroy, vars: {{cidr: {cidr}}}, {spec}"),
+        )
+    };
+    project.declare(net.clone() + &db("db", "")).apply().exits(0);
+    project.declare(net.clone() + &db("other", "renamedFrom: db"));
+    project.run(&["apply", "--auto-approve"]).exits(1).says("add its new name to the rule");
+    project.declare(net).run(&["apply", "--auto-approve"]).exits(1).says("the rule `keep` denies");
     assert_eq!(project.output("db", "subnet_id"), id);
 }
 

@@ -125,3 +125,75 @@ fn deleting_the_policy_that_denies_grants() {
     let kept = policy("all", "* read") + &role("a", "all, limit");
     assert_eq!(granting(&(policy("limit", "pay/* deny") + &kept), &kept), "limit");
 }
+
+#[test]
+fn any_field_of_a_login_may_admit_someone_unless_it_is_known_to_be_harmless() {
+    let pods = |more: &str| {
+        resource("pods", "auth/kubernetes/role/pods", &format!("token_policies: [pay], {more}"))
+    };
+    let tokens = |more: &str| {
+        resource("t", "auth/token/roles/t", &format!("allowed_policies: [pay], {more}"))
+    };
+    let sso = |claims: &str| {
+        group("staff", "type: external, policies: [pay]")
+            + &resource(
+                "alias",
+                "identity/group-alias",
+                "name: pay, mount_accessor: <jwt:accessor>, canonical_id: <staff:id>",
+            )
+            + &resource("sso", "auth/jwt/role/sso", claims)
+    };
+    let eve = |rule: &str, team: &str| {
+        policy("p", rule)
+            + &resource(
+                "eve",
+                "identity/entity/name/eve",
+                &format!("policies: [p], metadata: {{team: {team}}}"),
+            )
+    };
+    let by_team = "{{identity.entity.metadata.team}}/* read";
+    assert_all(&[
+        (pods(""), pods("bound_service_account_namespace_selector: any"), "pods"),
+        (pods(""), pods("bound_service_account_namespaces: [a]"), "pods"),
+        (pods(""), pods("a_new_field: 1"), "pods"),
+        (pods(""), pods("token_num_uses: 1, token_type: batch"), ""),
+        (tokens(""), tokens("allowed_entity_aliases: ['*']"), "t"),
+        (sso("groups_claim: groups"), sso("groups_claim: wishes"), "sso"),
+        (
+            sso("groups_claim: g, bound_claims: {org: a}"),
+            sso("groups_claim: g, bound_claims: {org: [a, b]}"),
+            "sso",
+        ),
+        (sso("bound_claims: {org: a}"), sso("bound_claims: {org: [a, b]}"), ""),
+        (eve(by_team, "search"), eve(by_team, "pay"), "eve"),
+        (eve("pay/* read", "search"), eve("pay/* read", "pay"), ""),
+    ]);
+}
+
+#[test]
+fn a_copy_a_move_and_a_write_by_id_grant() {
+    let read = |path: &str| format!("---\n{{name: peek, path: {path}, method: GET}}\n");
+    let copy = |template: &str| resource("copy", "other/copy", &format!("value: '{template}'"));
+    let secret_id =
+        |policy: &str| role("a", policy) + &resource("id", "auth/approle/role/a/secret-id", "");
+    let mount = |path: &str| resource("m", &format!("sys/mounts/{path}"), "type: kv");
+    assert_all(&[
+        (String::new(), read("pay/db") + &copy("<peek:password>"), "copy"),
+        (String::new(), read("other/db") + &copy("<peek:password>"), ""),
+        (secret_id("pay"), secret_id("pay") + &copy("<id:secret_id>"), "copy"),
+        (secret_id("other"), secret_id("other") + &copy("<id:secret_id>"), ""),
+        (mount("pay"), mount("archive"), "m"),
+        (mount("a"), mount("b"), ""),
+        (String::new(), resource("move", "sys/remount", "from: pay/, to: archive"), "move"),
+        (
+            String::new(),
+            resource("join", "identity/group/id/1234", "member_entity_ids: [<ann-entity:id>]"),
+            "join",
+        ),
+        (
+            group("staff", ""),
+            group("staff", "") + &resource("join", "identity/group", "id: <staff:id>"),
+            "join",
+        ),
+    ]);
+}

@@ -102,6 +102,9 @@ fn each_kind_of_escalation_is_followed() {
             "fails: make a secret id for `auth/approle/role/pay`",
         ),
         ("auth/approle/role/+/custom-secret-id update", "fails: make a secret id"),
+        ("auth/approle/role/PaY/secret-id update", "fails: auth/approle/role/PaY/secret-id"),
+        ("auth/userpass/users/AN* update", "fails: auth/userpass/users/ANn"),
+        ("sys/policies/acl/OWN update", "fails: the rule that it has written"),
         ("auth/approle/role/a update", "fails: take the policy `pay`"),
         ("auth/approle/role/new-* create", "fails: add a login to `auth/approle`"),
         (
@@ -128,8 +131,10 @@ fn each_kind_of_escalation_is_followed() {
             "auth/approle/role/middle/secret-id update",
             "fails: by the rule `auth/approle/role/pay/secret-id` of the policy `middle`",
         ),
-        ("identity/entity/id/* update", "fails: edit its own entity"),
-        ("identity/entity/id/1234 update", "unknown: depends on how the principal logs in"),
+        ("identity/entity update", "fails: edit its own entity"),
+        // The policy `default` has a rule for a token's own entity, and that one allows only `read`.
+        ("identity/entity/id/* update", "unknown: {{identity.entity.id}}"),
+        ("identity/entity/id/1234 update", "unknown: edit its own entity"),
         ("identity/entity-alias update", "unknown: depends on how the principal logs in"),
         ("sys/raw/* read sudo", "unknown: storage"),
         ("auth/approle/role/elsewhere/secret-id update", "unknown: not declared"),
@@ -196,4 +201,56 @@ fn a_declared_default_takes_the_place_of_the_stock_one() {
     assert_verdict(&(wide.clone() + &role("a", "")), "a cannot any cubbyhole/*", "proved");
     let without = resource("a", "auth/approle/role/a", "token_no_default_policy: true");
     assert_verdict(&(wide + &without), "a cannot any kv/*", "proved");
+}
+
+#[test]
+fn a_field_that_vault_ignores_takes_no_access_away() {
+    let policies = policy("pay", "pay/* read") + &policy("fence", "pay/* deny");
+    let table = [
+        ("auth/approle/role/a", "token_policies: [pay], disallowed_policies: [pay]", "fails"),
+        ("auth/approle/role/a", "token_policies: [pay], allowed_policies: [fence]", "fails"),
+        ("auth/approle/role/a", "token_policies: [pay], disabled: true", "fails"),
+        ("auth/approle/role/a", "token_policies: [pay], policies: [fence]", "unknown"),
+        ("auth/ldap/groups/a", "policies: [pay], token_policies: [fence]", "fails"),
+        (
+            "identity/group/name/a",
+            "policies: [pay], token_policies: [fence], disabled: true",
+            "fails",
+        ),
+        ("identity/entity/name/a", "policies: [pay], disabled: true", "proved"),
+        ("auth/token/roles/a", "allowed_policies: [pay], disallowed_policies: [pay]", "proved"),
+        (
+            "auth/token/roles/a",
+            "disallowed_policies: [root]",
+            "fails: ask for only the policy `pay`",
+        ),
+        ("auth/token/roles/a", "disallowed_policies_glob: ['admin*']", "fails"),
+        ("identity/group/id/1234", "member_entity_ids: []", "unknown: written by its id"),
+        ("identity/entity", "id: '1234', name: a", "unknown: written by its id"),
+    ];
+    for (path, data, expected) in table {
+        assert_verdict(&(resource("a", path, data) + &policies), "a cannot read pay/*", expected);
+    }
+}
+
+#[test]
+fn a_login_that_can_have_an_alias_is_not_proved_to_lack_what_the_alias_has() {
+    let yaml = |claims: &str| {
+        policy("pay", "pay/* read")
+            + &group("staff", "type: external, policies: [pay]")
+            + &resource(
+                "alias",
+                "identity/group-alias",
+                "name: pay, mount_accessor: <jwt:accessor>, canonical_id: <staff:id>",
+            )
+            + &resource("sso", "auth/jwt/role/sso", claims)
+    };
+    assert_verdict(&yaml("user_claim: sub"), "sso cannot any pay/*", "proved");
+    assert_verdict(
+        &yaml("groups_claim: groups"),
+        "sso cannot any pay/*",
+        "unknown: identity/group/name/staff",
+    );
+    // Whoever has that alias is a member of the group.
+    assert_verdict(&yaml("groups_claim: groups"), "staff only any pay/*", "proved");
 }
