@@ -6,7 +6,7 @@ approval:
   groups: {security: ["@example/security"], payments: ["@example/payments"]}
   rules:
     - name: security-reviews-logins
-      match: {paths: ["sys/auth/**", "auth/*/config", "identity/*-alias"]}
+      match: {paths: ["sys/auth/**", "auth/**/config", "identity/*-alias"]}
       require: {from: security}
     - name: payments-owns-its-secrets
       match: {grants: ["teams/payments/*"]}

@@ -24,10 +24,10 @@ pub async fn run(context: &CliContext, command: &AccessCommand) -> Result<Exit> 
                 "No declared principal has {} on {pattern}.",
                 capability.as_deref().unwrap_or("any capability")
             );
-            (Question::Who { pattern, wanted }, options, if_none)
+            (Question::Who { pattern, wanted }, options, Some(if_none))
         }
         AccessCommand::What { name, options } => {
-            (Question::What { name: name.clone() }, options, String::new())
+            (Question::What { name: name.clone() }, options, None)
         }
     };
     // Each environment counts its own serials.
@@ -47,7 +47,7 @@ pub async fn run(context: &CliContext, command: &AccessCommand) -> Result<Exit> 
     let parts = covered.projects.iter().zip(&answers).filter_map(|(project, answer)| {
         Some(
             text::environment_heading(project.environment())
-                + &reach::answer(answer.as_ref().ok()?, &if_none),
+                + &reach::answer(answer.as_ref().ok()?, if_none.as_deref()),
         )
     });
     context.console.text(&Vec::from_iter(parts).join("\n"));

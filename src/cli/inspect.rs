@@ -22,8 +22,9 @@ use crate::render::{self, text};
 /// of any forge.
 const COMMENT_LIMIT: usize = 65_000;
 
-fn counts(manifests: &Manifests) -> [usize; 3] {
-    [manifests.resources.len(), manifests.workspaces.len(), manifests.providers.len()]
+fn counts(manifests: &Manifests) -> [usize; 4] {
+    let Manifests { resources, workspaces, providers, access_tests, .. } = manifests;
+    [resources.len(), workspaces.len(), providers.len(), access_tests.len()]
 }
 
 pub async fn validate(context: &CliContext, output: &FormatArg) -> Result<Exit> {
@@ -45,7 +46,7 @@ pub async fn validate(context: &CliContext, output: &FormatArg) -> Result<Exit> 
             context.console.errors(&error.problems);
             (
                 Covered { projects: Vec::new(), is_all: false },
-                vec![([0; 3], Vec::new(), error.problems)],
+                vec![([0; 4], Vec::new(), error.problems)],
             )
         }
     };
@@ -56,7 +57,7 @@ pub async fn validate(context: &CliContext, output: &FormatArg) -> Result<Exit> 
     context.console.errors(&errors);
     if output.is_json() {
         let mut value = covered.json(checked.iter().map(
-            |([resources, workspaces, providers], warnings, errors)| {
+            |([resources, workspaces, providers, _], warnings, errors)| {
                 json!({
                     "valid": errors.is_empty(),
                     "errors": errors,
@@ -74,12 +75,16 @@ pub async fn validate(context: &CliContext, output: &FormatArg) -> Result<Exit> 
         context.console.raw(&render::json(&value));
     } else if is_valid {
         for (project, (counts, ..)) in covered.projects.iter().zip(&checked) {
+            let proved = match counts[3] {
+                0 => String::new(),
+                tests => format!("; {} proved", render::counted(tests, "access test")),
+            };
             let nouns = ["Vault resource", "Workspace", "Provider"];
             let counts = Vec::from_iter(
                 counts.iter().zip(nouns).map(|(count, noun)| render::counted(*count, noun)),
             );
             let place = project.environment().map(|name| format!(" in {name}")).unwrap_or_default();
-            context.console.text(&format!("Valid{place}: {}.\n", counts.join(", ")));
+            context.console.text(&format!("Valid{place}: {}{proved}.\n", counts.join(", ")));
         }
     }
     Ok(if is_valid { Exit::Done } else { Exit::Failed })

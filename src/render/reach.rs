@@ -5,15 +5,15 @@ use super::text::{BOLD, DIM, RED, YELLOW, paint};
 use crate::base::digest;
 use crate::model::reach::{Answer, Reacher, Via, Write};
 
-/// `if_none` is the sentence for an answer without a principal.
-pub fn answer(answer: &Answer, if_none: &str) -> String {
+/// `if_none` is the sentence for an answer to `who` without a principal. It is `None` for `what`.
+pub fn answer(answer: &Answer, if_none: Option<&str>) -> String {
     let mut text: String = answer
         .at
         .iter()
         .map(|at| format!("As of serial {}, written {}:\n", at.serial, at.time))
         .collect();
-    text.extend(answer.principals.iter().map(reacher));
-    if answer.principals.is_empty() {
+    text.extend(answer.principals.iter().map(|own| reacher(own, if_none.is_some())));
+    if let Some(if_none) = if_none.filter(|_| answer.principals.is_empty()) {
         text += &format!("{}\n", visible(if_none));
     }
     for escalation in &answer.escalations {
@@ -43,9 +43,13 @@ pub fn answer(answer: &Answer, if_none: &str) -> String {
     text
 }
 
-fn reacher(Reacher { name, kind, capabilities, via: rules }: &Reacher) -> String {
+fn reacher(
+    Reacher { name, kind, capabilities, via: rules }: &Reacher,
+    is_for_a_path: bool,
+) -> String {
+    let capabilities = if is_for_a_path { format!(": {capabilities}") } else { String::new() };
     format!(
-        "{} ({kind}): {capabilities}\n{}",
+        "{} ({kind}){capabilities}\n{}",
         paint(BOLD, name),
         rules.iter().map(via).collect::<String>()
     )

@@ -47,7 +47,11 @@ fn every_yaml_block_is_valid_and_fits_its_schema() {
         if kind != "gitlab" {
             let config =
                 if block.contains("environments: [dev]") { "environments: {dev: {}}" } else { "" };
-            Project::new()
+            let project = Project::new();
+            if block.contains("workspaces: [db]") {
+                project.module("db", "").write("db.yaml", tofu::workspace("db", ""));
+            }
+            project
                 .write("countersign.yaml", config)
                 .write("policy/main.rego", "")
                 .write(if kind == "config" { "countersign.yaml" } else { "main.yaml" }, block)

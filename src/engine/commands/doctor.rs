@@ -9,6 +9,7 @@ use crate::engine::plan::builder;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::request::{Depth, PlanRequest};
 use crate::engine::plan::step::vault_steps;
+use crate::engine::project::check_files::is_in_repository;
 use crate::engine::project::folder::Project;
 use crate::forge::Host;
 use crate::forge::contract::{Misfits, Setup};
@@ -128,6 +129,7 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
         ));
     }
     found.push(diagnosis("forge", Health::Failed, of_forge(project, keys.state.is_some()).await));
+    found.extend(of_checks(project));
     found.extend(of_teams(project).await);
     found.extend(of_ci_setup(project).await);
     found
@@ -317,6 +319,21 @@ async fn of_secrets(run: &RunContext<'_>) -> Result<String> {
         );
     }
     Error::check(problems).map(|()| "all that the manifests read are set".into())
+}
+
+/// `None` if the project has no checks.
+fn of_checks(project: &Project) -> Option<Diagnosis> {
+    let (checks, path) =
+        (&project.config.approval.checks, project.env.get("PATH").unwrap_or_default());
+    let missing = checks.iter().filter_map(|(check, _, place)| {
+        let program = check.run.first().filter(|program| !is_in_repository(program))?;
+        let is_there = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+        let message =
+            format!("the check `{}` needs `{program}`, which is not installed", check.name);
+        (!is_there).then(|| Problem::at(place, message, "install it on the PATH"))
+    });
+    let found = Error::check(missing.collect()).map(|()| "their programs are installed".into());
+    (!checks.is_empty()).then(|| diagnosis("checks", Health::Failed, found))
 }
 
 /// `None` outside CI, and if no group has a team.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use super::links::Links;
-use super::{access_tests, near_templates};
+use super::{access_tests, idle_rules, near_templates};
 use crate::base::error::{Place, Problem};
 use crate::input::config::Config;
 use crate::input::manifest::{self, Manifests};
@@ -65,6 +65,8 @@ impl Loaded {
             loaded.claims = claims;
             problems.extend(unknown);
         }
+        let idle = idle_rules::warnings(&loaded.manifests, config, &loaded.claims);
+        loaded.manifests.warnings.extend(without_repeats(idle));
         (loaded, without_repeats(problems))
     }
 

@@ -3,6 +3,7 @@
 pub mod access_tests;
 pub mod check_files;
 pub mod folder;
+mod idle_rules;
 mod job_files;
 pub mod links;
 pub mod loaded;

@@ -66,3 +66,23 @@ fn an_access_test_that_cannot_be_proved_is_refused() {
         project.run(&["validate"]).exits(1).says("test.yaml:4:").says(expected);
     }
 }
+
+#[test]
+fn a_rule_that_guards_nothing_in_the_project_gets_a_warning() {
+    let project = Project::new();
+    project.module("db", "").declare(mount("teams/pay", "kv") + &tofu::workspace("db", ""));
+    let validate = |keys: &str| {
+        project
+            .write(
+                "countersign.yaml",
+                format!("approval: {{rules: [{{name: r, deny: Never., match: {{{keys}}}}}]}}"),
+            )
+            .run(&["validate"])
+            .exits(0)
+    };
+    validate("workspaces: [dv]").says("matches no Workspace").says("did you mean `db`");
+    validate("grants: ['taems/pay/*']").says("did you mean `teams`");
+    validate("grants: [teams/pay]").says("write `teams/pay/*`");
+    validate("workspaces: ['d*']").lacks("warning");
+    validate("grants: ['teams/+/data/*', 'elsewhere/*']").lacks("warning");
+}
