@@ -68,7 +68,7 @@ fn manifests(random: &mut Rng, mut policy: impl FnMut(&mut Rng) -> String) -> Ve
             |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("<{name}:id>")));
         all.extend([
             json!({"path": format!("auth/approle/role/r{n}"), "data": {"token_policies": policies(random), "token_no_default_policy": n == 0}}),
-            json!({"path": format!("auth/userpass/users/u{n}"), "data": {"password_hash": CHEAP_HASH, "token_policies": policies(random)}}),
+            json!({"path": format!("auth/userpass/users/u{n}"), "data": {"password_hash": CHEAP_HASH, "token_policies": policies(random), "token_no_default_policy": n % 2 == 0}}),
             json!({"name": format!("e{n}"), "path": format!("identity/entity/name/e{n}"), "data": {"policies": Vec::from_iter(policies(random).first())}}),
             json!({"name": format!("alias{n}"), "path": "identity/entity-alias", "dependencies": ["userpass", format!("e{n}")], "data": {"name": format!("u{n}"), "mount_accessor": "<userpass:accessor>", "canonical_id": format!("<e{n}:id>")}}),
             json!({"name": format!("g{n}"), "path": format!("identity/group/name/g{n}"), "dependencies": ([&entities[..], &groups].concat()), "data": {"policies": Vec::from_iter(policies(random).first()), "member_entity_ids": ids(&entities), "member_group_ids": ids(&groups)}}),
