@@ -11,7 +11,7 @@ use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
 use crate::model::diff::ResourceAction;
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
-use crate::model::rules::{Check, CheckEnd, CheckRun, Effect, Need, Needs, Require, Rule};
+use crate::model::rules::{Check, CheckEnd, CheckRun, Effect, Need, Needs, Rule};
 use crate::model::settings::{ApprovalMode, Edition, GateMode};
 use crate::state::format::record::{Held, ProjectRecord, Settings};
 
@@ -20,8 +20,8 @@ pub struct Rules {
     pub settings: Transition,
     /// The names of the access tests that do not pass.
     pub failed_tests: BTreeSet<String>,
-    /// The names of those whose loosening the plan relies on: their `only` now lists someone else, or their
-    /// principal is orphaned. Until that is applied, a change to access needs the same approval as it does.
+    /// The names of the access tests whose loosening the plan relies on: their `only` now lists someone else,
+    /// or their principal is orphaned. A change to access then needs the same approval as that loosening.
     pub loosened_tests: BTreeSet<String>,
 }
 
@@ -175,16 +175,12 @@ impl Rules {
             let require = run.check.failure.require()?.clone();
             Some(Need { require, source: run.title(), why: "its plan fails that check".into() })
         });
-        let owners = self.settings.in_force.rulebook.owners.clone();
-        let of_tests = owners.filter(|_| self.relies_on_loosened_test(change)).map(|from| Need {
-            require: Require { from, count: 1 },
-            source: "`approval.owners`".into(),
-            why: format!(
-                "the plan relies on a change to the test {}",
-                quoted(&self.loosened_tests)
-            ),
+        let of_tests = self.relies_on_loosened_test(change).then(|| {
+            let tests = quoted(&self.loosened_tests);
+            let why = format!("the plan relies on a change to the test {tests}");
+            self.settings.in_force.rulebook.need_of_owners(why)
         });
-        of_rules.chain(of_checks).chain(of_tests).collect()
+        of_rules.chain(of_checks).chain(of_tests.flatten()).collect()
     }
 
     fn relies_on_loosened_test(&self, change: &Change) -> bool {

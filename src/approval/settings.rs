@@ -17,7 +17,7 @@ use crate::model::change::{Action, Change, ChangeKind, Gating};
 use crate::model::claim::Claim;
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
-use crate::model::rules::{Check, Effect, Need, Needs, Require, Rulebook};
+use crate::model::rules::{Check, Effect, Needs, Rulebook};
 use crate::model::settings::{Edition, GateMode};
 use crate::state::format::record::{ApprovalSettings, Order, Settings};
 
@@ -215,11 +215,7 @@ fn loosening(
     let mut diff: Vec<Field> = of_project.into_iter().chain(of_workspaces).flatten().collect();
     diff.extend(looser_order(&in_force.order, &declared.order));
     let concerns_owners = !diff.is_empty() || !moves.is_empty() || revision.concerns_owners;
-    let owners = in_force.rulebook.owners.clone().filter(|_| concerns_owners).map(|from| Need {
-        require: Require { from, count: 1 },
-        source: "`approval.owners`".into(),
-        why: String::new(),
-    });
+    let owners = in_force.rulebook.need_of_owners(String::new()).filter(|_| concerns_owners);
     diff.extend_from_slice(&revision.diff);
     let mut notes = Vec::new();
     if in_force.order.environments.len() > declared.order.environments.len() {

@@ -36,6 +36,13 @@ impl Env {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// The first file called `program` in the folders of `PATH`.
+    pub fn find_program(&self, program: &str) -> Option<PathBuf> {
+        let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
+        let folders = std::env::split_paths(self.get("PATH").unwrap_or_default());
+        folders.map(|folder| folder.join(&file)).find(|path| path.is_file())
+    }
+
     /// Reads a variable that the CI system sets. If it is missing, the error says to run inside CI.
     pub fn of_ci(&self, name: &str) -> Result<&str> {
         self.get(name).ok_or_else(|| {

@@ -34,6 +34,11 @@ impl Claim {
         }
     }
 
+    /// Whether the claim says that someone lacks access, and not that someone has it.
+    pub fn keeps_out(&self) -> bool {
+        !matches!(self.says, Statement::Can { .. })
+    }
+
     /// Equal for two claims of which one may [imply](Claim::implies) the other.
     pub fn topic(&self) -> (&str, Option<&str>) {
         match &self.says {

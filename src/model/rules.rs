@@ -23,6 +23,14 @@ pub struct Rulebook {
     pub claims: BTreeSet<Claim>,
 }
 
+impl Rulebook {
+    /// The approval of one of the owners, if there are any.
+    pub fn need_of_owners(&self, why: String) -> Option<Need> {
+        let require = Require { from: self.owners.clone()?, count: 1 };
+        Some(Need { require, source: "`approval.owners`".into(), why })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Group {
     pub name: String,

@@ -323,11 +323,10 @@ async fn of_secrets(run: &RunContext<'_>) -> Result<String> {
 
 /// `None` if the project has no checks.
 fn of_checks(project: &Project) -> Option<Diagnosis> {
-    let (checks, path) =
-        (&project.config.approval.checks, project.env.get("PATH").unwrap_or_default());
+    let checks = &project.config.approval.checks;
     let missing = checks.iter().filter_map(|(check, _, place)| {
         let program = check.run.first().filter(|program| !is_in_repository(program))?;
-        let is_there = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+        let is_there = project.env.find_program(program).is_some();
         let message =
             format!("the check `{}` needs `{program}`, which is not installed", check.name);
         (!is_there).then(|| Problem::at(place, message, "install it on the PATH"))

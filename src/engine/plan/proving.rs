@@ -61,12 +61,9 @@ impl<'a> Proving<'a> {
         if in_force.is_empty() {
             return Vec::new();
         }
-        let topics = OnceCell::new();
+        let topics = HashSet::<_>::from_iter(declared.iter().map(Claim::topic));
         let has_new_list = |old: &&Claim| {
-            matches!(old.says, Statement::Only { .. })
-                && topics
-                    .get_or_init(|| HashSet::<_>::from_iter(declared.iter().map(Claim::topic)))
-                    .contains(&old.topic())
+            matches!(old.says, Statement::Only { .. }) && topics.contains(&old.topic())
         };
         let (widened, dropped): (BTreeSet<&Claim>, BTreeSet<&Claim>) =
             in_force.difference(declared).partition(has_new_list);
@@ -93,13 +90,9 @@ impl<'a> Proving<'a> {
         let Some((estate, applied)) = self.with_leftovers.as_ref().zip(self.applied) else {
             return BTreeMap::new();
         };
-        let keeps_out = |claim: &&Claim| {
-            !matches!(claim.says, Statement::Can { .. }) && !widened.contains(claim)
-        };
         let prover = Prover::new(estate);
-        let mut broken = Vec::from_iter(
-            applied.iter().filter(keeps_out).filter(|claim| !prover.objections(claim).is_empty()),
-        );
+        let kept = applied.iter().filter(|claim| claim.keeps_out() && !widened.contains(claim));
+        let mut broken = Vec::from_iter(kept.filter(|claim| !prover.objections(claim).is_empty()));
         if !broken.is_empty() {
             let today = Estate::applied(self.index);
             let prover = Prover::new(&today);

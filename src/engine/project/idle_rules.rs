@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::base::error::{Place, Problem, suggest};
 use crate::input::config::Config;
 use crate::input::manifest::Manifests;
-use crate::model::claim::{Claim, Statement};
+use crate::model::claim::Claim;
 use crate::model::globs::Case;
 use crate::vault::paths::hierarchy::covered_by;
 
@@ -41,10 +41,8 @@ pub fn warnings(manifests: &Manifests, config: &Config, claims: &[(Claim, Place)
     let of_rules = rules
         .iter()
         .flat_map(|(rule, _, place)| rule.r#match.grants.iter().map(move |path| (path, place)));
-    let keeps_out = |(claim, _): &&(Claim, Place)| !matches!(claim.says, Statement::Can { .. });
-    for (path, place) in
-        of_rules.chain(claims.iter().filter(keeps_out).map(|(claim, place)| (&claim.path, place)))
-    {
+    let of_tests = claims.iter().filter(|(claim, _)| claim.keeps_out());
+    for (path, place) in of_rules.chain(of_tests.map(|(claim, place)| (&claim.path, place))) {
         let top = path.split('/').next().unwrap_or_default();
         let near = if tops.contains(top) || top.contains(['+', '*']) {
             String::new()

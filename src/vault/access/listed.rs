@@ -53,19 +53,16 @@ pub fn by<'a>(
         }
     }
     if is_token_role(entry) {
-        let banned = |field| texts(entry.data.get(field));
-        let bans_any = ["disallowed_policies", "disallowed_policies_glob"]
-            .iter()
-            .any(|field| !banned(*field).is_empty());
+        let banned = texts(entry.data.get("disallowed_policies"));
+        let bans_any =
+            !banned.is_empty() || !texts(entry.data.get("disallowed_policies_glob")).is_empty();
         if bans_any && listed == Listed::default() {
             listed.names.extend(declared.map(str::to_owned));
             listed
                 .unknown
                 .insert("a token role that only disallows policies allows every other one".into());
         }
-        listed.names.retain(|name| {
-            !banned("disallowed_policies").iter().any(|own| own.eq_ignore_ascii_case(name))
-        });
+        listed.names.retain(|name| !banned.iter().any(|own| own.eq_ignore_ascii_case(name)));
     }
     listed
 }

@@ -11,7 +11,7 @@ use crate::model::change::{Action, Change};
 use crate::model::facts::{Facts, Object};
 use crate::model::rules::quantity;
 use crate::model::settings::Method;
-use crate::model::template::{Template, TemplatedText, each_scalar, has_template, templates_in};
+use crate::model::template::{TemplatedText, each_scalar, has_template, templates_in};
 use crate::vault::access::gains::{Gained, Gains};
 use crate::vault::access::part::{Part, Sort, moved_mount};
 use crate::vault::access::policy::decoded;
@@ -54,11 +54,10 @@ impl Describer<'_> {
     pub fn describe_write(&self, step: &mut VaultWrite) {
         if let Some(change) = &step.change {
             let mut facts = self.of_write(step, change);
-            let known = self
-                .applied(step.continues.as_ref())
-                .filter(|old| old.address == step.entry.address);
-            let known = known.map(|old| templates_in(&old.data)).unwrap_or_default();
-            facts.gains.extend(self.copies(step, &known));
+            let old = self.applied(step.continues.as_ref());
+            facts
+                .gains
+                .extend(self.copies(step, old.filter(|old| old.address == step.entry.address)));
             step.change.iter_mut().for_each(|change| change.facts.clone_from(&facts));
         }
         if let Some(action) = step.follow_up.as_ref().map(|follow_up| follow_up.action) {
@@ -69,15 +68,16 @@ impl Describer<'_> {
             if templates_in(&step.entry.data).iter().all(is_link) {
                 facts.gains.clear();
             }
-            facts.gains.extend(self.copies(step, &[]));
+            facts.gains.extend(self.copies(step, None));
             facts.objects = vec![request(action, &step.name, &step.entry)];
             step.follow_up.iter_mut().for_each(|follow_up| follow_up.facts.clone_from(&facts));
         }
     }
 
-    /// What is gained by the replies of other resources that the step's templates, besides `known`, copy.
-    fn copies(&self, step: &VaultWrite, known: &[Template]) -> Gained {
+    /// What is gained by the replies of other resources that the step's templates, besides those of `old`, copy.
+    fn copies(&self, step: &VaultWrite, old: Option<&Entry>) -> Gained {
         let Some(gains) = &self.gains else { return Gained::new() };
+        let known = old.map(|old| templates_in(&old.data)).unwrap_or_default();
         let templates = templates_in(&step.entry.data).into_iter();
         let new =
             templates.filter(|template| !known.contains(template) && !gains.is_link(template));

@@ -140,16 +140,10 @@ impl Tofu {
     }
 
     async fn locate(&self) -> Result<PathBuf> {
-        let file = format!("{}{}", self.name, std::env::consts::EXE_SUFFIX);
-        let on_path = || {
-            std::env::split_paths(self.env.get("PATH").unwrap_or_default())
-                .map(|dir| dir.join(&file))
-                .find(|path| path.is_file())
-        };
         let mut found = if self.name.contains('/') {
             Some(self.home.join(&self.name)).filter(|path| path.is_file())
         } else {
-            on_path()
+            self.env.find_program(&self.name)
         };
         if found.is_none() && self.name == "tofu" {
             found = install::install(&self.env).await?;
