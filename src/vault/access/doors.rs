@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use serde_json::Value;
+
 use super::acl::Acl;
 use super::estate::{Estate, Id, Mount};
 use super::part::Sort;
@@ -25,6 +27,17 @@ const NEW_LOGINS: [(&[&str], &[&str], Capabilities); 5] = [
     (&[], &["role"], Capabilities::CREATE),
 ];
 
+/// The settings that say whom an auth method of the type `kind` trusts. `kind` is empty if the auth
+/// method is not declared.
+fn trust_settings(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "aws" => &["config/client", "config/certificate/+"],
+        "kerberos" => &["config", "config/ldap"],
+        "" => &["config", "config/client", "config/certificate/+", "config/ldap"],
+        _ => &["config"],
+    }
+}
+
 /// Requests that get around policies in ways that depend on more than the manifests say.
 const BYPASSES: [(&str, Capabilities, &str); 5] = [
     ("sys/raw/*", Capabilities::ALL, "use Vault's storage directly"),
@@ -33,6 +46,12 @@ const BYPASSES: [(&str, Capabilities, &str); 5] = [
     ("sys/storage/raft/snapshot-force", UPDATE, "restore a snapshot"),
     ("sys/audit/*", UPDATE, "add an audit device that logs secrets"),
 ];
+
+/// The fields that limit an AppRole role to some addresses. Vault lets only a role that has one of
+/// them do without a secret id.
+const ADDRESS_LIMITS: [&str; 3] = ["secret_id_bound_cidrs", "token_bound_cidrs", "bound_cidr_list"];
+
+pub const DEPENDS_ON_LOGIN: &str = "that depends on how the principal logs in";
 
 /// What a request leads to.
 #[derive(Clone)]
@@ -76,6 +95,8 @@ pub struct Door {
     pub deed: String,
     pub gain: Gain,
     pub fit: Fit,
+    /// Why the request may lead nowhere, although a policy allows it.
+    pub doubt: Option<&'static str>,
 }
 
 /// Which of the paths in a door's region open it.
@@ -93,8 +114,6 @@ pub enum Fit {
     OwnId,
     /// The request needs `sudo` too.
     WithSudo,
-    /// Whether the request leads anywhere depends on an outside system.
-    Perhaps,
 }
 
 /// A policy, and the positions of the doors that it may open.
@@ -118,7 +137,26 @@ impl Builder<'_> {
     /// `path` includes the namespace.
     fn add(&mut self, region: Region, needs: Capabilities, deed: &str, gain: Gain, fit: Fit) {
         let (namespace, deed) = (self.namespace.to_owned(), deed.to_owned());
-        self.doors.push(Door { region, needs, namespace, deed, gain, fit });
+        self.doors.push(Door { region, needs, namespace, deed, gain, fit, doubt: None });
+    }
+
+    /// Says why the door that was added last may lead nowhere.
+    fn doubt(&mut self, doubt: Option<&'static str>) {
+        if let Some(door) = self.doors.last_mut() {
+            door.doubt = doubt;
+        }
+    }
+
+    /// A door that needs `update` on the path of the principal `name`, or on `path` below it. `{}` in
+    /// `deed` stands for the name.
+    fn below(&mut self, name: &str, path: &str, deed: &str, gain: Gain) {
+        self.below_with(UPDATE, name, path, deed, gain);
+    }
+
+    fn below_with(&mut self, needs: Capabilities, name: &str, path: &str, deed: &str, gain: Gain) {
+        let (region, fit) =
+            (Region::at(&format!("{name}{path}")), Fit::AnySpelling(path.matches('/').count()));
+        self.add(region, needs, &deed.replace("{}", &format!("`{name}`")), gain, fit);
     }
 
     /// A door that needs `update` on a pattern in the namespace.
@@ -204,7 +242,6 @@ impl Builder<'_> {
         if ["approle", "userpass", "cert"].contains(&kind) {
             return;
         }
-        let config = || Region::at(&format!("{path}/config"));
         let deed = |id: Id| {
             format!(
                 "make `{path}` trust its own issuer, and log in as `{}`",
@@ -212,78 +249,30 @@ impl Builder<'_> {
             )
         };
         for id in mount.principals.iter().chain(&mount.aliased) {
-            self.add(config(), UPDATE, &deed(*id), Gain::Become(*id), Fit::Any);
+            for setting in trust_settings(kind) {
+                let region = Region::of(&format!("{path}/{setting}"));
+                self.add(region, UPDATE, &deed(*id), Gain::Become(*id), Fit::Any);
+            }
         }
         // The settings of these auth methods have a list of policies.
         if ["ldap", "okta", "radius", "github"].contains(&kind) {
             let deed = format!("make `{path}` trust its own server, and log in");
-            self.add(config(), UPDATE, &deed, Gain::AnyPolicy(Besides::Default), Fit::Any);
+            let config = Region::at(&format!("{path}/config"));
+            self.add(config, UPDATE, &deed, Gain::AnyPolicy(Besides::Default), Fit::Any);
         }
     }
 
     fn of_principal(&mut self, id: Id, estate: &Estate) {
         let principal = &estate.principals[id];
         let name = &principal.name;
-        let mut below = |path: &str, needs, deed: &str, gain| {
-            let fit = Fit::AnySpelling(path.matches('/').count());
-            self.add(
-                Region::at(&format!("{name}{path}")),
-                needs,
-                &deed.replace("{}", &format!("`{name}`")),
-                gain,
-                fit,
-            );
-        };
         let is_external = estate.field(id, "type").is_some_and(|kind| as_text(kind) == "external");
         match principal.sort {
-            Sort::Role | Sort::User | Sort::Mapping => {
-                below(
-                    "",
-                    UPDATE,
-                    "edit {}, and log in as it",
-                    Gain::AnyPolicy(Besides::LoginAs(id)),
-                );
-                below("/policies", UPDATE, "set the policies of {}", Gain::AnyPolicyFor(id));
-                let mount = principal.mount.as_ref().and_then(|mount| estate.mounts.get(mount));
-                let may_be =
-                    |kind| mount.is_none_or(|mount| ["", kind].contains(&mount.r#type.as_str()));
-                if principal.sort == Sort::User && may_be("userpass") {
-                    below(
-                        "/password",
-                        UPDATE,
-                        "set the password of {}, and log in",
-                        Gain::Become(id),
-                    );
-                } else if principal.sort == Sort::Role && may_be("approle") {
-                    for path in ["/secret-id", "/custom-secret-id"] {
-                        below(
-                            path,
-                            UPDATE,
-                            "make a secret id for {}, and log in",
-                            Gain::Become(id),
-                        );
-                    }
-                    below(
-                        "/bind-secret-id",
-                        UPDATE,
-                        "let {} log in without a secret id",
-                        Gain::Become(id),
-                    );
-                    if estate.field(id, "bind_secret_id").is_some_and(|own| !is_true(Some(own))) {
-                        let deed = "get the role id of {}, which needs no secret id, and log in";
-                        below("/role-id", UPDATE | Capabilities::READ, deed, Gain::Become(id));
-                    }
-                }
-            }
+            Sort::Role | Sort::User | Sort::Mapping => self.of_login(id, estate),
             Sort::Group if !is_external => {
-                below(
-                    "",
-                    UPDATE,
-                    "edit {}, and join it",
-                    Gain::AnyPolicy(Besides::Entity(Some(id))),
-                );
+                let gain = Gain::AnyPolicy(Besides::Entity(Some(id)));
+                self.below(name, "", "edit {}, and join it", gain);
             }
-            Sort::Group | Sort::Entity => below("", UPDATE, "edit {}", Gain::AnyPolicyFor(id)),
+            Sort::Group | Sort::Entity => self.below(name, "", "edit {}", Gain::AnyPolicyFor(id)),
             Sort::TokenRole | Sort::Token | Sort::Method => {}
         }
         match principal.sort {
@@ -293,14 +282,49 @@ impl Builder<'_> {
                 for pattern in
                     ["identity/entity-alias*", "identity/alias*", "identity/entity/merge"]
                 {
-                    self.update(pattern, &deed, Gain::Become(id), Fit::Perhaps);
+                    self.update(pattern, &deed, Gain::Become(id), Fit::Any);
+                    self.doubt(Some(DEPENDS_ON_LOGIN));
                 }
             }
             Sort::Group if is_external => {
                 let deed = format!("give `{name}` an alias that its own login has");
-                self.update("identity/group-alias*", &deed, Gain::Become(id), Fit::Perhaps);
+                self.update("identity/group-alias*", &deed, Gain::Become(id), Fit::Any);
+                self.doubt(Some(DEPENDS_ON_LOGIN));
             }
             _ => {}
+        }
+    }
+
+    /// The doors of an auth method's role, user or mapping.
+    fn of_login(&mut self, id: Id, estate: &Estate) {
+        let principal = &estate.principals[id];
+        let name = &principal.name;
+        self.below(name, "", "edit {}, and log in as it", Gain::AnyPolicy(Besides::LoginAs(id)));
+        let mount = principal.mount.as_ref().and_then(|mount| estate.mounts.get(mount));
+        let may_be = |kind| mount.is_none_or(|mount| ["", kind].contains(&mount.r#type.as_str()));
+        if principal.sort == Sort::User && may_be("userpass") {
+            self.below(name, "/policies", "set the policies of {}", Gain::AnyPolicyFor(id));
+            self.below(name, "/password", "set the password of {}, and log in", Gain::Become(id));
+        } else if principal.sort == Sort::Role && may_be("approle") {
+            self.below(name, "/policies", "set the policies of {}", Gain::AnyPolicyFor(id));
+            self.of_approle(id, estate);
+        }
+    }
+
+    fn of_approle(&mut self, id: Id, estate: &Estate) {
+        let name = &estate.principals[id].name;
+        let is_unbound = estate.field(id, "bind_secret_id").is_some_and(|own| !is_true(Some(own)));
+        for path in ["/secret-id", "/custom-secret-id"] {
+            self.below(name, path, "make a secret id for {}, and log in", Gain::Become(id));
+            self.doubt(is_unbound.then_some("the role takes a secret id only once it is edited"));
+        }
+        let is_set = |limit: &Value| !limit.is_null() && !["", "[]"].contains(&&*as_text(limit));
+        let is_limited = ADDRESS_LIMITS.iter().any(|key| estate.field(id, key).is_some_and(is_set));
+        self.below(name, "/bind-secret-id", "let {} log in without a secret id", Gain::Become(id));
+        self.doubt((!is_limited).then_some("Vault allows that only once the role has bound CIDRs"));
+        if is_unbound {
+            let deed = "get the role id of {}, which needs no secret id, and log in";
+            self.below_with(UPDATE | Capabilities::READ, name, "/role-id", deed, Gain::Become(id));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use super::acl::{Acl, DEFAULT, REWRITTEN, ROOT};
-use super::doors::{Besides, Door, Doors, Fit, Gain};
+use super::doors::{Besides, DEPENDS_ON_LOGIN, Door, Doors, Fit, Gain};
 use super::estate::{Estate, Id};
 use super::part::Sort;
 use super::region::Region;
@@ -136,15 +136,15 @@ impl<'a> Search<'a> {
                 is_named && !self.names_a_principal(decision)
             }
             Fit::WithSudo => decision.maybe().has_any(Capabilities::SUDO),
-            Fit::Any | Fit::AnySpelling(_) | Fit::Perhaps => true,
+            Fit::Any | Fit::AnySpelling(_) => true,
         });
         let step = step_among(&decisions, door.needs, &door.deed)?;
         let is_by_wildcard = |decision: &Decision<'_>| {
             decision.giver(door.needs).is_some_and(|(_, line)| !line.region.is_one_path())
         };
-        let is_open = door.fit == Fit::Perhaps
-            || (door.fit == Fit::OwnId && !decisions.iter().any(is_by_wildcard));
-        Some(step.doubting(is_open.then(|| "that depends on how the principal logs in".into())))
+        let may_be_anothers = door.fit == Fit::OwnId && !decisions.iter().any(is_by_wildcard);
+        let doubt = door.doubt.or(may_be_anothers.then_some(DEPENDS_ON_LOGIN));
+        Some(step.doubting(doubt.map(Into::into)))
     }
 
     /// Whether another door is there for the path: that of a declared principal or auth method.

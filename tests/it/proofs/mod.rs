@@ -4,3 +4,4 @@ mod answers;
 mod chains;
 mod commands;
 mod estate;
+mod logins;

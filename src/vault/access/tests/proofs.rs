@@ -126,6 +126,9 @@ fn each_kind_of_escalation_is_followed() {
         ("auth/token/create/pays update", "fails: make a token through `auth/token/roles/pays`"),
         ("auth/token/roles/x update; auth/token/create/x update", "fails: write a token role"),
         ("auth/jwt/config update", "fails: trust its own issuer"),
+        ("auth/aws/config/* update", "fails: auth/aws/config/client"),
+        ("auth/aws/config/certificate/* update", "fails: make `auth/aws` trust its own issuer"),
+        ("auth/aws/config/rotate-root update", "proved"),
         // Two steps: the role `middle` may make the secret id.
         (
             "auth/approle/role/middle/secret-id update",
@@ -150,6 +153,8 @@ fn each_kind_of_escalation_is_followed() {
         + &person("ann", "")
         + &group("staff", "policies: [pay], member_entity_ids: [<ann-entity:id>]")
         + &resource("pays", "auth/token/roles/pays", "allowed_policies: [pay]")
+        + &resource("aws", "sys/auth/aws", "type: aws")
+        + &resource("instance", "auth/aws/role/instance", "token_policies: [pay]")
         + &resource("ci", "auth/jwt/role/ci", "token_policies: [pay]");
     for (rules, expected) in table {
         assert_verdict(
