@@ -144,11 +144,8 @@ pub fn described(before: &str, after: &str, watched: &BTreeSet<String>) -> Vec<C
     let (index, manifests) = (applied(before), manifests(after));
     let mut plan = planner(&manifests).plan(&index, &BTreeMap::new(), &BTreeSet::new()).unwrap();
     let estates = (Estate::applied(&index), Estate::declared(&manifests));
-    let describer = Describer {
-        index: &index,
-        manifests: &manifests,
-        gains: Some(Gains::new(&estates.0, &estates.1, watched)),
-    };
+    let gains = Gains::new(&estates.0, &estates.1, watched);
+    let describer = Describer::new(&index, &manifests, Some(&gains));
     plan.writes.values_mut().for_each(|step| describer.describe_write(step));
     plan.removals.iter_mut().for_each(|step| describer.describe_removal(step));
     let removals = plan.removals.into_iter().filter(|step| step.is_listed).map(|step| step.change);

@@ -51,34 +51,42 @@ pub fn fit(rule: &Rule, change: &Change) -> Option<Fit> {
 /// A rename or a move that takes something out of a rule's reach matches, whatever the other keys say.
 /// Otherwise the next change could do what the rule is there for.
 fn by_leaving(rule: &Rule, change: &Change) -> Option<Fit> {
+    const OUT_OF_MATCH: &str = "add its new name to `match`";
+    const INTO_EXCEPT: &str = "list its old name under `except` too";
     let (own, nothing) = (&rule.r#match, Matcher::default());
     let except = rule.except.as_ref().unwrap_or(&nothing);
-    let crosses = |inside: &Globs, outside: &Globs, old: &str, new: &str| {
+    let by_name = |own: &Globs, except: &Globs, old: &str, new: &str| {
         let has = |globs: &Globs, text| globs.matches(text, Case::Any) == Some(true);
-        (has(inside, old) && !has(inside, new)) || (has(outside, new) && !has(outside, old))
+        leaving(has(own, old) && !has(own, new), OUT_OF_MATCH)
+            .or_else(|| leaving(has(except, new) && !has(except, old), INTO_EXCEPT))
     };
-    let is_renamed = change.previous_name.as_ref().is_some_and(|old| {
-        crosses(&own.names, &except.names, old, &change.name)
-            || (change.kind == ChangeKind::Workspace
-                && crosses(&own.workspaces, &except.workspaces, old, &change.name))
+    let renamed = change.previous_name.as_ref().and_then(|old| {
+        let of_workspace = || by_name(&own.workspaces, &except.workspaces, old, &change.name);
+        by_name(&own.names, &except.names, old, &change.name)
+            .or_else(|| (change.kind == ChangeKind::Workspace).then(of_workspace)?)
     });
-    let (mut is_moved, mut leaves_contents) = (false, false);
-    if let Some([old, new]) = &change.facts.moved {
+    let moved = change.facts.moved.as_ref();
+    let mount = moved.and_then(|[old, new]| {
         let of_mount = |mount: &str| {
             format!("sys/{}{mount}", if mount.starts_with("auth/") { "" } else { "mounts/" })
         };
-        let has_contents = |globs: &Globs, mount: &str| {
-            globs.patterns.iter().any(|pattern| pattern.starts_with(&format!("{mount}/")))
-                || globs.matches(&format!("{mount}/x/x"), Case::Any) == Some(true)
+        by_name(&own.paths, &except.paths, &of_mount(old), &of_mount(new))
+    });
+    let contents = moved.and_then(|[old, new]| {
+        let has_more = |globs: &Globs, here: &str, there: &str| {
+            let there = globs.inside(there);
+            !there.contains("**") && !globs.inside(here).is_subset(&there)
         };
-        is_moved = crosses(&own.paths, &except.paths, &of_mount(old), &of_mount(new));
-        leaves_contents = (has_contents(&own.paths, old) && !has_contents(&own.paths, new))
-            || (has_contents(&except.paths, new) && !has_contents(&except.paths, old));
-    }
-    let leaves = (is_renamed || is_moved) && of_identity(own, change, Side::Match).is_some();
-    (leaves || leaves_contents).then(|| {
-        Fit::because("the rule would no longer be for it; add its new name to the rule".into())
-    })
+        leaving(has_more(&own.paths, old, new), OUT_OF_MATCH)
+            .or_else(|| leaving(has_more(&except.paths, new, old), INTO_EXCEPT))
+    });
+    let itself = renamed.or(mount).filter(|_| of_identity(own, change, Side::Match).is_some());
+    itself.or(contents)
+}
+
+/// The fit of a change if it takes something out of a rule's reach. `step` says how to keep it there.
+fn leaving(leaves: bool, step: &str) -> Option<Fit> {
+    leaves.then(|| Fit::because(format!("the rule would no longer be for it; {step}")))
 }
 
 fn by_all_keys(rule: &Rule, change: &Change) -> Option<Fit> {

@@ -47,6 +47,17 @@ impl Claim {
         }
     }
 
+    /// For two claims with `only`: the one that lists the principals of both.
+    pub fn also_allowing(mut self, other: &Self) -> Self {
+        use Statement::Only;
+        if let (Only { trusted, .. }, Only { allowed: theirs, trusted: their_trusted }) =
+            (&mut self.says, &other.says)
+        {
+            trusted.extend(theirs | their_trusted);
+        }
+        self
+    }
+
     /// Whether `other` is true wherever this claim is. In doubt, it is not.
     pub fn implies(&self, other: &Self) -> bool {
         use Statement::{Can, Cannot, Only};

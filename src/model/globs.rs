@@ -50,6 +50,25 @@ impl Globs {
         self.patterns.is_empty()
     }
 
+    /// What the patterns match inside `folder`: the rest of each pattern whose start matches that folder.
+    pub fn inside(&self, folder: &str) -> BTreeSet<&str> {
+        let mut rests = BTreeSet::new();
+        for pattern in &self.patterns {
+            for end in pattern.match_indices('/').map(|(at, _)| at).chain([pattern.len()]) {
+                let start = &pattern[..end];
+                // A start that ends within braces is no glob.
+                let fits = compile(start, Case::Any).map_or_else(
+                    |_| start.ends_with(folder),
+                    |glob| glob.compile_matcher().is_match(folder),
+                );
+                // `**` goes on inside the folder.
+                let rest = start.strip_suffix("**").map_or(end + 1, str::len);
+                rests.extend(pattern.get(rest..).filter(|_| fits));
+            }
+        }
+        rests
+    }
+
     /// Whether a pattern matches `text`. `None` if the patterns are too many to compile.
     pub fn matches(&self, text: &str, case: Case) -> Option<bool> {
         let compiled = self.compiled[case as usize].get_or_init(|| {

@@ -50,6 +50,15 @@ fn no_other_name_or_path_of_an_object_escapes_a_rule() {
         ("{paths: ['sys/auth/**']}", "", "sys/mounts/auth/approle/tune {description: d}", true),
         ("{paths: [identity/group/name/ops]}", "", "identity/group {name: Ops}", true),
         ("{paths: [identity/group/name/ops]}", "", "identity/group/id/1234 {policies: []}", true),
+        ("{paths: [identity/group/name/ops]}", "", "identity/group {id: '1234'}", true),
+        ("{paths: [identity/entity/name/ann]}", "", "identity/entity {id: '1', name: bob}", true),
+        ("{paths: [identity/entity/name/ann]}", "", "identity/entity {name: bob}", false),
+        (
+            "{paths: ['identity/**']}, except: {paths: [identity/entity/name/own]}",
+            "",
+            "identity/entity/name/own {id: '1234'}",
+            true,
+        ),
         ("{paths: ['auth/**'], actions: [delete]}", "", "auth/approle/role/a {}", false),
         (
             "{paths: ['auth/**'], actions: [delete]}",
@@ -185,6 +194,15 @@ fn a_rename_or_a_move_out_of_a_rules_reach_matches_whatever_its_other_keys_say()
         ("{paths: ['pay/data/**'], actions: [delete]}", &moved, true),
         ("{paths: ['**'], actions: [delete]}, except: {paths: ['old/**']}", &moved, true),
         ("{paths: ['sys/mounts/*'], actions: [delete]}", &moved, false),
+        ("{paths: ['p*/prod/**'], actions: [delete]}", &moved, true),
+        ("{paths: ['{pay,web}/prod/db'], actions: [delete]}", &moved, true),
+        ("{paths: ['{pay/a,web/b}'], actions: [delete]}", &moved, true),
+        ("{paths: ['pay/**', 'old/prod/**'], actions: [delete]}", &moved, true),
+        ("{paths: ['pay/prod/**', 'old/**'], actions: [delete]}", &moved, false),
+        ("{paths: ['*/prod/**'], actions: [delete]}", &moved, false),
+        ("{paths: ['**/prod/*'], actions: [delete]}", &moved, false),
+        ("{paths: ['**'], actions: [delete]}, except: {paths: ['o*/tmp/*']}", &moved, true),
+        ("{actions: [delete]}, except: {workspaces: [db, db2]}", &renamed, false),
     ];
     for (rule, change, expected) in table {
         assert_eq!(matches(rule, change), expected, "{rule}");

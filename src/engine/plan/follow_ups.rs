@@ -5,16 +5,20 @@ use std::collections::{HashMap, HashSet};
 use super::step::{Step, Task};
 use crate::approval::{Judgement, Rules};
 use crate::engine::project::loaded::Loaded;
-use crate::model::change::{Cause, Change};
+use crate::model::change::{Action, Cause, Change};
 use crate::model::ids::Fingerprint;
 use crate::model::template::Template;
 use crate::state::format::record::ProjectRecord;
+use crate::vault::access::part::{is_link, written_by_id};
+use crate::vault::stored::index::Entry;
 
 /// What the steps seen so far will change.
 #[derive(Default)]
 struct Upcoming<'a> {
     /// Resources that will be sent, and so may get another reply.
     sent: HashSet<&'a str>,
+    /// Those of `sent` that are only updated, and so keep their id or accessor.
+    kept: HashMap<&'a str, &'a Entry>,
     /// The names of the outputs that will change, by Workspace.
     changed_outputs: HashMap<&'a str, &'a [String]>,
 }
@@ -64,6 +68,11 @@ fn caused_by<'s>(
             }
             (Task::Write(write), _) if write.sends() => {
                 upcoming.sent.insert(&write.name);
+                let is_update =
+                    write.change.as_ref().is_some_and(|own| own.action == Action::Update);
+                if is_update && write.repair.is_none() && written_by_id(&write.entry).is_none() {
+                    upcoming.kept.insert(&write.name, &write.entry);
+                }
             }
             (Task::Write(write), Some(follow_up)) => {
                 let mut templates = loaded
@@ -87,7 +96,10 @@ fn caused_by<'s>(
 impl Upcoming<'_> {
     fn changes(&self, template: &Template, loaded: &Loaded) -> bool {
         let Some(secret) = loaded.manifests.secret_of(template) else {
-            return self.sent.contains(template.source.as_str())
+            let source = self.kept.get(template.source.as_str());
+            let stays = ["id", "accessor"].contains(&template.key.as_str())
+                && source.is_some_and(|own| is_link(own, &template.key));
+            return (self.sent.contains(template.source.as_str()) && !stays)
                 || self.changes_output(&template.source, &template.key);
         };
         let publisher = loaded.manifests.publisher_of(&secret.name);

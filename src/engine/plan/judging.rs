@@ -62,7 +62,7 @@ pub fn describe_vault(loaded: &Loaded, steps: &mut [Step], index: &VaultIndex, r
     let estates = (!watched.is_empty())
         .then(|| (Estate::applied(index), Estate::declared(&loaded.manifests)));
     let gains = estates.as_ref().map(|(applied, declared)| Gains::new(applied, declared, &watched));
-    let describer = Describer { index, manifests: &loaded.manifests, gains };
+    let describer = Describer::new(index, &loaded.manifests, gains.as_ref());
     for step in steps {
         match &mut step.task {
             Task::Write(write) => describer.describe_write(write),

@@ -78,27 +78,38 @@ impl<'a> Proving<'a> {
         let mut failed =
             failures(estate, with_places.chain(dropped.into_iter().map(|claim| (claim, None))));
         if failed.is_empty() {
-            failed = self.broken_by_leftovers(&widened);
+            failed = self.broken_by_leftovers(&widened, declared);
         }
-        rules.loosened_tests = as_applied(estate, widened).into_keys().chain(of_orphans).collect();
+        let estates = [estate].into_iter().chain(&self.with_leftovers);
+        let relied_on = estates.flat_map(|own| as_applied(own, widened.clone()).into_keys());
+        rules.loosened_tests = relied_on.chain(of_orphans).collect();
         rules.failed_tests = failed.keys().cloned().collect();
         failed.iter().map(|(name, error)| Remark::of_error(name, error)).collect()
     }
 
-    /// The applied claims, besides `widened`, that hold today and would not if the plan's removals did not run.
-    fn broken_by_leftovers(&self, widened: &BTreeSet<&Claim>) -> BTreeMap<String, Error> {
+    /// The applied claims that hold today and would not if the plan's removals did not run. A `widened` one
+    /// allows whom it lists in `declared` too.
+    fn broken_by_leftovers(
+        &self,
+        widened: &BTreeSet<&Claim>,
+        declared: &BTreeSet<Claim>,
+    ) -> BTreeMap<String, Error> {
         let Some((estate, applied)) = self.with_leftovers.as_ref().zip(self.applied) else {
             return BTreeMap::new();
         };
+        let with_new_list = |old: &Claim| {
+            let newer = widened.contains(old).then_some(declared).into_iter().flatten();
+            newer.filter(|new| new.topic() == old.topic()).fold(old.clone(), Claim::also_allowing)
+        };
         let prover = Prover::new(estate);
-        let kept = applied.iter().filter(|claim| claim.keeps_out() && !widened.contains(claim));
+        let kept = applied.iter().filter(|claim| claim.keeps_out()).map(with_new_list);
         let mut broken = Vec::from_iter(kept.filter(|claim| !prover.objections(claim).is_empty()));
         if !broken.is_empty() {
             let today = Estate::applied(self.index);
             let prover = Prover::new(&today);
             broken.retain(|claim| prover.objections(claim).is_empty());
         }
-        let mut failed = as_applied(estate, broken);
+        let mut failed = as_applied(estate, &broken);
         for problem in failed.values_mut().flat_map(|error| &mut error.problems) {
             problem.next_step =
                 "what this change removes is still in Vault; apply that removal first, by itself"

@@ -1,12 +1,12 @@
 //! Puts an estate together from manifests, or from the state's index.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::declared::policy_id;
 use super::estate::{Estate, Id, Listing, Mount, Principal};
 use super::listed;
-use super::part::{Part, Sort, split_at_mount};
+use super::part::{Part, Sort, moved_mount, split_at_mount, written_by_id};
 use crate::base::json::as_text;
 use crate::input::manifest::Manifests;
 use crate::model::template::Template;
@@ -45,16 +45,41 @@ impl Estate {
     /// The estate if all of `manifests` are applied, and nothing of `index` is deleted. `None` if that is the
     /// declared one.
     pub fn with_leftovers(manifests: &Manifests, index: &VaultIndex) -> Option<Self> {
-        let addresses = BTreeSet::from_iter(manifests.resources.values().map(|own| &own.address));
-        let is_left = |(key, entry): &(&String, &Entry)| {
-            is_applied(entry)
-                && !manifests.resources.contains_key(key.as_str())
-                && !addresses.contains(&entry.address)
+        let is_in_place = |key: &str, entry: &Entry| {
+            manifests.resources.get(key).is_some_and(|own| own.address == entry.address)
         };
-        let left =
-            index.resources.iter().filter(is_left).map(|(key, entry)| (key.clone(), entry.clone()));
-        let left = Vec::from_iter(left);
-        (!left.is_empty()).then(|| Self::of(declared_entries(manifests).chain(left)))
+        let others = index.resources.iter().filter(|(key, entry)| !is_in_place(key, entry));
+        let mut left = Vec::from_iter(others.filter(|(_, entry)| is_applied(entry)));
+        if left.is_empty() {
+            return None;
+        }
+        let mut entries = BTreeMap::from_iter(declared_entries(manifests));
+        // What only has another name now is not left over. A token is known by its request alone.
+        let identity = |entry: &Entry| {
+            entry.object().unwrap_or_else(|| format!("{} {:?}", entry.address, entry.data))
+        };
+        let is_new = |name: &str, entry: &Entry| {
+            index.resources.get(name).is_none_or(|old| old.address != entry.address)
+        };
+        let renamed = entries.iter().filter(|(name, entry)| is_new(name, entry));
+        let renamed = BTreeSet::from_iter(renamed.map(|(_, entry)| identity(entry)));
+        left.retain(|(_, entry)| !renamed.contains(&identity(entry)));
+        // A mount that moves takes its contents along.
+        let moves = left.iter().filter_map(|(key, old)| moved_mount(Some(old), entries.get(*key)?));
+        let moved = Vec::from_iter(moves.map(|[old, _]| format!("{old}/")));
+        left.retain(|(_, entry)| {
+            let place = covered_by(&entry.address).unwrap_or(entry.address.clone());
+            !moved.iter().any(|mount| format!("{place}/").starts_with(mount))
+        });
+        for (key, entry) in &left {
+            // A token has no name but its resource's, so the new one stands for the old one.
+            if !entries.contains_key(*key) {
+                entries.insert((*key).clone(), (*entry).clone());
+            } else if !listed::is_token(entry) {
+                entries.insert(format!("{key} (replaced)"), (*entry).clone());
+            }
+        }
+        (!left.is_empty()).then(|| Self::of(entries.into_iter()))
     }
 
     /// The estate as it was applied.
@@ -140,14 +165,10 @@ impl Estate {
         let templates =
             listed.templates.iter().map(|own| format!("the policy `{own}` is known only at apply"));
         let mut gaps: BTreeSet<String> = templates.chain(listed.unknown).collect();
-        let lists = listed::policy_fields(entry).iter().filter(|field| field.ends_with("policies"));
-        let lists = lists.filter_map(|field| Some(listed::texts(Some(entry.data.get(*field)?))));
-        if BTreeSet::from_iter(lists).len() > 1 {
+        if listed::has_two_lists(entry) {
             gaps.insert("its `policies` and `token_policies` differ".into());
         }
-        let path = entry.address.path.as_str();
-        let has_id = entry.data.contains_key("id") || path.split('/').nth(2) == Some("id");
-        if path.starts_with("identity/") && has_id {
+        if written_by_id(entry).is_some() {
             gaps.insert("it is written by its id, so what else it has is not known".into());
         }
         if listed::is_token(entry) && listed.names.is_empty() {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::acl::{Acl, DEFAULT};
 use super::declared::PolicyId;
-use super::part::Sort;
+use super::part::{Sort, is_link};
 use super::token::Token;
 use crate::base::json::is_true;
 use crate::model::template::Template;
@@ -70,6 +70,7 @@ pub struct Estate {
     pub(super) undeclared: RefCell<HashMap<PolicyId, Rc<Acl>>>,
     /// The principals that list each policy themselves.
     pub(super) listers: OnceCell<HashMap<PolicyId, Vec<Id>>>,
+    pub(super) templated: OnceCell<Vec<Rc<Acl>>>,
 }
 
 impl Estate {
@@ -112,12 +113,7 @@ impl Estate {
 
     /// Whether `template` only links to something declared: a principal's id, or an auth method's accessor.
     pub fn is_link(&self, template: &Template) -> bool {
-        let source = self.entries.get(&template.source).map(|entry| entry.address.path.as_str());
-        source.is_some_and(|path| match template.key.as_str() {
-            "id" => path.starts_with("identity/"),
-            "accessor" => path.starts_with("sys/auth/"),
-            key => key == "role_id" && path.ends_with("/role-id"),
-        })
+        self.entries.get(&template.source).is_some_and(|source| is_link(source, &template.key))
     }
 
     pub fn policy_ids(&self) -> impl Iterator<Item = &PolicyId> + Clone {
@@ -136,6 +132,16 @@ impl Estate {
         }
         let mut undeclared = self.undeclared.borrow_mut();
         undeclared.entry(id.clone()).or_insert_with(|| Rc::new(Acl::undeclared(id.clone()))).clone()
+    }
+
+    /// The declared policies that have an identity template, such as `{{identity.entity.name}}`.
+    pub fn templated_policies(&self) -> &[Rc<Acl>] {
+        self.templated.get_or_init(|| {
+            let policies = self.policy_ids().map(|id| self.policy(id));
+            policies
+                .filter(|own| own.lines.iter().any(|line| line.pattern.contains("{{")))
+                .collect()
+        })
     }
 
     /// The principals that have the policy, themselves or through another.

@@ -7,17 +7,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::acl::{Acl, DEFAULT};
+use super::acl::{Acl, DEFAULT, Line};
 use super::declared::PolicyId;
-use super::estate::{Estate, Id, Listing};
-use super::login;
+use super::estate::{Estate, Id, Listing, Principal};
+use super::login::admits_someone_else;
 use super::part::{Part, Sort, moved_mount, split_at_mount};
 use super::proof::Prover;
 use super::region::Region;
 use super::region_index::RegionIndex;
 use super::stance::Reach;
 use super::token::{Decision, TOO_MANY_RULES, Token, cite};
-use crate::base::json::is_true;
 use crate::model::capabilities::Capabilities;
 use crate::model::settings::Method;
 use crate::model::template::Template;
@@ -206,12 +205,11 @@ impl Trial<'_> {
         }
 
         let Some(new) = new else { return };
-        if let Some(id) = id
-            .filter(|_| old.is_some_and(|old| old.data.get("metadata") != new.data.get("metadata")))
-        {
-            self.metadata(id);
+        if old.is_some_and(|old| old.data.get("metadata") != new.data.get("metadata")) {
+            self.identity(name, sort, ".metadata.");
         }
-        if old.is_none_or(|old| admits_someone_else(sort, old, new)) {
+        if old.is_none_or(|old| admits_someone_else(old, new)) {
+            self.identity(name, sort, "");
             let inherited = id.map(|id| estate.inherited(id)).unwrap_or_default();
             let mut token = inherited.with(has.policies().to_vec());
             token.gaps.extend(after.gaps);
@@ -232,15 +230,19 @@ impl Trial<'_> {
         }
     }
 
-    /// The metadata of an entity or a group changes, and with it the paths of the rules that read it.
-    fn metadata(&mut self, id: Id) {
-        let estate = self.world.estate;
-        for token in estate.descendants(id).map(|member| estate.token(member)) {
-            for rule in token.lines().filter(|(_, line)| line.pattern.contains(".metadata.")) {
-                self.note_within(
-                    &rule.1.region,
-                    &format!("its metadata decides which paths {} is for", cite(rule)),
-                );
+    /// Someone's identity changes through the entity or group `name`, and with it the paths of the rules whose
+    /// templates have `part`. Any login can bring such a rule along, so all policies count.
+    fn identity(&mut self, name: &str, sort: Sort, part: &str) {
+        let about = match sort {
+            Sort::Entity => "identity.entity.",
+            Sort::Group => "identity.groups.",
+            _ => return,
+        };
+        for policy in self.world.estate.templated_policies() {
+            let reads = |line: &&Line| line.pattern.contains(about) && line.pattern.contains(part);
+            for line in policy.lines.iter().filter(reads) {
+                let why = format!("`{name}` decides which paths {} is for", cite((policy, line)));
+                self.note_within(&line.region, &why);
             }
         }
     }
@@ -303,8 +305,11 @@ impl Trial<'_> {
 
     /// Someone new can log in as the principal, or belongs to it.
     fn admit(&mut self, id: Id) {
-        let who = format!("whoever is admitted to `{}`", self.world.estate.principals[id].name);
-        self.compare(&who, Some(id), &Token::default(), &self.world.estate.token(id));
+        let estate = self.world.estate;
+        let Principal { name, sort, .. } = &estate.principals[id];
+        let who = format!("whoever is admitted to `{name}`");
+        self.compare(&who, Some(id), &Token::default(), &estate.token(id));
+        self.identity(name, *sort, "");
     }
 
     fn admit_at_mount(&mut self, mount: Option<String>) {
@@ -400,34 +405,6 @@ impl Trial<'_> {
             }
         }
     }
-}
-
-/// Whether `new` lets someone log in as, or belong to, the principal whom `old` did not. A field that is not
-/// known to be harmless may.
-fn admits_someone_else(sort: Sort, old: &Entry, new: &Entry) -> bool {
-    const HARMLESS_ENDS: [&str; 12] = [
-        "ttl",
-        "period",
-        "num_uses",
-        "policies",
-        "policies_glob",
-        "no_default_policy",
-        "token_type",
-        "renewable",
-        "description",
-        "display_name",
-        "default_role",
-        "leeway",
-    ];
-    let admits = |name: &String| {
-        let (before, after) = (old.data.get(name), new.data.get(name));
-        let is_harmless = HARMLESS_ENDS.iter().any(|end| name.ends_with(end))
-            || ["metadata", "value"].contains(&name.as_str())
-            || (name == "disabled" && !is_true(before));
-        before != after && login::admits_more(name, before, after).unwrap_or(!is_harmless)
-    };
-    // Each request for a token makes a new one.
-    sort == Sort::Token || old.data.keys().chain(new.data.keys()).any(admits)
 }
 
 /// Says what a token gains on one path. `has_gaps` says whether it also has rules that are not known.

@@ -87,6 +87,13 @@ pub fn policy_fields(entry: &Entry) -> &'static [&'static str] {
     }
 }
 
+/// Whether `entry` has both `policies` and `token_policies`, and they differ.
+pub fn has_two_lists(entry: &Entry) -> bool {
+    let fields = policy_fields(entry).iter().filter(|field| field.ends_with("policies"));
+    let lists = fields.filter_map(|field| Some(texts(Some(entry.data.get(*field)?))));
+    BTreeSet::from_iter(lists).len() > 1
+}
+
 /// Whether the tokens of `entry` come without the policy `default`.
 pub fn lacks_default(entry: &Entry) -> bool {
     let is_set = |field| is_true(entry.data.get(field));

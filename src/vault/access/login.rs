@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::listed::texts;
+use super::listed::{has_two_lists, is_token, texts};
+use crate::base::json::is_true;
 use crate::vault::stored::index::Entry;
 
 /// The fields that together say whose login an alias turns into which entity or group.
@@ -33,6 +34,22 @@ const LOGIN_FIELDS: [&str; 11] = [
     "allowed_organizational_units",
 ];
 
+/// How the names of the fields end that admit nobody new.
+const HARMLESS_ENDS: [&str; 12] = [
+    "ttl",
+    "period",
+    "num_uses",
+    "policies",
+    "policies_glob",
+    "no_default_policy",
+    "token_type",
+    "renewable",
+    "description",
+    "display_name",
+    "default_role",
+    "leeway",
+];
+
 pub fn is_alias(entry: &Entry) -> bool {
     entry.kind().natural_key.contains(&"mount_accessor")
 }
@@ -54,9 +71,29 @@ pub fn widening_fields(old: Option<&Entry>, new: &Entry) -> Vec<String> {
     names.into_iter().filter(widens).cloned().collect()
 }
 
+/// Whether `new` lets someone log in as, or belong to, the principal whom `old` did not. A field that is not
+/// known to be harmless may. So may an edit after which it is not known which policies are new.
+pub fn admits_someone_else(old: &Entry, new: &Entry) -> bool {
+    let admits = |name: &String| {
+        let (before, after) = (old.data.get(name), new.data.get(name));
+        let lifts_a_ban =
+            name.starts_with("disallowed_") && !texts(before).is_subset(&texts(after));
+        let picks_a_list = name.ends_with("policies") && has_two_lists(old);
+        let is_harmless = HARMLESS_ENDS.iter().any(|end| name.ends_with(end))
+            || ["metadata", "value"].contains(&name.as_str())
+            || (name == "disabled" && !is_true(before));
+        before != after
+            && (lifts_a_ban
+                || picks_a_list
+                || admits_more(name, before, after).unwrap_or(!is_harmless))
+    };
+    // Each request for a token makes a new one.
+    is_token(new) || old.data.keys().chain(new.data.keys()).any(admits)
+}
+
 /// Whether the field `name` admits someone `after` whom it refused `before`. `None` if it is not known as a
 /// field that decides who is admitted.
-pub fn admits_more(name: &str, before: Option<&Value>, after: Option<&Value>) -> Option<bool> {
+fn admits_more(name: &str, before: Option<&Value>, after: Option<&Value>) -> Option<bool> {
     if MEMBER_FIELDS.contains(&name) {
         Some(!texts(after).is_subset(&texts(before)))
     } else {

@@ -154,3 +154,25 @@ pub fn moved_mount(old: Option<&Entry>, new: &Entry) -> Option<[String; 2]> {
     let old = old.filter(|old| old.is_remounted_as(new))?;
     Some([covered_by(&old.address)?.to_string(), covered_by(&new.address)?.to_string()])
 }
+
+/// Whether the part `key` of the reply for `source` only links to the object that the path names: it is the
+/// id of an entity or a group, the accessor of an auth method, a policy's name, or a role id.
+pub fn is_link(source: &Entry, key: &str) -> bool {
+    let path = source.address.path.as_str();
+    match key {
+        "id" => path.starts_with("identity/entity") || path.starts_with("identity/group"),
+        "accessor" => path.starts_with("sys/auth/"),
+        "name" => policy_id(source).is_some(),
+        key => key == "role_id" && path.ends_with("/role-id"),
+    }
+}
+
+/// For a write that picks an entity or a group by its id, in its path or in its data: the folder, such as
+/// `identity/group`, and the id. Such a write may change another object than the one that it names.
+pub fn written_by_id(entry: &Entry) -> Option<(&str, String)> {
+    let path = entry.address.path.as_str();
+    let in_folder = |folder: &'static str| Some((folder, path.strip_prefix(folder)?));
+    let (folder, below) = ["identity/entity", "identity/group"].into_iter().find_map(in_folder)?;
+    let id = below.strip_prefix("/id/").map(str::to_owned);
+    Some((folder, id.or_else(|| entry.data.get("id").map(as_text))?))
+}

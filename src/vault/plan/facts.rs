@@ -4,6 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::step::{VaultRemoval, VaultWrite};
+use super::template_gains::TemplateGains;
 use crate::base::json::as_text;
 use crate::base::redact::HIDDEN;
 use crate::input::manifest::Manifests;
@@ -11,9 +12,9 @@ use crate::model::change::{Action, Change};
 use crate::model::facts::{Facts, Object};
 use crate::model::rules::quantity;
 use crate::model::settings::Method;
-use crate::model::template::{TemplatedText, each_scalar, has_template, templates_in};
-use crate::vault::access::gains::{Gained, Gains};
-use crate::vault::access::part::{Part, Sort, moved_mount};
+use crate::model::template::{TemplatedText, each_scalar, has_template};
+use crate::vault::access::gains::Gains;
+use crate::vault::access::part::{Part, Sort, moved_mount, written_by_id};
 use crate::vault::access::policy::decoded;
 use crate::vault::compare;
 use crate::vault::paths::kinds::Write;
@@ -39,59 +40,50 @@ const TWINS: [&str; 8] = [
 ];
 
 pub struct Describer<'a> {
-    pub index: &'a VaultIndex,
-    pub manifests: &'a Manifests,
-    /// `None` if no rule has `grants`.
-    pub gains: Option<Gains<'a>>,
+    index: &'a VaultIndex,
+    templates: Option<TemplateGains<'a>>,
+    gains: Option<&'a Gains<'a>>,
 }
 
-impl Describer<'_> {
+impl<'a> Describer<'a> {
+    /// `gains` is `None` if no rule has `grants`.
+    pub fn new(
+        index: &'a VaultIndex,
+        manifests: &'a Manifests,
+        gains: Option<&'a Gains<'a>>,
+    ) -> Self {
+        let templates = gains.map(|gains| TemplateGains::new(index, manifests, gains));
+        Self { index, templates, gains }
+    }
+
     fn applied(&self, key: Option<&String>) -> Option<&Entry> {
         self.index.resources.get(key?).filter(|entry| entry.is_confirmed())
     }
 
     /// Sets the facts of the step's change and of its follow-up.
     pub fn describe_write(&self, step: &mut VaultWrite) {
+        if step.change.is_none() && step.follow_up.is_none() {
+            return;
+        }
+        let templates = self.templates.as_ref();
+        let by_values = templates.map(|own| own.of_values(step)).unwrap_or_default();
         if let Some(change) = &step.change {
             let mut facts = self.of_write(step, change);
-            let old = self.applied(step.continues.as_ref());
-            facts
-                .gains
-                .extend(self.copies(step, old.filter(|old| old.address == step.entry.address)));
+            // A request has the templates' newest values too, whichever field was edited.
+            let sent = by_values.clone().into_iter().filter(|_| step.sends());
+            let by_links = templates.into_iter().flat_map(|own| own.of_links_to(step));
+            for (pattern, how) in sent.chain(by_links) {
+                facts.gains.entry(pattern).or_insert(how);
+            }
             step.change.iter_mut().for_each(|change| change.facts.clone_from(&facts));
         }
-        if let Some(action) = step.follow_up.as_ref().map(|follow_up| follow_up.action) {
-            // The templates' values are not known, so all that they stand for counts as new.
-            let mut facts = self.of_request(&step.name, None, Some(&step.entry));
-            let is_link =
-                |template| self.gains.as_ref().is_some_and(|gains| gains.is_link(template));
-            if templates_in(&step.entry.data).iter().all(is_link) {
-                facts.gains.clear();
-            }
-            facts.gains.extend(self.copies(step, None));
-            facts.objects = vec![request(action, &step.name, &step.entry)];
-            step.follow_up.iter_mut().for_each(|follow_up| follow_up.facts.clone_from(&facts));
-        }
-    }
-
-    /// What is gained by the replies of other resources that the step's templates, besides those of `old`, copy.
-    fn copies(&self, step: &VaultWrite, old: Option<&Entry>) -> Gained {
-        let Some(gains) = &self.gains else { return Gained::new() };
-        let known = old.map(|old| templates_in(&old.data)).unwrap_or_default();
-        let templates = templates_in(&step.entry.data).into_iter();
-        let new =
-            templates.filter(|template| !known.contains(template) && !gains.is_link(template));
-        let sources =
-            new.filter_map(|template| self.manifests.resources.get(template.source.as_str()));
-        let gained = sources.flat_map(|source| {
-            let entry = Entry {
-                address: source.address.clone(),
-                method: source.method,
-                ..Entry::default()
+        if let Some(follow_up) = &mut step.follow_up {
+            follow_up.facts = Facts {
+                gains: by_values,
+                objects: vec![request(follow_up.action, &step.name, &step.entry)],
+                ..without_gains(&step.name, None, Some(&step.entry))
             };
-            gains.of_copy(&source.name, &entry)
-        });
-        gained.collect()
+        }
     }
 
     pub fn describe_removal(&self, step: &mut VaultRemoval) {
@@ -146,16 +138,17 @@ impl Describer<'_> {
 
     /// The facts, other than `objects`, of turning `old` into `new`.
     fn of_request(&self, name: &str, old: Option<&Entry>, new: Option<&Entry>) -> Facts {
-        let entries = old.into_iter().chain(new);
-        let moved = new.and_then(|new| moved_mount(old, new));
-        Facts {
-            gains: self.gains.as_ref().map(|gains| gains.of(name, old, new)).unwrap_or_default(),
-            bears_on_access: moved.is_some()
-                || entries.clone().any(|entry| Part::of(name, entry).is_some()),
-            moved,
-            ..with_paths(name, entries)
-        }
+        let gains = self.gains.map(|gains| gains.of(name, old, new)).unwrap_or_default();
+        Facts { gains, ..without_gains(name, old, new) }
     }
+}
+
+/// The facts, other than `objects` and `gains`, of turning `old` into `new`.
+fn without_gains(name: &str, old: Option<&Entry>, new: Option<&Entry>) -> Facts {
+    let entries = old.into_iter().chain(new);
+    let moved = new.and_then(|new| moved_mount(old, new));
+    let has_part = entries.clone().any(|entry| Part::of(name, entry).is_some());
+    Facts { bears_on_access: moved.is_some() || has_part, moved, ..with_paths(name, entries) }
 }
 
 /// Facts with only the paths of `entries`, whose resource is `name`.
@@ -167,13 +160,18 @@ fn with_paths<'e>(name: &str, entries: impl IntoIterator<Item = &'e Entry>) -> F
         let bare = |name: &str| name.strip_prefix(namespace).unwrap_or(name).to_owned();
         match Part::of(name, entry) {
             Some(Part::Policy((_, policy))) => own.push(format!("sys/policies/acl/{policy}")),
-            Some(Part::Principal { sort: Sort::Entity | Sort::Group, .. })
-                if path.contains("/id/") && !path.contains("/name/") =>
-            {
-                facts.somewhere_in =
-                    path.split_once("/id/").map(|(folder, _)| format!("{folder}/name/"));
+            Some(Part::Principal { name, sort }) if sort != Sort::Token => {
+                let by_id = written_by_id(entry);
+                facts.somewhere_in = by_id
+                    .as_ref()
+                    .map(|(folder, _)| format!("{folder}/name/"))
+                    .or(facts.somewhere_in);
+                let id_path = by_id.map(|(folder, id)| format!("{folder}/id/{id}"));
+                // With the id in its path, the principal has no name but its resource's.
+                if id_path.as_ref() != Some(path) {
+                    own.extend(id_path.into_iter().chain([bare(&name)]));
+                }
             }
-            Some(Part::Principal { name, sort }) if sort != Sort::Token => own.push(bare(&name)),
             Some(Part::Detail { of, path }) => {
                 own.push(format!("{}/{path}", bare(&of)));
                 related.extend((entry.kind().write != Write::Once).then(|| bare(&of)));

@@ -11,5 +11,6 @@ pub mod planner;
 pub mod refusals;
 mod removal;
 pub mod step;
+mod template_gains;
 #[cfg(test)]
 mod tests;

@@ -210,6 +210,60 @@ fn a_test_counts_for_as_long_as_its_principal_is_in_vault() {
 }
 
 #[test]
+fn what_a_plan_leaves_in_vault_counts_whatever_else_has_its_name_or_its_path() {
+    let test = |item: &str| {
+        format!(
+            "---\n{{apiVersion: countersign/v1, kind: AccessTest, metadata: {{name: t}}, spec: {{tests: [{item}]}}}}\n"
+        )
+    };
+    let role = |name: &str, path: &str, policy: &str| {
+        format!(
+            "---\n{{name: {name}, path: auth/token/roles/{path}, deletion_policy: orphan, data: {{allowed_policies: [{policy}]}}}}\n"
+        )
+    };
+    let token = |name: &str, policy: &str| {
+        format!("---\n{{name: {name}, path: auth/token/create, data: {{policies: [{policy}]}}}}\n")
+    };
+    let (cannot, audit) = (test("{who: x, cannot: {any: ['pay/*']}}"), role("a", "a", "default"));
+    let only = |listed: &str| test(&format!("{{path: 'pay/*', only: [{listed}]}}"));
+    let vault = Vault::start();
+    for (before, after) in [
+        (token("x", "p") + &token("y", "default") + &cannot, token("y", "default")),
+        (role("x", "old", "p") + &cannot, role("x", "new", "p")),
+        (role("x", "old", "p") + &audit + &only(""), audit.clone() + &only("a")),
+    ] {
+        let project = Project::on(&vault);
+        project.declare(policy("p", "read")).write("more.yaml", before).approve().exits(0);
+        project.write("more.yaml", after).change("apps/*", "pay/*");
+        project.apply().exits(1).says("is still in Vault");
+        assert!(!vault.text("sys/policies/acl/p", "/policy").contains("pay"));
+    }
+}
+
+#[test]
+fn a_policy_or_an_auth_method_can_get_a_new_path_under_a_test() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.declare(
+        r#"{name: m, path: sys/auth/one, data: {type: approle}}
+---
+{name: p, path: sys/policies/acl/first, data: {policy: 'path "a/*" { capabilities = ["read"] }'}}
+---
+{name: r, path: auth/one/role/r, data: {token_policies: [first]}}
+---
+{apiVersion: countersign/v1, kind: AccessTest, metadata: {name: t}, spec: {tests: [{path: 'pay/*', only: []}]}}
+"#,
+    );
+    project.approve().exits(0);
+    for (old, new) in [("first", "second"), ("auth/one", "auth/two")] {
+        project.declare(project.read("main.yaml").replace(old, new));
+        project.run(&["plan"]).exits(0);
+        project.approve().exits(0);
+    }
+    assert_eq!(vault.get("auth/two/role/r")["token_policies"], json!(["second"]));
+}
+
+#[test]
 fn removing_the_principal_that_fails_a_new_test_mends_it() {
     let vault = Vault::start();
     let project = Project::on(&vault);

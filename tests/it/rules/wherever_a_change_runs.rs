@@ -87,7 +87,7 @@ fn a_workspace_that_is_planned_again_at_apply_is_judged_by_its_real_plan() {
     };
     project.declare(net.clone() + &db("db", "")).apply().exits(0);
     project.declare(net.clone() + &db("other", "renamedFrom: db"));
-    project.run(&["apply", "--auto-approve"]).exits(1).says("add its new name to the rule");
+    project.run(&["apply", "--auto-approve"]).exits(1).says("add its new name to `match`");
     project.declare(net).run(&["apply", "--auto-approve"]).exits(1).says("the rule `keep` denies");
     assert_eq!(project.output("db", "subnet_id"), id);
 }
@@ -136,4 +136,40 @@ fn a_follow_up_and_a_repair_are_judged_too() {
     vault.post("sys/policies/acl/p", json!({"policy": "# by hand"}));
     project.run(&["refresh", "--all"]).exits(3);
     assert_eq!(vault.text("sys/policies/acl/p", "/policy"), "# by hand");
+}
+
+#[test]
+fn a_link_needs_approval_when_it_leads_elsewhere_and_not_when_its_object_is_edited() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let id = |name: &str| {
+        vault.post(&format!("identity/entity/name/{name}"), json!({}))["data"]["id"].clone()
+    };
+    let (ann, eve) = (id("ann"), id("eve"));
+    let members = || vault.get("identity/group/name/staff")["member_entity_ids"].clone();
+    let staff = "{name: lead, method: GET, path: identity/entity/name/ann}
+---
+name: staff
+path: identity/group/name/staff
+dependencies: [lead]
+data: {policies: [p], member_entity_ids: [<lead:id>], metadata: {floor: first}}
+---
+{path: identity/group/name/all, dependencies: [staff], data: {member_group_ids: [<staff:id>]}}
+";
+    let rules = "{name: a, match: {grants: ['apps/*']}, require: {from: ops}}, \
+        {name: b, match: {paths: [identity/group/name/all]}, require: {from: ops}}";
+    with_rules(&project, rules)
+        .declare(format!("{staff}{}", policy("p", "read")))
+        .approve()
+        .exits(0);
+
+    project.change("first", "second").apply().exits(0);
+    project.change("name/ann", "name/eve");
+    for _ in 0..2 {
+        project.run(&["plan"]).says("`staff` links to it");
+        project.apply().exits(3);
+        assert_eq!(members(), json!([ann]));
+    }
+    project.approve().exits(0);
+    assert_eq!(members(), json!([eve]));
 }

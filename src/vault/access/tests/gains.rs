@@ -197,3 +197,101 @@ fn a_copy_a_move_and_a_write_by_id_grant() {
         ),
     ]);
 }
+
+#[test]
+fn a_source_grants_when_the_links_to_it_lead_to_another_object() {
+    let lead = |name: &str, policies: &str| {
+        format!("---\n{{name: lead, path: identity/entity/name/{name}, method: GET}}\n")
+            + &group("staff", &format!("policies: [{policies}], member_entity_ids: [<lead:id>]"))
+    };
+    let own = |name: &str, data: &str| {
+        resource("lead", &format!("identity/entity/name/{name}"), data)
+            + &group("staff", "policies: [pay], member_entity_ids: [<lead:id>]")
+    };
+    let app = |name: &str| {
+        let alias =
+            "name: <id:role_id>, mount_accessor: <approle:accessor>, canonical_id: <app:id>";
+        format!("---\n{{name: id, path: auth/approle/role/{name}/role-id, method: GET}}\n")
+            + &role("a", "other")
+            + &role("b", "other")
+            + &resource("app", "identity/entity/name/app", "policies: [pay]")
+            + &resource("alias", "identity/entity-alias", alias)
+    };
+    let named = |name: &str, ttl: &str| {
+        let text = format!("policy: 'path \"{name}/*\" {{ capabilities = [\"read\"] }}'");
+        resource("p", &format!("sys/policies/acl/own-{name}"), &text)
+            + &resource(
+                "a",
+                "auth/approle/role/a",
+                &format!("token_policies: [<p:name>], token_ttl: {ttl}"),
+            )
+    };
+    assert_all(&[
+        (lead("bob", "pay"), lead("eve", "pay"), "lead"),
+        (lead("bob", "other"), lead("eve", "other"), ""),
+        (lead("bob", "pay"), lead("bob", "pay").replace("lead", "boss"), ""),
+        (own("bob", ""), own("eve", ""), "lead"),
+        (own("bob", ""), own("bob", "policies: [other]"), ""),
+        (app("a"), app("b"), "id"),
+        (named("other", "1h"), named("pay", "1h"), "p"),
+        (named("pay", "1h"), named("pay", "2h"), ""),
+    ]);
+}
+
+#[test]
+fn an_edit_of_another_field_does_not_hide_a_templates_new_value() {
+    let copy = |from: &str, note: &str| {
+        format!("---\n{{name: peek, path: {from}/db, method: GET}}\n")
+            + &resource("copy", "other/copy", &format!("value: <peek:password>, note: {note}"))
+    };
+    let found = |name: &str, note: &str| {
+        let staff =
+            format!("policies: [pay], member_entity_ids: [<found:id>], metadata: {{a: {note}}}");
+        resource("found", "identity/lookup/entity", &format!("name: {name}"))
+            + &group("staff", &staff)
+    };
+    assert_all(&[
+        (copy("other", "a"), copy("pay", "b"), "copy"),
+        (copy("other", "a"), copy("web", "b"), ""),
+        (found("bob", "a"), found("eve", "b"), "staff"),
+    ]);
+}
+
+#[test]
+fn an_identity_grants_through_the_templates_of_a_logins_policy() {
+    let estate = |rule: &str, team: &str, name: &str| {
+        let alias = format!("name: {name}, mount_accessor: <jwt:accessor>, canonical_id: <eve:id>");
+        policy("p", rule)
+            + &resource("sso", "auth/jwt/role/sso", "token_policies: [p]")
+            + &resource("eve", "identity/entity/name/eve", &format!("metadata: {{team: {team}}}"))
+            + &resource("alias", "identity/entity-alias", &alias)
+    };
+    let staff = |members: &str| {
+        policy("p", "{{identity.groups.names.staff.metadata.team}}/* read")
+            + &group("staff", &format!("metadata: {{team: pay}}, member_entity_ids: [{members}]"))
+    };
+    let (anywhere, fenced) =
+        ("{{identity.entity.metadata.team}}/* read", "web/{{identity.entity.metadata.team}} read");
+    assert_all(&[
+        (estate(anywhere, "web", "eve"), estate(anywhere, "pay", "eve"), "eve"),
+        (estate(anywhere, "pay", "eve"), estate(anywhere, "pay", "bob"), "alias"),
+        (estate(fenced, "web", "eve"), estate(fenced, "pay", "bob"), ""),
+        (staff(""), staff("<ann-entity:id>"), "staff"),
+    ]);
+}
+
+#[test]
+fn lifting_a_ban_or_picking_one_of_two_lists_grants() {
+    let bans = |globs: &str| {
+        resource("t", "auth/token/roles/t", &format!("disallowed_policies_glob: [{globs}]"))
+    };
+    let app = |lists: &str| resource("a", "auth/approle/role/a", lists);
+    let both = "policies: [pay], token_policies: [other]";
+    assert_all(&[
+        (bans("'pay*'"), bans("'admin*'"), "t"),
+        (bans("'pay*'"), bans("'pay*', 'admin*'"), ""),
+        (app(both), app("policies: [pay]"), "a"),
+        (app(both), app("policies: [other], token_policies: [pay]"), "a"),
+        (app("policies: [pay], token_policies: [pay]"), app("token_policies: [pay]"), ""),
+    ]);
+}
