@@ -1,6 +1,7 @@
 //! The shape of `src/`: its layers, no import circles, and what may not depend on what.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -42,9 +43,11 @@ fn sources() -> BTreeMap<Module, Source> {
 /// Each path in `code` that starts with `crate` or `super`, from the crate's root. A list in braces
 /// gives one path for each item. A macro's `$crate` is left out: that is its caller's import.
 fn paths_in(code: &str, own: &Module) -> Vec<Vec<String>> {
-    let path = Regex::new(r"[^$\w]((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap();
+    static PATH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"[^$\w]((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap()
+    });
     let mut paths = Vec::new();
-    for found in path.captures_iter(code).filter(|found| found[0].contains("::")) {
+    for found in PATH.captures_iter(code).filter(|found| found[0].contains("::")) {
         for item in found
             .get(2)
             .map_or("self", |list| list.as_str())

@@ -46,8 +46,12 @@ pub fn base_env() -> Vec<(String, String)> {
     });
     let fixed = [
         ("PATH", search_path()),
-        ("GIT_CONFIG_NOSYSTEM", "1".into()),
+        ("GIT_CONFIG_SYSTEM", repo_root().join("tests/it/support/gitconfig").display().to_string()),
         ("CHECKPOINT_DISABLE", "1".into()),
+        // Vault, `tofu` and Gitea start thousands of times. With these, they collect less garbage,
+        // and `tofu` makes no TLS key for each start of a provider.
+        ("GOGC", "400".into()),
+        ("TF_DISABLE_PLUGIN_TLS", "1".into()),
         // Only the tests of waiting for a forge wait for one.
         ("COUNTERSIGN_RETRY_TIME", "0s".into()),
     ];

@@ -53,6 +53,7 @@ impl Gitea {
                 .current_dir(dir.path())
                 .env("HOME", dir.path())
                 .env("USER", user())
+                .env("GIT_CONFIG_NOSYSTEM", "1")
                 .env("GITEA_WORK_DIR", dir.path());
             command
         };
