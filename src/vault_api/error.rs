@@ -60,6 +60,9 @@ pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<Stri
         {
             Failure::Busy
         }
+        // Every few seconds, Vault takes a static role out of its rotation queue to see whether it
+        // is due. An update that meets this moment is stored, but leaves the old schedule in force.
+        500 if messages == ["queue is empty"] => Failure::Uncertain,
         // Vault answers some permanent mistakes with 500 and a message. Other 500s are uncertain:
         // one without a message comes from a proxy, and "internal error" can come after the request
         // was carried out.

@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use ed25519_dalek::{Signer, SigningKey};
 
+use crate::support::postgres::Postgres;
 use crate::support::server::{Proxy, Response, Server};
 use crate::support::*;
 
@@ -198,6 +199,48 @@ fn a_request_that_meets_a_changing_rate_limit_quota_is_sent_again() {
     project.declare("path: auth/token/create\ndata: {}").apply().exits(0);
     assert_eq!(vault.writes(), ["POST auth/token/create"; 2]);
     assert_eq!(vault.count("auth/token/accessors"), 2, "the root token and one more");
+}
+
+#[test]
+fn an_update_of_a_static_role_that_meets_vaults_rotation_timer_is_sent_again() {
+    let (vault, database) = (Vault::start(), Postgres::start());
+    vault.post("sys/mounts/db", json!({"type": "database"}));
+    let url = format!(
+        "postgresql://admin:{}@127.0.0.1:{}/postgres?sslmode=disable",
+        postgres::PASSWORD,
+        database.port
+    );
+    vault.post(
+        "db/config/pg",
+        json!({"plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "*"}),
+    );
+    let role = |period: &str| {
+        mount("db", "database")
+            + &format!(
+                "---\npath: db/static-roles/app\ndependencies: [sys/mounts/db]\ndata: {{db_name: pg, username: static, rotation_period: {period}}}\n"
+            )
+    };
+    let project = Project::on(&vault);
+    project.declare(role("2h")).apply().exits(0);
+    let password = vault.text("db/static-creds/app", "/password");
+
+    let tries = AtomicUsize::new(0);
+    vault.proxy.intercept(move |request, pass| {
+        // Vault stores the role before it fails. It does so only for a moment, so the proxy stands in for it.
+        let response = pass();
+        if request.method == "POST" && tries.fetch_add(1, SeqCst) == 0 {
+            return Response::json(
+                500,
+                json!({"errors": ["1 error occurred:\n\t* queue is empty\n\n"]}),
+            );
+        }
+        response
+    });
+    vault.proxy.take();
+    project.declare(role("1h")).apply().exits(0);
+    assert_eq!(vault.writes(), ["POST db/static-roles/app"; 2]);
+    assert_eq!(vault.get("db/static-roles/app")["rotation_period"], 3600);
+    assert_eq!(vault.text("db/static-creds/app", "/password"), password);
 }
 
 #[test]
