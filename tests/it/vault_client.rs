@@ -205,14 +205,9 @@ fn a_request_that_meets_a_changing_rate_limit_quota_is_sent_again() {
 fn an_update_of_a_static_role_that_meets_vaults_rotation_timer_is_sent_again() {
     let (vault, database) = (Vault::start(), Postgres::start());
     vault.post("sys/mounts/db", json!({"type": "database"}));
-    let url = format!(
-        "postgresql://admin:{}@127.0.0.1:{}/postgres?sslmode=disable",
-        postgres::PASSWORD,
-        database.port
-    );
     vault.post(
         "db/config/pg",
-        json!({"plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": "*"}),
+        json!({"plugin_name": "postgresql-database-plugin", "connection_url": database.url(), "username": "admin", "password": postgres::PASSWORD, "allowed_roles": "*"}),
     );
     let role = |period: &str| {
         mount("db", "database")

@@ -63,13 +63,9 @@ pub fn declare(project: &Project, database: &Postgres) -> usize {
     add("ssh/config/ca", json!({"generate_signing_key": true, "key_type": "ssh-ed25519"}));
     add("rabbitmq/config/lease", json!({"ttl": "1h", "max_ttl": 7200}));
     add("rabbitmq/roles/app", json!({"tags": "management"}));
-    let url = format!(
-        "postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{}/postgres?sslmode=disable",
-        database.port
-    );
     add(
         "database/config/pg",
-        json!({"plugin_name": "postgresql-database-plugin", "connection_url": url, "username": "admin", "password": "<secret:pg.password>", "allowed_roles": "role-0, role-1,role-2,role-3,static", "max_open_connections": "3"}),
+        json!({"plugin_name": "postgresql-database-plugin", "connection_url": database.url(), "username": "admin", "password": "<secret:pg.password>", "allowed_roles": "role-0, role-1,role-2,role-3,static", "max_open_connections": "3"}),
     );
     add("identity/oidc/key/main", json!({"rotation_period": "12h", "allowed_client_ids": "*"}));
     for n in 0..4 {

@@ -48,8 +48,8 @@ pub fn base_env() -> Vec<(String, String)> {
         ("PATH", search_path()),
         ("GIT_CONFIG_SYSTEM", repo_root().join("tests/it/support/gitconfig").display().to_string()),
         ("CHECKPOINT_DISABLE", "1".into()),
-        // Vault, `tofu` and Gitea start thousands of times. With these, they collect less garbage,
-        // and `tofu` makes no TLS key for each start of a provider.
+        // To save CPU time, Go programs (Vault, `tofu`, Gitea) collect garbage less often, and
+        // `tofu` makes no TLS key when it starts a provider.
         ("GOGC", "400".into()),
         ("TF_DISABLE_PLUGIN_TLS", "1".into()),
         // Only the tests of waiting for a forge wait for one.

@@ -9,7 +9,7 @@ use super::{Daemon, Run, tool};
 pub const PASSWORD: &str = "postgres-admin-canary";
 
 pub struct Postgres {
-    pub port: u16,
+    port: u16,
     daemon: Daemon,
     _dir: TempDir,
 }
@@ -65,6 +65,14 @@ impl Postgres {
             },
         );
         Self { port, daemon, _dir: dir }
+    }
+
+    /// The `connection_url` of a database connection in Vault, which fills in the login.
+    pub fn url(&self) -> String {
+        format!(
+            "postgresql://{{{{username}}}}:{{{{password}}}}@127.0.0.1:{}/postgres?sslmode=disable",
+            self.port
+        )
     }
 }
 

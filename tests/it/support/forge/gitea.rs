@@ -53,6 +53,7 @@ impl Gitea {
                 .current_dir(dir.path())
                 .env("HOME", dir.path())
                 .env("USER", user())
+                // The server runs Git with its own settings, not with those of the tests' `gitconfig`.
                 .env("GIT_CONFIG_NOSYSTEM", "1")
                 .env("GITEA_WORK_DIR", dir.path());
             command
