@@ -3,6 +3,8 @@
 mod apply;
 mod as_applied;
 mod context;
+mod diff;
+pub mod environment;
 mod fingerprint;
 mod inputs;
 pub mod module;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::as_applied::saved_package;
 use super::context::WorkspaceContext;
+use super::diff::masked_plan;
 use super::fingerprint::fingerprinted;
 use super::inputs::{Resolved, credentials, pull, resolve};
 use super::module::inspect::Declarations;
@@ -12,7 +13,6 @@ use super::run::inputs::{Goal, RunInputs};
 use super::run::work_dir::{OnFailure, PlanFailure, TofuRun};
 use super::step::WorkspaceStep;
 use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
-use super::tofu::masked_plan;
 use crate::base::error::Result;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Doubt, Loss};

@@ -2,6 +2,7 @@
 
 use super::as_applied::as_applied;
 use super::context::WorkspaceContext;
+use super::diff::masked_plan;
 use super::fingerprint::fingerprinted_removal;
 use super::outputs::withdraw_outputs;
 use super::run::inputs::{Goal, RunInputs};
@@ -9,7 +10,6 @@ use super::run::work_dir::{OnFailure, TofuRun};
 use super::saver::StateSaver;
 use super::step::WorkspaceRemoval;
 use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
-use super::tofu::masked_plan;
 use crate::base::error::Result;
 use crate::base::redact::Redactor;
 use crate::model::change::{Action, Change, ChangeKind, Doubt, Loss};

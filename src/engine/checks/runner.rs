@@ -17,7 +17,7 @@ use crate::engine::project::folder::Project;
 use crate::model::ids::UnitId;
 use crate::model::rules::{Check, CheckEnd};
 use crate::state::format::check_files::CheckFiles;
-use crate::workspace::tofu::environment;
+use crate::workspace::environment;
 use crate::workspace::tofu::watchdog::Watchdog;
 
 /// How much of a check's output is shown.

@@ -1,6 +1,5 @@
 //! One Workspace's working folder, from `tofu init` to `tofu apply`.
 
-pub mod folder;
 pub mod generate;
 pub mod inputs;
 pub mod work_dir;

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::folder::Folder;
 use super::generate::{self, VARIABLES_FILE};
 use super::inputs::{Goal, RunInputs, init_cache_key};
 use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
@@ -16,12 +15,13 @@ use crate::base::{files, oidc};
 use crate::model::sources::Module;
 use crate::secrets::{Output, Outputs};
 use crate::workspace::context::WorkspaceContext;
+use crate::workspace::diff::masked_plan;
 use crate::workspace::module::inspect::Declarations;
 use crate::workspace::stored::parts::SealedWorkspace;
 use crate::workspace::tofu::command::{Diagnostic, TofuCommand, TofuOutput, TofuStateStore};
+use crate::workspace::tofu::folder::Folder;
 use crate::workspace::tofu::init_cache::{self, LOCK_FILE};
 use crate::workspace::tofu::json_plan::TofuPlan;
-use crate::workspace::tofu::masked_plan;
 
 const PLAN_FILE: &str = "countersign.tfplan";
 

@@ -13,12 +13,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::backend::{Backend, Call};
+use super::install;
 use super::watchdog::Watchdog;
-use super::{environment, install};
 use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::progress::Cancel;
+use crate::workspace::environment;
 
 /// How long to keep reading output after `tofu` has exited. A process that it started may keep the
 /// pipes open.

@@ -2,9 +2,8 @@
 
 pub mod backend;
 pub mod command;
-pub mod environment;
+pub mod folder;
 pub mod init_cache;
 pub mod install;
 pub mod json_plan;
-pub mod masked_plan;
 pub mod watchdog;

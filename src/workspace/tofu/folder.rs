@@ -9,7 +9,7 @@ use crate::workspace::tofu::watchdog::Sweeper;
 
 /// A working folder that is deleted when this value is dropped, or when the process is killed.
 pub struct Folder {
-    pub(super) path: PathBuf,
+    pub path: PathBuf,
     _sweeper: Option<Sweeper>,
     _lock: Option<std::fs::File>,
 }
@@ -18,7 +18,7 @@ impl Folder {
     /// Creates an empty folder for the Workspace `name`. The path is the same in every run, because
     /// `path.cwd` and `abspath()` end up in resources. Only if that path cannot be locked, as when
     /// another run is using it, does the name get a random suffix.
-    pub(super) fn claim(home: &Path, name: &str) -> Result<Self> {
+    pub fn claim(home: &Path, name: &str) -> Result<Self> {
         let runs = files::private_dir(home)?.join("run");
         let lock_path = runs.join(format!(".{name}.lock"));
         files::create_parent(&lock_path)?;

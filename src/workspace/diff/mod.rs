@@ -1,0 +1,3 @@
+//! What a plan of `tofu` shows.
+
+pub mod masked_plan;
