@@ -41,12 +41,7 @@ pub fn repair(name: &str) -> Change {
 
 /// An update of a Workspace that changes one resource.
 pub fn workspace_change(name: &str) -> Change {
-    let resource = ResourceChange {
-        address: "a.b".into(),
-        action: ResourceAction::Update,
-        note: None,
-        diff: Vec::new(),
-    };
+    let resource = ResourceChange::new("a.b", ResourceAction::Update);
     Change { kind: ChangeKind::Workspace, resources: vec![resource], ..edit(name, 0) }
 }
 

@@ -1,5 +1,5 @@
 //! The gate: the one place that lets a change run. A gated change runs only if there is a grant for
-//! its exact fingerprint.
+//! its exact fingerprint, or for that of an outline which it merely fills in.
 
 use std::collections::HashMap;
 
@@ -55,9 +55,15 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// The grants for this very change, whether or not they are enough.
-    pub fn grants_for(&self, change: &Change) -> &[&'a Grant] {
-        change.fingerprint.as_ref().and_then(|own| self.grants.get(own)).map_or(&[], Vec::as_slice)
+    /// The grants for this very change, or for an outline that it fills in, whether or not they are
+    /// enough.
+    pub fn grants_for(&self, change: &Change) -> Vec<&'a Grant> {
+        // Whoever rejects a real plan overrules the approval of its outline.
+        let is_rejected = self.held_before(change).is_some_and(Held::is_rejected);
+        let own = change
+            .approvable_as()
+            .filter(|own| !is_rejected || Some(*own) == change.fingerprint.as_ref());
+        own.filter_map(|own| self.grants.get(own)).flatten().copied().collect()
     }
 
     /// A grant may be older than a rule, or than the plan that shows which groups its change needs. So
@@ -68,7 +74,7 @@ impl<'a> Gate<'a> {
                 || requirement.groups.is_empty()
                 || requirement.check(&grant.approvers, &grant.known_teams()).is_ok()
         };
-        self.grants_for(change).iter().copied().rfind(is_enough)
+        self.grants_for(change).into_iter().rfind(is_enough)
     }
 
     /// Handles `--approve` with the wrong plan id. Such a run applies nothing. If the plan has

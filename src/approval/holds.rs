@@ -6,9 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::gate::Gate;
 use super::quorum::Requirement;
 use crate::base::text::first_few;
-use crate::model::change::{Cause, Change};
+use crate::model::change::{AgainstOutline, Cause, Change};
+use crate::model::diff::DIFFERS_IN_EVERY_PLAN;
 use crate::model::ids::{CommitId, PlanId, UnitId};
-use crate::state::format::record::{Held, HoldReason};
+use crate::model::parts::attribute_name;
+use crate::state::format::record::{Grant, Held, HoldReason};
 
 /// How many plan ids a held change remembers.
 const KEPT_IDS: usize = 50;
@@ -125,7 +127,7 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
     let mut approvers = earlier.map(|held| held.approvers.clone()).unwrap_or_default();
     let reviewers =
         change.fingerprint.iter().filter_map(|own| gate.approvals.reviewers.get(own)).flatten();
-    let of_grants = gate.grants_for(change).iter().flat_map(|grant| &grant.approvers);
+    let of_grants = gate.grants_for(change).into_iter().flat_map(|grant| &grant.approvers);
     for reviewer in reviewers.chain(of_grants) {
         if !approvers.contains(reviewer) {
             approvers.push(reviewer.clone());
@@ -221,7 +223,7 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
         );
     }
     let requirement = gate.judged.rules.requirement(change);
-    let too_little = gate.grants_for(change).last().zip(requirement.as_ref());
+    let too_little = gate.grants_for(change).pop().zip(requirement.as_ref());
     if let Some(Err(shortfall)) =
         too_little.map(|(grant, needed)| needed.check(&grant.approvers, &grant.known_teams()))
     {
@@ -230,17 +232,10 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
     let for_same_node =
         gate.grants().filter(|grant| grant.name == change.name && grant.unit == change.unit());
     if let Some(lapsed) = for_same_node.max_by_key(|grant| grant.pull_request) {
-        let message = if change.fingerprint_in_0_1.as_ref() == Some(&lapsed.fingerprint) {
-            "it was approved under Countersign 0.1, whose approvals did not cover which credentials \
-             and which `tofu` a Workspace uses, or where its outputs go"
-                .into()
-        } else {
-            differences(&lapsed.parts, &change.parts())
-        };
-        return (HoldReason::PlanChangedSinceApproval, message);
+        return (HoldReason::PlanChangedSinceApproval, why_lapsed(lapsed, change));
     }
     if let Some(mismatch) = approvals.mismatch() {
-        return (HoldReason::PlanChangedSinceApproval, mismatch.to_owned());
+        return (HoldReason::PlanChangedSinceApproval, mismatch.to_owned() + &unstable(change));
     }
     let own_refusal = change.fingerprint.as_ref().and_then(|own| approvals.refusals.get(own));
     let groups = requirement.map(|requirement| requirement.groups).unwrap_or_default();
@@ -267,20 +262,45 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
     (HoldReason::ApprovalRequired, message.to_owned() + &needed.collect::<String>())
 }
 
-/// Names the parts, from `Change::parts`, in which a change differs from the one that was approved.
-fn differences(approved: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> String {
-    if approved.is_empty() {
-        return "it is not the change that was approved".into();
-    }
-    let names: BTreeSet<&String> = approved
-        .keys()
-        .chain(now.keys())
-        .filter(|name| approved.get(*name) != now.get(*name))
-        .collect();
-    if names.is_empty() {
-        return "it differs from what was approved in a hidden value, an input, a provider \
-                version or the `tofu` binary (a module that uses plantimestamp() always does)"
+/// Says in what `change` differs from the change that `grant` is for.
+fn why_lapsed(grant: &Grant, change: &Change) -> String {
+    if change.fingerprint_in_0_1.as_ref() == Some(&grant.fingerprint) {
+        return "it was approved under Countersign 0.1, whose approvals did not cover the code that \
+                a Workspace downloads, its credentials, its `tofu`, or where its outputs go"
             .into();
     }
-    format!("it differs from what was approved in {}", first_few(names, NAMED_PARTS))
+    if let Some(AgainstOutline::Beyond(outline, ways)) = &change.outline
+        && *outline == grant.fingerprint
+    {
+        return format!("it goes beyond its approved outline: {}", first_few(ways, NAMED_PARTS));
+    }
+    if grant.parts.is_empty() {
+        return "it is not the change that was approved".into();
+    }
+    let names = change.differences_from(&grant.parts);
+    if names.is_empty() {
+        return "it differs from what was approved in a hidden value or an input".into();
+    }
+    let is_attribute = |name: &String| {
+        let mut resources = change.resources.iter();
+        resources.any(|own| own.diff.iter().any(|field| attribute_name(own, field) == *name))
+    };
+    let advice = if names.iter().all(is_attribute) {
+        "; if an attribute differs in every plan, list it under `volatile`"
+    } else {
+        ""
+    };
+    format!("it differs from what was approved in {}{advice}", first_few(names, NAMED_PARTS))
+}
+
+/// The end of a message about `change`, if it has attributes that no approval can match.
+fn unstable(change: &Change) -> String {
+    let names = Vec::from_iter(change.resources.iter().flat_map(|resource| {
+        let fields = resource.diff.iter().filter(|field| field.has_remark(DIFFERS_IN_EVERY_PLAN));
+        fields.map(|field| attribute_name(resource, field))
+    }));
+    if names.is_empty() {
+        return String::new();
+    }
+    format!("; {} {DIFFERS_IN_EVERY_PLAN}", first_few(names, NAMED_PARTS))
 }

@@ -108,7 +108,7 @@ fn by_all_keys(rule: &Rule, change: &Change) -> Option<Fit> {
         .filter_map(|object| of_object(&rule.r#match, object))
         .min_by_key(|fit| !fit.is_certain);
     let excepts_all = except.is_some_and(|except| !except.has_keys_of_objects());
-    let later = (change.is_provisional() && !excepts_all)
+    let later = (change.is_open_ended() && !excepts_all)
         .then(|| Fit::perhaps("its resources are not planned yet"));
     Some(whole.and(known.or(later)?))
 }
@@ -195,7 +195,7 @@ fn of_grants(Matcher { grants, .. }: &Matcher, change: &Change) -> Option<Fit> {
         Some((_, address)) => Some(Fit::perhaps(format!(
             "`{address}` configures Vault, and what that grants is not known"
         ))),
-        None => change.is_provisional().then(|| Fit { is_certain: false, reasons: Vec::new() }),
+        None => change.is_open_ended().then(|| Fit { is_certain: false, reasons: Vec::new() }),
     }
 }
 

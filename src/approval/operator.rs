@@ -29,7 +29,7 @@ pub fn approve(
     // again.
     let is_in_plan = |grant: &Grant| {
         plan.changes.iter().any(|change| {
-            change.fingerprint.as_ref() == Some(&grant.fingerprint)
+            change.approvable_as().any(|own| *own == grant.fingerprint)
                 || (change.is_provisional() && change.node() == grant.node())
         })
     };

@@ -64,7 +64,7 @@ pub fn awaiting_review<'p>(
 }
 
 pub fn nothing_to_approve(plan: &Plan) -> Status {
-    let description = if plan.gated().any(Change::is_provisional) || !plan.not_planned.is_empty() {
+    let description = if plan.gated().any(Change::is_open_ended) || !plan.not_planned.is_empty() {
         "Nothing to approve yet; what is planned after the merge may need it"
     } else {
         NOT_NEEDED

@@ -200,7 +200,8 @@ impl Rules {
 
     /// Whether the change is gated, with or without `promotion: manual` and the rules.
     fn is_gated_plainly(&self, change: &Change) -> bool {
-        let is_in_doubt = change.is_out_of_sight() || change.follows_a_kill();
+        let is_in_doubt =
+            change.is_out_of_sight() || change.follows_a_kill() || change.has_moved_source();
         is_in_doubt
             || self.relies_on_loosened_test(change)
             || self.is_gated_by_settings(change)
@@ -289,13 +290,13 @@ impl Rules {
         let is_manual = match self.settings.in_force.mode_of(&change.name) {
             GateMode::Auto => false,
             GateMode::Destructive => {
-                change.is_provisional() || change.resources.iter().any(|own| destroys(own.action))
+                change.is_open_ended() || change.resources.iter().any(|own| destroys(own.action))
             }
             GateMode::Manual => true,
         };
         let removal_is_manual = approval.removal == ApprovalMode::Manual;
-        // A provisional plan may turn out to touch any resource.
-        let touches_resources = change.is_provisional() || !change.resources.is_empty();
+        // A provisional plan without an outline may turn out to touch any resource.
+        let touches_resources = change.is_open_ended() || !change.resources.is_empty();
         match (change.kind, change.action) {
             (ChangeKind::Settings, _) => true,
             (ChangeKind::Vault, _) if change.is_destructive() => {

@@ -35,8 +35,9 @@ pub fn random_id() -> Result<String> {
     Ok(hex::encode(random::<16>()?))
 }
 
-/// The first 12 characters of a digest or a commit id, for display.
+/// The first 12 hex digits of a digest or a commit id, for display.
 pub fn short(id: &str) -> &str {
+    let id = id.trim_start_matches("sha256:");
     id.get(..12).unwrap_or(id)
 }
 

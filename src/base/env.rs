@@ -38,9 +38,14 @@ impl Env {
 
     /// The first file called `program` in the folders of `PATH`.
     pub fn find_program(&self, program: &str) -> Option<PathBuf> {
+        self.find_programs(program).next()
+    }
+
+    /// Every such file.
+    pub fn find_programs(&self, program: &str) -> impl Iterator<Item = PathBuf> {
         let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
         let folders = std::env::split_paths(self.get("PATH").unwrap_or_default());
-        folders.map(|folder| folder.join(&file)).find(|path| path.is_file())
+        folders.map(move |folder| folder.join(&file)).filter(|path| path.is_file())
     }
 
     /// Reads a variable that the CI system sets. If it is missing, the error says to run inside CI.

@@ -53,6 +53,45 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     std::fs::write(path, bytes).on_file(path)
 }
 
+/// Writes a new file as a checkout under the umask 022 has it, with its folders. An archive that a
+/// module makes has the modes in it, and must be the same on every runner.
+pub fn write_with_fixed_mode(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
+    make_room_for(path)?;
+    std::fs::write(path, bytes).on_file(path)?;
+    set_mode(path, if executable { 0o755 } else { 0o644 })
+}
+
+/// As [`write_with_fixed_mode`], for a copy of the file `from`.
+pub fn copy_with_fixed_mode(from: &Path, path: &Path) -> Result<()> {
+    make_room_for(path)?;
+    std::fs::copy(from, path).on_file(from)?;
+    set_mode(path, if is_executable(&from.metadata().on_file(from)?) { 0o755 } else { 0o644 })
+}
+
+/// Creates `dir` and its parents with the mode 755, whatever the umask is.
+pub fn create_dir_with_fixed_mode(dir: &Path) -> Result<()> {
+    let missing = Vec::from_iter(dir.ancestors().take_while(|folder| !folder.is_dir()));
+    std::fs::create_dir_all(dir).on_file(dir)?;
+    missing.into_iter().try_for_each(|folder| set_mode(folder, 0o755))
+}
+
+/// Creates the folder of `path`, and deletes a file or link that is at `path`. Writing to that would
+/// change whatever else it is linked to.
+pub fn make_room_for(path: &Path) -> Result<()> {
+    let _ = std::fs::remove_file(path);
+    create_dir_with_fixed_mode(path.parent().unwrap_or(Path::new(".")))
+}
+
+/// Makes `path` a symbolic link to `target`.
+pub fn link(target: &Path, path: &Path) -> Result<()> {
+    #[cfg(unix)]
+    use std::os::unix::fs::symlink;
+    #[cfg(windows)]
+    use std::os::windows::fs::symlink_dir as symlink;
+    make_room_for(path)?;
+    symlink(target, path).on_file(path)
+}
+
 /// Atomically creates a file that only its owner can read. If the file exists already, it is left
 /// unchanged, and that is not an error.
 pub fn create_private(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -71,8 +110,12 @@ pub fn create_parent(path: &Path) -> Result<&Path> {
 }
 
 pub fn make_executable(path: &Path) -> Result<()> {
+    set_mode(path, 0o755)
+}
+
+fn set_mode(path: &Path, mode: u32) -> Result<()> {
     #[cfg(unix)]
-    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
         .on_file(path)?;
     Ok(())
 }

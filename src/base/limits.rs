@@ -25,3 +25,5 @@ pub const CHECK_OUTPUT_BYTES: u64 = 1 << 20;
 /// The size of an OpenTofu module, unpacked.
 pub const MODULE_BYTES: u64 = 128 << 20;
 pub const MODULE_FILES: usize = 20_000;
+/// How many times those limits all the modules that one Workspace downloads may be.
+pub const DOWNLOADS_FACTOR: u8 = 8;

@@ -1,9 +1,11 @@
 //! Redacts known secret values from text that another program wrote.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
+use regex::Regex;
 use serde_json::Value;
 
 pub const HIDDEN: &str = "(sensitive)";
@@ -14,6 +16,18 @@ const SUBSTRING_LENGTH: usize = 5;
 
 /// Two base64 groups of four characters, which encode six bytes.
 const BASE64_PIECE_LENGTH: usize = 8;
+
+/// The login in a URL, other than a user name for SSH, and the query arguments that are credentials.
+static IN_URL: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let login = r"(https?://)[^/\s@]+@|(://)[^/\s@:]*:[^/\s@]*@";
+    let argument = r#"([?&][\w-]*(?:key|secret|token|signature|password|sig)[\w-]*=)[^&\s"']+"#;
+    Regex::new(&format!("(?i){login}|{argument}")).ok()
+});
+
+/// `text` without the credentials that its URLs have.
+pub fn without_credentials(text: &str) -> String {
+    IN_URL.as_ref().map_or(text.into(), |found| found.replace_all(text, "$1$2$3").into_owned())
+}
 
 #[derive(Clone, Default)]
 pub struct Redactor {
@@ -26,15 +40,19 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Adds a secret to redact: as it is, line by line, JSON-escaped, and in base64.
+    /// Adds a secret to redact. If the secret is JSON, each of its values is one too.
     pub fn add(&mut self, secret: &str) {
-        // An OpenTofu module may decode a JSON secret and print its parts, so redact those too.
         if let Some(parts) = serde_json::from_str::<Value>(secret)
             .ok()
             .filter(|parts| parts.is_object() || parts.is_array())
         {
             self.add_json(&parts);
         }
+        self.add_whole(secret);
+    }
+
+    /// Adds a secret to redact: as it is, line by line, JSON-escaped, and in base64.
+    pub fn add_whole(&mut self, secret: &str) {
         let quoted = Value::from(secret).to_string();
         let mut forms = vec![secret.trim().to_owned(), quoted[1..quoted.len() - 1].to_owned()];
         if secret.len() >= SUBSTRING_LENGTH {
@@ -76,18 +94,6 @@ impl Redactor {
     /// Whether `text` contains a secret.
     pub fn finds(&self, text: &str) -> bool {
         !self.spans(text).is_empty()
-    }
-
-    pub fn finds_in_json(&self, value: &Value) -> bool {
-        match value {
-            Value::String(text) => self.finds(text),
-            Value::Number(number) => self.finds(&number.to_string()),
-            Value::Array(items) => items.iter().any(|item| self.finds_in_json(item)),
-            Value::Object(fields) => {
-                fields.iter().any(|(key, field)| self.finds(key) || self.finds_in_json(field))
-            }
-            Value::Null | Value::Bool(_) => false,
-        }
     }
 
     /// Returns `text` with each secret replaced by [`HIDDEN`].

@@ -78,7 +78,7 @@ pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> 
     if let (Flavor::GitLab, Ok(Work::Planned(plans)), Some(path)) =
         (host.flavor, work, gitlab_file(env, "countersign-report.json"))
     {
-        let Counts { add, change, destroy } =
+        let Counts { add, change, destroy, .. } =
             plans.iter().flat_map(|plan| &plan.changes).map(Change::counts).sum();
         files::write(
             &path,

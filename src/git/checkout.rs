@@ -39,15 +39,47 @@ pub async fn tracked(repo: &Repo) -> Result<Vec<String>> {
 /// The tracked files below `folder`, by their paths from there, with those of submodules. This
 /// blocks, because manifests are checked without waiting for anything else.
 pub fn tracked_below(repo: &Repo, folder: &Path) -> Result<HashSet<String>> {
-    let mut command =
-        in_dir(&repo.top.join(folder), &["ls-files", "-z", "--recurse-submodules"]).into_std();
-    let output = command
+    let listing = blocking(&repo.top.join(folder), &["ls-files", "-z", "--recurse-submodules"])?;
+    Ok(paths_in(&listing).collect())
+}
+
+/// All tracked files, with those of submodules, and those among them that a sparse checkout leaves out.
+/// This blocks, as [`tracked_below`] does.
+pub fn tracked_and_left_out(repo: &Repo) -> Result<(Vec<String>, HashSet<String>)> {
+    let tagged = Vec::from_iter(paths_in(&blocking(
+        &repo.top,
+        &["ls-files", "-z", "-t", "--recurse-submodules"],
+    )?));
+    let paths = tagged.iter().filter_map(|line| Some(line.split_once(' ')?.1.to_owned()));
+    let left_out = tagged.iter().filter_map(|line| line.strip_prefix("S ")).map(str::to_owned);
+    Ok((paths.collect(), left_out.collect()))
+}
+
+/// The files that have CRLF line endings in the work tree only because of this machine's
+/// `core.autocrlf`. This blocks.
+pub fn converted(repo: &Repo) -> HashSet<String> {
+    let setting = blocking(&repo.top, &["config", "--type=bool-or-str", "core.autocrlf"]);
+    if !setting.is_ok_and(|value| value.starts_with(b"true")) {
+        return HashSet::new();
+    }
+    let listing = blocking(&repo.top, &["ls-files", "-z", "--eol"]).unwrap_or_default();
+    let path_if_converted = |line: String| {
+        let (endings, path) = line.split_once('\t')?;
+        let is_converted = endings.split_whitespace().take(2).eq(["i/lf", "w/crlf"]);
+        (is_converted && !endings.contains("eol=crlf")).then(|| path.to_owned())
+    };
+    paths_in(&listing).filter_map(path_if_converted).collect()
+}
+
+fn blocking(dir: &Path, args: &[&str]) -> Result<Vec<u8>> {
+    let output = in_dir(dir, args)
+        .into_std()
         .output()
         .context("cannot start git", "install Git 2.38 or newer and put it on PATH")?;
     if !output.status.success() {
         return Err(cannot_list(&String::from_utf8_lossy(&output.stderr)));
     }
-    Ok(paths_in(&output.stdout).collect())
+    Ok(output.stdout)
 }
 
 /// The tracked files that differ from the last commit, be the difference staged or not.

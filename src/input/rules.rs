@@ -317,11 +317,11 @@ fn matcher() -> impl Shape<Value = Matcher> {
         let comparison = fields.above.map(Comparison::Above).or(fields.equals.map(Comparison::Equals));
         let actions = fields.actions.unwrap_or_default();
         let has_no_value = |action: &String| ["delete", "forget"].contains(&action.as_str());
-        let is_of_resources = |action: &String| ["import", "move"].contains(&action.as_str());
+        let is_of_resources = |action: &String| ["import", "move", "invoke"].contains(&action.as_str());
         if !actions.is_empty() && slot.has("field") && actions.iter().all(has_no_value) {
             slot.report("`field` tests the new value, and a removal has none, so this can match nothing", "remove `field` or `actions`");
         } else if !actions.is_empty() && slot.has("paths") && actions.iter().all(is_of_resources) {
-            slot.report("only a Workspace's resources are imported or moved, so this can match nothing", "remove `paths`");
+            slot.report("only a Workspace has these `actions`, so this can match nothing", "remove `paths`");
         }
         let alarms = fields.alarms.unwrap_or_default();
         if let Some(key) = of_workspaces.filter(|_| !alarms.is_empty() && alarms.iter().all(|alarm| alarm.is_of_vault())) {

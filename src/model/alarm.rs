@@ -11,6 +11,8 @@ pub enum Alarm {
     Sudo,
     WritesToSys,
     DenyRemoved,
+    /// A new Workspace's module has a backend, and the manifest does not say what to do with it.
+    OwnBackend,
     /// Someone else can now log in to a role, or belong to a group, that carries policies.
     WiderLogin,
     /// A new wildcard reaches beyond the mounts and folders that the same plan creates.
@@ -18,11 +20,12 @@ pub enum Alarm {
 }
 
 impl Alarm {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Root,
         Self::Sudo,
         Self::WritesToSys,
         Self::DenyRemoved,
+        Self::OwnBackend,
         Self::WiderLogin,
         Self::NewWildcard,
     ];
@@ -38,14 +41,16 @@ impl Alarm {
             Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::NewWildcard => {
                 true
             }
-            Self::WiderLogin => false,
+            Self::OwnBackend | Self::WiderLogin => false,
         }
     }
 
     /// Whether the alarm is a risk. Edition 2 gates a change that has one.
     pub fn is_risk(self) -> bool {
         match self {
-            Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved => true,
+            Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::OwnBackend => {
+                true
+            }
             Self::WiderLogin | Self::NewWildcard => false,
         }
     }
@@ -56,6 +61,7 @@ impl Alarm {
             Self::Sudo => "sudo",
             Self::WritesToSys => "writes to sys/",
             Self::DenyRemoved => "deny removed",
+            Self::OwnBackend => "own backend",
             Self::WiderLogin => "wider login",
             Self::NewWildcard => "new wildcard",
         }

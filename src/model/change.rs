@@ -5,7 +5,6 @@ use std::fmt;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::access::Access;
 use super::alarm::Alarm;
@@ -13,7 +12,6 @@ use super::diff::{Addresses, Counts, Field, ResourceChange};
 use super::facts::Facts;
 use super::ids::{Fingerprint, NodeId, NodeName, UnitId};
 use super::rules::{CheckRun, Needs};
-use crate::base::digest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -100,6 +98,9 @@ pub enum Certainty {
     FollowUp,
     /// A Workspace whose inputs are not all known yet. It is planned again before it runs.
     Provisional,
+    /// A provisional Workspace that was previewed with truly unknown inputs. An approval of this
+    /// outline covers each real plan that merely fills in the unknowns.
+    Outline,
 }
 
 /// What a change destroys that reverting it would not bring back.
@@ -127,11 +128,22 @@ pub enum Doubt {
     OutOfSight(String),
     /// The change's alarms are not known, because a policy's text or a list of policies cannot be read.
     UnknownAccess,
+    /// Code that the Workspace downloads has changed, although its source is written as before. The
+    /// text says which code.
+    SourceMoved(String),
     /// The Workspace's last apply was killed, and nobody has looked at what it left behind.
     Killed {
         /// The fingerprint that the change has after `state settle`. `None` while provisional.
         once_settled: Option<Fingerprint>,
     },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AgainstOutline {
+    /// The plan merely fills in the unknowns of the outline with this fingerprint.
+    FillsIn(Fingerprint),
+    /// The plan goes beyond the outline with this fingerprint, in these ways.
+    Beyond(Fingerprint, Vec<String>),
 }
 
 /// Whether a change needs approval, and whether an earlier run held it already.
@@ -165,8 +177,11 @@ pub struct Change {
     /// The Vault path with its namespace, or the module's source.
     pub target: String,
     pub previous_name: Option<NodeName>,
-    /// `None` for a provisional change, and for a follow-up that is neither destructive nor gated.
+    /// `None` for a provisional change that has no outline, and for a follow-up that is neither
+    /// destructive nor gated.
     pub fingerprint: Option<Fingerprint>,
+    /// How the change, a Workspace's real plan, compares with its outline.
+    pub outline: Option<AgainstOutline>,
     /// The fingerprint that Countersign 0.1 gave this change, if that is another one. It approves
     /// nothing, and only explains why an approval from that version has lapsed.
     pub fingerprint_in_0_1: Option<Fingerprint>,
@@ -183,6 +198,12 @@ pub struct Change {
     pub hidden_values: Option<String>,
     /// A Workspace's own resources and outputs.
     pub resources: Vec<ResourceChange>,
+    /// The versions of what a Workspace runs: `tofu`, providers and downloaded modules, by name.
+    pub versions: BTreeMap<String, String>,
+    /// A short keyed digest of each value that the fingerprint covers and the diff hides, by name.
+    pub concealed: BTreeMap<String, String>,
+    /// For an outline: the variables that are unknown.
+    pub unknown_variables: BTreeSet<String>,
     #[serde(skip_deserializing)]
     pub access: Option<Access>,
     pub notes: Vec<String>,
@@ -224,7 +245,29 @@ impl Change {
     }
 
     pub fn is_provisional(&self) -> bool {
+        matches!(self.certainty, Certainty::Provisional | Certainty::Outline)
+    }
+
+    /// Whether the change is provisional and has no outline, so that it may turn out to do anything.
+    pub fn is_open_ended(&self) -> bool {
         self.certainty == Certainty::Provisional
+    }
+
+    /// The fingerprints whose approval lets the change run: that of an outline which it fills in, and
+    /// its own.
+    pub fn approvable_as(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.filled_outline().into_iter().chain(&self.fingerprint)
+    }
+
+    pub fn filled_outline(&self) -> Option<&Fingerprint> {
+        match &self.outline {
+            Some(AgainstOutline::FillsIn(outline)) => Some(outline),
+            _ => None,
+        }
+    }
+
+    pub fn has_moved_source(&self) -> bool {
+        matches!(self.doubt, Some(Doubt::SourceMoved(_)))
     }
 
     pub fn is_destructive(&self) -> bool {
@@ -264,20 +307,6 @@ impl Change {
         matches!(self.gating, Gating::StillHeld | Gating::HeldForCommand | Gating::NoLongerGated)
     }
 
-    /// A short digest of each field and resource as shown, by name. Comparing these tells which
-    /// parts of the change differ between two plans.
-    pub fn parts(&self) -> BTreeMap<String, String> {
-        let short = |value: Value| digest::of_json(&value)[..8].to_owned();
-        let fields = self.diff.iter().map(|field| (field.name.clone(), short(json!(field))));
-        fields
-            .chain(
-                self.resources
-                    .iter()
-                    .map(|resource| (resource.address.clone(), short(json!(resource)))),
-            )
-            .collect()
-    }
-
     pub fn addresses(&self) -> Addresses {
         let mut addresses = Addresses::new();
         for resource in &self.resources {
@@ -288,7 +317,7 @@ impl Change {
 
     /// How many objects the change adds, changes and destroys, counted as OpenTofu does.
     pub fn counts(&self) -> Counts {
-        let of = |add, change, destroy| Counts { add, change, destroy };
+        let of = |add, change, destroy| Counts { add, change, destroy, ..Counts::default() };
         if self.kind != ChangeKind::Workspace {
             return match self.action {
                 Action::Create => of(1, 0, 0),

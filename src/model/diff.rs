@@ -6,13 +6,27 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::base::json::is_default;
 use crate::base::redact::HIDDEN;
+
+/// The remark on an attribute whose change makes OpenTofu replace the resource.
+pub const FORCES_REPLACEMENT: &str = "forces replacement";
+/// The remark on an attribute that a Workspace lists under `volatile`.
+pub const VOLATILE: &str = "volatile: an approval covers any value";
+/// The remark on an attribute that has the time of its plan in it.
+pub const DIFFERS_IN_EVERY_PLAN: &str = "differs in every plan, so list it under `volatile`";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub add: usize,
     pub change: usize,
     pub destroy: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub r#move: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub import: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forget: usize,
 }
 
 impl std::iter::Sum for Counts {
@@ -21,6 +35,9 @@ impl std::iter::Sum for Counts {
             add: a.add + b.add,
             change: a.change + b.change,
             destroy: a.destroy + b.destroy,
+            r#move: a.r#move + b.r#move,
+            import: a.import + b.import,
+            forget: a.forget + b.forget,
         })
     }
 }
@@ -36,6 +53,8 @@ pub enum ResourceAction {
     Move,
     Forget,
     Read,
+    /// Not a resource: one of Terraform's `action` blocks.
+    Invoke,
     /// Not a resource: the module's outputs.
     Outputs,
 }
@@ -52,6 +71,7 @@ impl ResourceAction {
             Self::Move => "move",
             Self::Forget => "forget",
             Self::Read => "read",
+            Self::Invoke => "invoke",
             Self::Outputs => return None,
         })
     }
@@ -66,12 +86,25 @@ pub struct ResourceChange {
     pub action: ResourceAction,
     pub note: Option<String>,
     pub diff: Vec<Field>,
+    /// A resource can be moved or imported besides its action.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub imported: bool,
 }
 
 impl ResourceChange {
+    pub fn new(address: impl Into<String>, action: ResourceAction) -> Self {
+        let (moved, imported) = (action == ResourceAction::Move, action == ResourceAction::Import);
+        Self { address: address.into(), action, note: None, diff: Vec::new(), moved, imported }
+    }
+
     pub fn counts(&self) -> Counts {
-        use ResourceAction::{Create, Delete, Replace, Update};
+        use ResourceAction::{Create, Delete, Forget, Replace, Update};
         Counts {
+            r#move: self.moved.into(),
+            import: self.imported.into(),
+            forget: (self.action == Forget).into(),
             add: matches!(self.action, Create | Replace).into(),
             change: (self.action == Update).into(),
             destroy: matches!(self.action, Delete | Replace).into(),
@@ -91,6 +124,10 @@ pub struct Field {
 impl Field {
     pub fn new(name: impl Into<String>, before: Option<Shown>, after: Option<Shown>) -> Self {
         Self { name: name.into(), before, after, note: None }
+    }
+
+    pub fn has_remark(&self, remark: &str) -> bool {
+        self.note.as_ref().is_some_and(|note| note.contains(remark))
     }
 
     /// Whether the new value, or a part of it, is not shown.

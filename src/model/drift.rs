@@ -55,7 +55,7 @@ impl Drift {
     /// What a repair would add, change and destroy.
     pub fn counts(&self) -> Counts {
         if self.resources.is_empty() {
-            Counts { add: self.deleted.into(), change: (!self.deleted).into(), destroy: 0 }
+            Counts { add: self.deleted.into(), change: (!self.deleted).into(), ..Counts::default() }
         } else {
             self.resources.iter().map(ResourceChange::counts).sum()
         }

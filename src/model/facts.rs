@@ -38,5 +38,6 @@ pub struct Object {
 }
 
 /// The words for `actions` in a rule.
-pub const ACTIONS: [&str; 9] =
-    ["create", "update", "replace", "delete", "forget", "rename", "read", "import", "move"];
+pub const ACTIONS: [&str; 10] = [
+    "create", "update", "replace", "delete", "forget", "rename", "read", "import", "move", "invoke",
+];

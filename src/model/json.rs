@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::change::Change;
+use super::change::{Certainty, Change};
 use super::ids::UnitId;
 use super::plan::Plan;
 use super::rules::{CheckEnd, CheckRun, Need};
@@ -37,6 +37,8 @@ pub fn change(change: &Change) -> Value {
         "carried_over": change.is_carried_over(),
         "follow_up": change.is_follow_up(),
         "provisional": change.is_provisional(),
+        "outline": change.certainty == Certainty::Outline,
+        "versions": change.versions,
         "repair": change.is_repair(),
         "diff": change.diff,
         "resources": change.resources,

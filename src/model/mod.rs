@@ -14,6 +14,8 @@ pub mod graph;
 pub mod ids;
 pub mod json;
 pub mod landing;
+pub mod parts;
+pub mod pin;
 pub mod plan;
 pub mod reach;
 pub mod report;

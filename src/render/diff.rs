@@ -29,12 +29,14 @@ pub fn sign(action: Action) -> char {
 }
 
 pub fn resource_words(resource: &ResourceChange) -> (char, &'static str) {
-    use ResourceAction::{Create, Delete, Forget, Import, Move, Outputs, Read, Replace, Update};
+    use ResourceAction::{
+        Create, Delete, Forget, Import, Invoke, Move, Outputs, Read, Replace, Update,
+    };
     let sign = match resource.action {
         Create => '+',
         Replace => '!',
         Delete | Forget => '-',
-        Update | Import | Move | Read | Outputs => '~',
+        Update | Import | Move | Read | Invoke | Outputs => '~',
     };
     (sign, verbs(resource.action).0)
 }
@@ -134,11 +136,7 @@ fn push_field(lines: &mut Vec<Line>, indent: &str, field: &Field) {
         };
         let old = with_final_newline(old);
         let new = with_final_newline(new);
-        let remark = if old == new && note.is_empty() {
-            "  # only the final line break differs"
-        } else {
-            &note
-        };
+        let remark = if old == new { note + "  # only the final line break differs" } else { note };
         push(
             if before.is_none() {
                 '+'
@@ -199,6 +197,9 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
     if change.is_out_of_sight() {
         flags.push("manifest out of sight");
     }
+    if change.has_moved_source() {
+        flags.push("source moved");
+    }
     if change.follows_a_kill() {
         flags.push("waits after a kill");
     } else if change.gating == Gating::NoLongerGated {
@@ -217,8 +218,10 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
         Cause::Manifest => {}
         Cause::Drift => flags.push("repairs drift"),
     }
-    if change.is_provisional() {
+    if change.is_open_ended() {
         flags.push("provisional");
+    } else if change.is_provisional() {
+        flags.push("outline");
     }
     flags
 }

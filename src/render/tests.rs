@@ -126,10 +126,9 @@ fn change_with(text: &str) -> Change {
     let field =
         Field::new(word(), Some(Shown::Value(word().into())), Some(Shown::Reference(word())));
     let resources = vec![ResourceChange {
-        address: word(),
-        action: ResourceAction::Replace,
         note: Some(word()),
         diff: vec![Field { note: Some(word()), ..field.clone() }],
+        ..ResourceChange::new(word(), ResourceAction::Replace)
     }];
     let path = PathAccess {
         path: word(),

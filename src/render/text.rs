@@ -208,7 +208,7 @@ pub fn plan(plan: &Plan) -> String {
     if !plan.changes.is_empty() {
         text += &format!("Plan id: {}\n", plan.id);
     }
-    let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.is_provisional());
+    let (later, now): (Vec<_>, Vec<_>) = plan.gated().partition(|change| change.is_open_ended());
     if !now.is_empty() {
         let remark = format!(
             "Approval is needed for {}: by {}, or `countersign apply --approve {}{}`.",

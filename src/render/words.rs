@@ -86,19 +86,26 @@ pub fn outcome_words(line: &crate::model::report::ResultLine) -> String {
 /// Summarises what a plan does to a Workspace's resources: OpenTofu's three counts, and whatever else
 /// happens, such as "2 to move". Empty if the plan has no resources.
 pub fn resource_counts(change: &Change) -> String {
-    let (Counts { add, change: changed, destroy }, mut parts) = (change.counts(), Vec::new());
+    let Counts { add, change: changed, destroy, r#move, import, forget } = change.counts();
+    let mut parts = Vec::new();
     if change.kind == ChangeKind::Workspace && add + changed + destroy > 0 {
         parts.push(format!("{add} to add, {changed} to change, {destroy} to destroy"));
     }
-    for (action, addresses) in change.addresses() {
-        use ResourceAction::{Forget, Import, Move, Outputs, Read};
-        match action {
-            Import | Move | Forget | Read => {
-                parts.push(format!("{} to {}", addresses.len(), verbs(action).0));
-            }
-            Outputs if parts.is_empty() => parts.push("only its outputs change".into()),
-            _ => {}
+    use ResourceAction::{Forget, Import, Invoke, Move, Outputs, Read};
+    let count = |action| change.resources.iter().filter(|own| own.action == action).count();
+    for (action, count) in [
+        (Import, import),
+        (Move, r#move),
+        (Forget, forget),
+        (Read, count(Read)),
+        (Invoke, count(Invoke)),
+    ] {
+        if count > 0 {
+            parts.push(format!("{count} to {}", verbs(action).0));
         }
+    }
+    if parts.is_empty() && count(Outputs) > 0 {
+        parts.push("only its outputs change".into());
     }
     parts.join(", ")
 }
@@ -136,6 +143,7 @@ pub fn verbs(action: ResourceAction) -> (&'static str, &'static str) {
         ResourceAction::Move => ("move", "moved"),
         ResourceAction::Forget => ("forget", "forgotten"),
         ResourceAction::Read => ("read", "read"),
+        ResourceAction::Invoke => ("invoke", "invoked"),
         ResourceAction::Outputs => ("change", "changed"),
     }
 }

@@ -8,14 +8,29 @@ use serde_json::Value;
 
 use super::store::Secrets;
 use crate::base::error::{Error, Result, suggest};
-use crate::base::json::as_text;
+use crate::base::json::{as_text, is_default};
 use crate::input::manifest::{Manifests, Workspace};
 use crate::model::settings::SecretRef;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     pub value: Value,
+    /// Whether OpenTofu marks the value as sensitive.
     pub sensitive: bool,
+    /// Whether the value has a secret's text in it, although it is not marked. Such a value is never
+    /// shown, and a Workspace that reads it still gets it unmarked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_secret: bool,
+}
+
+impl Output {
+    pub fn plain(value: Value) -> Self {
+        Self { value, sensitive: false, has_secret: false }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.sensitive || self.has_secret
+    }
 }
 
 pub type Outputs = BTreeMap<String, Output>;

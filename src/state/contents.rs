@@ -31,13 +31,22 @@ pub enum Part {
     Recent,
     /// Encrypted: a Workspace's module, as applied.
     Module,
+    /// Encrypted: the modules that a Workspace's module has downloaded, as applied.
+    Downloads,
     /// Encrypted: a Workspace's Provider credentials, as applied.
     Credentials,
 }
 
 impl Part {
-    pub const ALL: [Self; 6] =
-        [Self::Status, Self::Index, Self::Sealed, Self::Recent, Self::Module, Self::Credentials];
+    pub const ALL: [Self; 7] = [
+        Self::Status,
+        Self::Index,
+        Self::Sealed,
+        Self::Recent,
+        Self::Module,
+        Self::Downloads,
+        Self::Credentials,
+    ];
 
     pub fn path(self, unit: &UnitId) -> String {
         let file = match self {
@@ -46,6 +55,7 @@ impl Part {
             Self::Sealed => "sealed.age",
             Self::Recent => "recent.age",
             Self::Module => "module.age",
+            Self::Downloads => "downloads.age",
             Self::Credentials => "credentials.age",
         };
         match unit {

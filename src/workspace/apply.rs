@@ -3,9 +3,9 @@
 use super::context::WorkspaceContext;
 use super::inputs::look_up;
 use super::outputs::{check_ownership, withdraw_outputs};
-use super::plan::{Parents, PlanMode, plan};
+use super::plan::{Parents, plan};
 use super::saver::StateSaver;
-use super::step::WorkspaceStep;
+use super::step::{PlanMode, WorkspaceStep};
 use super::stored::parts::{SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
 use crate::base::error::{Error, Problem, Result};
 use crate::base::json::as_text;
@@ -34,7 +34,9 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
             planned.run.take();
 
             let mode = if planned.is_repairing { PlanMode::Always } else { PlanMode::IfChanged };
-            again = Some(plan(self, workspace, mode, Parents::Applied).await?);
+            again = Some(
+                plan(self, workspace, mode, Parents::Applied(planned.outline.as_ref())).await?,
+            );
         }
         let step = again.as_ref().unwrap_or(planned);
         if let Some(failure) = &step.failure {
@@ -69,15 +71,19 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
         }
         let sealed = SealedWorkspace::read(self.contents, &step.stored_as, self.keys)?;
         let warning = sealed.warning();
-        if let Err(mut error) = Box::pin(apply_and_publish(self, step, sealed, session)).await {
-            error.problems.extend(warning.map(|warning| Problem::new(warning, "")));
-            return Err(error);
-        }
+        let mut notes = match Box::pin(apply_and_publish(self, step, sealed, session)).await {
+            Ok(warnings) => warnings,
+            Err(mut error) => {
+                error.problems.extend(warning.map(|warning| Problem::new(warning, "")));
+                return Err(error);
+            }
+        };
         // The warning needs a line in the report, and only a step with an action gets one.
         let action = if warning.is_some() { action.or(Some(Action::Update)) } else { action };
         let mut resources = step.change.as_ref().map(Change::addresses).unwrap_or_default();
         resources.remove(&ResourceAction::Outputs);
-        Ok(Done { action, notes: warning.into_iter().collect(), resources, drift_stays: false })
+        notes.extend(warning);
+        Ok(Done { action, notes, resources, drift_stays: false })
     }
 }
 
@@ -107,12 +113,13 @@ async fn why_provisional(
     Error::new(change.notes.join("; "), "apply what it depends on first")
 }
 
+/// Returns the warnings of `tofu`.
 async fn apply_and_publish(
     context: &WorkspaceContext<'_>,
     step: &WorkspaceStep,
     sealed: SealedWorkspace,
     session: &Session<'_>,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let workspace = declared(context, step)?;
     let name = &step.name;
     let before = WorkspaceIndex::read(context.contents, &step.stored_as)?.unwrap_or_default();
@@ -130,14 +137,21 @@ async fn apply_and_publish(
         ..before.clone()
     };
     let saver = StateSaver::new(name, session, index, sealed);
+    let (mut warnings, mut stamps) = (Vec::new(), step.stamps.clone());
     if let Some(mut run) = step.run.take() {
         saver.stage_inputs(context, &run, step.change.as_ref())?;
         // Apply even a plan without resource changes: `tofu apply` records a resource's new
-        // provider or dependencies in its state.
-        if run.has_changes || step.change.is_some() {
-            saver.apply(context, &mut run, step.change.as_ref()).await?;
+        // provider or dependencies in its state. A plan that was set aside as only volatile is not run.
+        if run.planned.has_changes
+            || (step.change.is_some() && run.planned.diff.changes().next().is_none())
+        {
+            warnings = saver.apply(context, &mut run, step.change.as_ref()).await?;
         }
-        saver.record_outputs(&run);
+        saver.record_outputs(&mut run);
+        stamps = Some(context.asker().stamps(&run.pins()).await);
+    }
+    if let Some(stamps) = stamps {
+        saver.set_stamps(stamps);
     }
     saver.stage()?;
 
@@ -150,5 +164,5 @@ async fn apply_and_publish(
         )
         .await?;
     withdraw_outputs(context, &before).await?;
-    saver.complete(secret, published_at)
+    saver.complete(secret, published_at).map(|()| warnings)
 }

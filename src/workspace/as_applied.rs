@@ -1,46 +1,75 @@
-//! Runs a Workspace as it was last applied, whatever its manifest says now.
+//! Runs a Workspace as it was last applied, whatever its manifest, its files and its sources say now.
+
+use std::rc::Rc;
 
 use super::context::WorkspaceContext;
-use super::module::package::{File, Package};
-use super::run::inputs::{Goal, RunInputs};
-use super::run::work_dir::{OnFailure, TofuRun};
-use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace};
+use super::module::downloads::Downloads;
+use super::module::package::{Package, join};
+use super::run::inputs::{Goal, RunInputs, Surroundings};
+use super::run::planning::OnFailure;
+use super::run::reads;
+use super::run::work_dir::TofuRun;
+use super::stored::parts::SealedWorkspace;
 use super::tofu::init_cache::LOCK_FILE;
 use crate::base::error::{Error, Result};
+use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::drift::{Drift, DriftCheck};
 use crate::model::ids::{NodeName, UnitId};
 use crate::state::Part;
 
-/// The inputs, module and credentials of the last apply. If the secret store still has a
-/// credential, its current value replaces the saved one.
+/// An initialised folder with the inputs, code and credentials of the last apply, and whether it is
+/// certain to have all that the apply had. If the secret store still has a credential, its current value
+/// replaces the saved one.
 pub async fn as_applied(
     context: &WorkspaceContext<'_>,
     name: &NodeName,
     sealed: SealedWorkspace,
-) -> Result<RunInputs> {
+    goal: Goal,
+) -> Result<(TofuRun, bool)> {
     let no_inputs = || {
         Error::new(
             format!("`{name}` was never applied, so there is no module to run it with"),
             format!("drop it with `countersign state forget {name}`"),
         )
     };
-    let inputs = sealed.inputs.clone().ok_or_else(no_inputs)?;
-    let mut credentials: ProviderCredentials = context
-        .contents
-        .open_json(&UnitId::workspace(name), Part::Credentials, context.keys)?
-        .unwrap_or_default();
-    for (secret, value) in &mut credentials {
-        if let Ok(Some(current)) = context.sources.secret(secret).await {
-            *value = current;
-        }
+    let mut inputs = sealed.inputs.clone().ok_or_else(no_inputs)?;
+    let saved = context.saved_credentials(name)?.unwrap_or_default();
+    let mut credentials = Vec::new();
+    for (_, secret) in inputs.credentials() {
+        let old = || saved.iter().find(|(own, _)| own == secret).map(|(_, value)| value.clone());
+        let current = context.sources.secret(secret).await.ok().flatten();
+        credentials.extend(current.or_else(old).map(|value| (secret.clone(), value)));
     }
-    let mut package = saved_package(context, name, &inputs)?;
+    if goal == Goal::Destroy {
+        inputs.imports.clear();
+    }
+    let mut package = saved_package(context, name, &sealed)?;
     // Use the saved lock file, because a newer provider might plan changes that are not drift.
-    let lock_path = format!("{}/{LOCK_FILE}", package.root).trim_start_matches('/').to_owned();
-    if let Some(text) = sealed.lock_file.clone() {
-        package.files.insert(lock_path, File { bytes: text.into_bytes(), executable: false });
+    if let Some(text) = &sealed.lock_file {
+        let path = join(&package.root, LOCK_FILE);
+        package.links.remove(&path);
+        package.add(&path, text.as_bytes(), false)?;
     }
-    Ok(RunInputs { name: name.to_owned(), inputs, credentials, package, sealed, goal: Goal::Apply })
+    let (surroundings, is_whole) = match &sealed.code {
+        Some(code) => reads::as_applied(&code.reads, &package, context.folders.checkout)?,
+        None => (Surroundings::none(), true),
+    };
+    let downloads = saved_downloads(context, name, &sealed)?;
+    let was_saved = downloads.is_some();
+    let made_from = RunInputs {
+        name: name.clone(),
+        inputs,
+        credentials,
+        package,
+        surroundings,
+        downloads,
+        sealed,
+        goal,
+    };
+    let run = Box::pin(TofuRun::initialized(context, made_from)).await?;
+    // Countersign 0.1 did not save what a module downloads.
+    let has_new_code = !was_saved && !run.made_from.nested_pins().is_empty();
+    Ok((run, is_whole && !has_new_code))
 }
 
 /// Runs `tofu plan` with the inputs of the last apply. Every change that it finds is drift.
@@ -52,14 +81,34 @@ pub async fn check_drift(context: &WorkspaceContext<'_>, name: &NodeName) -> Res
         return Ok(check);
     }
     context.progress.log(name, "checking");
-    let run = Box::pin(TofuRun::plan(
-        context,
-        as_applied(context, name, sealed).await?,
-        OnFailure::Report,
-    ))
-    .await
-    .map_err(|failure| failure.error)?;
-    let resources = run.plan.show(&run.redactor);
+    let applied = sealed.kept.clone();
+    let (mut run, is_whole) = as_applied(context, name, sealed, Goal::Apply).await?;
+    run.made_from.sealed.check_same_state(name, applied.as_ref())?;
+    Box::pin(run.plan(context, OnFailure::Report)).await.map_err(|failure| failure.error)?;
+    for warning in &run.planned.warnings {
+        context.progress.log(name, &format!("warning: {warning}"));
+    }
+    let mut resources = if run.planned.diff.is_only_volatile() { Vec::new() } else { run.shown() };
+    if !is_whole && !resources.is_empty() {
+        let why = "its plan has changes, and may lack files or downloaded code that its last apply \
+                   had; `countersign apply` brings it up to date";
+        check.unchecked.insert(name.to_string(), why.into());
+        return Ok(check);
+    }
+    let sealed = &run.made_from.sealed;
+    let is_published = |(name, output): (&String, &crate::secrets::Output)| {
+        sealed.outputs.get(name).is_some_and(|published| published.value == output.value)
+    };
+    if resources.is_empty()
+        && sealed.kept.is_some()
+        && !run.outputs(sealed).iter().all(is_published)
+    {
+        let note = Some("someone else has applied the state in its backend".into());
+        resources.push(ResourceChange {
+            note,
+            ..ResourceChange::new("outputs", ResourceAction::Outputs)
+        });
+    }
     if !resources.is_empty() {
         check.drift.push(Drift {
             name: name.clone(),
@@ -75,13 +124,28 @@ pub async fn check_drift(context: &WorkspaceContext<'_>, name: &NodeName) -> Res
 pub fn saved_package(
     context: &WorkspaceContext<'_>,
     name: &NodeName,
-    inputs: &Inputs,
+    sealed: &SealedWorkspace,
 ) -> Result<Package> {
-    let archive = context
-        .contents
-        .open(&UnitId::workspace(name), Part::Module, context.keys)?
-        .unwrap_or_default();
-    let mut package = Package::from_tar_gz(&archive)?;
-    package.root.clone_from(&inputs.module.root);
+    let archive = context.contents.open(&UnitId::workspace(name), Part::Module, context.keys)?;
+    let mut package = Package::default().with_tar_gz(&archive.unwrap_or_default())?;
+    let of_inputs = sealed.inputs.as_ref().map(|inputs| &inputs.module.root);
+    package.root =
+        sealed.code.as_ref().map(|code| &code.root).or(of_inputs).cloned().unwrap_or_default();
     Ok(package)
+}
+
+/// The modules that the last apply downloaded, if it saved any.
+pub fn saved_downloads(
+    context: &WorkspaceContext<'_>,
+    name: &NodeName,
+    sealed: &SealedWorkspace,
+) -> Result<Option<Rc<Downloads>>> {
+    let archive = context.contents.open(&UnitId::workspace(name), Part::Downloads, context.keys)?;
+    let Some((archive, code)) =
+        archive.zip(sealed.code.as_ref().filter(|code| code.downloads.is_some()))
+    else {
+        return Ok(None);
+    };
+    let package = Package::of_downloads().with_tar_gz(&archive)?;
+    Ok(Some(Rc::new(Downloads { package, pins: code.pins.clone() })))
 }

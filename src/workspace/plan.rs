@@ -1,43 +1,45 @@
-//! Decides whether a Workspace has to run, and what its run would change.
+//! Works out what a Workspace's run would change.
 
 use std::cell::RefCell;
 
-use super::as_applied::saved_package;
+use super::as_applied::saved_downloads;
 use super::context::WorkspaceContext;
 use super::diff::masked_plan;
-use super::fingerprint::fingerprinted;
-use super::inputs::{Resolved, credentials, pull, resolve};
-use super::module::inspect::Declarations;
-use super::module::package::Package;
-use super::run::inputs::{Goal, RunInputs};
-use super::run::work_dir::{OnFailure, PlanFailure, TofuRun};
-use super::step::WorkspaceStep;
-use super::stored::parts::{Inputs, ProviderCredentials, SealedWorkspace, WorkspaceIndex};
-use crate::base::error::Result;
+use super::fingerprint::{conceal, fingerprint, fingerprint_rename};
+use super::inputs::{Resolved, credentials, resolve};
+use super::preview::{Outline, approved_earlier, preview};
+use super::run::inputs::{Goal, RunInputs, Surroundings};
+use super::run::planning::{OnFailure, PlanFailure};
+use super::run::work_dir::TofuRun;
+use super::staleness::Staleness;
+use super::step::{Edits, PlanMode, WorkspaceStep};
+use super::stored::code::Rest;
+use super::stored::parts::{SealedWorkspace, WorkspaceIndex};
+use super::{describe, listing, state_moves, upgrade};
+use crate::base::error::{Error, Problem, Result};
+use crate::base::text::first_few;
 use crate::input::manifest::Workspace;
-use crate::model::change::{Action, Cause, Certainty, Change, ChangeKind, Doubt, Loss};
-use crate::model::ids::{NodeName, UnitId};
+use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Loss};
+use crate::model::settings::Edition;
 use crate::model::sources::{Module, OciModule};
-use crate::state::Part;
-use crate::state::format::record::ApplyResult;
-
-/// When `tofu plan` is run for a Workspace.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PlanMode {
-    /// If the Workspace's inputs or credentials have changed, its last apply did not succeed, or it
-    /// has a held change.
-    IfChanged,
-    /// Also when nothing has changed, to repair drift.
-    Always,
-    /// Never. Where `IfChanged` would run it, the change is listed as provisional.
-    WithoutTofu,
-}
 
 /// Whether anything that the Workspace depends on has a change that is not applied yet.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Parents {
-    Applied,
+#[derive(Clone, Copy)]
+pub enum Parents<'a> {
+    /// If they were applied in this run, the Workspace may have had an outline until then.
+    Applied(Option<&'a Outline>),
     Changing,
+}
+
+/// One Workspace while it is planned.
+struct Planning<'a> {
+    context: &'a WorkspaceContext<'a>,
+    workspace: &'a Workspace,
+    parents: Parents<'a>,
+    step: WorkspaceStep,
+    change: Change,
+    resolved: Resolved,
+    staleness: Staleness,
 }
 
 /// Plans one Workspace. An `Err` means a mistake in the inputs, and stops the whole run. If `tofu`
@@ -47,7 +49,7 @@ pub async fn plan(
     context: &WorkspaceContext<'_>,
     workspace: &Workspace,
     mode: PlanMode,
-    parents: Parents,
+    parents: Parents<'_>,
 ) -> Result<WorkspaceStep> {
     let mut step = WorkspaceStep::new(workspace, context.contents)?;
     step.is_repairing = mode == PlanMode::Always;
@@ -61,67 +63,29 @@ pub async fn plan(
         return Ok(step.provisional(change));
     }
 
-    let mut resolved = resolve(context, workspace, sealed.inputs.as_ref()).await?;
+    let resolved = resolve(context, workspace, &sealed, mode).await?;
     change.target = resolved.inputs.module_name();
     change.diff = resolved.inputs.diff(sealed.inputs.as_ref());
-    let inputs_changed =
-        sealed.inputs.as_ref() != Some(&resolved.inputs) || resolved.is_provisional();
-    if !inputs_changed
-        && mode != PlanMode::Always
-        && !must_run(context, &step, &resolved.inputs, &sealed).await?
-    {
-        return unchanged(context, workspace, step, change, &resolved.inputs, &sealed);
+    let staleness = Staleness::of(context, &step, (&resolved, &sealed), mode).await?;
+    let unreachable = resolved.module.unreachable.clone();
+    let mut planning = Planning { context, workspace, parents, step, change, resolved, staleness };
+    if let Some(error) = unreachable {
+        planning.go_on_with_saved_code(error)?;
+    }
+    if planning.staleness.is_fresh() {
+        return planning.unchanged(&sealed).await;
     }
     // Until `tofu` has planned, any output may change.
-    step.changed_outputs = sealed.outputs.keys().cloned().collect();
+    planning.step.changed_outputs = sealed.outputs.keys().cloned().collect();
     if mode == PlanMode::WithoutTofu {
-        return Ok(step.provisional(change));
+        return Ok(planning.provisional());
     }
-
-    let package = package(context, &step, &mut resolved, &sealed)
-        .await
-        .map_err(|error| error.at(&workspace.module_place))?;
-    let declarations = Declarations::of(&package);
-    declarations.check(workspace)?;
-    change
-        .notes
-        .extend(context.tools.tofu.identity().map(|binary| format!("runs with `{binary}`")));
-    change.notes.extend(unused_providers(&resolved.inputs, &declarations));
-    let credentials = credentials(context, &resolved.inputs).await?;
-    if credentials.is_none() {
-        resolved.unknown.push("a Provider's credential".into());
-    }
-    context.tools.tofu.path().await?;
-    if !resolved.unknown.is_empty() {
-        change.notes.push(format!("planned once these are known: {}", resolved.unknown.join(", ")));
-        return Ok(step.provisional(change));
-    }
-    if resolved.is_provisional() {
-        change.certainty = Certainty::Provisional;
-    }
-    change.notes.append(&mut resolved.default_notes);
-    // Retrying a repair that failed partway still counts as a repair.
-    let was_applied =
-        sealed.complete || sealed.attempt.as_ref().is_some_and(|attempt| attempt.repair);
-    if !inputs_changed && change.previous_name.is_none() && was_applied {
-        change.cause = Cause::Drift;
-    }
-
-    let made_from = RunInputs {
-        name: step.name.clone(),
-        inputs: resolved.inputs,
-        credentials: credentials.unwrap_or_default(),
-        package,
-        sealed,
-        goal: Goal::Apply,
-    };
-    plan_with_tofu(context, WorkspaceStep { has_work: true, ..step }, change, made_from, parents)
-        .await
+    Box::pin(planning.with_tofu(sealed)).await
 }
 
 /// The fields of the change that are known before any input is resolved.
 fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
-    let exists = sealed.tofu_state.is_some() || sealed.complete;
+    let exists = sealed.tofu_state.is_some() || sealed.kept.is_some() || sealed.complete;
     Change {
         name: step.name.clone(),
         kind: ChangeKind::Workspace,
@@ -134,166 +98,322 @@ fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
     }
 }
 
-/// The step for a Workspace that needs no `tofu plan`. The step may still rename the Workspace or
-/// update its index.
-fn unchanged(
-    context: &WorkspaceContext<'_>,
-    workspace: &Workspace,
-    mut step: WorkspaceStep,
-    change: Change,
-    inputs: &Inputs,
-    sealed: &SealedWorkspace,
-) -> Result<WorkspaceStep> {
-    context.sources.set_outputs(&step.name, &sealed.outputs);
-    if change.previous_name.is_some() {
-        step.change = Some(fingerprinted(
-            context,
-            Change { action: Action::Rename, ..change },
-            inputs,
-            None,
-        )?);
+impl Planning<'_> {
+    fn provisional(self) -> WorkspaceStep {
+        self.step.provisional(self.change)
     }
-    step.has_work = step.change.is_some() || is_index_stale(context, workspace, &step.stored_as)?;
-    Ok(step)
-}
 
-/// A note for each Provider that has no effect on the module.
-fn unused_providers(inputs: &Inputs, declarations: &Declarations) -> Vec<String> {
-    let unused = inputs.providers.iter().filter(|(_, provider)| {
-        !declarations.may_use(&provider.r#type)
-            && provider.env_from.is_empty()
-            && provider.oidc.is_none()
-    });
-    unused
-        .map(|(name, provider)| {
-            format!(
-                "the Provider `{name}` has no effect: the module does not use `{}`",
-                provider.r#type
-            )
-        })
-        .collect()
-}
+    fn failed(self, error: Error) -> WorkspaceStep {
+        WorkspaceStep { failure: Some(error), has_work: true, ..self.step }
+    }
 
-async fn plan_with_tofu(
-    context: &WorkspaceContext<'_>,
-    mut step: WorkspaceStep,
-    mut change: Change,
-    made_from: RunInputs,
-    parents: Parents,
-) -> Result<WorkspaceStep> {
-    context.progress.log(&step.name, "planning");
-    let on_failure = if parents == Parents::Changing || change.is_provisional() {
-        OnFailure::Diagnose
-    } else {
-        OnFailure::Report
-    };
-    let mut run = match Box::pin(TofuRun::plan(context, made_from, on_failure)).await {
-        Ok(run) => run,
-        Err(PlanFailure { error, may_be_early: true }) => {
-            change.notes.push(format!(
-                "it cannot be planned before what it depends on is applied: {error}"
-            ));
-            return Ok(step.provisional(change));
+    /// A source cannot be downloaded. That is `error`, unless the Workspace has no edit.
+    fn go_on_with_saved_code(&mut self, error: Error) -> Result<()> {
+        if self.staleness.edits == Edits::Certain {
+            return Err(error);
         }
-        Err(failure) => return Ok(WorkspaceStep { failure: Some(failure.error), ..step }),
-    };
-    change.resources = run.plan.show(&run.redactor);
-    change.loss = Loss::data_if(change.counts().destroy > 0);
-    if let Some(plan) = run.masked_plan.take() {
-        change.facts = masked_plan::facts(&change, &plan);
-    }
-    // The outputs of a provisional plan may be computed from a `default`, so they stay unknown.
-    if change.is_provisional() {
-        return Ok(step.provisional(change));
+        let cause = Vec::from_iter(
+            error.problems.iter().take(1).flat_map(|own| own.message.split_whitespace()),
+        );
+        self.step.warnings.push(Problem::at(
+            &self.workspace.module_place,
+            format!(
+                "`{}` keeps the code of its last apply, which may have moved since: {}",
+                self.step.name,
+                cause.join(" ")
+            ),
+            "make the source reachable again; until then, a change to its manifest or its module is an error",
+        ));
+        Ok(())
     }
 
-    let RunInputs { inputs, sealed, .. } = &run.made_from;
-    let expected = if run.has_changes {
-        run.plan.outputs(&run.redactor)
-    } else {
-        run.outputs(sealed).into_iter().map(|(name, output)| (name, Some(output))).collect()
-    };
-    step.changed_outputs = expected
-        .iter()
-        .filter(|(name, output)| output.as_ref() != sealed.outputs.get(*name))
-        .map(|(name, _)| name.clone())
-        .collect();
-    context.sources.expect_outputs(&step.name, expected);
-
-    let has_resources = !change.resources.is_empty();
-    let is_renamed = change.previous_name.is_some();
-    // A plan that touches no resource makes none twice, but applying it forgets what may be missing.
-    change.doubt.take_if(|_| !has_resources && sealed.unconfirmed.is_empty());
-    if !has_resources && is_renamed {
-        change.action = Action::Rename;
-    } else if !has_resources {
-        change.notes.push("no resource changes".into());
+    /// The step for a Workspace that needs no `tofu plan`. The step may still rename the Workspace, or
+    /// update what is stored about it.
+    async fn unchanged(self, sealed: &SealedWorkspace) -> Result<WorkspaceStep> {
+        let Self { context, workspace, mut step, change, resolved, .. } = self;
+        context.sources.set_outputs(&step.name, &sealed.outputs);
+        if change.previous_name.is_some() {
+            let change = Change { action: Action::Rename, ..change };
+            step.change = Some(fingerprint_rename(context, change, &resolved.inputs)?);
+        }
+        // A download has shown the same code under a new stamp. Saving that spares the next download.
+        if let Some(code) = sealed.code.as_ref().filter(|_| step.warnings.is_empty()) {
+            let pins = Vec::from_iter(resolved.inputs.module.pin.iter().chain(&code.pins));
+            let stamps = context.asker().stamps(&pins).await;
+            step.stamps = Some(stamps)
+                .filter(|stamps| stamps.iter().any(|(key, own)| code.stamps.get(key) != Some(own)));
+        }
+        let index = WorkspaceIndex::read(context.contents, &step.stored_as)?.unwrap_or_default();
+        let location = context.sources.store.location(&workspace.outputs_secret());
+        let is_index_stale = index.parents != context.graph.parents(&workspace.name)
+            || index.published_at != location;
+        step.has_work = step.change.is_some() || step.stamps.is_some() || is_index_stale;
+        Ok(step)
     }
-    // If `tofu` ran with unchanged inputs, as after a new credential or an earlier failure, list a
-    // change only if it found one.
-    if has_resources
-        || is_renamed
-        || change.follows_a_kill()
-        || !sealed.inputs.as_ref().is_some_and(|applied| applied.is_same_but_for_folder(inputs))
-    {
-        step.change = Some(fingerprinted(context, change, inputs, Some(&run))?);
-    }
-    Ok(WorkspaceStep { run: RefCell::new(Some(Box::new(run))), ran_tofu: true, ..step })
-}
 
-/// Whether the index has to be saved even though `tofu` does not run: the Workspace's parents or
-/// the location of its outputs secret have changed.
-fn is_index_stale(
-    context: &WorkspaceContext<'_>,
-    workspace: &Workspace,
-    stored_as: &NodeName,
-) -> Result<bool> {
-    let index = WorkspaceIndex::read(context.contents, stored_as)?.unwrap_or_default();
-    let location = context.sources.store.location(&workspace.outputs_secret());
-    Ok(index.parents != context.graph.parents(&workspace.name) || index.published_at != location)
-}
+    async fn with_tofu(mut self, mut sealed: SealedWorkspace) -> Result<WorkspaceStep> {
+        let (context, stored_as) = (self.context, self.step.stored_as.clone());
+        match Box::pin(state_moves::move_in(
+            context,
+            &stored_as,
+            &self.resolved.inputs,
+            &mut sealed,
+        ))
+        .await
+        {
+            Ok(true) => self
+                .change
+                .notes
+                .push("its state moves in from the module's backend, which keeps a copy".into()),
+            Ok(false) => {}
+            Err(error) => return Ok(self.failed(error)),
+        }
+        let mut run = Box::pin(self.lay_out(sealed)).await?;
+        let can_preview = context.edition >= Edition::TWO
+            && self.resolved.can_be_previewed()
+            && !self.change.follows_a_kill();
+        if !self.resolved.unknown.is_empty() && !can_preview {
+            return Ok(self.awaiting_inputs());
+        }
+        if let Err(error) = self.install_modules(&mut run).await {
+            // A variable that is not known yet may choose a source.
+            let is_early =
+                self.resolved.is_provisional() && run.declarations.traits.has_computed_calls;
+            return Ok(if is_early { self.too_early(&error) } else { self.failed(error) });
+        }
+        let saved_pins = run.made_from.sealed.code.as_ref().map(|code| code.pins.as_slice());
+        if saved_pins.is_some_and(|saved| saved != run.made_from.nested_pins()) {
+            self.staleness.edits = Edits::Certain;
+        } else if !self.staleness.must_run {
+            return self.unchanged(&run.made_from.sealed).await;
+        }
 
-/// Whether `tofu` has to run even though the inputs are unchanged.
-async fn must_run(
-    context: &WorkspaceContext<'_>,
-    step: &WorkspaceStep,
-    inputs: &Inputs,
-    sealed: &SealedWorkspace,
-) -> Result<bool> {
-    let contents = context.contents;
-    let unit = UnitId::workspace(&step.stored_as);
-    let is_held = contents.project()?.held.iter().any(|held| held.unit.as_ref() == Some(&unit));
-    if !sealed.complete
-        || is_held
-        || contents.status(&unit)?.result() != Some(ApplyResult::Succeeded)
-    {
-        return Ok(true);
+        context.progress.log(&self.step.name, "planning");
+        if let Err(error) = self.initialize(&mut run).await {
+            return Ok(self.failed(error));
+        }
+        if can_preview {
+            match preview(context, &mut run, &self.change, &self.resolved.unknown_variables).await {
+                Ok((outline, planned)) => {
+                    run.planned = planned;
+                    return self.outlined(&run, outline);
+                }
+                Err(error) => self.change.notes.push(format!(
+                    "it has no outline, since its preview fails: {}",
+                    error.inline()
+                )),
+            }
+        }
+        if !self.resolved.unknown.is_empty() {
+            return Ok(self.awaiting_inputs());
+        }
+        Box::pin(self.plan_in(run)).await
     }
-    // A pull request plans with credentials of its own, so only a run with the state key can tell
-    // that a credential was rotated.
-    if context.keys.state.is_none() {
-        return Ok(false);
-    }
-    let saved: ProviderCredentials =
-        contents.open_json(&unit, Part::Credentials, context.keys)?.unwrap_or_default();
-    Ok(credentials(context, inputs).await? != Some(saved))
-}
 
-/// The module's files. A registry module is read from the state if the state has the same digest,
-/// so that a rerun does not need the registry.
-async fn package(
-    context: &WorkspaceContext<'_>,
-    step: &WorkspaceStep,
-    resolved: &mut Resolved,
-    sealed: &SealedWorkspace,
-) -> Result<Package> {
-    let is_saved = sealed
-        .inputs
-        .as_ref()
-        .is_some_and(|saved| saved.module.content == resolved.inputs.module.content);
-    match (resolved.package.take(), &resolved.inputs.spec.module) {
-        (Some(package), _) => Ok(package),
-        (None, Module::Oci(oci)) if !is_saved => pull(context, oci).await,
-        (None, _) => saved_package(context, &step.stored_as, &resolved.inputs),
+    /// Makes the run's folder, and checks the manifest against the module.
+    async fn lay_out(&mut self, mut sealed: SealedWorkspace) -> Result<TofuRun> {
+        let (context, workspace, stored_as) = (self.context, self.workspace, &self.step.stored_as);
+        let at_module = |error: Error| error.at(&workspace.module_place);
+        let package = self
+            .resolved
+            .module
+            .package(context, workspace, (stored_as, &sealed))
+            .await
+            .map_err(at_module)?;
+        upgrade::adapt_paths_of_0_1(context, stored_as, &package, &mut sealed);
+        let credentials = credentials(context, &self.resolved.inputs).await?;
+        if credentials.is_none() {
+            self.resolved.unknown.push("a Provider's credential".into());
+        }
+        let is_local = self.resolved.module.local_package().is_some();
+        let is_same_code =
+            self.staleness.edits == Edits::None && self.staleness.are_sources_confirmed;
+        let made_from = RunInputs {
+            name: self.step.name.clone(),
+            inputs: self.resolved.inputs.clone(),
+            credentials: credentials.unwrap_or_default(),
+            package,
+            surroundings: if is_local { Surroundings::Checkout } else { Surroundings::none() },
+            downloads: if is_same_code {
+                saved_downloads(context, stored_as, &sealed)?
+            } else {
+                None
+            },
+            sealed,
+            goal: Goal::Apply,
+        };
+        let run = TofuRun::prepare(context, made_from).await.map_err(at_module)?;
+        run.declarations.check(workspace)?;
+        describe::inputs(context, &mut self.change, &run);
+        Ok(run)
+    }
+
+    async fn install_modules(&mut self, run: &mut TofuRun) -> Result<()> {
+        let Err(error) = run.install_modules(self.context).await else { return Ok(()) };
+        let error = error.at(&self.workspace.module_place);
+        let saved = saved_downloads(self.context, &self.step.stored_as, &run.made_from.sealed)?;
+        // A file that the module reads may choose a source.
+        if saved.is_none()
+            || (self.staleness.edits != Edits::None && run.declarations.traits.has_computed_calls)
+        {
+            return Err(error);
+        }
+        self.go_on_with_saved_code(error)?;
+        run.made_from.downloads = saved;
+        run.install_modules(self.context).await
+    }
+
+    async fn initialize(&mut self, run: &mut TofuRun) -> Result<()> {
+        let applied = run.made_from.sealed.kept.clone();
+        match run.check_own_listings().map_err(|error| error.at(&self.workspace.module_place)) {
+            // The module may leave the generated file out again.
+            Err(doubt) if run.declarations.has_filter => self.step.warnings.extend(doubt.problems),
+            checked => checked?,
+        }
+        run.initialize(self.context).await?;
+        let sealed = &run.made_from.sealed;
+        state_moves::check_moved_out(&self.step.stored_as, sealed)?;
+        sealed.check_same_state(&self.step.stored_as, applied.as_ref())?;
+        if applied.is_none() {
+            self.step.adopts = sealed.kept_digest();
+        }
+        if !sealed.resources().is_empty() {
+            self.change.action = Action::Update;
+        } else if sealed.kept.is_some() && sealed.inputs.is_none() {
+            self.change.notes.push("the state in the module's backend has no resources yet".into());
+        }
+        describe::code(&mut self.change, run);
+        self.step.warnings.extend(describe::idle_settings(self.context, self.workspace, run));
+        Ok(())
+    }
+
+    fn awaiting_inputs(mut self) -> WorkspaceStep {
+        self.change
+            .notes
+            .push(format!("planned once these are known: {}", self.resolved.unknown.join(", ")));
+        self.provisional()
+    }
+
+    fn too_early(mut self, error: &Error) -> WorkspaceStep {
+        self.change
+            .notes
+            .push(format!("it cannot be planned before what it depends on is applied: {error}"));
+        self.provisional()
+    }
+
+    /// Puts the plan of `run` into the change.
+    fn show(&mut self, run: &TofuRun) -> Result<()> {
+        let change = &mut self.change;
+        for entry in &self.workspace.spec.volatile {
+            run.planned.diff.check_volatile(&entry.name).map_err(|error| error.at(&entry.place))?;
+        }
+        change.resources = run.shown();
+        change.loss = Loss::data_if(change.counts().destroy > 0);
+        if let Some(plan) = &run.planned.masked {
+            change.facts = masked_plan::facts(change, plan);
+        }
+        self.step.warnings.extend(describe::untracked_files(self.context, change, run));
+        let read = describe::files_read(run, &run.planned);
+        if !read.is_empty() {
+            change.notes.push(format!("it also reads {}", first_few(read.keys(), 5)));
+        }
+        if matches!(run.planned.reads.rest, Some(Rest::Contents(_))) {
+            change.notes.push("this runner cannot watch which files it reads, so only declared ones are fingerprinted".into());
+        }
+        conceal(self.context, change, run)
+    }
+
+    /// Tells the Workspace's children which outputs to expect.
+    fn expect_outputs(&mut self, run: &TofuRun) {
+        let (mut expected, published) =
+            (std::collections::BTreeMap::new(), &run.made_from.sealed.outputs);
+        self.step.changed_outputs.clear();
+        for (name, output) in run.expected_outputs() {
+            if output.as_ref().ok().is_none_or(|own| published.get(&name) != Some(own)) {
+                self.step.changed_outputs.push(name.clone());
+            }
+            self.context.tools.set_partial_output(&self.step.name, &name, output.as_ref().err());
+            expected.insert(name, output.ok());
+        }
+        self.context.sources.expect_outputs(&self.step.name, expected);
+    }
+
+    /// The step for `run`, whose plan is a preview.
+    fn outlined(mut self, run: &TofuRun, outline: Outline) -> Result<WorkspaceStep> {
+        let (unknown, inputs) = (self.resolved.unknown_variables.clone(), &self.resolved.inputs);
+        let of_code =
+            self.change.diff.iter().filter(|field| field.name.starts_with("module.")).cloned();
+        let known = inputs.without_variables(&unknown).diff(run.made_from.sealed.inputs.as_ref());
+        self.change.diff = known.into_iter().chain(of_code).collect();
+        describe::hide_sensitive_variables(&mut self.change, run);
+        let sources = inputs.spec.vars_from.iter().filter(|(name, _)| unknown.contains(*name));
+        let sources = Vec::from_iter(
+            sources.map(|(name, source)| format!("var.{name} from {}", source.from)),
+        );
+        self.change.notes.push(format!(
+            "an outline, with unknown values for {}; its approval covers a real plan that only fills them in",
+            sources.join(", ")
+        ));
+        self.change.unknown_variables = unknown;
+        self.show(run)?;
+        self.expect_outputs(run);
+        // The rewrite for the preview causes warnings of its own.
+        let warnings =
+            run.planned.warnings.iter().filter(|own| !own.message.contains("undeclared variable"));
+        self.step.warnings.extend(warnings.cloned());
+        let change = Change {
+            certainty: Certainty::Outline,
+            fingerprint: Some(outline.fingerprint.clone()),
+            ..self.change
+        };
+        Ok(WorkspaceStep {
+            change: Some(change),
+            outline: Some(outline),
+            has_work: true,
+            ..self.step
+        })
+    }
+
+    /// Makes the real plan, or one with the defaults of the values that are not known yet.
+    async fn plan_in(mut self, mut run: TofuRun) -> Result<WorkspaceStep> {
+        let (context, is_provisional) = (self.context, self.resolved.is_provisional());
+        let outline = match self.parents {
+            _ if is_provisional || context.edition < Edition::TWO => None,
+            Parents::Applied(Some(outline)) => Some(outline.clone()),
+            _ => approved_earlier(context, &mut run, &self.change).await?,
+        };
+        let is_early = is_provisional || matches!(self.parents, Parents::Changing);
+        match run
+            .plan(context, if is_early { OnFailure::Diagnose } else { OnFailure::Report })
+            .await
+        {
+            Ok(()) => {}
+            Err(PlanFailure { error, may_be_early: true }) => return Ok(self.too_early(&error)),
+            Err(failure) => return Ok(self.failed(failure.error)),
+        }
+        self.change.notes.append(&mut self.resolved.default_notes);
+        self.show(&run)?;
+        // The outputs of a provisional plan may be computed from a `default`, so they stay unknown.
+        if is_provisional {
+            return Ok(self.provisional());
+        }
+        self.step.warnings.append(&mut run.planned.warnings);
+        if listing::is_only_volatile(context, &run, self.staleness.edits)? {
+            run.planned.has_changes = false;
+            (self.change.resources, self.change.loss) = (Vec::new(), Loss::Nothing);
+        }
+        self.expect_outputs(&run);
+        run.shrink();
+        if listing::is_listed(&mut self.change, &mut self.step.notice, &run, self.staleness.edits) {
+            self.change.outline =
+                outline.map(|outline| outline.compare(context, &self.change, &run));
+            self.step.change = Some(fingerprint(context, self.change, &run)?);
+        }
+        Ok(WorkspaceStep {
+            run: RefCell::new(Some(Box::new(run))),
+            ran_tofu: true,
+            has_work: true,
+            ..self.step
+        })
     }
 }

@@ -6,8 +6,12 @@ use std::cell::{Cell, RefCell};
 use async_trait::async_trait;
 
 use super::context::WorkspaceContext;
+use super::fingerprint::basis_of_attempt;
+use super::module::package::Package;
+use super::module::upstream::Stamps;
 use super::run::inputs::RunInputs;
 use super::run::work_dir::TofuRun;
+use super::stored::code::SavedCode;
 use super::stored::parts::{Attempt, SealedWorkspace, WorkspaceIndex};
 use super::tofu::command::TofuStateStore;
 use crate::base::digest;
@@ -45,6 +49,7 @@ impl<'a> StateSaver<'a> {
     pub fn stage(&self) -> Result<()> {
         let sealed = self.sealed.borrow();
         self.index.borrow_mut().resources = sealed.resources().len();
+        self.index.borrow_mut().kept_state = sealed.kept_digest();
         self.session.stage(&self.unit, Part::Index, Some(state::to_json(&*self.index.borrow())?));
         self.session.stage(
             &self.unit,
@@ -62,17 +67,14 @@ impl<'a> StateSaver<'a> {
         run: &TofuRun,
         change: Option<&Change>,
     ) -> Result<()> {
-        let RunInputs { inputs, credentials, package, .. } = &run.made_from;
+        self.stage_code(context, run)?;
+        let RunInputs { inputs, credentials, sealed: planned_with, .. } = &run.made_from;
         let key = self.session.key();
         let mut sealed = self.sealed.borrow_mut();
-        if sealed.inputs.as_ref().is_none_or(|saved| saved.module.content != inputs.module.content)
-        {
-            self.session.stage(
-                &self.unit,
-                Part::Module,
-                Some(Part::Module.seal(&self.unit, key, &package.to_tar_gz()?)?),
-            );
-        }
+        // The plan may have fetched the state from a backend, or found that a backend has it now.
+        sealed.kept.clone_from(&planned_with.kept);
+        sealed.tofu_state = planned_with.tofu_state.clone().filter(|_| planned_with.kept.is_none());
+        sealed.copy_path.clone_from(&planned_with.copy_path);
         let credentials = if credentials.is_empty() {
             None
         } else {
@@ -86,9 +88,11 @@ impl<'a> StateSaver<'a> {
         if sealed.attempt.as_ref().map(|attempt| &attempt.fingerprint) != fingerprint.as_ref() {
             sealed.attempt = fingerprint.map(|fingerprint| Attempt {
                 fingerprint,
-                changes: run.plan.changes(),
+                changes: run.planned.json.changes(),
                 repair: change.is_some_and(Change::is_repair),
-                binary: context.tools.tofu.identity().map(str::to_owned),
+                binary: run.tofu.identity().map(str::to_owned),
+                outline: change.and_then(Change::filled_outline).cloned(),
+                basis: Some(basis_of_attempt(context, run)),
             });
         }
         // The approval of a destroy that failed partway does not cover other inputs or credentials.
@@ -102,28 +106,84 @@ impl<'a> StateSaver<'a> {
         self.stage()
     }
 
-    /// Runs `tofu apply`. The apply is first saved as begun, and stays so if `tofu` is killed or
+    /// Stages the module with all that its run has downloaded and read so far.
+    fn stage_code(&self, context: &WorkspaceContext<'_>, run: &TofuRun) -> Result<()> {
+        let (downloads, reads) = (run.made_from.downloads.as_deref(), run.reads(context)?);
+        let package = reads.added_to(&run.made_from.package, context.folders.checkout)?;
+        let mut sealed = self.sealed.borrow_mut();
+        let old = sealed.code.take().unwrap_or_default();
+        let code = sealed.code.insert(SavedCode {
+            root: package.root.clone(),
+            package: package.digest(),
+            downloads: downloads.map(|downloads| downloads.package.digest()),
+            pins: run.made_from.nested_pins().to_vec(),
+            stamps: Stamps::new(),
+            reads,
+            versions: run.versions(),
+            sensitive_variables: run.declarations.sensitive_variables.clone(),
+        });
+        let seal = |part: Part, package: &Package| {
+            part.seal(&self.unit, self.session.key(), &package.to_tar_gz()?)
+        };
+        if code.package != old.package {
+            self.session.stage(&self.unit, Part::Module, Some(seal(Part::Module, &package)?));
+        }
+        if code.downloads != old.downloads {
+            let sealed =
+                downloads.map(|downloads| seal(Part::Downloads, &downloads.package)).transpose()?;
+            self.session.stage(&self.unit, Part::Downloads, sealed);
+        }
+        Ok(())
+    }
+
+    pub fn set_stamps(&self, stamps: Stamps) {
+        if let Some(code) = &mut self.sealed.borrow_mut().code {
+            code.stamps = stamps;
+        }
+    }
+
+    /// Runs `tofu apply`, and then asks a backend that is kept what it has. Returns the warnings of `tofu`.
+    pub async fn run(
+        &self,
+        context: &WorkspaceContext<'_>,
+        run: &mut TofuRun,
+    ) -> Result<Vec<String>> {
+        let applied = run.apply(context, self).await;
+        match run.kept_summary(context).await {
+            Ok(None) => applied,
+            Ok(kept) => {
+                self.sealed.borrow_mut().kept = kept;
+                self.sealed.borrow_mut().confirm_saved();
+                self.stage().and(applied)
+            }
+            Err(error) => applied.and(Err(error)),
+        }
+    }
+
+    /// As [`Self::run`]. The apply is first saved as begun, and stays so if `tofu` is killed or
     /// crashes.
     pub async fn apply(
         &self,
         context: &WorkspaceContext<'_>,
         run: &mut TofuRun,
         change: Option<&Change>,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         self.sealed.borrow_mut().begin_apply(digest::random_id()?, change);
         self.stage()?;
         let applied = async {
             self.session.save().await?;
-            run.apply(context, self).await
+            self.run(context, run).await
         }
         .await;
         if !self.exited_abnormally.get() {
             self.sealed.borrow_mut().end_apply();
         }
-        self.stage().and(applied)
+        self.stage_code(context, run).and(self.stage()).and(applied)
     }
 
-    pub fn record_outputs(&self, run: &TofuRun) {
+    pub fn record_outputs(&self, run: &mut TofuRun) {
+        // The apply may have made new secrets.
+        self.sealed.borrow().add_marked_to(&mut run.guard);
         let outputs = run.outputs(&self.sealed.borrow());
         self.sealed.borrow_mut().outputs = outputs;
     }

@@ -2,13 +2,37 @@
 
 use std::cell::RefCell;
 
+use super::module::upstream::Stamps;
+use super::preview::Outline;
 use super::run::work_dir::TofuRun;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Problem, Result};
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Certainty, Change};
 use crate::model::ids::{NodeName, UnitId};
 use crate::state::Contents;
 use crate::unit::{Done, NodeStep};
+
+/// When `tofu plan` is run for a Workspace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PlanMode {
+    /// If the Workspace's inputs, code or credentials have changed, its last apply did not succeed, or
+    /// it has a held change.
+    IfChanged,
+    /// Also when nothing has changed, to repair drift.
+    Always,
+    /// Never. Where `IfChanged` would run it, the change is listed as provisional.
+    WithoutTofu,
+}
+
+/// What has happened to a Workspace's inputs since its last apply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Edits {
+    None,
+    /// A file that the module reads has changed, or may have. Only a plan that has changes is listed.
+    Possible,
+    /// The spec, a declared file or a value has changed.
+    Certain,
+}
 
 #[derive(Default)]
 pub struct WorkspaceStep {
@@ -28,6 +52,16 @@ pub struct WorkspaceStep {
     pub(super) is_repairing: bool,
     /// The outputs that will change, or are not known yet.
     pub changed_outputs: Vec<String>,
+    /// What `tofu` and Countersign warn of, whether or not there is a change.
+    pub warnings: Vec<Problem>,
+    /// What the plan's reader should know of a step that has no change.
+    pub notice: Option<String>,
+    /// `SealedWorkspace::kept_digest`, if this is the first plan of a state that is in its own backend.
+    pub adopts: Option<String>,
+    /// The preview of a provisional change, to compare the real plan with.
+    pub(super) outline: Option<Outline>,
+    /// New stamps for the same downloaded code.
+    pub(super) stamps: Option<Stamps>,
     /// The working folder with the saved plan. The apply takes this value, and deletes the folder
     /// when it is done.
     pub(super) run: RefCell<Option<Box<TofuRun>>>,
@@ -37,6 +71,8 @@ pub struct WorkspaceRemoval {
     pub name: NodeName,
     /// `None` until the removal is planned.
     pub change: Option<Change>,
+    /// Why the removal could not be planned.
+    pub failure: Option<Error>,
 }
 
 impl WorkspaceStep {
@@ -109,6 +145,10 @@ impl NodeStep for WorkspaceRemoval {
 
     fn change(&self) -> Option<&Change> {
         self.change.as_ref()
+    }
+
+    fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
     }
 
     fn forgets_what_it_made(&self) -> bool {

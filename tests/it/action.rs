@@ -244,25 +244,23 @@ fn opentofu_is_installed_only_when_it_is_needed_and_only_with_its_checksum() {
     )]);
     let sum = hex::encode(Sha256::digest(&archive));
     let mirror = Server::start(move |request| match request.path() {
-        "/v1.11.5/tofu_1.11.5_SHA256SUMS" => Response::bytes(
-            200,
-            ["amd64", "arm64"]
-                .map(|arch| format!("{sum}  tofu_1.11.5_linux_{arch}.zip\n"))
-                .concat(),
-        ),
-        path if path.starts_with("/v1.11.5/") => {
-            Response::bytes(302, "").with("location", "/asset")
+        path if path.ends_with("_SHA256SUMS") => {
+            let stem = path.rsplit('/').next().unwrap().trim_end_matches("_SHA256SUMS");
+            let lines = ["amd64", "arm64"].map(|arch| format!("{sum}  {stem}_linux_{arch}.zip\n"));
+            Response::bytes(200, lines.concat())
         }
+        path if path.starts_with("/v1.11.") => Response::bytes(302, "").with("location", "/asset"),
         _ => Response::bytes(200, archive.clone()),
     });
     let job = Project::new();
     job.set("PATH", "/nowhere").declare(policy("p", "read"));
+    let version = std::cell::Cell::new("1.11.5");
     let plan = |sum: &str| {
         Run::of(&mut action(
             &job,
             &[
                 ("command", "plan"),
-                ("tofu-version", "1.11.5"),
+                ("tofu-version", version.get()),
                 ("tofu-mirror", &mirror.url),
                 ("tofu-sha256", sum),
             ],
@@ -277,6 +275,9 @@ fn opentofu_is_installed_only_when_it_is_needed_and_only_with_its_checksum() {
         .exits(1)
         .says("`tofu` is not installed");
     plan(&"0".repeat(64)).exits(1).says("does not match its checksum");
+    // The checksum of the default version is built in, so the mirror's own does not count.
+    plan("").exits(1).says("does not match its checksum");
+    version.set("1.11.4");
     plan("").exits(0).says("terraform_data.subnet");
     mirror.take();
     plan("").exits(0);

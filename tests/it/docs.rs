@@ -51,6 +51,15 @@ fn every_yaml_block_is_valid_and_fits_its_schema() {
             if block.contains("workspaces: [db]") {
                 project.module("db", "").write("db.yaml", tofu::workspace("db", ""));
             }
+            if block.contains("varFiles") || block.contains("volatile") {
+                project
+                    .module("envs/prod", "terraform {\n  backend \"pg\" {}\n}")
+                    .module("lambda", "");
+                project
+                    .write("vars/prod.tfvars", "")
+                    .write("envs/prod.tfvars", "")
+                    .write("users/ada.yaml", "");
+            }
             project
                 .write("countersign.yaml", config)
                 .write("policy/main.rego", "")

@@ -64,7 +64,12 @@ fn edits(word: &str, other_vault: &str) -> Vec<(String, Value)> {
         "countersign/approval/groups": {word: [word]}, "countersign/approval/owners": word, "test/spec/tests": [{"path": word, "only": []}], "test/spec/trusted": [word],
         "countersign/approval/rules": [{"name": word, "match": {"names": [word]}, "deny": word}], "countersign/approval/checks": [{"name": word, "run": ["true"]}],
     });
-    [table, of_workspaces, of_components, of_rules]
+    let of_runs = json!({
+        "app/spec/varFiles": ["size.tfvars"], "app/spec/files": ["text"], "app/spec/backend/keep": true, "app/spec/backend": "override",
+        "app/spec/workspaceName": word, "app/spec/volatile": ["terraform_data.it.triggers_replace"],
+        "app/spec/tofu/binary": "terraform", "app/spec/tofu/version": "1.11.5", "app/spec/tofu/sha256": "a".repeat(64),
+    });
+    [table, of_workspaces, of_runs, of_components, of_rules]
         .into_iter()
         .flat_map(|table| table.as_object().unwrap().clone())
         .collect()
@@ -111,7 +116,7 @@ impl Rig {
             .set("COUNTERSIGN_SECRET_STAGING__KEY", "from-env")
             .set("TRACE", &project.cloud());
         project.module("app", "variable \"size\" {}\nvariable \"password\" { sensitive = true }\noutput \"size\" { value = var.size }\nresource \"terraform_data\" \"it\" {\n  triggers_replace = var.size\n  provisioner \"local-exec\" { command = \"echo ${var.size} ${var.password} $ACCOUNT $BINARY $TF_VAR_size >> $TRACE\" }\n}\n");
-        write_binary(project.write("text", "usual"), "usual");
+        write_binary(project.write("text", "usual").write("size.tfvars", "size = 9"), "usual");
         let mut files = files();
         files["countersign"]["vault"]["address"] = json!(vaults[0].proxy.url);
         write_all(&project, &files);

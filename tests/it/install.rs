@@ -70,6 +70,12 @@ fn the_template_the_image_and_the_action_name_the_same_versions() {
     let tofu = yaml(&read("action.yml"))["inputs"]["tofu-version"]["default"].clone();
     let spec = yaml(template.split("\n---\n").next().unwrap());
     assert_eq!(spec["spec"]["inputs"]["tofu-version"]["default"], tofu);
+    for arch in ["amd64", "arm64"] {
+        let (image, code) = (read("Dockerfile"), read("src/workspace/tofu/install.rs"));
+        let sum = &image.split_once(&format!("TOFU_SHA256_{arch}=")).unwrap().1[..64];
+        let archive = format!("tofu_{}_linux_{arch}.zip\"", tofu.as_str().unwrap());
+        assert!(code.split_once(&archive).unwrap().1[..90].contains(sum), "{arch}");
+    }
     assert!(read("Dockerfile").contains(&format!("TOFU_VERSION={}\n", tofu.as_str().unwrap())));
 }
 

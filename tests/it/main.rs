@@ -42,6 +42,7 @@ mod out_of_sight;
 mod projects;
 mod proofs;
 mod providers;
+mod real_modules;
 mod refresh;
 mod released;
 mod rules;

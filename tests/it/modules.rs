@@ -1,11 +1,13 @@
 //! Where modules come from: real registries, and local folders.
 
+use std::sync::Mutex;
+
 use base64::Engine;
 
 use crate::support::forge::gitea::{self, Gitea};
 use crate::support::forge::{Flavor, Team};
 use crate::support::registry::{self, PASSWORD, Registry, USER, zip_of};
-use crate::support::server::Proxy;
+use crate::support::server::{Proxy, Response, Server};
 use crate::support::tofu::{NETWORK, workspace, workspace_of};
 use crate::support::*;
 
@@ -247,4 +249,101 @@ fn a_local_module_brings_what_tofu_would_read_and_any_of_it_is_an_input() {
         .exits(0);
     project.write("texts/a.txt", "edited").apply().exits(0);
     assert_eq!(project.output("app", "all"), "${ours} two edited");
+}
+
+/// A registry in front of `registry` that gives out tokens for `identity-canary`, each good for one
+/// request, and that first gives the answers in `troubles`.
+fn token_registry(registry: &Registry, troubles: Vec<Response>) -> Server {
+    let (host, troubles) = (registry.host.clone(), Mutex::new(troubles));
+    let issued = Mutex::new(Vec::<String>::new());
+    Server::start(move |request| {
+        let mut issued = issued.lock().unwrap();
+        if request.path() == "/token" {
+            let form = String::from_utf8_lossy(&request.body);
+            let wanted = [
+                "grant_type=refresh_token",
+                "refresh_token=identity-canary",
+                "scope=repository%3Aa%3Apull",
+            ];
+            if request.method != "POST" || !wanted.iter().all(|part| form.contains(part)) {
+                return Response::json(
+                    401,
+                    json!({"errors": [{"code": "UNAUTHORIZED", "message": "the refresh token has expired"}]}),
+                );
+            }
+            issued.push(format!("token-{}", fastrand::u64(..)));
+            return Response::json(200, json!({"access_token": issued.last()}));
+        }
+        if issued
+            .pop()
+            .is_none_or(|token| request.header("authorization") != format!("Bearer {token}"))
+        {
+            let challenge = format!(
+                "Bearer realm=\"http://{}/token\",service=\"test\"",
+                request.header("host")
+            );
+            return Response::bytes(401, "").with("www-authenticate", challenge);
+        }
+        troubles.lock().unwrap().pop().unwrap_or_else(|| {
+            let asked = http()
+                .get(format!("http://{host}{}", request.path()))
+                .header("accept", request.header("accept"));
+            let reply = asked.basic_auth(USER, Some(PASSWORD)).send().unwrap();
+            Response::bytes(reply.status().as_u16(), reply.bytes().unwrap())
+        })
+    })
+}
+
+#[test]
+fn an_identity_token_logs_in_troubles_are_retried_and_errors_are_in_the_registrys_words() {
+    let registry = Registry::start();
+    registry.push_zip("a:1", &[("main.tf", &says("a"))]);
+    let limit = |seconds: u32| {
+        let errors =
+            json!({"errors": [{"code": "TOOMANYREQUESTS", "message": "pull limit reached"}]});
+        Response::json(429, errors).with("retry-after", seconds)
+    };
+    let plan = |troubles, token: &str, tag: &str| {
+        let (front, project) = (token_registry(&registry, troubles), Project::new());
+        let host = front.url.trim_start_matches("http://");
+        project.set(
+            "DOCKER_AUTH_CONFIG",
+            &json!({"auths": {host: {"identitytoken": token}}}).to_string(),
+        );
+        project
+            .declare(workspace_of("a", &format!("source: 'oci://{host}/a', tag: '{tag}'"), ""))
+            .run(&["plan"])
+            .lacks("canary")
+    };
+    let passing =
+        vec![limit(0), Response::bytes(503, ""), Response::bytes(401, ""), Response::none()];
+    plan(passing, "identity-canary", "1").exits(0);
+    plan(vec![limit(21_600)], "identity-canary", "1")
+        .exits(1)
+        .says("429")
+        .says("pull limit reached");
+    plan(Vec::new(), "other-canary", "1").exits(1).says("the refresh token has expired");
+    plan(Vec::new(), "identity-canary", "2").exits(1).says("MANIFEST_UNKNOWN");
+}
+
+#[test]
+fn a_link_to_a_link_in_a_package_is_followed_and_one_that_leads_out_is_refused() {
+    let (registry, project, source) = (Registry::start(), Project::new(), Project::new());
+    let push = |tag: &str| {
+        Run::of(tool("tar").current_dir(&source.dir).args(["-czf", "../m.tgz", "."])).exits(0);
+        let bytes = std::fs::read(source.home.path().join("m.tgz")).unwrap();
+        registry.push(
+            &format!("a:{tag}"),
+            &[("m.tgz", &bytes)],
+            &["m.tgz:application/vnd.cncf.flux.content.v1.tar+gzip"],
+        );
+        with_login(&project)
+            .declare(workspace_of("a", &from(&registry.host, "a", &format!("tag: {tag}")), ""))
+            .apply()
+    };
+    source.write("text/real", says("linked")).link("text/hop", "real").link("a.tf", "text/hop");
+    push("1").exits(0);
+    assert_eq!(project.output("a", "word"), "linked");
+    source.link("b.tf", "../../outside");
+    push("2").exits(1).says("leads out of its folder: b.tf");
 }

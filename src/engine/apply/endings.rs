@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::approval::{Decision, Gate};
 use crate::base::error::Error;
 use crate::engine::plan::step::Step;
-use crate::model::change::{Action, Change, Gating};
+use crate::model::change::{Action, Certainty, Change, Gating};
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::report::Outcome;
 use crate::state::format::record::Lock;
@@ -109,6 +109,7 @@ pub fn before_start(
             }
         }
     }
+    hold_waiting_outlines(steps, gate, &mut endings);
     if gate.approvals.mismatch().is_some() {
         for ending in &mut endings {
             ending.get_or_insert(Ending::Stopped { outcome: Outcome::Skipped, cause: None });
@@ -121,6 +122,21 @@ pub fn before_start(
     }
     defer_forgetting(steps, &mut endings);
     endings
+}
+
+/// Holds each gated outline that waits for a held change, so that one command releases the whole chain.
+/// Any other outline is planned for real in this run, and that plan is held in its place.
+fn hold_waiting_outlines(steps: &[Step], gate: &Gate<'_>, endings: &mut [Option<Ending>]) {
+    for (step, ending) in steps.iter().zip(endings) {
+        if let Some(change) =
+            step.listed_change().filter(|change| change.certainty == Certainty::Outline)
+            && matches!(ending, Some(Ending::Stopped { outcome: Outcome::Held, .. }))
+            && matches!(gate.decide(change), Decision::Hold)
+            && !gate.is_granted(change)
+        {
+            *ending = Some(Ending::held(change.clone()));
+        }
+    }
 }
 
 /// While an edit is held, keeps in the state each token, CA and orphaned Workspace that would be

@@ -118,7 +118,12 @@ impl Finished<'_> {
             {
                 StepResult::Settled
             }
-            _ => step.fingerprint().cloned().map_or(StepResult::Settled, StepResult::Unfinished),
+            _ => {
+                // The grant may be for the change's outline.
+                let grant = change.and_then(|change| self.gate.grants_for(change).pop());
+                let granted = grant.map(|grant| &grant.fingerprint).or(step.fingerprint());
+                granted.cloned().map_or(StepResult::Settled, StepResult::Unfinished)
+            }
         }
     }
 

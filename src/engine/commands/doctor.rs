@@ -70,8 +70,7 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     let mut found =
         vec![diagnosis("manifests", Health::Failed, Error::check(problems).map(|()| counted))];
     if !manifests.workspaces.is_empty() {
-        let Project { config, home, env, cancel, .. } = project;
-        let version = workspace::tofu_version(&config.tofu.binary, home, env, cancel).await;
+        let version = workspace::tofu_versions(manifests, &project.workspace_tools()).await;
         found.push(diagnosis("tofu", Health::Failed, version));
     }
     let store = project.store().await;

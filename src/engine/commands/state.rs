@@ -11,7 +11,7 @@ use crate::engine::apply::turn;
 use crate::engine::project::folder::Project;
 use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, NodeName, UnitId};
-use crate::secrets::Outputs;
+use crate::secrets::{Output, Outputs};
 use crate::state::format::places::Places;
 use crate::state::format::record::Order;
 use crate::state::restore::{self, Restored};
@@ -203,13 +203,21 @@ impl<'a> Opened<'a> {
     }
 
     pub fn tofu_state(&self, name: &str) -> Result<String> {
-        self.workspace(name)?.tofu_state.ok_or_else(|| {
-            Error::new(format!("`{name}` has no OpenTofu state yet"), "apply it first")
+        let sealed = self.workspace(name)?;
+        sealed.tofu_state.ok_or_else(|| match sealed.kept {
+            Some(_) => Error::new(
+                format!("`{name}` has `backend: keep`, so its state is in the module's backend"),
+                "run `tofu state pull` in the module's folder",
+            ),
+            None => Error::new(format!("`{name}` has no OpenTofu state yet"), "apply it first"),
         })
     }
 
     pub fn outputs(&self, name: &str) -> Result<Outputs> {
-        Ok(self.workspace(name)?.outputs)
+        let for_display = |(name, output): (String, Output)| {
+            (name, Output { sensitive: output.is_hidden(), ..Output::plain(output.value) })
+        };
+        Ok(self.workspace(name)?.outputs.into_iter().map(for_display).collect())
     }
 
     async fn writer(&self) -> Result<Writer<'_>> {

@@ -10,7 +10,8 @@ use super::proving::Proving;
 use super::request::{Checks, PlanRequest, Selection};
 use super::step::{Step, Task};
 use super::{
-    follow_ups, handovers, judging, order, out_of_sight, places, repairs, select, workspaces,
+    follow_ups, handovers, judging, kept_states, order, out_of_sight, places, repairs, select,
+    workspaces,
 };
 use crate::approval::JudgedPlan;
 use crate::base::error::{Error, Problem, Result};
@@ -72,7 +73,14 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     };
     out_of_sight::mark(context, request, &mut steps, &index, &others, &owners).await?;
     plan.warnings.extend(check_ownership(context, &mut steps, &index, &others).await?);
+    kept_states::refuse_shared(context, &steps).await?;
     plan.notices = handovers::notices(&steps);
+    for step in &steps {
+        if let Task::Workspace(workspace) = &step.task {
+            plan.warnings.extend(workspace.warnings.iter().cloned());
+            plan.notices.extend(workspace.notice.clone());
+        }
+    }
     plan.warnings.extend(places::unbound_namespace(context, &index));
     plan.notices
         .extend(judging::new_rules(&rules, &record).filter(|_| plan.coverage != Coverage::Repairs));

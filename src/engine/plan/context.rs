@@ -60,12 +60,7 @@ impl<'a> RunContext<'a> {
             places,
             lineage: state.map(|state| state.head.lineage.clone()).unwrap_or_default(),
             sources: Sources::new(project.secrets(store_cluster), &loaded.manifests),
-            tools: Tools::new(
-                &project.config.tofu.binary,
-                project.folder_of_tofu(),
-                &project.env,
-                &project.cancel,
-            ),
+            tools: project.workspace_tools(),
         })
     }
 
@@ -84,6 +79,7 @@ impl<'a> RunContext<'a> {
             progress: &*self.project.progress,
             tools: &self.tools,
             needs_facts: self.needs_facts,
+            edition: self.project.config.edition,
         }
     }
 

@@ -8,6 +8,7 @@ pub mod dry_run;
 pub mod follow_ups;
 mod handovers;
 pub mod judging;
+mod kept_states;
 mod order;
 mod out_of_sight;
 pub mod ownership;

@@ -46,7 +46,7 @@ pub fn steps(
         steps.push(Step::new(Task::Remove(Box::new(removal)), Vec::from_iter(successor)));
     }
     for name in stored.keys().filter(|name| !continued.contains(*name)) {
-        let removal = WorkspaceRemoval { name: name.clone(), change: None };
+        let removal = WorkspaceRemoval { name: name.clone(), change: None, failure: None };
         steps.push(Step::new(Task::RemoveWorkspace(Box::new(removal)), Vec::new()));
     }
     if steps.len() > order.len() {

@@ -17,7 +17,11 @@ pub fn step(change: Change, after: &[usize]) -> Step {
     let name = change.name.clone();
     let task = match (change.kind, change.action) {
         (ChangeKind::Workspace, Action::Delete) => {
-            Task::RemoveWorkspace(Box::new(WorkspaceRemoval { name, change: Some(change) }))
+            Task::RemoveWorkspace(Box::new(WorkspaceRemoval {
+                name,
+                change: Some(change),
+                failure: None,
+            }))
         }
         (ChangeKind::Workspace, _) => {
             let mut step = WorkspaceStep::default();

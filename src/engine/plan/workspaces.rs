@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::model::ids::NodeName;
 use crate::model::plan::Remark;
 use crate::state::PLAN_KEY;
-use crate::workspace::{self, Parents, WorkspaceContext};
+use crate::workspace::{self, Parents, PlanMode, WorkspaceContext};
 
 /// Replaces each Workspace's placeholder step by its planned one. Returns a remark for each
 /// node that was not planned: every Workspace when the plan key is missing, and otherwise each one
@@ -51,9 +51,9 @@ pub async fn plan_all(
             let parents = if step.after.iter().any(|before| is_changing[*before]) {
                 Parents::Changing
             } else {
-                Parents::Applied
+                Parents::Applied(None)
             };
-            is_changing[index] = parents == Parents::Changing || step.change().is_some();
+            is_changing[index] = matches!(parents, Parents::Changing) || step.change().is_some();
             failed[index] = step.after.iter().find_map(|before| failed[*before]);
             // With no outputs from its parent, `tofu` would plan with the defaults, and show nonsense.
             let depth = if failed[index].is_some() { Depth::Skeleton } else { request.depth };
@@ -96,7 +96,7 @@ async fn plan_one(
     step: &Step,
     request: &PlanRequest,
     depth: Depth,
-    parents: Parents,
+    parents: Parents<'_>,
 ) -> Result<Option<Task>> {
     Ok(match (&step.task, context.manifests.workspaces.get(step.name())) {
         (Task::Workspace(unplanned), Some(declared)) => {
@@ -110,7 +110,10 @@ async fn plan_one(
             Some(Task::Workspace(Box::new(planned)))
         }
         (Task::RemoveWorkspace(_), _) => {
-            Some(Task::RemoveWorkspace(Box::new(workspace::plan_removal(context, step.name())?)))
+            let mode =
+                if depth == Depth::Skeleton { PlanMode::WithoutTofu } else { PlanMode::IfChanged };
+            let removal = Box::pin(workspace::plan_removal(context, step.name(), mode)).await?;
+            Some(Task::RemoveWorkspace(Box::new(removal)))
         }
         _ => None,
     })

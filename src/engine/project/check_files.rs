@@ -11,7 +11,7 @@ use crate::base::{digest, files, limits};
 use crate::input::config::Config;
 use crate::model::rules::Check;
 use crate::state::format::check_files::{CheckFile, CheckFiles};
-use crate::workspace::module::local::Folders;
+use crate::workspace::module::checkout::Folders;
 
 /// Each check with its `digest` and its files, and a problem for each that cannot be read.
 pub fn read_all(config: &Config, folders: Folders<'_>) -> (Vec<(Check, CheckFiles)>, Vec<Problem>) {

@@ -26,7 +26,7 @@ use crate::state::store::{ArtifactStore, GitOptions, GitStore, LocalStore};
 use crate::state::{Audit, Keys};
 use crate::vault_api::Connection;
 use crate::workspace;
-use crate::workspace::module::local::Folders;
+use crate::workspace::module::checkout::{Checkout, Folders};
 
 pub struct Project {
     pub config: Config,
@@ -53,6 +53,7 @@ pub struct Project {
     pub(super) remote: OnceCell<Result<Remote>>,
     pub(super) origin: OnceCell<Result<Remote>>,
     pub(super) neighbours: std::cell::OnceCell<Vec<Neighbour>>,
+    pub(super) checkout: Checkout,
 }
 
 impl Project {
@@ -100,14 +101,18 @@ impl Project {
         files::normalize(self.path_in_repo()).unwrap_or_default()
     }
 
-    /// The folder that a relative `tofu.binary` starts from. A temporary merge has the binary only
-    /// if Git tracks it.
-    pub fn folder_of_tofu(&self) -> &Path {
-        if self.root.join(&self.config.tofu.binary).is_file() { &self.root } else { &self.home }
+    /// The tools for the Workspaces of one run.
+    pub fn workspace_tools(&self) -> workspace::Tools {
+        workspace::Tools::new(&self.config.tofu.binary, self.folders(), &self.env, &self.cancel)
     }
 
     pub fn folders(&self) -> Folders<'_> {
-        Folders { root: &self.root, boundary: &self.boundary, home: &self.home }
+        Folders {
+            root: &self.root,
+            boundary: &self.boundary,
+            home: &self.home,
+            checkout: &self.checkout,
+        }
     }
 
     /// The text of the user's own template for the plan comment, if `comment.template` names one.
@@ -295,7 +300,11 @@ impl Project {
         let (checks, unreadable) = check_files::read_all(&self.config, self.folders());
         loaded.checks = checks;
         problems.extend(unreadable);
-        problems.extend(workspace::check_local_modules(&loaded.manifests, self.folders()));
+        problems.extend(workspace::check_local_files(
+            &mut loaded.manifests,
+            &self.checkout,
+            &self.config.tofu.binary,
+        ));
         problems.extend(problems_of(self.comment_template()));
         problems.extend(self.untracked_includes(&loaded));
         problems.sort();

@@ -9,8 +9,8 @@ use crate::base::text::first_few;
 use crate::git::{Repo, checkout};
 use crate::input::config::Config;
 use crate::input::manifest::{self, discover};
-use crate::model::sources::Module;
-use crate::workspace::module::local::{self, Folders};
+use crate::workspace;
+use crate::workspace::module::checkout::Folders;
 
 /// Fails if the checkout has manifests or module files that are not as in the commit. A merge with
 /// the branch `target` would lose them, and only the job's steps could write them as they are after
@@ -29,11 +29,7 @@ pub async fn refuse(
         .chain(manifests.included.keys().map(String::as_str))
         .filter_map(|file| files::normalize(&folder.join(file)))
         .collect();
-    for workspace in manifests.workspaces.values() {
-        if let Module::Local(source) = &workspace.spec.module {
-            used.extend(local::files_of(folders, source).unwrap_or_default());
-        }
-    }
+    used.extend(workspace::files_of(&manifests, folders.checkout, &config.tofu.binary));
     let tracked: HashSet<String> = checkout::tracked(repo).await?.into_iter().collect();
     // Git tracks a file in a submodule, or behind a link, through one of its folders.
     let is_tracked = |file: &str| {

@@ -11,8 +11,7 @@ use crate::base::error::Result;
 use crate::base::{digest, files};
 use crate::git::checkout;
 use crate::input::{config_file, manifest};
-use crate::model::sources::Module;
-use crate::workspace::module::local;
+use crate::workspace;
 
 /// Separates the commit from the digest of the files that differ from it.
 const EDITS: char = '+';
@@ -34,11 +33,7 @@ impl Project {
                 own.filter(|file| self.root.join(file).exists())
                     .filter_map(|file| files::normalize(&self.path_in_repo().join(file))),
             );
-            for workspace in manifests.workspaces.values() {
-                if let Module::Local(source) = &workspace.spec.module {
-                    modules.extend(local::files_of(self.folders(), source).unwrap_or_default());
-                }
-            }
+            modules.extend(workspace::files_of(&manifests, &self.checkout, &config.tofu.binary));
         }
         let differing: BTreeSet<String> =
             match self.repo.as_ref().filter(|repo| repo.head.is_some()) {

@@ -19,6 +19,7 @@ use crate::input::config::Config;
 use crate::input::config_file;
 use crate::model::ids::CommitId;
 use crate::vault_api::Connection;
+use crate::workspace::module::checkout::Checkout;
 
 /// The fields are as in [`Project`], but `env` has the variables of all environments.
 pub struct Source {
@@ -118,6 +119,11 @@ impl Source {
             target: self.target.clone(),
             remote: OnceCell::new(),
             origin: OnceCell::new(),
+            checkout: Checkout::new(
+                &self.boundary,
+                &self.root,
+                self.repo.clone().filter(|_| self.merged.is_none()),
+            ),
             neighbours: std::cell::OnceCell::new(),
             env,
         }

@@ -12,6 +12,7 @@ mod module;
 pub mod provider;
 pub mod references;
 pub mod resource;
+pub mod runtime;
 pub mod workspace;
 
 pub use collection::Manifests;

@@ -1,16 +1,20 @@
-//! A Workspace's `module`: a local folder, or a package in an OCI registry.
+//! A Workspace's `module`: a local folder, a package in an OCI registry, or a source that `tofu`
+//! downloads.
 
 use std::path::Path;
 
-use crate::base::files;
+use crate::base::{files, redact};
 use crate::input::shapes::{secret_name, string};
 use crate::input::yaml::{Shape, ShapeExt, Slot, Text, mapping, section};
-use crate::model::sources::{Module, OciModule};
+use crate::model::sources::{Module, OciModule, RemoteModule};
 
 mapping! {
     struct ModuleFields {
-        /// Where the module is: `oci://host/name`, or `./folder` relative to the project's root.
+        /// Where the module is: `./folder` relative to the project's root, `oci://host/name`, a Git
+        /// source such as `git::https://host/repo.git//folder?ref=v1`, or a registry address.
         source: String = string().required(),
+        /// For a registry address: the version, or a version constraint.
+        version: Option<String> = Text.optional(),
         /// The OCI tag to follow; `latest` by default.
         tag: Option<String> = Text.optional(),
         /// An OCI digest that pins the version. Use it instead of `tag`.
@@ -28,26 +32,62 @@ mapping! {
 }
 
 pub fn module_source() -> impl Shape<Value = Module> {
-    section().then(|fields: ModuleFields, slot| match fields.source.strip_prefix("oci://") {
-        Some(reference) => oci(reference, &fields, slot).map(Module::Oci),
-        None => local(fields.source, slot).map(Module::Local),
+    section().then(|fields: ModuleFields, slot| {
+        let source = fields.source.as_str();
+        let (what, extras, module) = if let Some(reference) = source.strip_prefix("oci://") {
+            ("an OCI package", &["version"][..], oci(reference, &fields, slot).map(Module::Oci))
+        } else if source == "." || source.starts_with("./") || source.starts_with("../") {
+            let extras = &["tag", "digest", "pullSecretRef", "version"][..];
+            ("a local module", extras, Some(Module::Local(fields.source)))
+        } else {
+            let extras = &["tag", "digest", "pullSecretRef"][..];
+            ("a Git or registry module", extras, remote(fields, slot).map(Module::Remote))
+        };
+        let module = module?;
+        match extras.iter().find(|field| slot.has(field)) {
+            Some(extra) => slot.field(extra).reject(
+                format!("{what} has no `{extra}`"),
+                "remove it: `version` is for a registry address, and `tag`, `digest` and \
+                 `pullSecretRef` are for an `oci://` source",
+            ),
+            None => Some(module),
+        }
     })
 }
 
-fn local(source: String, slot: Slot<'_>) -> Option<String> {
-    if !(source == "." || source.starts_with("./") || source.starts_with("../")) {
-        return slot.field("source").reject(
-            "`source` is neither an OCI reference nor a local folder",
-            "write `oci://host/name` or `./folder`",
-        );
-    }
-    match ["tag", "digest", "pullSecretRef"].into_iter().find(|field| slot.has(field)) {
-        Some(extra) => slot.field(extra).reject(
-            format!("a local module has no `{extra}`"),
-            "remove it, or use an `oci://` source",
+fn remote(
+    ModuleFields { source, version, .. }: ModuleFields,
+    slot: Slot<'_>,
+) -> Option<RemoteModule> {
+    let is_address = source.contains("::")
+        || ["https://", "git@", "github.com/", "bitbucket.org/"]
+            .iter()
+            .any(|start| source.starts_with(start));
+    let segments = Vec::from_iter(source.split("//").next().unwrap_or_default().split('/'));
+    let is_in_registry = !is_address && matches!(segments.len(), 3 | 4) && !segments.contains(&"");
+    let (field, message, next_step) = match (is_in_registry, &version) {
+        _ if redact::without_credentials(&source) != source => (
+            "source",
+            "`source` has a credential in it",
+            "remove it, and give Git the credential through its config, as with `insteadOf`",
         ),
-        None => Some(source),
-    }
+        (true, None) => (
+            "source",
+            "`source` is read as a registry address, and has no `version`",
+            "add `version`; or write `./folder` for a local module",
+        ),
+        (false, _) if !is_address => (
+            "source",
+            "`source` is not a local folder, an OCI reference, a Git source or a registry address",
+            "write `./folder`, `oci://host/name`, `git::https://host/repo.git?ref=v1` or \
+             `namespace/name/provider`",
+        ),
+        (false, Some(_)) => {
+            ("version", "only a registry address has a `version`", "end `source` with `?ref=TAG`")
+        }
+        _ => return Some(RemoteModule { source, version }),
+    };
+    slot.field(field).reject(message, next_step)
 }
 
 /// Parses `reference`, which is `HOST/REPOSITORY` or `HOST/REPOSITORY//SUBDIRECTORY`.

@@ -69,7 +69,7 @@ impl ProviderSpec {
     }
 }
 
-fn config_from_secrets() -> impl Shape<Value = BTreeMap<String, SecretRef>> {
+pub(super) fn config_from_secrets() -> impl Shape<Value = BTreeMap<String, SecretRef>> {
     List(section()).then(|items: Vec<ConfigSource>, slot| {
         let sources = by_name(items.into_iter().map(|item| (item.field, item.secret)), slot);
         let config = slot.parent.get("config");

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::module::module_source;
+use super::runtime::{BACKEND, tofu_choice, workspace_name};
 use crate::base::error::Place;
 use crate::input::shapes::{
     self, GATE_MODE, Mention, NON_EMPTY, identifier, plain_name, secret_ref,
@@ -14,7 +15,7 @@ use crate::input::yaml::{
 };
 use crate::model::ids::NodeName;
 use crate::model::settings::{DeletionPolicy, GateMode, RefreshSetting, SecretRef};
-use crate::model::sources::{Import, ImportId, Module, Origin};
+use crate::model::sources::{Backend, Import, ImportId, Module, Origin, TofuChoice};
 
 #[derive(Clone, Debug)]
 pub struct Workspace {
@@ -41,6 +42,20 @@ mapping! {
         /// Variables whose values come from secrets or from other Workspaces' outputs.
         vars_from as "varsFrom": BTreeMap<String, VarSource> =
             List(section().then(variable)).then(by_variable).or_default(),
+        /// Files with values for variables, from the project's root. A later file wins, and `vars` and
+        /// `varsFrom` win over all.
+        var_files as "varFiles": Vec<Mention> = paths().or_default(),
+        /// Further files that are inputs of the module: paths or globs, from the project's root.
+        files: Vec<Mention> = paths().or_default(),
+        /// With `keep`, the state stays in the module's own backend. With `override`, Countersign keeps it.
+        backend: Option<Backend> = BACKEND.optional(),
+        /// What `terraform.workspace` says; `default` by default.
+        workspace_name as "workspaceName": Option<String> = Text.then(workspace_name).optional(),
+        /// Which `tofu` runs the module.
+        tofu: TofuChoice = tofu_choice().or_default(),
+        /// The attributes that differ in every plan, such as `terraform_data.build.input`. An approval
+        /// covers any value of them.
+        volatile: Vec<Mention> = List(Text.then(attribute)).or_default(),
         /// Existing resources to import.
         imports: Vec<Import> = List(section().then(import)).or_default(),
         /// Where the module's outputs are published.
@@ -155,22 +170,48 @@ impl Workspace {
 }
 
 impl Spec {
-    /// The secrets that variables and imports read. This leaves out Providers' secrets and the
+    /// The secrets that variables, imports and the backend read. This leaves out Providers' secrets and the
     /// registry's pull secret.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
         let variables = self.vars_from.values().filter_map(|source| match &source.from {
             Origin::Secret(secret) => Some(secret),
             Origin::Output { .. } => None,
         });
-        variables.chain(self.imports.iter().filter_map(|import| match &import.id {
-            ImportId::Secret(secret) => Some(secret),
-            ImportId::Literal(_) => None,
-        }))
+        let kept = self.backend.as_ref().and_then(Backend::kept);
+        let of_backend = kept.into_iter().flat_map(|kept| kept.config_from.values());
+        variables.chain(of_backend).chain(self.imports.iter().filter_map(
+            |import| match &import.id {
+                ImportId::Secret(secret) => Some(secret),
+                ImportId::Literal(_) => None,
+            },
+        ))
     }
 }
 
 fn mentions() -> impl Shape<Value = Vec<Mention>> {
     List(section().then(|Named { name }, slot| Some(Mention::at(name, slot))))
+}
+
+fn paths() -> impl Shape<Value = Vec<Mention>> {
+    List(Text.then(|path: String, slot| {
+        if path.is_empty() || path.starts_with('/') || path.contains('\\') {
+            return slot.reject(
+                format!("`{path}` is not a path from the project's root"),
+                "write it like `envs/prod.tfvars`, with `/` between folders",
+            );
+        }
+        Some(Mention::at(path, slot))
+    }))
+}
+
+fn attribute(name: String, slot: Slot<'_>) -> Option<Mention> {
+    if name.starts_with("output.") || name.split('.').count() > 2 {
+        return Some(Mention::at(name, slot));
+    }
+    slot.reject(
+        format!("`volatile` names `{name}`, which is no attribute"),
+        "write a resource's address and an attribute, like `terraform_data.build.input`",
+    )
 }
 
 /// Reads one item of `varsFrom` into the variable's name and its source. The name has the position

@@ -243,7 +243,7 @@ fn differences(forms: &BTreeMap<&str, Vec<&Shared<'_>>>, environments: &[&str]) 
             lines.entry(format!("**Only in** {}", listed(usual))).or_default().push(code(name));
         }
         for other in others {
-            let [old, new] = [usual, other].map(|own| own.rendered.change.parts());
+            let [old, new] = [usual, other].map(|own| own.rendered.change.shown_parts());
             let fields: BTreeSet<&String> = old
                 .keys()
                 .chain(new.keys())

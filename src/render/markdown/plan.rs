@@ -305,8 +305,7 @@ impl Lists {
                 by_harm(plan).into_iter().filter_map(access_item).collect()
             }),
             provisional: merged_lines(plans, |plan| {
-                let provisional =
-                    by_harm(plan).into_iter().filter(|change| change.is_provisional());
+                let provisional = by_harm(plan).into_iter().filter(|change| change.is_open_ended());
                 provisional.map(|change| code(&change.name)).collect()
             }),
             not_planned: merged_lines(plans, |plan| {
@@ -365,11 +364,11 @@ pub fn plan(
         changes.iter().filter(|change| is_counted(change)).count()
     };
     let in_words = |count| if count == 0 { String::new() } else { counted(count, "change") };
-    let gated = count(|change| change.gating == Gating::Gated && !change.is_provisional());
+    let gated = count(|change| change.gating == Gating::Gated && !change.is_open_ended());
     let (carried_over, released_too) =
         (count(Change::is_carried_over), count(|change| change.gating == Gating::StillHeld));
     let for_command = count(|change| change.gating == Gating::HeldForCommand);
-    let gated_later = count(|change| change.is_gated() && change.is_provisional()) > 0;
+    let gated_later = count(|change| change.is_gated() && change.is_open_ended()) > 0;
     let tally = if lists.entries.len() > UNFOLDED_ITEMS { tally(&changes) } else { Vec::new() };
     let is_short =
         lists.entries.iter().map(|entry| entry.body.lines().count()).sum::<usize>() <= OPEN_LINES;

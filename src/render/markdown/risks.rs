@@ -7,8 +7,8 @@ use super::fold::{self, Item};
 use crate::approval::settings::MOVE_NAME;
 use crate::base::text::first_few;
 use crate::model::alarm::Alarm;
-use crate::model::change::{Action, Change, ChangeKind, Doubt, Gating};
-use crate::model::diff::ResourceAction;
+use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Gating};
+use crate::model::diff::{FORCES_REPLACEMENT, ResourceAction};
 use crate::model::plan::Plan;
 use crate::render::escape::{code, prose};
 use crate::render::words::counted;
@@ -90,18 +90,25 @@ fn losses(change: &Change, plan: &Plan) -> Vec<String> {
         }),
         _ => {}
     }
+    if let Some(Doubt::SourceMoved(which)) = &change.doubt {
+        lines.push(format!("**moved source** in {name}: {}", prose(which)));
+    }
     let lost = change.resources.iter().filter(|resource| {
         matches!(resource.action, ResourceAction::Delete | ResourceAction::Replace)
     });
     lines.extend(lost.map(|resource| {
-        let forcing = resource.diff.iter().filter(|field| field.note.is_some());
+        let forcing = resource.diff.iter().filter(|field| field.has_remark(FORCES_REPLACEMENT));
         let forcing = first_few(forcing.map(|field| code(&field.name)), 5);
         format!(
             "**{}** {} in {name}{}{forcing}{}",
             diff::resource_words(resource).1,
             code(&resource.address),
             if forcing.is_empty() { "" } else { ", forced by " },
-            if change.is_provisional() { " (provisional)" } else { "" }
+            match change.certainty {
+                Certainty::Provisional => " (provisional)",
+                Certainty::Outline => " (outline: it may do less)",
+                Certainty::Exact | Certainty::FollowUp => "",
+            }
         )
     }));
     if let Some(first) = lines.first_mut() {
@@ -137,7 +144,13 @@ fn alarms(changes: &[&Change]) -> Vec<String> {
         };
         let shown = change.access.as_ref().map(|access| access.alarms()).unwrap_or_default();
         for alarm in change.alarms.difference(&shown) {
-            raise(*alarm, alarm.words().into(), String::new());
+            let what = match alarm {
+                Alarm::OwnBackend => {
+                    ": its module may have a state already, which this plan ignores"
+                }
+                _ => "",
+            };
+            raise(*alarm, alarm.words().into(), what.into());
         }
         let Some(access) = &change.access else { continue };
         if access.gains_root() {

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::base::redact::{HIDDEN, Redactor};
+use super::guard::Guard;
+use super::items::COPIES;
+use crate::base::redact::HIDDEN;
 use crate::model::change::Change;
 use crate::model::facts::{Facts, Object};
 use crate::model::template::each_scalar;
@@ -19,8 +21,12 @@ const MARKED: [(&str, &str); 5] = [
     ("default", "sensitive"),
 ];
 
-/// The keys whose values are OpenTofu's own words. A short secret must not hide those.
-const OWN_WORDS: [&str; 8] = [
+/// The keys whose values are addresses or OpenTofu's own words. No secret changes those.
+const OWN_WORDS: [&str; 12] = [
+    "address",
+    "index",
+    "module_address",
+    "previous_address",
     "actions",
     "action_reason",
     "format_version",
@@ -31,8 +37,8 @@ const OWN_WORDS: [&str; 8] = [
     "type",
 ];
 
-/// Masks what OpenTofu marks as sensitive in `plan`, and every copy of a secret that `redactor` knows.
-pub fn mask(plan: &mut Value, redactor: &Redactor) {
+/// Masks what OpenTofu marks as sensitive in `plan`, and every copy of a secret that `guard` knows.
+pub fn mask(plan: &mut Value, guard: &Guard) {
     let declared = plan["configuration"]["root_module"]["variables"].clone();
     for (name, variable) in
         plan.get_mut("variables").and_then(Value::as_object_mut).into_iter().flatten()
@@ -41,14 +47,14 @@ pub fn mask(plan: &mut Value, redactor: &Redactor) {
             hide_marked(value, &declared[name]["sensitive"]);
         }
     }
-    walk(plan, redactor);
+    walk(plan, guard);
 }
 
-fn walk(part: &mut Value, redactor: &Redactor) {
+fn walk(part: &mut Value, guard: &Guard) {
     let Value::Object(fields) = part else {
         return match part {
-            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, redactor)),
-            _ => hide_known(part, redactor),
+            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, guard)),
+            _ => hide_known(part, guard),
         };
     };
     // The `values` of a whole state are no resource's attributes, and have no mark.
@@ -57,16 +63,21 @@ fn walk(part: &mut Value, redactor: &Redactor) {
         match marks.iter().find(|(own, _)| own == key) {
             Some((_, Some(mark))) => {
                 hide_marked(value, mark);
-                hide_known(value, redactor);
+                for (original, copy) in COPIES {
+                    if let Some(copy) = value.get_mut(copy) {
+                        hide_marked(copy, &mark[original]);
+                    }
+                }
+                hide_known(value, guard);
             }
             _ if key == "constant_value"
                 || key.ends_with("_sensitive")
                 || key == "after_unknown" =>
             {
-                hide_known(value, redactor);
+                hide_known(value, guard);
             }
             _ if OWN_WORDS.contains(&key.as_str()) && !value.is_object() => {}
-            _ => walk(value, redactor),
+            _ => walk(value, guard),
         }
     }
 }
@@ -88,20 +99,20 @@ fn hide_marked(value: &mut Value, mark: &Value) {
     }
 }
 
-fn hide_known(value: &mut Value, redactor: &Redactor) {
+fn hide_known(value: &mut Value, guard: &Guard) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| hide_known(item, redactor)),
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_known(item, guard)),
         Value::Object(fields) => {
-            fields.values_mut().for_each(|field| hide_known(field, redactor));
-            if fields.keys().any(|key| redactor.finds(key)) {
+            fields.values_mut().for_each(|field| hide_known(field, guard));
+            if fields.keys().any(|key| guard.finds(&key.as_str().into())) {
                 let cleaned = std::mem::take(fields)
                     .into_iter()
-                    .map(|(key, field)| (redactor.clean(&key), field));
+                    .map(|(key, field)| (guard.clean(&key), field));
                 *fields = cleaned.collect::<Map<_, _>>();
             }
         }
-        Value::String(text) if text != HIDDEN => *text = redactor.clean(text),
-        Value::Number(_) if redactor.finds_in_json(value) => *value = HIDDEN.into(),
+        Value::String(text) if text != HIDDEN => *text = guard.clean(text),
+        Value::Number(_) if guard.finds(value) => *value = HIDDEN.into(),
         _ => {}
     }
 }
@@ -186,22 +197,22 @@ mod tests {
 
     #[test]
     fn marked_values_and_copies_of_secrets_are_masked_and_the_shape_stays() {
-        let mut redactor = Redactor::default();
-        redactor.add("hunter2-hunter2");
-        redactor.add("create");
+        let mut guard = Guard::default();
+        guard.add_secret("key", &"hunter2-hunter2".into());
+        guard.add_secret("password", &"create".into());
         let mut plan = json!({
             "variables": {"pin": {"value": [1234, true]}, "size": {"value": 3}},
             "configuration": {"root_module": {"variables": {"pin": {"sensitive": true, "default": 99}}, "resources": [
                 {"type": "db", "expressions": {"name": {"constant_value": "hunter2-hunter2"}}}]}},
             "prior_state": {"values": {"outputs": {"key": {"sensitive": true, "value": "old"}}, "root_module": {"resources": [
                 {"values": {"name": "hunter2-hunter2", "key": "old"}, "sensitive_values": {"key": true}}]}}},
-            "resource_changes": [{"address": "db.a[\"hunter2-hunter2\"]", "type": "db", "change": {
+            "resource_changes": [{"address": "db.a", "type": "db", "change": {
                 "actions": ["create"],
                 "after": {"type": "pg://u:hunter2-hunter2@h", "users": [{"key": "new", "id": 1}], "none": null, "tags": {"hunter2-hunter2": 1}},
                 "after_sensitive": {"users": [{"key": true}], "none": true},
             }}],
         });
-        mask(&mut plan, &redactor);
+        mask(&mut plan, &guard);
         for secret in ["hunter2", "1234", "99", "old", "new"] {
             assert!(!plan.to_string().contains(secret), "{secret} in {plan:#}");
         }

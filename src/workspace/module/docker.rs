@@ -11,9 +11,19 @@ use crate::base::error::{Error, Result};
 
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The user name and password for `registry`. `None` means an anonymous pull, as for a public
-/// package.
-pub async fn credentials(env: &Env, registry: &str) -> Result<Option<(String, String)>> {
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Login {
+    /// As for a public package.
+    Anonymous,
+    Password {
+        user: String,
+        password: String,
+    },
+    /// What `docker login` stores in place of a password for some registries, such as Azure's.
+    IdentityToken(String),
+}
+
+pub async fn credentials(env: &Env, registry: &str) -> Result<Login> {
     let folder =
         env.get("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env.home()?.join(".docker")));
     let file = folder.and_then(|folder| std::fs::read_to_string(folder.join("config.json")).ok());
@@ -32,24 +42,25 @@ pub async fn credentials(env: &Env, registry: &str) -> Result<Option<(String, St
         let stored = json!({"auths": config.remove("auths")});
         for part in [config.into(), stored] {
             if let Some(found) = look_up(part, server.to_owned()).await {
-                return Ok(Some(found));
+                return Ok(found);
             }
         }
     }
-    Ok(None)
+    Ok(Login::Anonymous)
 }
 
 /// Looks up `server` on a separate thread with a timeout, because a credential helper may wait for
 /// user input.
-async fn look_up(config: Value, server: String) -> Option<(String, String)> {
+async fn look_up(config: Value, server: String) -> Option<Login> {
     let look_up = move || get_credential_from_reader(config.to_string().as_bytes(), &server).ok();
     match tokio::time::timeout(HELPER_TIMEOUT, tokio::task::spawn_blocking(look_up))
         .await
         .ok()?
         .ok()??
     {
-        DockerCredential::UsernamePassword(user, password) => Some((user, password)),
-        // Docker's helpers store an identity token under the user name `<token>`.
-        DockerCredential::IdentityToken(token) => Some(("<token>".into(), token)),
+        DockerCredential::UsernamePassword(user, password) => {
+            Some(Login::Password { user, password })
+        }
+        DockerCredential::IdentityToken(token) => Some(Login::IdentityToken(token)),
     }
 }

@@ -5,34 +5,57 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
+use super::custody::Custody;
+use super::inputs::RunInputs;
+use crate::base::error::Error;
+use crate::model::settings::SecretRef;
 use crate::workspace::module::inspect::Declarations;
+use crate::workspace::module::package::split;
+use crate::workspace::module::syntax::literal;
 use crate::workspace::stored::parts::{Inputs, ProviderCredentials};
+use crate::workspace::tofu::program::Program;
 
-/// Override files apply in name order, and this one has to come last.
+/// Starts the name of each generated file. Override files apply in name order, and these have to come
+/// last.
+pub const PREFIX: &str = "zzzz_countersign";
+/// A module may list its own folder, so it gets as few files as can be.
+pub const FILES_IN_MODULE: [&str; 4] =
+    [TOFU_OVERRIDE_FILE, OVERRIDE_FILE, PROVIDERS_FILE, PLAIN_FILE];
+/// Neither `*.tf` nor `*.json` matches this name, but only OpenTofu reads such a file.
+const TOFU_OVERRIDE_FILE: &str = "zzzz_countersign_override.tofu";
 const OVERRIDE_FILE: &str = "zzzz_countersign_override.tf.json";
+/// Only JSON lets `tofu` itself tell a provider's nested blocks from its arguments.
+const PROVIDERS_FILE: &str = "zzzz_countersign_providers_override.tf.json";
 const PLAIN_FILE: &str = "zzzz_countersign.tf.json";
-/// Passed with `-var-file`, which takes precedence over a module's own `*.auto.tfvars` files. The
-/// name also makes it the last of those files, because `tofu apply` reads them again and compares
-/// their values with the plan's.
-pub const VARIABLES_FILE: &str = "zzzz_countersign.auto.tfvars.json";
+const VARIABLES_FILE: &str = "zzzz_countersign.tfvars.json";
+pub const BACKEND_FILE: &str = "zzzz_countersign.tfbackend.json";
 
+/// Files by name, and environment variables.
 pub struct Generated {
-    pub files: [(&'static str, Value); 3],
+    pub in_module: Vec<(String, String)>,
+    /// The files that belong in the run's own folder, outside the copy.
+    pub beside: Vec<(String, String)>,
     pub env: BTreeMap<String, String>,
+}
+
+/// The files to pass with `-var-file`, from the run's own folder. A later one wins, and each wins over
+/// the module's own `*.auto.tfvars`.
+pub fn variable_files(inputs: &Inputs) -> impl Iterator<Item = String> {
+    let own = inputs.var_files.iter().enumerate();
+    own.map(|(at, (name, _))| format!("var-file-{at}/{}", split(name).1))
+        .chain([VARIABLES_FILE.to_owned()])
 }
 
 /// `sensitive_outputs` are root outputs that turned out to derive from a secret.
 pub fn generate(
-    inputs: &Inputs,
-    credentials: &ProviderCredentials,
+    RunInputs { inputs, credentials, .. }: &RunInputs,
     module: &Declarations,
     sensitive_outputs: &BTreeSet<String>,
+    custody: &Custody,
+    program: &Program,
 ) -> Generated {
-    let mut overrides = json!({"terraform": {"backend": {"http": {}}}});
-    let mut plain = json!({});
+    let mut marked = Vec::new();
     let mut values = Map::new();
-    let mut env = BTreeMap::new();
-
     for (name, input) in &inputs.variables {
         // A secret is always a string, and OpenTofu does not convert a string in a variables file
         // to a collection. Decode it as JSON here if the variable is a collection.
@@ -43,20 +66,91 @@ pub fn generate(
         };
         values.insert(name.clone(), decoded.unwrap_or_else(|| input.value.clone()));
         if input.sensitive && module.variables.contains_key(name) {
-            overrides["variable"][name] = json!({"sensitive": true});
+            marked.push(("variable", name));
         }
     }
-    for name in sensitive_outputs {
-        overrides["output"][name] = json!({"sensitive": true});
-    }
+    marked.extend(sensitive_outputs.iter().map(|name| ("output", name)));
 
-    let credential = |wanted| {
-        credentials
-            .iter()
-            .find(|(secret, _)| secret == wanted)
-            .map(|(_, value)| value.clone())
-            .unwrap_or_default()
+    let (providers, mut plain, env) = providers(inputs, credentials, module);
+    for (number, (to, id)) in inputs.imports.iter().enumerate() {
+        let mut expression = literal(&id.value);
+        if id.sensitive {
+            let variable = format!("countersign_import_{number}");
+            plain["variable"][&variable] = json!({"type": "string", "sensitive": true});
+            expression = format!("${{nonsensitive(var.{variable})}}").into();
+            values.insert(variable, id.value.clone());
+        }
+        push(&mut plain["import"], json!({"to": to, "id": expression}));
+    }
+    let mut in_module = Vec::from_iter(overrides(custody, &marked, program));
+    for (name, blocks) in [(PROVIDERS_FILE, providers), (PLAIN_FILE, plain)] {
+        in_module.extend((!blocks.is_null()).then(|| (name.to_owned(), format!("{blocks:#}"))));
+    }
+    let texts = inputs.var_files.iter().map(|(_, text)| text.clone());
+    let texts = texts.chain([format!("{:#}", Value::from(values))]);
+    let mut beside = Vec::from_iter(variable_files(inputs).zip(texts));
+    if let Some(kept) = inputs.spec.kept_backend() {
+        let mut config = Value::from(kept.config.clone());
+        for (field, secret) in &kept.config_from {
+            set_nested(&mut config, field, credential(credentials, secret).into());
+        }
+        beside.push((BACKEND_FILE.to_owned(), format!("{config:#}")));
+    }
+    Generated { in_module, beside, env }
+}
+
+/// The file that sets the backend, and marks each variable and output in `marked` as sensitive.
+fn overrides(
+    custody: &Custody,
+    marked: &[(&str, &String)],
+    program: &Program,
+) -> Option<(String, String)> {
+    let (mut native, mut blocks) = (String::new(), Value::Null);
+    if let Some((kind, arguments)) = custody.backend() {
+        let set = arguments
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| format!("{name} = {value}"));
+        native +=
+            &format!("terraform {{\n  backend \"{kind}\" {{ {} }}\n}}\n", String::from_iter(set));
+        blocks["terraform"]["backend"][kind] = arguments;
+    }
+    for (kind, name) in marked {
+        native += &format!("{kind} {} {{ sensitive = true }}\n", json!(name));
+        blocks[kind][name] = json!({"sensitive": true});
+    }
+    let (name, text) = if program.reads_tofu_files() {
+        (TOFU_OVERRIDE_FILE, native)
+    } else {
+        (OVERRIDE_FILE, format!("{blocks:#}"))
     };
+    (!blocks.is_null()).then(|| (name.to_owned(), text))
+}
+
+/// The error for a module that takes a generated file for one of its own. `how` says how it does.
+pub fn found_by_module(how: &str) -> Error {
+    Error::new(
+        format!(
+            "the module lists its own folder, and finds a file that Countersign has put there: {how}"
+        ),
+        "narrow the pattern, or move the files that it is for to a folder of their own",
+    )
+}
+
+fn credential(credentials: &ProviderCredentials, wanted: &SecretRef) -> String {
+    let found = credentials.iter().find(|(secret, _)| secret == wanted);
+    found.map(|(_, value)| value.clone()).unwrap_or_default()
+}
+
+/// The blocks that override the module's own, the other blocks, and the environment variables.
+fn providers(
+    inputs: &Inputs,
+    credentials: &ProviderCredentials,
+    module: &Declarations,
+) -> (Value, Value, BTreeMap<String, String>) {
+    let (mut overrides, mut plain, mut env) = (Value::Null, Value::Null, BTreeMap::new());
+    let credential = |wanted| credential(credentials, wanted);
     for provider in inputs.providers.values() {
         env.extend(
             provider.env_from.iter().map(|(name, secret)| (name.clone(), credential(secret))),
@@ -85,21 +179,7 @@ pub fn generate(
             block,
         );
     }
-
-    for (number, (to, id)) in inputs.imports.iter().enumerate() {
-        let mut expression = literal(&id.value);
-        if id.sensitive {
-            let variable = format!("countersign_import_{number}");
-            plain["variable"][&variable] = json!({"type": "string", "sensitive": true});
-            expression = format!("${{nonsensitive(var.{variable})}}").into();
-            values.insert(variable, id.value.clone());
-        }
-        push(&mut plain["import"], json!({"to": to, "id": expression}));
-    }
-    Generated {
-        files: [(OVERRIDE_FILE, overrides), (PLAIN_FILE, plain), (VARIABLES_FILE, values.into())],
-        env,
-    }
+    (overrides, plain, env)
 }
 
 fn push(list: &mut Value, item: Value) {
@@ -123,18 +203,4 @@ fn set_nested(block: &mut Value, dotted: &str, value: Value) {
         place = &mut place[part];
     }
     *place = value;
-}
-
-/// Escapes `${` and `%{` in `value`. In `.tf.json`, OpenTofu would evaluate them in both strings
-/// and object keys.
-fn literal(value: &Value) -> Value {
-    let escape = |text: &str| text.replace("${", "$${").replace("%{", "%%{");
-    match value {
-        Value::String(text) => escape(text).into(),
-        Value::Array(items) => items.iter().map(literal).collect(),
-        Value::Object(fields) => {
-            Value::Object(fields.iter().map(|(key, field)| (escape(key), literal(field))).collect())
-        }
-        _ => value.clone(),
-    }
 }

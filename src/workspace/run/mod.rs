@@ -1,5 +1,14 @@
-//! One Workspace's working folder, from `tofu init` to `tofu apply`.
+//! One Workspace's working folder, from the copy of its files to `tofu apply`.
 
+pub mod applying;
+pub mod copy;
+pub mod custody;
+mod explain;
 pub mod generate;
+mod initialize;
 pub mod inputs;
+pub mod planning;
+pub mod reads;
+pub mod unknowns;
+mod watch;
 pub mod work_dir;

@@ -1,392 +1,349 @@
-//! Runs `tofu init`, `plan` and `apply` in one Workspace's working folder. The apply uses the saved
-//! plan file, so it runs exactly the plan that was shown.
+//! One Workspace's working folder, and how a `tofu` command is run in it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::rc::Rc;
 
-use async_trait::async_trait;
 use serde_json::Value;
 
-use super::generate::{self, VARIABLES_FILE};
-use super::inputs::{Goal, RunInputs, init_cache_key};
-use crate::base::error::{Error, ErrorKind, Place, Problem, Result};
-use crate::base::redact::Redactor;
+use super::copy;
+use super::custody::{self, Custody};
+use super::explain::Explainer;
+use super::generate::{self, Generated};
+use super::inputs::{RunInputs, Surroundings};
+use super::reads::Observer;
+use crate::base::error::{Error, Problem, Result};
 use crate::base::{files, oidc};
-use crate::model::sources::Module;
+use crate::model::globs::{Case, Globs};
+use crate::model::pin::Pin;
 use crate::secrets::{Output, Outputs};
 use crate::workspace::context::WorkspaceContext;
-use crate::workspace::diff::masked_plan;
-use crate::workspace::module::inspect::Declarations;
+use crate::workspace::diff::guard::Guard;
+use crate::workspace::diff::items::Diff;
+use crate::workspace::environment;
+use crate::workspace::module::inspect::{self, Declarations};
+use crate::workspace::stored::code::Reads;
 use crate::workspace::stored::parts::SealedWorkspace;
-use crate::workspace::tofu::command::{Diagnostic, TofuCommand, TofuOutput, TofuStateStore};
+use crate::workspace::tofu::command::{Tofu, TofuCommand, TofuOutput, TofuStateStore};
 use crate::workspace::tofu::folder::Folder;
-use crate::workspace::tofu::init_cache::{self, LOCK_FILE};
+use crate::workspace::tofu::init_cache::LOCK_FILE;
 use crate::workspace::tofu::json_plan::TofuPlan;
+use crate::workspace::tofu::program::Program;
 
-const PLAN_FILE: &str = "countersign.tfplan";
+pub(super) const PLAN_FILE: &str = "countersign.tfplan";
 
-/// What to do when `tofu plan` fails.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum OnFailure {
-    Report,
-    /// Also run `tofu validate`, to set [`PlanFailure::may_be_early`].
-    Diagnose,
-}
-
-/// Why there is no plan.
-pub struct PlanFailure {
-    pub error: Error,
-    /// Whether the plan may have failed only because a dependency is not applied yet: the module
-    /// and its variables are valid, so the cause may be something that it reads from outside.
-    pub may_be_early: bool,
-}
-
-impl From<Error> for PlanFailure {
-    fn from(error: Error) -> Self {
-        Self { error, may_be_early: false }
-    }
-}
-
-/// A plan, ready to be applied.
+/// A Workspace's working folder. Once it has a plan, it is ready to be applied.
 pub struct TofuRun {
     pub made_from: RunInputs,
     pub declarations: Declarations,
-    pub plan: TofuPlan,
-    /// All of the JSON plan with its secrets masked, if there are changes and the context needs facts.
-    pub masked_plan: Option<Value>,
-    pub has_changes: bool,
-    pub redactor: Redactor,
-    folder: Folder,
+    pub planned: Planned,
+    pub guard: Guard,
+    pub tofu: Rc<Tofu>,
+    pub program: Program,
+    pub(super) custody: Custody,
+    pub(super) observer: Observer,
+    pub(super) folder: Folder,
+    /// The root outputs that have turned out to derive from a secret.
+    pub(super) sensitive_outputs: BTreeSet<String>,
     env: BTreeMap<String, String>,
 }
 
-/// The state store for planning. It serves the state and refuses every write.
-#[async_trait(?Send)]
-impl TofuStateStore for SealedWorkspace {
-    fn state(&self) -> Option<String> {
-        self.tofu_state.clone()
-    }
-
-    async fn store(&self, _: String) -> bool {
-        false
-    }
+/// What `tofu plan` has found.
+#[derive(Default)]
+pub struct Planned {
+    pub json: TofuPlan,
+    pub diff: Diff,
+    /// All of the JSON plan with its secrets masked, if there are changes and the context needs facts.
+    pub masked: Option<Value>,
+    /// Whether `tofu` has anything to apply, if only to its state.
+    pub has_changes: bool,
+    pub warnings: Vec<Problem>,
+    pub reads: Reads,
 }
 
 impl TofuRun {
-    pub async fn plan(
-        context: &WorkspaceContext<'_>,
-        made_from: RunInputs,
-        on_failure: OnFailure,
-    ) -> Result<Self, PlanFailure> {
+    /// Makes the folder, with the copy of the module's files.
+    pub async fn prepare(context: &WorkspaceContext<'_>, mut made_from: RunInputs) -> Result<Self> {
+        let tofu = context.tools.tofu(&made_from.inputs.spec.tofu);
+        let program = tofu.program().await?.clone();
+        let folder = Folder::claim(context.folders.home, &made_from.name)?;
+        let RunInputs { package, surroundings, inputs, sealed, .. } = &mut made_from;
+        let others = surroundings.around(package, context.folders.checkout)?;
+        copy::lay_out(&folder.top(), package, &others, context.folders.checkout)?;
+        sealed.move_to(&folder.top().to_string_lossy());
+        let custody = Custody::of(&inputs.spec, &folder.path, &package.root);
+        custody.provide(sealed.tofu_state.as_deref())?;
+        let dir = folder.top().join(&package.root);
+        let mut declarations = Declarations::in_dir(&dir, program.dialect, |_| true);
+        declarations.add_local_children(&dir, program.dialect);
         let mut run = Self {
-            folder: Folder::claim(context.folders.home, &made_from.name)?,
-            declarations: Declarations::of(&made_from.package),
-            redactor: known_secrets(&made_from),
-            made_from,
-            plan: TofuPlan::default(),
-            masked_plan: None,
-            has_changes: false,
+            declarations,
+            guard: known_secrets(&made_from),
+            planned: Planned::default(),
+            observer: Observer::of(others),
+            sensitive_outputs: BTreeSet::new(),
             env: BTreeMap::new(),
+            made_from,
+            tofu,
+            program,
+            custody,
+            folder,
         };
-        let planned = run.init_and_plan(context).await?;
-        // With `-detailed-exitcode`, 0 means no changes and 2 means changes.
-        if !matches!(planned.code, Some(0 | 2)) {
-            let may_be_early = on_failure == OnFailure::Diagnose
-                && !planned.errors.iter().any(Diagnostic::is_about_variables)
-                && run.tofu(context, &["validate", "-no-color"], &run.made_from.sealed).await?.code
-                    == Some(0);
-            return Err(PlanFailure { error: run.explain(&planned), may_be_early });
-        }
-        if !planned.read_state {
-            return Err(foreign_backend().into());
-        }
-        run.has_changes = planned.code == Some(2);
-        if run.has_changes {
-            run.read_plan(context).await?;
-        }
+        run.write_generated()?;
         Ok(run)
     }
 
-    /// Runs `tofu init` and `tofu plan`, and retries the plan after the failures that can be fixed
-    /// here.
-    async fn init_and_plan(&mut self, context: &WorkspaceContext<'_>) -> Result<TofuOutput> {
-        let mut is_copied = self.initialize(context).await?;
-        let variables = format!("-var-file={VARIABLES_FILE}");
-        let out = format!("-out={PLAN_FILE}");
-        let mut args = vec!["plan", "-json", "-lock=false", "-detailed-exitcode", &variables, &out];
-        let destroys = self.made_from.goal == Goal::Destroy;
-        if destroys {
-            args.push("-destroy");
-        }
-        let mut sensitive_outputs = BTreeSet::new();
-        loop {
-            let planned = self.tofu(context, &args, &self.made_from.sealed).await?;
-            let exposed = self.exposed_outputs(&planned);
-            let has_failed = planned.code == Some(1);
-            if !exposed.is_subset(&sensitive_outputs) {
-                sensitive_outputs.extend(exposed);
-                self.write_generated(&sensitive_outputs)?;
-            } else if has_failed && is_copied {
-                // A downloaded module may choose its own modules by a variable, so another
-                // Workspace's `init` may not fit this one.
-                is_copied = false;
-                self.undo_copy()?;
-                self.init(context).await?;
-            } else if has_failed && destroys && !args.contains(&"-refresh=false") {
-                // A data source may read something that has been destroyed already.
-                args.push("-refresh=false");
-            } else {
-                return Ok(planned);
-            }
+    /// Deletes the tracked files that the plan has not opened. A run keeps every changed Workspace's folder
+    /// until its apply, and that many copies of a large repository would fill the disk.
+    pub fn shrink(&self) {
+        let top = self.folder.top();
+        for path in self.observer.unopened() {
+            // A file that stays only takes room.
+            let _ = std::fs::remove_file(top.join(path));
         }
     }
 
-    /// The outputs that `tofu` refused because they have a sensitive value and are not marked so.
-    fn exposed_outputs(&self, planned: &TofuOutput) -> BTreeSet<String> {
-        let declared = &self.declarations.outputs;
-        // If the error does not name the output, as for a `.tf.json` file, take all outputs.
-        let named = |name: Option<&str>| {
-            name.and_then(|name| declared.get(name))
-                .map_or_else(|| declared.clone(), |name| [name.clone()].into())
-        };
-        planned.errors.iter().filter_map(Diagnostic::exposed_output).flat_map(named).collect()
+    /// Undoes [`Self::shrink`].
+    pub(super) fn restore(&self, context: &WorkspaceContext<'_>) -> Result<()> {
+        let top = self.folder.top();
+        let mut gone = self.observer.unopened().filter(|path| !top.join(path).exists());
+        gone.try_for_each(|path| context.folders.checkout.copy(path, &top.join(path)))
     }
 
-    async fn read_plan(&mut self, context: &WorkspaceContext<'_>) -> Result<()> {
-        let shown = self
-            .tofu_or_fail(context, &["show", "-json", PLAN_FILE], &self.made_from.sealed)
-            .await?;
-        // Replace the folder's path, because another checkout of the same commit must give the same
-        // fingerprint.
-        let folder = Value::from(self.folder.path.to_string_lossy()).to_string();
-        let text = shown.stdout.replace(folder.trim_matches('"'), "<run>");
-        let unreadable =
-            |_| Error::new("cannot read OpenTofu's JSON plan", "use OpenTofu 1.11 or newer");
-        self.plan = serde_json::from_str(&text).map_err(unreadable)?;
-        self.plan.add_secrets_to(&mut self.redactor);
-        if context.needs_facts {
-            let whole = self.masked_plan.insert(serde_json::from_str(&text).map_err(unreadable)?);
-            masked_plan::mask(whole, &self.redactor);
+    /// Fails if the module lists its own folder with a pattern that a generated file matches.
+    pub fn check_own_listings(&self) -> Result<()> {
+        let (dir, patterns) =
+            (self.module_dir(), Globs::from_iter(self.declarations.own_listings.iter().cloned()));
+        let mut present =
+            generate::FILES_IN_MODULE.into_iter().filter(|name| dir.join(name).exists());
+        match present.find(|name| patterns.matches(name, Case::Exact) == Some(true)) {
+            Some(name) => Err(generate::found_by_module(&format!("a `fileset` matches {name}"))),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    fn module_dir(&self) -> PathBuf {
-        self.folder.path.join("module").join(&self.made_from.package.root)
+    pub(super) fn module_dir(&self) -> PathBuf {
+        self.folder.top().join(&self.made_from.package.root)
     }
 
     pub fn lock_file(&self) -> Option<String> {
         std::fs::read_to_string(self.module_dir().join(LOCK_FILE)).ok()
     }
 
-    /// Writes the module and the generated files, then runs `tofu init` or copies its result from
-    /// another Workspace. Returns whether the result was copied.
-    async fn initialize(&mut self, context: &WorkspaceContext<'_>) -> Result<bool> {
-        self.made_from.package.write_to(&self.folder.path.join("module"))?;
-        self.write_generated(&BTreeSet::new())?;
-        self.write_identity_tokens(context).await?;
-        let Some(key) = init_cache_key(&self.made_from) else {
-            return self.init(context).await.map(|()| false);
-        };
-        let runs = self.folder.path.parent().unwrap_or(&self.folder.path);
-        context
-            .tools
-            .init_cache
-            .share(key, runs, &self.module_dir(), async || self.init(context).await)
-            .await
+    /// The modules that were downloaded, the root module first.
+    pub fn pins(&self) -> Vec<&Pin> {
+        self.made_from.inputs.module.pin.iter().chain(self.made_from.nested_pins()).collect()
     }
 
-    /// Deletes the copied result of `tofu init`, and writes the module's own files again.
-    fn undo_copy(&self) -> Result<()> {
-        init_cache::discard(&self.module_dir());
-        // The module may have no lock file of its own.
-        let _ = std::fs::remove_file(self.module_dir().join(LOCK_FILE));
-        self.made_from.package.write_to(&self.folder.path.join("module"))
+    /// The version of each provider, by its source.
+    pub fn provider_versions(&self) -> Option<BTreeMap<String, String>> {
+        self.lock_file().map(|text| inspect::locked_versions(&text))
     }
 
-    async fn init(&self, context: &WorkspaceContext<'_>) -> Result<()> {
-        self.tofu_or_fail(context, &["init", "-json", "-no-color"], &self.made_from.sealed).await?;
-        // Check which backend was chosen. A module's own override file can take precedence over the
-        // generated one, and `tofu` does not report that.
-        let chosen = std::fs::read(self.module_dir().join(".terraform/terraform.tfstate"))
-            .unwrap_or_default();
-        let chosen: Value = serde_json::from_slice(&chosen).unwrap_or_default();
-        if chosen["backend"]["type"] == "http" { Ok(()) } else { Err(foreign_backend()) }
+    /// The versions of `tofu` and of the providers, by their usual names.
+    pub fn versions(&self) -> BTreeMap<String, String> {
+        let providers = self.provider_versions().into_iter().flatten();
+        let own = (self.program.name().to_owned(), self.program.version.clone());
+        providers.map(|(source, version)| (provider_name(&source), version)).chain([own]).collect()
     }
 
-    fn write_generated(&mut self, sensitive_outputs: &BTreeSet<String>) -> Result<()> {
-        let generated = generate::generate(
-            &self.made_from.inputs,
-            &self.made_from.credentials,
+    /// The files around the module that the run has read so far.
+    pub fn reads(&self, context: &WorkspaceContext<'_>) -> Result<Reads> {
+        match self.made_from.surroundings {
+            Surroundings::Checkout => self
+                .observer
+                .reads(context.folders.checkout, self.declarations.traits.asks_which_exist),
+            Surroundings::StandIns(_) => Ok(Reads::default()),
+        }
+    }
+
+    pub(super) fn write_generated(&mut self) -> Result<()> {
+        let Generated { in_module, beside, env } = generate::generate(
+            &self.made_from,
             &self.declarations,
-            sensitive_outputs,
+            &self.sensitive_outputs,
+            &self.custody,
+            &self.program,
         );
-        self.env.extend(generated.env);
-        generated.files.iter().try_for_each(|(name, content)| {
-            files::write(&self.module_dir().join(name), format!("{content:#}").as_bytes())
-        })
+        self.env.extend(env);
+        let (dir, folder) = (self.module_dir(), &self.folder.path);
+        for name in generate::FILES_IN_MODULE {
+            files::make_room_for(&dir.join(name))?;
+        }
+        let in_module = in_module.into_iter().map(|(name, text)| (dir.join(name), text));
+        let mut all =
+            in_module.chain(beside.into_iter().map(|(name, text)| (folder.join(name), text)));
+        all.try_for_each(|(path, text)| files::write(&path, text.as_bytes()))
     }
 
     /// Writes an OIDC token file for each Provider that asks for one. Called again before the
     /// apply, because the tokens expire within minutes.
-    async fn write_identity_tokens(&mut self, context: &WorkspaceContext<'_>) -> Result<()> {
+    pub(super) async fn write_identity_tokens(
+        &mut self,
+        context: &WorkspaceContext<'_>,
+    ) -> Result<()> {
         for oidc in
             self.made_from.inputs.providers.values().filter_map(|provider| provider.oidc.as_ref())
         {
             let token = oidc::token(context.env, &oidc.audience).await?;
-            let path = self.folder.path.join(&oidc.token_file_env);
+            let path = self.folder.path.join("tokens").join(&oidc.token_file_env);
             files::write(&path, token.as_bytes())?;
-            self.redactor.add(&token);
+            self.guard.add_secret("token", &token.into());
             self.env.insert(oidc.token_file_env.clone(), path.to_string_lossy().into_owned());
         }
         Ok(())
     }
 
-    pub async fn apply(
-        &mut self,
-        context: &WorkspaceContext<'_>,
-        state_store: &dyn TofuStateStore,
-    ) -> Result<()> {
-        self.write_identity_tokens(context).await?;
-        let applied = self
-            .tofu_or_fail(context, &["apply", "-json", "-lock=false", PLAN_FILE], state_store)
-            .await;
-        // If the backend refuses a write, `tofu` leaves its state in `errored.tfstate`.
-        if let Ok(state) = std::fs::read_to_string(self.module_dir().join("errored.tfstate")) {
-            state_store.store(state).await;
-        }
-        applied.map(drop)
-    }
-
-    async fn tofu(
+    /// The environment of the subcommand `command`.
+    fn environment(
         &self,
         context: &WorkspaceContext<'_>,
-        args: &[&str],
+        command: &str,
+    ) -> BTreeMap<String, String> {
+        let mut env = match command {
+            "get" | "init" => environment::for_downloads(context.env),
+            _ => environment::for_modules(context.env),
+        };
+        if matches!(self.custody, Custody::Kept) {
+            env.extend(environment::for_kept_backend(context.env));
+        }
+        if command == "get" {
+            env.extend(environment::with_docker_config(context.env, &self.folder.path));
+        }
+        env.extend(self.env.clone());
+        let workspace = self.made_from.inputs.spec.workspace_name.clone();
+        env.extend(workspace.map(|name| ("TF_WORKSPACE".to_owned(), name)));
+        env
+    }
+
+    /// Runs `tofu` with `args` and the Workspace's variables. `last` is an argument that has to follow
+    /// all options.
+    pub(super) async fn command(
+        &self,
+        context: &WorkspaceContext<'_>,
+        (args, last): (&[&str], Option<&str>),
         state_store: &dyn TofuStateStore,
     ) -> Result<TofuOutput> {
-        let log = |line: &str| {
+        let mut all = Vec::from_iter(args.iter().map(|arg| (*arg).to_owned()));
+        if self.program.takes_variables(args[0]) {
+            let paths = generate::variable_files(&self.made_from.inputs)
+                .map(|name| self.folder.path.join(name));
+            all.extend(paths.map(|path| format!("-var-file={}", path.display())));
+        }
+        all.extend(last.map(str::to_owned));
+        let log = |address: &str, text: &str| {
             if args[0] == "apply" {
-                context.progress.log(&self.made_from.name, &self.redactor.clean(line));
+                context
+                    .progress
+                    .log(&self.made_from.name, &format!("{address}{}", self.guard.clean(text)));
             }
         };
-        context
-            .tools
-            .tofu
-            .run(TofuCommand {
-                dir: &self.module_dir(),
-                args,
-                env: &self.env,
-                state_store,
-                log: &log,
-            })
-            .await
+        let command = TofuCommand {
+            dir: &self.module_dir(),
+            args: &all,
+            env: &self.environment(context, args[0]),
+            state_store: matches!(self.custody, Custody::Served).then_some(state_store),
+            log: &log,
+        };
+        self.tofu.run(command).await
     }
 
-    async fn tofu_or_fail(
+    /// Runs a command that changes no state.
+    pub(super) async fn read_only(
         &self,
         context: &WorkspaceContext<'_>,
         args: &[&str],
-        state_store: &dyn TofuStateStore,
     ) -> Result<TofuOutput> {
-        let finished = self.tofu(context, args, state_store).await?;
-        if finished.code == Some(0) { Ok(finished) } else { Err(self.explain(&finished)) }
+        self.command(context, (args, None), &self.made_from.sealed).await
     }
 
-    /// Turns the diagnostics of a failed command into an error, with secrets redacted.
-    fn explain(&self, finished: &TofuOutput) -> Error {
-        let module = &self.made_from.inputs.spec.module;
-        let problem = |diagnostic: &Diagnostic| {
-            let place = diagnostic
-                .position
-                .as_ref()
-                .filter(|(file, ..)| !file.contains("countersign"))
-                .map(|(file, line, column)| {
-                    let folder = match module {
-                        Module::Local(source) => Path::new(source),
-                        Module::Oci(_) => Path::new(&self.made_from.package.root),
-                    };
-                    let file = files::normalize(&folder.join(file)).unwrap_or_else(|| file.clone());
-                    match module {
-                        Module::Local(_) => Place::new(file, *line, *column),
-                        Module::Oci(_) => Place::new(format!("{module}/{file}"), *line, *column),
-                    }
-                });
-            let address = diagnostic
-                .address
-                .as_ref()
-                .map(|address| format!("{address}: "))
-                .unwrap_or_default();
-            let message = self
-                .redactor
-                .clean(format!("{address}{}\n{}", diagnostic.summary, diagnostic.detail).trim());
-            let is_generated =
-                diagnostic.position.as_ref().is_some_and(|(file, ..)| file.contains("countersign"));
-            let next_step = if diagnostic.is_about_for_each() {
-                "a variable that is fed from a secret is sensitive; wrap the keys in \
-                 `nonsensitive()`"
-            } else if diagnostic.is_about_variables() {
-                "set it under `vars` or `varsFrom` in the Workspace's manifest"
-            } else if is_generated {
-                "this comes from the Workspace's `imports`, or from the `config` of one of its \
-                 Providers"
-            } else {
-                ""
-            };
-            Problem { place, message, next_step: next_step.into() }
-        };
-        let mut problems: Vec<Problem> = finished.errors.iter().map(problem).collect();
-        if problems.is_empty() {
-            let ended =
-                finished.code.map_or("was killed".into(), |code| format!("exited with {code}"));
-            problems.push(Problem::new(
-                format!("OpenTofu {ended}: {}", self.redactor.clean(finished.stderr.trim())),
-                "",
-            ));
-        }
-        Error { kind: ErrorKind::Failed, problems }
-    }
-}
-
-/// A redactor for every secret that is known before `tofu` runs.
-fn known_secrets(RunInputs { inputs, credentials, sealed, .. }: &RunInputs) -> Redactor {
-    let mut redactor = Redactor::default();
-    for inputs in sealed.inputs.iter().chain([inputs]) {
-        inputs.add_secrets_to(&mut redactor);
-    }
-    for (_, value) in credentials {
-        redactor.add(value);
-    }
-    // Add the outputs in which an earlier run found a secret, although the module does not mark
-    // them as sensitive.
-    let marked = sealed.outputs_in_state();
-    for (name, output) in &sealed.outputs {
-        if output.sensitive && marked.get(name).is_some_and(|marked| !marked.sensitive) {
-            redactor.add_json(&output.value);
+    /// For what the subcommand `command` has reported.
+    pub(super) fn explainer(&self, context: &WorkspaceContext<'_>, command: &str) -> Explainer<'_> {
+        Explainer {
+            inputs: &self.made_from.inputs,
+            guard: &self.guard,
+            withheld: environment::withheld(context.env, &self.environment(context, command)),
         }
     }
-    redactor
-}
 
-fn foreign_backend() -> Error {
-    Error::new(
-        "the module overrides its backend, so its state would not reach Countersign",
-        "remove the `backend` block from the module's override file",
-    )
-}
+    /// `finished`, if the command has succeeded.
+    pub(super) fn succeeded(
+        &self,
+        context: &WorkspaceContext<'_>,
+        finished: TofuOutput,
+    ) -> Result<TofuOutput> {
+        if finished.code == Some(0) {
+            Ok(finished)
+        } else {
+            Err(self.explainer(context, "plan").failure(&finished))
+        }
+    }
 
-impl TofuRun {
-    /// Every declared output. An output that contains a secret is sensitive, whatever the module
-    /// says.
+    pub(super) fn plan_file(&self) -> String {
+        self.folder.path.join(PLAN_FILE).to_string_lossy().into_owned()
+    }
+
+    /// The state in the module's own backend. `None` if that has none yet.
+    pub async fn pull_state(&self, context: &WorkspaceContext<'_>) -> Result<Option<String>> {
+        let pulled = self
+            .succeeded(context, self.read_only(context, &["state", "pull", "-no-color"]).await?)?;
+        // Warnings are printed before the state.
+        let start = pulled
+            .stdout
+            .match_indices('{')
+            .find(|(at, _)| pulled.stdout[..*at].ends_with('\n') || *at == 0);
+        let Some((start, _)) = start else { return Ok(None) };
+        let mut documents =
+            serde_json::Deserializer::from_str(&pulled.stdout[start..]).into_iter::<Value>();
+        match documents.next() {
+            Some(Ok(state)) => Ok(Some(state.to_string())),
+            _ => Err(Error::new(
+                "cannot read what `tofu state pull` prints",
+                "check that it works in the module's folder",
+            )),
+        }
+    }
+
+    /// For a backend that is kept: [`custody::summary`] of its state.
+    pub async fn kept_summary(&self, context: &WorkspaceContext<'_>) -> Result<Option<Value>> {
+        if !matches!(self.custody, Custody::Kept) {
+            return Ok(None);
+        }
+        let state =
+            self.pull_state(context).await?.and_then(|text| serde_json::from_str(&text).ok());
+        Ok(Some(custody::summary(&state.unwrap_or_default())))
+    }
+
+    /// Every declared output, with its value in the state of `sealed`.
     pub fn outputs(&self, sealed: &SealedWorkspace) -> Outputs {
-        let nulls = self
-            .declarations
-            .outputs
-            .iter()
-            .map(|name| (name.clone(), Output { value: Value::Null, sensitive: false }));
-        let mut outputs: Outputs = nulls.chain(sealed.outputs_in_state()).collect();
-        for output in outputs.values_mut() {
-            output.sensitive |= self.redactor.finds_in_json(&output.value);
-        }
-        outputs
+        let nulls =
+            self.declarations.outputs.iter().map(|name| (name.clone(), Output::plain(Value::Null)));
+        let outputs = nulls.chain(sealed.outputs_in_state());
+        outputs.map(|(name, output)| (name, self.guarded(output))).collect()
     }
+
+    pub(super) fn guarded(&self, output: Output) -> Output {
+        Output { has_secret: !output.sensitive && self.guard.finds(&output.value), ..output }
+    }
+}
+
+/// The name by which people know the provider at `source`, such as `random` or `ovh/ovh`.
+pub fn provider_name(source: &str) -> String {
+    let name = source
+        .trim_start_matches("registry.opentofu.org/")
+        .trim_start_matches("registry.terraform.io/");
+    name.trim_start_matches("hashicorp/").to_owned()
+}
+
+/// A guard for every secret that is known before `tofu` runs.
+fn known_secrets(RunInputs { inputs, credentials, sealed, .. }: &RunInputs) -> Guard {
+    let mut guard = Guard::default();
+    for inputs in sealed.inputs.iter().chain([inputs]) {
+        inputs.add_secrets_to(&mut guard);
+    }
+    for (secret, value) in credentials {
+        guard.add_secret(&secret.key, &value.as_str().into());
+    }
+    sealed.add_marked_to(&mut guard);
+    guard
 }

@@ -6,16 +6,20 @@ use serde_json::{Value, json};
 
 use super::parts::Inputs;
 use super::spec::{AppliedOidc, AppliedProvider, AppliedSpec};
-use crate::base::digest;
-use crate::base::redact::Redactor;
+use crate::base::json::is_default;
+use crate::base::{digest, redact};
 use crate::model::diff::{Field, Shown};
 use crate::model::settings::SecretRef;
 use crate::model::sources::{ImportId, Module, Origin};
 use crate::secrets::Output;
+use crate::workspace::diff::guard::{Guard, names_a_credential};
+
+/// How many of [`settings`] say how `tofu` is run. Those are shown for a new Workspace too.
+const SETTINGS_OF_RUN: usize = 4;
 
 /// The fields of `spec` that a diff shows as they are. The pattern names every field, so that the
 /// compiler asks how a new one is shown. Those bound to `_` have diff lines of their own.
-fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 5] {
+fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 9] {
     let AppliedSpec {
         module: _,
         providers: _,
@@ -28,8 +32,18 @@ fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 5] {
         approval,
         deletion_policy,
         allow_destroy_imported,
+        backend: _,
+        files,
+        workspace_name,
+        tofu,
+        volatile,
     } = spec;
+    let if_set = |is_unset: bool, value: Value| if is_unset { Value::Null } else { value };
     [
+        ("files", if_set(files.is_empty(), json!(files))),
+        ("workspaceName", json!(workspace_name)),
+        ("tofu", if_set(is_default(tofu), json!(tofu))),
+        ("volatile", if_set(volatile.is_empty(), json!(volatile))),
         ("dependsOn", json!(depends_on)),
         ("refresh", json!(refresh)),
         ("approval", json!(approval)),
@@ -49,25 +63,50 @@ impl Inputs {
         moved == *other
     }
 
-    pub fn add_secrets_to(&self, redactor: &mut Redactor) {
-        for input in self.variables.values().chain(self.imports.values()) {
-            if input.sensitive {
-                redactor.add_json(&input.value);
+    pub fn without_variables(&self, names: &BTreeSet<String>) -> Self {
+        let mut inputs = self.clone();
+        inputs.variables.retain(|name, _| !names.contains(name));
+        inputs
+    }
+
+    pub fn add_secrets_to(&self, guard: &mut Guard) {
+        for (name, input) in &self.variables {
+            match self.spec.vars_from.get(name).map(|source| &source.from) {
+                Some(Origin::Secret(secret)) => {
+                    guard.add_secret(&format!("{name} {}", secret.key), &input.value);
+                }
+                _ if input.sensitive => guard.add_secret(name, &input.value),
+                _ if input.has_secret => guard.add_part(name, &input.value),
+                _ => {}
             }
+        }
+        for id in self.imports.values().filter(|id| id.sensitive) {
+            guard.add_secret("", &id.value);
         }
     }
 
-    /// The module's name for display, with the digest that its tag resolved to or the digest of its
-    /// local files.
+    /// The secrets that the Providers and the backend log in with, each with its Provider's name.
+    pub fn credentials(&self) -> impl Iterator<Item = (Option<&String>, &SecretRef)> {
+        let providers = self
+            .providers
+            .iter()
+            .flat_map(|(name, own)| own.secrets().map(move |secret| (Some(name), secret)));
+        let backend =
+            self.spec.kept_backend().into_iter().flat_map(|kept| kept.config_from.values());
+        providers.chain(backend.map(|secret| (None, secret)))
+    }
+
+    /// The module's name for display, with the commit, version or digest that it has resolved to.
     pub fn module_name(&self) -> String {
         let module = &self.spec.module;
         match (module, &self.module.manifest) {
             (Module::Oci(oci), _) if oci.is_pinned() => module.to_string(),
+            (Module::Remote(remote), _) => match &self.module.pin {
+                Some(pin) => format!("{} ({})", remote.source, pin.revision()),
+                None => module.to_string(),
+            },
             (_, Some(manifest)) => format!("{module}@{manifest}"),
-            (_, None) => format!(
-                "{module} (files {})",
-                digest::short(self.module.content.trim_start_matches("sha256:"))
-            ),
+            (_, None) => format!("{module} (files {})", digest::short(&self.module.content)),
         }
     }
 
@@ -78,12 +117,51 @@ impl Inputs {
             .values()
             .map(|spec| json!([spec.r#type, spec.alias, spec.config]))
             .collect();
+        // Whether a value has a secret's text in it depends on which secrets a job knows.
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, own)| (name, Output { has_secret: false, ..own.clone() }));
         json!({
             "module": [self.module.content, self.module.root],
-            "variables": self.variables,
+            "variables": BTreeMap::from_iter(variables),
             "providers": providers,
             "imports": self.imports,
         })
+    }
+
+    /// The further values that reach `tofu`, which Countersign 0.1 did not have. Null if there are none.
+    pub fn further_meaning(&self) -> Value {
+        let AppliedSpec { backend, workspace_name, tofu, volatile, .. } = &self.spec;
+        let all = (backend.clone(), workspace_name.clone(), tofu.clone(), volatile.clone());
+        let all = (all, self.var_files.clone(), self.module.files.clone());
+        if is_default(&all) { Value::Null } else { json!(all) }
+    }
+
+    /// The fields that say where the state is, and which files set variables.
+    fn sources(&self) -> BTreeMap<String, Shown> {
+        let text = |text: &str| Shown::Value(text.into());
+        let files = |digest: &str| text(&format!("files {}", digest::short(digest)));
+        let mut found = BTreeMap::from_iter(
+            self.module.files.as_deref().map(|own| ("files.content".into(), files(own))),
+        );
+        if !self.var_files.is_empty() {
+            let names = self.var_files.iter().map(|(name, _)| name.as_str());
+            found.insert("varFiles".into(), Shown::Value(names.collect()));
+        }
+        let kept = self.spec.kept_backend();
+        if self.spec.backend.is_some() {
+            found.insert("backend".into(), text(if kept.is_some() { "keep" } else { "override" }));
+        }
+        for (name, value) in kept.into_iter().flat_map(|kept| &kept.config) {
+            let written = value.to_string();
+            let is_secret = names_a_credential(name)
+                || names_a_credential(&written) && written.contains([':', '='])
+                || redact::without_credentials(&written) != written;
+            let shown = if is_secret { Shown::Sensitive } else { Shown::Value(value.clone()) };
+            found.insert(format!("backend.config.{name}"), shown);
+        }
+        found
     }
 
     /// Which credentials and secrets the Workspace uses, and where its outputs go, by the name of
@@ -113,6 +191,10 @@ impl Inputs {
                 found.insert(format!("varsFrom.{name}"), secret(from));
             }
         }
+        for (field, from) in self.spec.kept_backend().into_iter().flat_map(|kept| &kept.config_from)
+        {
+            found.insert(format!("backend.configFrom.{field}"), secret(from));
+        }
         for import in &self.spec.imports {
             if let ImportId::Secret(from) = &import.id {
                 found.insert(format!("imports.{}", import.to), secret(from));
@@ -140,7 +222,7 @@ impl Inputs {
         ] {
             for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
                 let (before, after) = (before.get(name), after.get(name));
-                let hide = before.into_iter().chain(after).any(|input| input.sensitive);
+                let hide = before.into_iter().chain(after).any(Output::is_hidden);
                 let show = |input: &Output| {
                     if hide { Shown::Sensitive } else { Shown::Value(input.value.clone()) }
                 };
@@ -154,13 +236,33 @@ impl Inputs {
                 }
             }
         }
-        let (before, after) = (old.map(Self::references).unwrap_or_default(), self.references());
+        let named = |inputs: &Self| {
+            BTreeMap::from_iter(inputs.references().into_iter().chain(inputs.sources()))
+        };
+        let (before, after) = (old.map(named).unwrap_or_default(), named(self));
         for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
             if before.get(name) != after.get(name) {
                 fields.push(Field::new(name, before.get(name).cloned(), after.get(name).cloned()));
             }
         }
-        let Some(old) = old else { return fields };
+        let Some(old) = old else {
+            let of_run = settings(&self.spec).into_iter().take(SETTINGS_OF_RUN);
+            fields.extend(
+                of_run.filter_map(|(name, value)| Field::changed(name, Value::Null, value)),
+            );
+            return fields;
+        };
+        // A file may set a sensitive variable, so show only that it has changed.
+        for (name, text) in &self.var_files {
+            if old.var_files.iter().any(|(own, before)| own == name && before != text) {
+                let changed = Field::new(
+                    format!("varFiles.{name}"),
+                    None,
+                    Some(Shown::Reference("(edited)".into())),
+                );
+                fields.push(changed);
+            }
+        }
         for (name, provider) in &self.providers {
             // A Provider's `config` may contain a literal credential, so show only that it has
             // changed.

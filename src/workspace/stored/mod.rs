@@ -1,6 +1,8 @@
 //! A Workspace as the state stores it. Every type here is part of the state format.
 
+pub mod code;
 pub mod compare;
+mod kept;
 pub mod parts;
 pub mod spec;
 pub mod unconfirmed;

@@ -2,19 +2,26 @@
 
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::code::SavedCode;
 use super::spec::{AppliedProvider, AppliedSpec};
 use crate::base::error::{Error, Result};
+use crate::base::json::{as_text, is_default};
 use crate::model::ids::{Fingerprint, NodeName, UnitId};
+use crate::model::pin::Pin;
 use crate::model::settings::{DeletionPolicy, RefreshSetting, SecretRef};
 use crate::secrets::{Output, Outputs};
 use crate::state::{self, Contents, Keys, Part, StateKey};
+use crate::workspace::diff::guard::Guard;
+use crate::workspace::tofu::command::TofuStateStore;
 use crate::workspace::tofu::json_plan::PlannedResource;
 
 /// A Workspace's files, besides its status.
-pub const WORKSPACE_PARTS: [Part; 4] = [Part::Index, Part::Sealed, Part::Module, Part::Credentials];
+pub const WORKSPACE_PARTS: [Part; 5] =
+    [Part::Index, Part::Sealed, Part::Module, Part::Downloads, Part::Credentials];
 
 /// A Workspace's unencrypted `index.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,14 +38,25 @@ pub struct WorkspaceIndex {
     pub published_at: Option<String>,
     pub refresh: Option<RefreshSetting>,
     pub resources: usize,
+    /// [`SealedWorkspace::kept_digest`], by which another Workspace finds that a state is taken.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept_state: Option<String>,
 }
 
 /// A Workspace's `sealed.age`, which both the plan key and the state key decrypt.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SealedWorkspace {
-    /// OpenTofu's state file, byte for byte.
+    /// OpenTofu's state file. With `backend: keep`, only one that the backend has refused to take.
     pub tofu_state: Option<String>,
+    /// The absolute path of the run's copy, as it is in the paths that `tofu_state` contains.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copy_path: Option<String>,
+    /// With `backend: keep`: the outputs, addresses and ids that the backend had after the last run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Option<SavedCode>,
     pub outputs: Outputs,
     /// Saved before each apply. Together with the module and the credentials, the inputs are enough
     /// to destroy the Workspace.
@@ -66,6 +84,12 @@ pub struct Attempt {
     /// The `tofu` that made the plan, if it was not the usual one.
     #[serde(default)]
     pub binary: Option<String>,
+    /// The fingerprint of the outline that the plan filled in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outline: Option<Fingerprint>,
+    /// A digest of all that the fingerprint covers besides the plan. Countersign 0.1 stored none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub basis: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,18 +112,27 @@ pub struct Inputs {
     pub providers: BTreeMap<String, AppliedProvider>,
     /// Ids by address.
     pub imports: BTreeMap<String, Output>,
+    /// The name and the text of each of the `varFiles`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub var_files: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModuleId {
-    /// The digest of the OCI manifest. `None` for a local module.
+    /// The digest of the OCI manifest. `None` for any other module.
     pub manifest: Option<String>,
     /// The digest of the files, or of the OCI layer that contains them.
     pub content: String,
     pub root: String,
+    /// For a module from Git or from a module registry.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pin: Option<Pin>,
+    /// The digest of the Workspace's `files`, if the module is not local.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Option<String>,
 }
 
-/// The values of the Providers' secrets. Only the state key decrypts them, because a pull request
+/// The values of the secrets of the Providers and the backend. Only the state key decrypts them, because a pull request
 /// must not read the credentials of an apply.
 pub type ProviderCredentials = Vec<(SecretRef, String)>;
 
@@ -114,33 +147,48 @@ impl SealedWorkspace {
         Ok(contents.open_json(&UnitId::workspace(name), Part::Sealed, keys)?.unwrap_or_default())
     }
 
+    /// OpenTofu's state, or what is known of one that stays in its backend.
     pub fn state_json(&self) -> Value {
-        self.tofu_state
-            .as_ref()
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default()
+        let own = || serde_json::from_str(self.tofu_state.as_ref()?).ok();
+        self.kept.clone().or_else(own).unwrap_or_default()
+    }
+
+    /// Makes the state's paths into the last run's copy point into the copy at `path`. Without that,
+    /// each use of `abspath()` would be a change on every other runner.
+    pub fn move_to(&mut self, path: &str) {
+        let escaped = |path: &str| Value::from(path).to_string().trim_matches('"').to_owned();
+        if let Some((state, old)) =
+            self.tofu_state.as_mut().zip(self.copy_path.replace(path.to_owned()))
+        {
+            *state = state.replace(&escaped(&old), &escaped(path));
+        }
+    }
+
+    /// Makes `guard` look for what the state marks as sensitive.
+    pub fn add_marked_to(&self, guard: &mut Guard) {
+        let state = self.state_json();
+        for resource in items(&state["resources"]) {
+            for instance in items(&resource["instances"]) {
+                for path in items(&instance["sensitive_attributes"]) {
+                    let (mut value, mut name) =
+                        (&instance["attributes"], as_text(&resource["type"]));
+                    for step in items(path) {
+                        // An index has its type beside it.
+                        let key = step["value"].get("value").unwrap_or(&step["value"]);
+                        let index = key.as_u64().and_then(|at| usize::try_from(at).ok());
+                        value = index.map_or(&value[as_text(key)], |at| &value[at]);
+                        name =
+                            key.as_str().filter(|key| *key != "result").map_or(name, str::to_owned);
+                    }
+                    guard.add_part(&name, value);
+                }
+            }
+        }
     }
 
     /// The address and id of each managed resource.
     pub fn resources(&self) -> Vec<(String, Value)> {
-        let state = self.state_json();
-        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-        let mut found = Vec::new();
-        for resource in
-            list(&state["resources"]).iter().filter(|resource| resource["mode"] == "managed")
-        {
-            let address = ["module", "type", "name"]
-                .iter()
-                .filter_map(|part| resource[part].as_str())
-                .collect::<Vec<_>>()
-                .join(".");
-            for instance in list(&resource["instances"]) {
-                let key =
-                    instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
-                found.push((format!("{address}{key}"), instance["attributes"]["id"].clone()));
-            }
-        }
-        found
+        resources_in(&self.state_json())
     }
 
     /// The outputs in OpenTofu's state, which leaves out those that are null.
@@ -152,13 +200,34 @@ impl SealedWorkspace {
                 (
                     name.clone(),
                     Output {
-                        value: output["value"].clone(),
                         sensitive: output["sensitive"] == true,
+                        ..Output::plain(output["value"].clone())
                     },
                 )
             })
             .collect()
     }
+}
+
+/// The items of `list`, or none if it is no list.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The address and id of each managed resource in `state`.
+pub fn resources_in(state: &Value) -> Vec<(String, Value)> {
+    let mut found = Vec::new();
+    for resource in
+        items(&state["resources"]).iter().filter(|resource| resource["mode"] == "managed")
+    {
+        let parts = ["module", "type", "name"].iter().filter_map(|part| resource[part].as_str());
+        let address = Vec::from_iter(parts).join(".");
+        for instance in items(&resource["instances"]) {
+            let key = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
+            found.push((format!("{address}{key}"), instance["attributes"]["id"].clone()));
+        }
+    }
+    found
 }
 
 /// Makes `text`, a `terraform.tfstate`, the state of a Workspace that has no resources yet.
@@ -180,7 +249,12 @@ pub fn import(contents: &mut Contents, name: &NodeName, text: &str, key: &StateK
     }
     let unit = UnitId::workspace(name);
     contents.refuse_if_locked([unit.clone()])?;
-    if !SealedWorkspace::read(contents, name, &key.clone().into())?.resources().is_empty() {
+    // Of a state that is in the module's own backend, nothing is lost here.
+    let old = SealedWorkspace {
+        kept: None,
+        ..SealedWorkspace::read(contents, name, &key.clone().into())?
+    };
+    if !old.resources().is_empty() {
         return Err(Error::new(
             format!("the Workspace `{name}` has resources in its state already"),
             format!(
@@ -194,4 +268,16 @@ pub fn import(contents: &mut Contents, name: &NodeName, text: &str, key: &StateK
     contents.set(&unit, Part::Index, Some(state::to_json(&index)?));
     contents.set(&unit, Part::Sealed, Some(Part::Sealed.seal_json(&unit, key, &sealed)?));
     Ok(())
+}
+
+/// The state store for planning. It serves the state and refuses every write.
+#[async_trait(?Send)]
+impl TofuStateStore for SealedWorkspace {
+    fn state(&self) -> Option<String> {
+        self.tofu_state.clone()
+    }
+
+    async fn store(&self, _: String) -> bool {
+        false
+    }
 }

@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::base::json::is_default;
 use crate::input::manifest::provider::ProviderSpec;
 use crate::input::manifest::workspace::{Spec, VarSource};
 use crate::input::shapes::Mention;
 use crate::model::settings::{DeletionPolicy, GateMode, RefreshSetting, SecretRef};
-use crate::model::sources::{Import, Module, Origin};
+use crate::model::sources::{Backend, Import, KeptBackend, Module, Origin, TofuChoice};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AppliedSpec {
@@ -29,6 +30,22 @@ pub struct AppliedSpec {
     pub approval: GateMode,
     pub deletion_policy: DeletionPolicy,
     pub allow_destroy_imported: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backend: Option<Backend>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workspace_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tofu: TofuChoice,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volatile: Vec<String>,
+}
+
+impl AppliedSpec {
+    pub fn kept_backend(&self) -> Option<&KeptBackend> {
+        self.backend.as_ref()?.kept()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +109,11 @@ impl From<&Spec> for AppliedSpec {
             approval: spec.approval,
             deletion_policy: spec.deletion_policy,
             allow_destroy_imported: spec.allow_destroy_imported,
+            files: names(&spec.files),
+            backend: spec.backend.clone(),
+            workspace_name: spec.workspace_name.clone(),
+            tofu: spec.tofu.clone(),
+            volatile: names(&spec.volatile),
         }
     }
 }

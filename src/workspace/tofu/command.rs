@@ -1,25 +1,27 @@
-//! Starts `tofu`, serves its state, and reads its output. No other module depends on the wording of
-//! its messages.
+//! Starts `tofu`, serves its state, and reads its output.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::backend::{Backend, Call};
-use super::install;
+use super::diagnostic::Diagnostic;
+use super::program::{Program, Wanted};
 use super::watchdog::Watchdog;
 use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::progress::Cancel;
-use crate::workspace::environment;
+use crate::model::sources::TofuChoice;
 
 /// How long to keep reading output after `tofu` has exited. A process that it started may keep the
 /// pipes open.
@@ -38,25 +40,29 @@ pub trait TofuStateStore {
     fn note_abnormal_exit(&self) {}
 }
 
+/// One `tofu` program.
 pub struct Tofu {
     name: String,
+    choice: TofuChoice,
     home: PathBuf,
     env: Env,
     cancel: Cancel,
-    path: OnceCell<Result<PathBuf>>,
+    program: OnceCell<Result<Program>>,
     identity: std::cell::OnceCell<String>,
     /// Lets only one `tofu init` run at a time if there is a plugin cache. Two that fill the same
     /// cache corrupt each other.
-    shared_cache: Mutex<()>,
+    shared_cache: Rc<Mutex<()>>,
 }
 
 pub struct TofuCommand<'a> {
     pub dir: &'a Path,
-    pub args: &'a [&'a str],
+    pub args: &'a [String],
+    /// The whole environment.
     pub env: &'a BTreeMap<String, String>,
-    pub state_store: &'a dyn TofuStateStore,
-    /// Gets each line of progress.
-    pub log: &'a dyn Fn(&str),
+    /// `None` if the command does not get its state from Countersign's server.
+    pub state_store: Option<&'a dyn TofuStateStore>,
+    /// Gets each line of progress: the address that it starts with, and the rest.
+    pub log: &'a dyn Fn(&str, &str),
 }
 
 #[derive(Default)]
@@ -66,65 +72,46 @@ pub struct TofuOutput {
     pub stdout: String,
     pub stderr: String,
     pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
     /// Whether `tofu` fetched its state from Countersign's backend.
     pub read_state: bool,
+    /// Whether `tofu` was killed or crashed, and so may have changed more than it has saved.
+    pub is_abnormal: bool,
     /// Whether `tofu` said that it got a signal.
     was_interrupted: bool,
 }
 
-/// An error that `tofu` reported. Its source snippet is never shown, because the file may contain
-/// secrets.
-pub struct Diagnostic {
-    pub summary: String,
-    pub detail: String,
-    pub address: Option<String>,
-    /// File, line and column.
-    pub position: Option<(String, u32, u32)>,
-    /// The line of source code that the error is about. Never shown.
-    code: String,
-}
-
-impl Diagnostic {
-    /// `Some` if the error says that a root output must be marked sensitive. The inner value is the
-    /// output's name, if the error has it.
-    pub fn exposed_output(&self) -> Option<Option<&str>> {
-        let name = self
-            .code
-            .split_once("output")
-            .and_then(|(_, rest)| rest.split(['"', ' ', '{']).find(|word| !word.is_empty()));
-        (self.summary == "Output refers to sensitive values").then_some(name)
-    }
-
-    pub fn is_about_variables(&self) -> bool {
-        [
-            "No value for required variable",
-            "Invalid value for input variable",
-            "Invalid value for variable",
-        ]
-        .contains(&self.summary.as_str())
-    }
-
-    pub fn is_about_for_each(&self) -> bool {
-        self.summary == "Invalid for_each argument" && self.detail.contains("ensitive")
-    }
-}
-
 impl Tofu {
+    /// The project's `tofu`. `name` is on `PATH`, or is a path from `home`.
     pub fn new(name: &str, home: &Path, env: &Env, cancel: &Cancel) -> Self {
         Self {
             name: name.to_owned(),
+            choice: TofuChoice::default(),
             home: home.to_owned(),
             env: env.clone(),
             cancel: cancel.clone(),
-            path: OnceCell::new(),
+            program: OnceCell::new(),
             identity: std::cell::OnceCell::new(),
-            shared_cache: Mutex::new(()),
+            shared_cache: Rc::default(),
         }
     }
 
-    /// The path of the binary. The first call looks for it, and may install it.
-    pub async fn path(&self) -> Result<&Path> {
-        self.path.get_or_init(|| self.locate()).await.as_deref().map_err(Error::clone)
+    /// The `tofu` that a Workspace chooses in place of this one.
+    pub fn chosen(&self, choice: &TofuChoice, home: &Path) -> Self {
+        let name = choice.binary.as_ref().unwrap_or(&self.name);
+        let (choice, shared_cache) = (choice.clone(), self.shared_cache.clone());
+        Self { choice, shared_cache, ..Self::new(name, home, &self.env, &self.cancel) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The first call looks for the program, and may install it.
+    pub async fn program(&self) -> Result<&Program> {
+        let Self { name, choice, home, env, .. } = self;
+        let find = async || Wanted { binary: name, home, choice, env }.find().await;
+        self.program.get_or_init(find).await.as_ref().map_err(Error::clone)
     }
 
     /// Names the binary for fingerprints and notes. `None` for the usual one, `tofu` on the `PATH`. A
@@ -140,38 +127,15 @@ impl Tofu {
         (self.name != "tofu").then(|| self.identity.get_or_init(identify).as_str())
     }
 
-    async fn locate(&self) -> Result<PathBuf> {
-        let mut found = if self.name.contains('/') {
-            Some(self.home.join(&self.name)).filter(|path| path.is_file())
-        } else {
-            self.env.find_program(&self.name)
-        };
-        if found.is_none() && self.name == "tofu" {
-            found = install::install(&self.env).await?;
-        }
-        let missing = || {
-            Error::new(
-                format!("`{}` is not installed", self.name),
-                "install OpenTofu and put it on PATH, or set `tofu.binary` in countersign.yaml",
-            )
-        };
-        found.and_then(|path| std::path::absolute(path).ok()).ok_or_else(missing)
-    }
-
     /// The process for `command`, with its environment set and its output piped.
     async fn process(
         &self,
         command: &TofuCommand<'_>,
-        backend: &Backend,
+        backend: Option<&Backend>,
     ) -> Result<tokio::process::Command> {
-        let mut process = tokio::process::Command::new(self.path().await?);
-        process
-            .current_dir(command.dir)
-            .args(command.args)
-            .env_clear()
-            .envs(environment::inherited(&self.env))
-            .envs(command.env);
-        process.envs(backend.env.clone()).envs([
+        let mut process = tokio::process::Command::new(&self.program().await?.path);
+        process.current_dir(command.dir).args(command.args).env_clear().envs(command.env);
+        process.envs(backend.into_iter().flat_map(|backend| backend.env.clone())).envs([
             ("TF_IN_AUTOMATION", "1"),
             ("TF_INPUT", "0"),
             ("CHECKPOINT_DISABLE", "1"),
@@ -192,14 +156,17 @@ impl Tofu {
 
     /// Runs one command and serves its state until it exits. A non-zero exit code is not an error.
     pub async fn run(&self, command: TofuCommand<'_>) -> Result<TofuOutput> {
-        let fills_cache =
-            command.args.first() == Some(&"init") && self.env.get("TF_PLUGIN_CACHE_DIR").is_some();
+        let fills_cache = command.args.first().is_some_and(|first| first == "init")
+            && self.env.get("TF_PLUGIN_CACHE_DIR").is_some();
         let _guard = if fills_cache { Some(self.shared_cache.lock().await) } else { None };
         if self.cancel.is_requested() {
             return Err(Error::new("the run was interrupted", "run it again"));
         }
-        let mut backend = Backend::start().await?;
-        let mut process = self.process(&command, &backend).await?;
+        let mut backend = match command.state_store {
+            Some(_) => Some(Backend::start().await?),
+            None => None,
+        };
+        let mut process = self.process(&command, backend.as_ref()).await?;
         let watchdog = Watchdog::over(&mut process)?;
         let failed = format!("cannot run `{}`", self.name);
         let mut child = process.spawn().context(&failed, "check that it is executable")?;
@@ -210,16 +177,8 @@ impl Tofu {
         let mut finished = TofuOutput::default();
         let mut read_state = false;
         let serve = async {
-            while let Some(call) = backend.calls.recv().await {
-                // Sending an answer fails only if `tofu` has exited.
-                match call {
-                    Call::Get(answer) => {
-                        read_state |= answer.send(command.state_store.state()).is_ok();
-                    }
-                    Call::Put(state, answer) => {
-                        let _ = answer.send(command.state_store.store(state).await);
-                    }
-                }
+            if let Some((backend, store)) = backend.as_mut().zip(command.state_store) {
+                serve(backend, store, &mut read_state).await;
             }
             std::future::pending::<()>().await;
         };
@@ -264,14 +223,28 @@ impl Tofu {
             status.transpose().context(&failed, "run it again")?.and_then(|ended| ended.code());
         // A signal from elsewhere may have killed the providers too, in the middle of their work.
         let is_cut_short = code == Some(1) && finished.was_interrupted && !sent_signal.get();
-        if is_cut_short || !matches!(code, Some(0 | 1)) {
-            command.state_store.note_abnormal_exit();
-        }
+        let is_abnormal = is_cut_short || !matches!(code, Some(0 | 1));
         if code.is_some() && !self.cancel.is_requested() {
             watchdog.dismiss().await;
         }
         let stderr = String::from_utf8_lossy(&stderr_bytes).into_owned();
-        Ok(TofuOutput { code, stderr, read_state, ..finished })
+        if finished.errors.is_empty() {
+            finished.errors = Diagnostic::in_text(&stderr);
+        }
+        Ok(TofuOutput { code, stderr, read_state, is_abnormal, ..finished })
+    }
+}
+
+/// Answers the requests of `tofu` for as long as it sends any.
+async fn serve(backend: &mut Backend, store: &dyn TofuStateStore, read_state: &mut bool) {
+    while let Some(call) = backend.calls.recv().await {
+        // Sending an answer fails only if `tofu` has exited.
+        match call {
+            Call::Get(answer) => *read_state |= answer.send(store.state()).is_ok(),
+            Call::Put(state, answer) => {
+                let _ = answer.send(store.store(state).await);
+            }
+        }
     }
 }
 
@@ -289,41 +262,32 @@ fn interrupt(id: Option<u32>) {
 fn interrupt(_: Option<u32>) {}
 
 impl TofuOutput {
-    fn parse_line(&mut self, line: &str, log: &dyn Fn(&str)) {
+    fn parse_line(&mut self, line: &str, log: &dyn Fn(&str, &str)) {
         let is_message = line.starts_with("{\"@level\"");
         let message = if is_message { serde_json::from_str::<Value>(line).ok() } else { None };
         let Some(message) = message else {
             self.stdout.extend([line, "\n"]);
             return;
         };
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let text = message["@message"].as_str().unwrap_or_default();
+        let address =
+            message["hook"]["resource"]["addr"].as_str().filter(|own| text.starts_with(own));
+        let (address, rest) = text.split_at(address.map_or(0, str::len));
         match message["type"].as_str().unwrap_or_default() {
-            "diagnostic" if message["diagnostic"]["severity"] == "error" => {
-                let diagnostic = &message["diagnostic"];
-                let number =
-                    |name: &str| u32::try_from(diagnostic["range"]["start"][name].as_u64()?).ok();
-                let position = || {
-                    Some((
-                        diagnostic["range"]["filename"].as_str()?.to_owned(),
-                        number("line")?,
-                        number("column")?,
-                    ))
-                };
-                self.errors.push(Diagnostic {
-                    summary: text(&diagnostic["summary"]),
-                    detail: text(&diagnostic["detail"]),
-                    address: diagnostic["address"].as_str().map(str::to_owned),
-                    position: position(),
-                    code: text(&diagnostic["snippet"]["code"]),
-                });
-            }
-            "log" if text(&message["@message"]).trim_start().starts_with("Interrupt received") => {
+            "diagnostic" => match Diagnostic::deserialize(&message["diagnostic"]) {
+                Ok(warning) if warning.severity == "warning" => self.warnings.push(warning),
+                Ok(error) => self.errors.push(error),
+                Err(_) => self.stdout.extend([text, "\n"]),
+            },
+            "log" if text.trim_start().starts_with("Interrupt received") => {
                 self.was_interrupted = true;
             }
-            "provision_progress" => log(&text(&message["@message"])),
+            "provision_progress" | "action_start" | "action_progress" | "action_complete" => {
+                log(address, rest.trim_end());
+            }
             // Cut off the resource id, which can be a secret or be derived from one.
             "apply_start" | "apply_progress" | "apply_complete" | "apply_errored" => {
-                log(text(&message["@message"]).split(" [id=").next().unwrap_or_default());
+                log(address, rest.split(" [id=").next().unwrap_or_default());
             }
             _ => {}
         }

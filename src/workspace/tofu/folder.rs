@@ -3,9 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
+use super::watchdog::Sweeper;
 use crate::base::error::{Context, Result};
 use crate::base::{digest, files};
-use crate::workspace::tofu::watchdog::Sweeper;
+
+const RUNS: &str = "run";
+const TOP: &str = "module";
 
 /// A working folder that is deleted when this value is dropped, or when the process is killed.
 pub struct Folder {
@@ -19,7 +22,7 @@ impl Folder {
     /// `path.cwd` and `abspath()` end up in resources. Only if that path cannot be locked, as when
     /// another run is using it, does the name get a random suffix.
     pub fn claim(home: &Path, name: &str) -> Result<Self> {
-        let runs = files::private_dir(home)?.join("run");
+        let runs = runs_in(home)?;
         let lock_path = runs.join(format!(".{name}.lock"));
         files::create_parent(&lock_path)?;
         let lock_file = std::fs::File::create(&lock_path).on_file(&lock_path)?;
@@ -35,6 +38,27 @@ impl Folder {
         files::create_private_dir(&path)?;
         Ok(Self { _sweeper: Sweeper::of(&path, lock.as_ref()), path, _lock: lock })
     }
+
+    /// Creates an empty folder with a name of its own.
+    pub fn temporary(home: &Path) -> Result<Self> {
+        let path = runs_in(home)?.join(format!(".{}", digest::random_id()?));
+        files::create_private_dir(&path)?;
+        Ok(Self { _sweeper: Sweeper::of(&path, None), path, _lock: None })
+    }
+
+    /// Where the copy of the module's files starts.
+    pub fn top(&self) -> PathBuf {
+        self.path.join(TOP)
+    }
+}
+
+fn runs_in(home: &Path) -> Result<PathBuf> {
+    Ok(files::private_dir(home)?.join(RUNS))
+}
+
+/// [`Folder::top`] of the Workspace `name`, when no other run is in the way.
+pub fn usual_top(home: &Path, name: &str) -> PathBuf {
+    home.join(files::PRIVATE_DIR).join(RUNS).join(name).join(TOP)
 }
 
 impl Drop for Folder {

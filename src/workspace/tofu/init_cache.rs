@@ -6,86 +6,67 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::watchdog::Sweeper;
-use crate::base::error::Result;
+use super::folder::Folder;
+use crate::base::error::{Context, Result};
 use crate::base::files;
 
 const DATA_DIR: &str = ".terraform";
 
-type Kept = (TempDir, Option<Sweeper>);
-
 #[derive(Default)]
-pub struct InitCache(RefCell<HashMap<String, Rc<OnceCell<Option<Kept>>>>>);
+pub struct InitCache(RefCell<HashMap<String, Rc<OnceCell<Folder>>>>);
 
 impl InitCache {
-    /// Runs `init` in `dir`, or copies the result of an earlier `init` with the same `key`. Returns
-    /// whether it copied. The cached result is kept under `home`, so that providers can be
-    /// hard-linked from it.
+    /// Runs `init` in `dir`, or copies the result of an earlier `init` with the same `key`. The cached
+    /// result is kept in the project's folder `home`, so that providers can be hard-linked from it.
     pub async fn share(
         &self,
         key: String,
         home: &Path,
         dir: &Path,
         init: impl AsyncFn() -> Result<()>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let cell = self.0.borrow_mut().entry(key).or_default().clone();
         let mut is_first = false;
         let first = async || {
             is_first = true;
-            let keep = || {
-                let kept = TempDir::with_prefix_in(".init-", home).ok()?;
-                let sweeper = Sweeper::of(kept.path(), None);
-                copy(dir, kept.path()).ok().map(|()| (kept, sweeper))
-            };
-            init().await.map(|()| keep())
+            init().await?;
+            let kept = Folder::temporary(home)?;
+            copy(dir, &kept.path).map(|()| kept)
         };
         let kept = cell.get_or_try_init(first).await?;
-        if is_first {
-            return Ok(false);
-        }
-        if kept.as_ref().is_some_and(|(kept, _)| copy(kept.path(), dir).is_ok()) {
-            return Ok(true);
-        }
-        discard(dir);
-        init().await.map(|()| false)
+        if is_first { Ok(()) } else { copy(&kept.path, dir) }
     }
 }
 
-/// Deletes `.terraform` in `dir`.
-pub fn discard(dir: &Path) {
-    // Ignore errors: `tofu init` reports any leftover that is in its way.
-    let _ = std::fs::remove_dir_all(dir.join(DATA_DIR));
-}
-
-fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
-    if from.join(LOCK_FILE).exists() {
-        std::fs::copy(from.join(LOCK_FILE), to.join(LOCK_FILE))?;
-    }
+/// Copies what `tofu init` has written in `from`. Downloaded modules are no part of that.
+fn copy(from: &Path, to: &Path) -> Result<()> {
     let providers = from.join(DATA_DIR).join("providers");
-    for entry in files::walker(&from.join(DATA_DIR)).standard_filters(false).build() {
-        let entry = entry.map_err(std::io::Error::other)?;
-        let source = entry.path();
-        let target = to.join(source.strip_prefix(from).map_err(std::io::Error::other)?);
-        if entry.path_is_symlink() {
-            link(&std::fs::read_link(source)?, &target)?;
-        } else if source.is_dir() {
-            std::fs::create_dir_all(target)?;
-        } else if source.starts_with(&providers) {
-            // Hard-link the providers, because they are large and nothing writes to them.
-            std::fs::hard_link(source, target)?;
-        } else {
-            std::fs::copy(source, target)?;
+    let modules = from.join(DATA_DIR).join("modules");
+    let mut walker = files::walker(&from.join(DATA_DIR));
+    walker.standard_filters(false).filter_entry(move |entry| {
+        entry.path().parent() != Some(&modules) || entry.file_name() == "modules.json"
+    });
+    let lock_file = Some(from.join(LOCK_FILE)).filter(|path| path.exists());
+    for source in
+        walker.build().map(|entry| entry.map(ignore::DirEntry::into_path)).chain(lock_file.map(Ok))
+    {
+        let source = source.on_file(from)?;
+        let target = to.join(source.strip_prefix(from).on_file(&source)?);
+        if source.starts_with(&providers) && source.is_symlink() {
+            files::link(&std::fs::read_link(&source).on_file(&source)?, &target)?;
+        } else if source.is_file() {
+            files::make_room_for(&target)?;
+            if source.starts_with(&providers) {
+                // Hard-link the providers, because they are large and nothing writes to them.
+                std::fs::hard_link(&source, &target).on_file(&target)?;
+            } else {
+                std::fs::copy(&source, &target).on_file(&target)?;
+            }
         }
     }
     Ok(())
 }
-
-#[cfg(unix)]
-use std::os::unix::fs::symlink as link;
-#[cfg(windows)]
-use std::os::windows::fs::symlink_dir as link;
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";

@@ -1,5 +1,5 @@
-//! Downloads OpenTofu for a CI job that needs it and does not have it. Only the GitHub action and
-//! the CI template turn this on, by setting `COUNTERSIGN_TOFU_VERSION`.
+//! Downloads OpenTofu, for a Workspace that names a version, or for a CI job that has no `tofu`. The GitHub
+//! action and the CI template ask for the second by setting `COUNTERSIGN_TOFU_VERSION`.
 
 use std::io::Cursor;
 use std::path::PathBuf;
@@ -8,30 +8,53 @@ use std::time::Duration;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{digest, files, http};
+use crate::input::manifest::runtime::is_version;
 
 const RELEASES: &str = "https://github.com/opentofu/opentofu/releases/download";
 const MAX_ARCHIVE_BYTES: usize = 256 << 20;
 
-/// Returns the path of the installed binary, or `None` if no version is set.
-pub async fn install(env: &Env) -> Result<Option<PathBuf>> {
-    let Some(version) =
-        env.get("COUNTERSIGN_TOFU_VERSION").map(|version| version.trim().trim_start_matches('v'))
-    else {
-        return Ok(None);
-    };
-    if !version.starts_with(|c: char| c.is_ascii_digit())
-        || !version.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
-    {
+/// The checksums of the archives of the version that the action and the CI template install by default. A
+/// checksum that is downloaded from the same place as its archive only shows that the download is whole.
+const KNOWN: [(&str, &str); 4] = [
+    (
+        "tofu_1.11.5_darwin_amd64.zip",
+        "511d2b9953971b686eea76e86b316e80b7187ad467edfc7e08f7ab05c225b075",
+    ),
+    (
+        "tofu_1.11.5_darwin_arm64.zip",
+        "ce81702643dcdea497259b4de4639d9ee73746560683b9d2b778aae8f7d62827",
+    ),
+    (
+        "tofu_1.11.5_linux_amd64.zip",
+        "901121681e751574d739de5208cad059eddf9bd739b575745cf9e3c961b28a13",
+    ),
+    (
+        "tofu_1.11.5_linux_arm64.zip",
+        "1b79f8fe3cbf7ac0540507bb6bd0ecab1675c78393bbf492867eaabb79840eec",
+    ),
+];
+
+/// The version that the CI job asks for, if it does, and the checksum that it pins.
+pub fn of_job(env: &Env) -> Result<Option<(&str, Option<&str>)>> {
+    let Some(version) = env.get("COUNTERSIGN_TOFU_VERSION") else { return Ok(None) };
+    let version = version.trim().trim_start_matches('v');
+    if !is_version(version) {
         return Err(Error::new(
             "the OpenTofu version to install is not valid",
             "write it like 1.11.5",
         ));
     }
+    Ok(Some((version, env.get("COUNTERSIGN_TOFU_SHA256"))))
+}
+
+/// Returns the path of the installed binary. `sha256` is that of the release's archive.
+pub async fn install(env: &Env, version: &str, sha256: Option<&str>) -> Result<PathBuf> {
     let os = std::env::consts::OS.replace("macos", "darwin");
     let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
     let name = format!("tofu_{version}_{os}_{arch}.zip");
     let binary = format!("tofu{}", std::env::consts::EXE_SUFFIX);
-    let pinned = env.get("COUNTERSIGN_TOFU_SHA256").map(|sum| sum.trim().to_lowercase());
+    let known = KNOWN.iter().find(|(own, _)| *own == name).map(|(_, sum)| *sum);
+    let pinned = sha256.or(known).map(|sum| sum.trim().to_lowercase());
     let cache = env.cache_dir().ok_or_else(|| {
         Error::new("there is no folder to install OpenTofu in", "set COUNTERSIGN_CACHE_DIR")
     })?;
@@ -70,7 +93,7 @@ pub async fn install(env: &Env) -> Result<Option<PathBuf>> {
         )?;
     }
     files::make_executable(&path)?;
-    Ok(Some(path))
+    Ok(path)
 }
 
 /// The checksum for the file `name` in the contents of a `SHA256SUMS` file.

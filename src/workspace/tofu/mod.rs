@@ -2,8 +2,11 @@
 
 pub mod backend;
 pub mod command;
+pub mod diagnostic;
+pub mod fetch;
 pub mod folder;
 pub mod init_cache;
 pub mod install;
 pub mod json_plan;
+pub mod program;
 pub mod watchdog;

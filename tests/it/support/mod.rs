@@ -6,6 +6,7 @@ pub mod project;
 pub mod registry;
 pub mod server;
 pub mod tofu;
+pub mod upstream;
 pub mod vault;
 
 use std::net::TcpListener;

@@ -67,6 +67,10 @@ impl Postgres {
         Self { port, daemon, _dir: dir }
     }
 
+    pub fn admin_url(&self) -> String {
+        self.url().replace("{{username}}", "admin").replace("{{password}}", PASSWORD)
+    }
+
     /// The `connection_url` of a database connection in Vault, which fills in the login.
     pub fn url(&self) -> String {
         format!(

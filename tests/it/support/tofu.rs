@@ -1,6 +1,17 @@
 //! Modules and Workspace manifests for tests.
 
-use super::Project;
+use super::{Project, Run, tool};
+
+/// `tofu` itself, in `folder` of `project`.
+pub fn bare_command(project: &Project, folder: &str, args: &[&str]) -> std::process::Command {
+    let mut command = project.command_of(tool("tofu").get_program(), args);
+    command.current_dir(project.dir.join(folder));
+    command
+}
+
+pub fn bare_tofu(project: &Project, folder: &str, args: &[&str]) -> Run {
+    Run::of(&mut bare_command(project, folder, args))
+}
 
 /// `spec` is the inside of a flow mapping, after `module`.
 pub fn workspace(name: &str, spec: &str) -> String {
@@ -50,7 +61,7 @@ impl Project {
 
     /// Puts a script before the real `tofu`.
     pub fn wrap_tofu(&self, script: &str) -> &Self {
-        let real = super::tool("tofu");
+        let real = tool("tofu");
         self.install("tofu", &format!("{script}\nexec '{}' \"$@\"", real.get_program().display()))
     }
 
@@ -61,7 +72,7 @@ impl Project {
         std::fs::create_dir_all(&dir).unwrap();
         // Another process writes the script: a file that this one has open cannot be run by its forks.
         std::fs::write(dir.join("text"), format!("#!/bin/sh\n{script}\n")).unwrap();
-        super::Run::of(super::tool("cp").current_dir(&dir).args(["text", name])).exits(0);
+        Run::of(tool("cp").current_dir(&dir).args(["text", name])).exits(0);
         std::fs::set_permissions(dir.join(name), PermissionsExt::from_mode(0o755)).unwrap();
         self.set("PATH", &format!("{}:{}", dir.display(), super::search_path()))
     }

@@ -1,0 +1,206 @@
+//! The tracked files that a run reads besides its declared inputs, such as by a computed path. They are
+//! saved with the module, and a change to one makes the Workspace run again.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::inputs::Surroundings;
+use super::watch::{Opened, Watch};
+use crate::base::error::{Error, Result};
+use crate::workspace::module::checkout::{Checkout, Entries, Entry, Lack};
+use crate::workspace::module::package::{Package, join};
+use crate::workspace::stored::code::{Reads, Rest};
+
+/// What has been opened in one copy, among the entries around its package.
+#[derive(Default)]
+pub struct Observer {
+    pub others: Entries,
+    opened: Opened,
+    /// Whether a command has run that could not be watched.
+    is_blind: bool,
+}
+
+impl Observer {
+    pub fn of(others: Entries) -> Self {
+        Self { others, ..Self::default() }
+    }
+
+    /// The folders that have any of the entries below them.
+    fn folders(&self) -> BTreeSet<&str> {
+        let above =
+            self.others.keys().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..at]));
+        above.chain([""]).collect()
+    }
+
+    /// Starts to watch the copy in `top`, for [`Self::take_in`].
+    pub fn watch(&self, top: &Path) -> Option<Watch> {
+        if self.others.is_empty() { None } else { Watch::start(top, &self.folders()) }
+    }
+
+    /// Notes what was opened. Fails if that includes something that the copy lacks.
+    pub fn take_in(&mut self, watch: Option<Watch>) -> Result<()> {
+        match watch.and_then(Watch::finish) {
+            Some(opened) => self.opened.extend(opened),
+            None => self.is_blind |= !self.others.is_empty(),
+        }
+        let lack = |path: &String| match self.others.get(path)? {
+            Entry::Missing(lack) => Some(lack.error(path).problems),
+            _ => None,
+        };
+        Error::check(self.opened.iter().filter_map(lack).flatten().take(5).collect())
+    }
+
+    /// Fails if the plan may have looked below a folder that the copy lacks, which leaves no trace.
+    /// `applied` is what the last apply has read. If that is not known, `is_suspect` decides.
+    pub fn refuse_missing_folders(&self, applied: Option<&Reads>, is_suspect: bool) -> Result<()> {
+        let was_read = |folder: &String| {
+            let paths = |reads: &Reads| {
+                reads
+                    .files
+                    .keys()
+                    .chain(reads.folders.keys())
+                    .any(|path| Path::new(path).starts_with(folder))
+            };
+            applied.map_or(is_suspect, paths)
+        };
+        for (folder, entry) in &self.others {
+            if let Entry::Missing(lack) = entry
+                && lack.is_folder()
+                && was_read(folder)
+            {
+                return Err(lack.error(folder));
+            }
+        }
+        Ok(())
+    }
+
+    /// The tracked files in the copy that nothing has opened.
+    pub fn unopened(&self) -> impl Iterator<Item = &String> {
+        let files =
+            self.others.iter().filter(|(_, entry)| **entry == Entry::File && !self.is_blind);
+        files.map(|(path, _)| path).filter(|path| !self.opened.contains(*path))
+    }
+
+    /// Counts everything in `folder` as opened: it is that of a local module, whose scripts are code too.
+    pub fn include(&mut self, folder: &str) {
+        let inside = self.others.iter().filter(|(path, _)| Path::new(path).starts_with(folder));
+        self.opened.extend(
+            inside.filter(|(_, entry)| **entry == Entry::File).map(|(path, _)| path.clone()),
+        );
+    }
+
+    /// `asks_which_exist` is from the module's code.
+    pub fn reads(&self, checkout: &Checkout, asks_which_exist: bool) -> Result<Reads> {
+        let (mut reads, folders) = (Reads::default(), self.folders());
+        for path in &self.opened {
+            if self.others.get(path) == Some(&Entry::File) {
+                reads.files.extend(checkout.digest_of(path)?.map(|digest| (path.clone(), digest)));
+            } else if folders.contains(path.as_str()) {
+                reads.folders.insert(path.clone(), checkout.listing(path)?);
+            }
+        }
+        if self.is_blind {
+            reads.rest = Some(Rest::Contents(checkout.contents_digest()?));
+        } else if asks_which_exist {
+            reads.rest = Some(Rest::Names(checkout.names_digest()?));
+        }
+        Ok(reads)
+    }
+}
+
+impl Rest {
+    fn holds_in(&self, checkout: &Checkout) -> Result<bool> {
+        Ok(match self {
+            Self::Names(digest) => *digest == checkout.names_digest()?,
+            Self::Contents(digest) => *digest == checkout.contents_digest()?,
+        })
+    }
+}
+
+impl Reads {
+    /// Whether an `earlier` run has found the same in every file and folder that this one has looked at.
+    pub fn are_among(&self, earlier: &Self) -> bool {
+        self.files.iter().all(|(path, digest)| earlier.files.get(path) == Some(digest))
+            && self.folders.iter().all(|(path, names)| earlier.folders.get(path) == Some(names))
+    }
+
+    /// Whether the files that were opened have the same contents in `checkout`.
+    pub fn files_hold_in(&self, checkout: &Checkout) -> Result<bool> {
+        for (path, digest) in &self.files {
+            if checkout.digest_of(path)?.as_ref() != Some(digest) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether a run would find in `checkout` all that this one has found.
+    pub fn hold_in(&self, checkout: &Checkout) -> Result<bool> {
+        for (folder, names) in &self.folders {
+            if checkout.listing(folder)? != *names {
+                return Ok(false);
+            }
+        }
+        Ok(self.files_hold_in(checkout)?
+            && self.rest.as_ref().map_or(Ok(true), |rest| rest.holds_in(checkout))?)
+    }
+
+    /// `package` with the files that were read, and the links that may have led to them.
+    pub fn added_to(&self, package: &Package, checkout: &Checkout) -> Result<Package> {
+        let mut package = package.clone();
+        for path in self.files.keys() {
+            checkout.pack(path, &mut package, path)?;
+        }
+        if !self.files.is_empty() || !self.folders.is_empty() {
+            for (path, entry) in checkout.tracked()? {
+                if let Entry::Link(target) = entry {
+                    package.add_link(path, target.clone())?;
+                }
+            }
+        }
+        Ok(package)
+    }
+}
+
+/// What to put around `package`, which was saved with `reads`, so that a run finds what the last apply
+/// found; and whether that is certain to be all of it.
+pub fn as_applied(
+    reads: &Reads,
+    package: &Package,
+    checkout: &Checkout,
+) -> Result<(Surroundings, bool)> {
+    let not_saved = Entry::Missing(Lack::NotSaved);
+    let mut entries = Entries::new();
+    for path in
+        reads.folders.iter().flat_map(|(folder, names)| names.iter().map(|name| join(folder, name)))
+    {
+        match path.strip_suffix('/') {
+            None => entries.extend([(path, not_saved.clone())]),
+            Some(folder)
+                if reads.folders.contains_key(folder)
+                    || !package.below(folder).files.is_empty() => {}
+            // A folder that was not looked into needs something in it to be there.
+            Some(folder) => {
+                entries.extend([(join(folder, ".countersign-stand-in"), not_saved.clone())]);
+            }
+        }
+    }
+    match &reads.rest {
+        None => {}
+        Some(rest) if !rest.holds_in(checkout)? => {
+            return Ok((Surroundings::StandIns(entries), false));
+        }
+        Some(Rest::Contents(_)) => return Ok((Surroundings::Checkout, true)),
+        Some(Rest::Names(_)) => {
+            let stand_in = |entry: &Entry| {
+                if *entry == Entry::File { not_saved.clone() } else { entry.clone() }
+            };
+            entries = checkout
+                .tracked()?
+                .iter()
+                .map(|(path, entry)| (path.clone(), stand_in(entry)))
+                .collect();
+        }
+    }
+    Ok((Surroundings::StandIns(entries), true))
+}
