@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# Helpers that other scripts source: a scratch folder, throwaway Vaults, and repositories with
-# state.
+# Helpers that other scripts source: a scratch folder, throwaway Vaults, repositories with
+# state, and assertions.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d)
 vault_pid=
-kept_vaults=()
+# The process ids of the servers that run until the script ends.
+servers=()
 
 stop_vault() {
   [ -n "$vault_pid" ] || return 0
@@ -16,10 +17,10 @@ stop_vault() {
 
 # Leaves the current Vault running until the script ends.
 keep_vault() {
-  kept_vaults+=("$vault_pid")
+  servers+=("$vault_pid")
   vault_pid=
 }
-trap 'stop_vault; for vault_pid in "${kept_vaults[@]}"; do stop_vault; done; rm -rf "$work"' EXIT
+trap 'stop_vault; for vault_pid in "${servers[@]}"; do stop_vault; done; rm -rf "$work"' EXIT
 
 # Builds Countersign with the cargo profile $1, and installs the tools that the other arguments
 # name. Unsets every variable that could point this shell at a real Vault, state or forge.
@@ -76,3 +77,29 @@ create_repository() {
   commit_to_new_repository
   countersign state init
 }
+
+fail() {
+  printf 'scripts/%s: %s\n' "${0##*/}" "$1" >&2
+  shift
+  [ $# -eq 0 ] || printf '%s\n' "$@" >&2
+  exit 1
+}
+
+pass() { printf 'ok: %s\n' "$1"; }
+
+# Fails with the message $1 and a diff, unless the text $3 is the expected $2.
+same() {
+  local difference
+  difference=$(diff -u --label expected --label found <(echo "$2") <(echo "$3")) || fail "$1" "$difference"
+}
+
+# Runs a command that must exit with $1. Its stdout is left in $out and its stderr in $err.
+exits() {
+  local expected=$1 status=0
+  shift
+  out=$("$@" 2>"$work/stderr" </dev/null) || status=$?
+  err=$(<"$work/stderr")
+  [ "$status" -eq "$expected" ] || fail "'$*' exited with $status, not $expected" "$out" "$err"
+}
+
+field() { jq --raw-output --sort-keys "$@" <<<"$out"; }
