@@ -302,5 +302,6 @@ fn unstable(change: &Change) -> String {
     if names.is_empty() {
         return String::new();
     }
-    format!("; {} {DIFFERS_IN_EVERY_PLAN}", first_few(names, NAMED_PARTS))
+    let each = if names.len() > 1 { "each of " } else { "" };
+    format!("; {each}{} {DIFFERS_IN_EVERY_PLAN}", first_few(names, NAMED_PARTS))
 }

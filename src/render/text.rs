@@ -227,8 +227,8 @@ pub fn plan(plan: &Plan) -> String {
         text += &(paint(YELLOW, &remark) + "\n");
     }
     if !later.is_empty() {
-        let remark = "A provisional change cannot be approved yet. It is held under an id of its \
-                      own once its real plan exists.";
+        let remark = "A provisional change cannot be approved yet. If its real plan needs approval, \
+                      that plan is held under an id of its own.";
         text += &(paint(YELLOW, remark) + "\n");
     }
     text

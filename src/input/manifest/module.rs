@@ -48,7 +48,7 @@ pub fn module_source() -> impl Shape<Value = Module> {
             Some(extra) => slot.field(extra).reject(
                 format!("{what} has no `{extra}`"),
                 "remove it: `version` is for a registry address, and `tag`, `digest` and \
-                 `pullSecretRef` are for an `oci://` source",
+                 `pullSecretRef` are for an `oci://` source; a Git source takes `?ref=`",
             ),
             None => Some(module),
         }
