@@ -14,6 +14,7 @@ use super::stored::code::Reads;
 use crate::base::digest;
 use crate::base::error::Result;
 use crate::model::change::{AgainstOutline, Change};
+use crate::model::diff::ResourceAction;
 use crate::model::ids::{Fingerprint, UnitId};
 use crate::model::parts::unknown_variables;
 use crate::model::sources::Origin;
@@ -54,11 +55,19 @@ pub async fn preview(
         whole.insert(name.clone(), nothing);
     }
     // A known part has not been converted to the variable's type, so it is the second choice. It serves
-    // where the keys of a map are known, and a `for_each` needs them.
-    let planned = match Box::pin(run.preview(context, &whole)).await {
-        Err(_) if partial != whole => Box::pin(run.preview(context, &partial)).await?,
-        other => other?,
+    // where a `for_each` needs the keys of a map, and where an item that stays would look like a new one.
+    let mut planned = Box::pin(run.preview(context, &whole)).await;
+    let replaces = |planned: &Planned| {
+        planned.diff.changes().filter(|(_, action)| *action == ResourceAction::Replace).count()
     };
+    if partial != whole && planned.as_ref().map_or(true, |own| replaces(own) > 0) {
+        planned = match (planned, Box::pin(run.preview(context, &partial)).await) {
+            (Ok(first), Ok(second)) if replaces(&second) < replaces(&first) => Ok(second),
+            (Ok(first), _) => Ok(first),
+            (Err(_), second) => second,
+        };
+    }
+    let planned = planned?;
     let outline = Outline {
         fingerprint: of_plan(context, change, run, &planned, unknown)?,
         unknown: unknown.clone(),

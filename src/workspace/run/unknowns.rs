@@ -14,7 +14,7 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::generate::PREFIX;
-use super::planning::OnFailure;
+use super::planning::{OnFailure, PlanFailure};
 use super::work_dir::{Planned, TofuRun};
 use crate::base::error::{Context, Result};
 use crate::base::files;
@@ -72,7 +72,13 @@ impl TofuRun {
         }
         std::fs::remove_file(&locals_file).on_file(&locals_file)?;
         let _ = std::fs::remove_file(self.plan_file());
-        planned.map(|()| std::mem::take(&mut self.planned)).map_err(|failure| failure.error)
+        let Err(PlanFailure { mut error, .. }) = planned else {
+            return Ok(std::mem::take(&mut self.planned));
+        };
+        for problem in &mut error.problems {
+            problem.message = problem.message.replace(&format!("local.{LOCAL}"), "var.");
+        }
+        Err(error)
     }
 }
 

@@ -192,3 +192,21 @@ fn one_review_serves_a_chain_that_runs_in_a_job_for_each_workspace() {
         team.push_job().run(&["ci", "--target", name]).exits(0).says(&format!("created {name}"));
     }
 }
+
+#[test]
+fn an_item_that_a_parent_adds_replaces_nothing_that_uses_the_others() {
+    let project = in_edition_2();
+    let parent = "variable \"size\" {}\nresource \"terraform_data\" \"it\" { count = var.size }\noutput \"ids\" { value = terraform_data.it[*].id }\n";
+    let child = "variable \"ids\" { type = list(string) }\nresource \"terraform_data\" \"first\" { triggers_replace = var.ids[0] }\nresource \"terraform_data\" \"all\" { input = var.ids }\n";
+    project.module("parent", parent).module("child", child);
+    project.declare(
+        workspace("parent", "vars: {size: 1}") + &reading("child", "parent", "ids", "ids"),
+    );
+    project.approve().exits(0);
+    project
+        .change("size: 1", "size: 2")
+        .run(&["plan"])
+        .says("update terraform_data.all")
+        .lacks("replace");
+    project.approve().exits(0).says("2 applied");
+}
