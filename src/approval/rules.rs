@@ -7,7 +7,7 @@ use super::quorum::{Requirement, Requirements};
 use super::settings::Transition;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::text::first_few;
-use crate::model::change::{Action, Change, ChangeKind, Gating, Loss};
+use crate::model::change::{Action, Change, ChangeKind, Doubt, Gating, Loss};
 use crate::model::diff::ResourceAction;
 use crate::model::ids::Fingerprint;
 use crate::model::plan::Plan;
@@ -200,8 +200,7 @@ impl Rules {
 
     /// Whether the change is gated, with or without `promotion: manual` and the rules.
     fn is_gated_plainly(&self, change: &Change) -> bool {
-        let is_in_doubt =
-            change.is_out_of_sight() || change.follows_a_kill() || change.has_moved_source();
+        let is_in_doubt = change.doubt.as_ref().is_some_and(|doubt| *doubt != Doubt::UnknownAccess);
         is_in_doubt
             || self.relies_on_loosened_test(change)
             || self.is_gated_by_settings(change)

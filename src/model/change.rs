@@ -131,6 +131,8 @@ pub enum Doubt {
     /// Code that the Workspace downloads has changed, although its source is written as before. The
     /// text says which code.
     SourceMoved(String),
+    /// The Workspace's last apply had untracked files that its plan does not see.
+    FilesLeftOut,
     /// The Workspace's last apply was killed, and nobody has looked at what it left behind.
     Killed {
         /// The fingerprint that the change has after `state settle`. `None` while provisional.

@@ -42,6 +42,9 @@ impl StepRunner<WorkspaceStep> for WorkspaceContext<'_> {
         if let Some(failure) = &step.failure {
             return Err(failure.clone());
         }
+        if let Some(marks) = &step.adopts {
+            self.tools.kept_owners.claim(self.project, &step.name, marks)?;
+        }
         if let Some(change) = step.change.as_ref().filter(|change| change.is_provisional()) {
             return Err(why_provisional(self, workspace, change).await);
         }
@@ -139,6 +142,8 @@ async fn apply_and_publish(
     let saver = StateSaver::new(name, session, index, sealed);
     let (mut warnings, mut stamps) = (Vec::new(), step.stamps.clone());
     if let Some(mut run) = step.run.take() {
+        // A source that moves during the apply must not look like the one that has run.
+        stamps = Some(context.asker().stamps(&run.pins()).await);
         saver.stage_inputs(context, &run, step.change.as_ref())?;
         // Apply even a plan without resource changes: `tofu apply` records a resource's new
         // provider or dependencies in its state. A plan that was set aside as only volatile is not run.
@@ -148,7 +153,6 @@ async fn apply_and_publish(
             warnings = saver.apply(context, &mut run, step.change.as_ref()).await?;
         }
         saver.record_outputs(&mut run);
-        stamps = Some(context.asker().stamps(&run.pins()).await);
     }
     if let Some(stamps) = stamps {
         saver.set_stamps(stamps);

@@ -1,21 +1,17 @@
 //! Runs a Workspace as it was last applied, whatever its manifest, its files and its sources say now.
 
-use std::rc::Rc;
-
 use super::context::WorkspaceContext;
-use super::module::downloads::Downloads;
-use super::module::package::{Package, join};
 use super::run::inputs::{Goal, RunInputs, Surroundings};
 use super::run::planning::OnFailure;
 use super::run::reads;
 use super::run::work_dir::TofuRun;
+use super::saved::{saved_downloads, saved_package};
 use super::stored::parts::SealedWorkspace;
-use super::tofu::init_cache::LOCK_FILE;
+
 use crate::base::error::{Error, Result};
 use crate::model::diff::{ResourceAction, ResourceChange};
 use crate::model::drift::{Drift, DriftCheck};
-use crate::model::ids::{NodeName, UnitId};
-use crate::state::Part;
+use crate::model::ids::NodeName;
 
 /// An initialised folder with the inputs, code and credentials of the last apply, and whether it is
 /// certain to have all that the apply had. If the secret store still has a credential, its current value
@@ -43,13 +39,7 @@ pub async fn as_applied(
     if goal == Goal::Destroy {
         inputs.imports.clear();
     }
-    let mut package = saved_package(context, name, &sealed)?;
-    // Use the saved lock file, because a newer provider might plan changes that are not drift.
-    if let Some(text) = &sealed.lock_file {
-        let path = join(&package.root, LOCK_FILE);
-        package.links.remove(&path);
-        package.add(&path, text.as_bytes(), false)?;
-    }
+    let package = saved_package(context, name, &sealed)?;
     let (surroundings, is_whole) = match &sealed.code {
         Some(code) => reads::as_applied(&code.reads, &package, context.folders.checkout)?,
         None => (Surroundings::none(), true),
@@ -58,6 +48,7 @@ pub async fn as_applied(
     let was_saved = downloads.is_some();
     let made_from = RunInputs {
         name: name.clone(),
+        stored_as: name.clone(),
         inputs,
         credentials,
         package,
@@ -66,7 +57,10 @@ pub async fn as_applied(
         sealed,
         goal,
     };
-    let run = Box::pin(TofuRun::initialized(context, made_from)).await?;
+    let mut run = Box::pin(TofuRun::prepare(context, made_from)).await?;
+    Box::pin(run.install_modules(context)).await?;
+    run.keep_provider_versions()?;
+    Box::pin(run.initialize(context)).await?;
     // Countersign 0.1 did not save what a module downloads.
     let has_new_code = !was_saved && !run.made_from.nested_pins().is_empty();
     Ok((run, is_whole && !has_new_code))
@@ -118,34 +112,4 @@ pub async fn check_drift(context: &WorkspaceContext<'_>, name: &NodeName) -> Res
         });
     }
     Ok(check)
-}
-
-/// The module's files as the last apply saved them in the state.
-pub fn saved_package(
-    context: &WorkspaceContext<'_>,
-    name: &NodeName,
-    sealed: &SealedWorkspace,
-) -> Result<Package> {
-    let archive = context.contents.open(&UnitId::workspace(name), Part::Module, context.keys)?;
-    let mut package = Package::default().with_tar_gz(&archive.unwrap_or_default())?;
-    let of_inputs = sealed.inputs.as_ref().map(|inputs| &inputs.module.root);
-    package.root =
-        sealed.code.as_ref().map(|code| &code.root).or(of_inputs).cloned().unwrap_or_default();
-    Ok(package)
-}
-
-/// The modules that the last apply downloaded, if it saved any.
-pub fn saved_downloads(
-    context: &WorkspaceContext<'_>,
-    name: &NodeName,
-    sealed: &SealedWorkspace,
-) -> Result<Option<Rc<Downloads>>> {
-    let archive = context.contents.open(&UnitId::workspace(name), Part::Downloads, context.keys)?;
-    let Some((archive, code)) =
-        archive.zip(sealed.code.as_ref().filter(|code| code.downloads.is_some()))
-    else {
-        return Ok(None);
-    };
-    let package = Package::of_downloads().with_tar_gz(&archive)?;
-    Ok(Some(Rc::new(Downloads { package, pins: code.pins.clone() })))
 }

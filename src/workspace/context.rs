@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::diff::tree::Tree;
+use super::kept_owners::KeptOwners;
 use super::module::checkout::Folders;
 use super::module::downloads::Downloads;
 use super::module::inspect::Dialect;
@@ -84,6 +85,7 @@ impl WorkspaceContext<'_> {
 pub struct Tools {
     pub(super) registries: Registries,
     pub(super) init_cache: InitCache,
+    pub kept_owners: KeptOwners,
     /// What `tofu get` has downloaded, by the code that asked for it.
     pub(super) downloads: RefCell<HashMap<String, Rc<Downloads>>>,
     root_modules: RootModules,
@@ -103,6 +105,7 @@ impl Tools {
         Self {
             registries: Registries::new(env),
             init_cache: InitCache::default(),
+            kept_owners: KeptOwners::default(),
             downloads: RefCell::default(),
             root_modules: RootModules::default(),
             upstreams: Upstreams::default(),

@@ -56,13 +56,16 @@ pub fn inputs(context: &WorkspaceContext<'_>, change: &mut Change, run: &TofuRun
         return;
     }
     // A module without a `backend` block keeps its state in its own folder.
-    let folder = context.folders.checkout.top.join(&run.made_from.package.root);
-    let state = std::fs::read(folder.join("terraform.tfstate"))
-        .ok()
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    let has_state_file = matches!(inputs.spec.module, Module::Local(_))
-        && (!resources_in(&state.unwrap_or_default()).is_empty()
-            || folder.join("terraform.tfstate.d").exists());
+    let package = &run.made_from.package;
+    let (path, top) = (join(&package.root, "terraform.tfstate"), &context.folders.checkout.top);
+    let is_local = matches!(inputs.spec.module, Module::Local(_));
+    let state = match is_local {
+        true => std::fs::read(top.join(&path)).ok(),
+        false => package.files.get(&path).map(|file| file.bytes.to_vec()),
+    };
+    let state = state.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let has_state_file = !resources_in(&state.unwrap_or_default()).is_empty()
+        || (is_local && top.join(path + ".d").exists());
     let note = match &module.backend {
         Some(backend) => format!(
             "the module has a `{backend}` backend, and this plan starts from an empty state; set \

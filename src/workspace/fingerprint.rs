@@ -10,11 +10,13 @@ use super::describe::files_read;
 use super::diff::volatile::Volatile;
 use super::run::work_dir::{Planned, TofuRun};
 use super::stored::parts::{Attempt, Inputs, SealedWorkspace};
+use super::tofu::json_plan::{PlannedResource, is_remainder_of};
 use crate::base::digest;
 use crate::base::error::Result;
 use crate::model::change::{Action, AgainstOutline, Change, Doubt};
 use crate::model::ids::{Fingerprint, NodeName};
 use crate::model::settings::DeletionPolicy;
+use crate::model::template::each_scalar;
 
 /// How many hex digits a digest in `Change::concealed` has.
 const CONCEALED_DIGITS: usize = 6;
@@ -98,6 +100,28 @@ pub fn basis_of_attempt(context: &WorkspaceContext<'_>, run: &TofuRun) -> String
     digest::of_json(&basis(context, &Change::default(), run, &BTreeSet::new()))
 }
 
+/// The plan of `run`, for [`Attempt::changes`]. The attributes of a state that stays in its backend are not
+/// Countersign's to store, so each text in them is replaced by a digest.
+pub fn changes_of_attempt(
+    context: &WorkspaceContext<'_>,
+    run: &TofuRun,
+) -> Result<Vec<PlannedResource>> {
+    let mut changes = run.planned.json.changes();
+    if run.made_from.sealed.kept.is_some() {
+        let key = context.keys.plan_key()?;
+        let sides =
+            changes.iter_mut().flat_map(|own| [&mut own.change.before, &mut own.change.after]);
+        for side in sides {
+            each_scalar(side, &mut |value| {
+                if let Value::String(text) = value {
+                    *text = key.digest(text.as_bytes());
+                }
+            });
+        }
+    }
+    Ok(changes)
+}
+
 fn is_rest_of(context: &WorkspaceContext<'_>, run: &TofuRun, attempt: &Attempt) -> Result<bool> {
     let sealed = &run.made_from.sealed;
     let is_same_code = match attempt.basis.as_ref().zip(sealed.code.as_ref()) {
@@ -108,9 +132,13 @@ fn is_rest_of(context: &WorkspaceContext<'_>, run: &TofuRun, attempt: &Attempt) 
     };
     Ok(is_same_code
         && sealed.inputs.as_ref() == Some(&run.made_from.inputs)
-        && run.planned.json.is_remainder_of(&attempt.changes, |address, value| {
-            Volatile::of(&run.made_from.inputs.spec.volatile, address).erase("", value);
-        }))
+        && is_remainder_of(
+            changes_of_attempt(context, run)?,
+            attempt.changes.clone(),
+            |address, value| {
+                Volatile::of(&run.made_from.inputs.spec.volatile, address).erase("", value);
+            },
+        ))
 }
 
 /// Returns `change`, a rename that needs no run of `tofu`, with its fingerprint set.

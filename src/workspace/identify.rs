@@ -1,11 +1,11 @@
 //! Finds out which code a Workspace's `module` stands for, and gets its files.
 
-use super::as_applied::saved_package;
 use super::context::WorkspaceContext;
 use super::module::docker::{self, Login};
 use super::module::inspect::Traits;
 use super::module::local;
 use super::module::package::{Package, join};
+use super::saved::saved_package;
 use super::step::PlanMode;
 use super::stored::parts::{Inputs, ModuleId, SealedWorkspace};
 use crate::base::error::{Error, Result};

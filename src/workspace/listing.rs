@@ -17,7 +17,7 @@ pub fn is_only_volatile(
     let sealed = &run.made_from.sealed;
     match sealed.code.as_ref().filter(|_| sealed.complete && edits != Edits::Certain) {
         Some(code) if run.planned.diff.is_only_volatile() => {
-            code.reads.files_hold_in(context.folders.checkout)
+            code.reads.opened_hold_in(context.folders.checkout)
         }
         _ => Ok(false),
     }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 
-use super::as_applied::saved_downloads;
 use super::context::WorkspaceContext;
 use super::diff::masked_plan;
 use super::fingerprint::{conceal, fingerprint, fingerprint_rename};
@@ -11,6 +10,7 @@ use super::preview::{Outline, approved_earlier, preview};
 use super::run::inputs::{Goal, RunInputs, Surroundings};
 use super::run::planning::{OnFailure, PlanFailure};
 use super::run::work_dir::TofuRun;
+use super::saved::saved_downloads;
 use super::staleness::Staleness;
 use super::step::{Edits, PlanMode, WorkspaceStep};
 use super::stored::code::Rest;
@@ -21,7 +21,7 @@ use crate::base::text::first_few;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Loss};
 use crate::model::settings::Edition;
-use crate::model::sources::{Module, OciModule};
+use crate::model::sources::{Backend, Module, OciModule};
 
 /// Whether anything that the Workspace depends on has a change that is not applied yet.
 #[derive(Clone, Copy)]
@@ -54,6 +54,9 @@ pub async fn plan(
     let mut step = WorkspaceStep::new(workspace, context.contents)?;
     step.is_repairing = mode == PlanMode::Always;
     let sealed = SealedWorkspace::read(context.contents, &step.stored_as, context.keys)?;
+    if sealed.kept.is_none() && matches!(workspace.spec.backend, Some(Backend::Keep(_))) {
+        step.adopts = Some(Vec::new());
+    }
     let mut change = bare_change(&step, &sealed);
     if let Module::Oci(OciModule { pull_secret: Some(secret), .. }) = &workspace.spec.module
         && context.sources.is_pending(secret)
@@ -69,8 +72,12 @@ pub async fn plan(
     let staleness = Staleness::of(context, &step, (&resolved, &sealed), mode).await?;
     let unreachable = resolved.module.unreachable.clone();
     let mut planning = Planning { context, workspace, parents, step, change, resolved, staleness };
-    if let Some(error) = unreachable {
-        planning.go_on_with_saved_code(error)?;
+    if let Some(error) = unreachable
+        && let Err(error) = planning.go_on_with_saved_code(error)
+    {
+        // Only an edit makes that a mistake in the inputs.
+        let is_edited = planning.staleness.edits == Edits::Certain;
+        return if is_edited { Err(error) } else { Ok(planning.failed(error)) };
     }
     if planning.staleness.is_fresh() {
         return planning.unchanged(&sealed).await;
@@ -107,9 +114,9 @@ impl Planning<'_> {
         WorkspaceStep { failure: Some(error), has_work: true, ..self.step }
     }
 
-    /// A source cannot be downloaded. That is `error`, unless the Workspace has no edit.
+    /// A source cannot be downloaded. That is `error`, unless the saved code can stand in.
     fn go_on_with_saved_code(&mut self, error: Error) -> Result<()> {
-        if self.staleness.edits == Edits::Certain {
+        if !self.staleness.accepts_saved_code {
             return Err(error);
         }
         let cause = Vec::from_iter(
@@ -230,6 +237,7 @@ impl Planning<'_> {
             self.staleness.edits == Edits::None && self.staleness.are_sources_confirmed;
         let made_from = RunInputs {
             name: self.step.name.clone(),
+            stored_as: stored_as.clone(),
             inputs: self.resolved.inputs.clone(),
             credentials: credentials.unwrap_or_default(),
             package,
@@ -242,7 +250,10 @@ impl Planning<'_> {
             sealed,
             goal: Goal::Apply,
         };
-        let run = TofuRun::prepare(context, made_from).await.map_err(at_module)?;
+        let mut run = TofuRun::prepare(context, made_from).await.map_err(at_module)?;
+        if let Some(traits) = &self.resolved.module.traits {
+            run.declarations.traits.asks_which_exist |= traits.asks_which_exist;
+        }
         run.declarations.check(workspace)?;
         describe::inputs(context, &mut self.change, &run);
         Ok(run)
@@ -270,12 +281,15 @@ impl Planning<'_> {
             Err(doubt) if run.declarations.has_filter => self.step.warnings.extend(doubt.problems),
             checked => checked?,
         }
+        if self.staleness.edits == Edits::None {
+            run.keep_provider_versions()?;
+        }
         run.initialize(self.context).await?;
         let sealed = &run.made_from.sealed;
         state_moves::check_moved_out(&self.step.stored_as, sealed)?;
         sealed.check_same_state(&self.step.stored_as, applied.as_ref())?;
-        if applied.is_none() {
-            self.step.adopts = sealed.kept_digest();
+        if let Some(marks) = &mut self.step.adopts {
+            *marks = sealed.kept_marks();
         }
         if !sealed.resources().is_empty() {
             self.change.action = Action::Update;
@@ -305,12 +319,18 @@ impl Planning<'_> {
     fn show(&mut self, run: &TofuRun) -> Result<()> {
         let change = &mut self.change;
         for entry in &self.workspace.spec.volatile {
-            run.planned.diff.check_volatile(&entry.name).map_err(|error| error.at(&entry.place))?;
+            run.planned
+                .diff
+                .check_volatile(&entry.name, &run.planned.json)
+                .map_err(|error| error.at(&entry.place))?;
         }
         change.resources = run.shown();
         change.loss = Loss::data_if(change.counts().destroy > 0);
         if let Some(plan) = &run.planned.masked {
             change.facts = masked_plan::facts(change, plan);
+        }
+        if change.is_destructive() || self.staleness.edits != Edits::Certain {
+            upgrade::doubt_left_out_files(self.context, &self.step, change, run)?;
         }
         self.step.warnings.extend(describe::untracked_files(self.context, change, run));
         let read = describe::files_read(run, &run.planned);
@@ -399,7 +419,7 @@ impl Planning<'_> {
         }
         self.step.warnings.append(&mut run.planned.warnings);
         if listing::is_only_volatile(context, &run, self.staleness.edits)? {
-            run.planned.has_changes = false;
+            run.set_plan_aside();
             (self.change.resources, self.change.loss) = (Vec::new(), Loss::Nothing);
         }
         self.expect_outputs(&run);

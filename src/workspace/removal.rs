@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::as_applied::{as_applied, saved_package};
+use super::as_applied::as_applied;
 use super::context::WorkspaceContext;
 use super::diff::masked_plan;
 use super::fingerprint::fingerprinted_removal;
@@ -11,7 +11,9 @@ use super::outputs::withdraw_outputs;
 use super::run::inputs::Goal;
 use super::run::planning::OnFailure;
 use super::run::work_dir::TofuRun;
+use super::saved::saved_package;
 use super::saver::StateSaver;
+use super::state_moves::check_moved_out;
 use super::step::{PlanMode, WorkspaceRemoval};
 use super::stored::code::SavedCode;
 use super::stored::parts::{Destruction, Inputs, SealedWorkspace, WORKSPACE_PARTS, WorkspaceIndex};
@@ -32,7 +34,11 @@ pub async fn plan_removal(
     let index = WorkspaceIndex::read(context.contents, name)?.unwrap_or_default();
     let mut sealed = SealedWorkspace::read(context.contents, name, context.keys)?;
     let mut removal = WorkspaceRemoval { name: name.clone(), change: None, failure: None };
-    if index.deletion_policy == DeletionPolicy::Destroy && mode != PlanMode::WithoutTofu {
+    // Only Countersign has a state that the backend has refused, and the removal would drop it.
+    let has_refused_state = sealed.kept.is_some() && sealed.tofu_state.is_some();
+    if (index.deletion_policy == DeletionPolicy::Destroy || has_refused_state)
+        && mode != PlanMode::WithoutTofu
+    {
         match as_it_is_now(context, name, sealed).await {
             Ok(now) => sealed = now,
             Err(error) => return Ok(WorkspaceRemoval { failure: Some(error), ..removal }),
@@ -73,6 +79,7 @@ async fn as_it_is_now(
             ..SavedCode::default()
         });
     }
+    check_moved_out(name, &sealed)?;
     sealed.check_same_state(name, applied.as_ref()).map(|()| sealed)
 }
 

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use async_trait::async_trait;
 
 use super::context::WorkspaceContext;
-use super::fingerprint::basis_of_attempt;
+use super::fingerprint::{basis_of_attempt, changes_of_attempt};
 use super::module::package::Package;
 use super::module::upstream::Stamps;
 use super::run::inputs::RunInputs;
@@ -20,6 +20,9 @@ use crate::model::change::Change;
 use crate::model::ids::{NodeName, UnitId};
 use crate::secrets::Outputs;
 use crate::state::{self, Part, Session};
+
+/// How many of a kept state's marks the index has. Another Workspace recognises the state by any of them.
+const STORED_MARKS: usize = 8;
 
 pub struct StateSaver<'a> {
     unit: UnitId,
@@ -49,7 +52,8 @@ impl<'a> StateSaver<'a> {
     pub fn stage(&self) -> Result<()> {
         let sealed = self.sealed.borrow();
         self.index.borrow_mut().resources = sealed.resources().len();
-        self.index.borrow_mut().kept_state = sealed.kept_digest();
+        self.index.borrow_mut().kept_marks =
+            sealed.kept_marks().into_iter().take(STORED_MARKS).collect();
         self.session.stage(&self.unit, Part::Index, Some(state::to_json(&*self.index.borrow())?));
         self.session.stage(
             &self.unit,
@@ -86,9 +90,10 @@ impl<'a> StateSaver<'a> {
         // changes.
         let fingerprint = change.and_then(|change| change.fingerprint.clone());
         if sealed.attempt.as_ref().map(|attempt| &attempt.fingerprint) != fingerprint.as_ref() {
+            let changes = changes_of_attempt(context, run)?;
             sealed.attempt = fingerprint.map(|fingerprint| Attempt {
                 fingerprint,
-                changes: run.planned.json.changes(),
+                changes,
                 repair: change.is_some_and(Change::is_repair),
                 binary: run.tofu.identity().map(str::to_owned),
                 outline: change.and_then(Change::filled_outline).cloned(),
@@ -154,6 +159,8 @@ impl<'a> StateSaver<'a> {
             Ok(kept) => {
                 self.sealed.borrow_mut().kept = kept;
                 self.sealed.borrow_mut().confirm_saved();
+                let marks = self.sealed.borrow().kept_marks();
+                context.tools.kept_owners.record(context.project, &run.made_from.name, &marks);
                 self.stage().and(applied)
             }
             Err(error) => applied.and(Err(error)),

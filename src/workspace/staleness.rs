@@ -7,6 +7,7 @@ use super::stored::code::Reads;
 use super::stored::parts::{Inputs, SealedWorkspace};
 use super::upgrade::edits_since_0_1;
 use crate::base::error::Result;
+use crate::model::change::Cause;
 use crate::model::ids::UnitId;
 use crate::state::format::record::ApplyResult;
 
@@ -16,6 +17,8 @@ pub struct Staleness {
     pub must_run: bool,
     /// Whether the sources of the modules that it calls are known to be where they were.
     pub are_sources_confirmed: bool,
+    /// Whether the saved code is what is to run, so that it can stand in for a source that is gone.
+    pub accepts_saved_code: bool,
 }
 
 impl Staleness {
@@ -27,17 +30,29 @@ impl Staleness {
     ) -> Result<Self> {
         let edits = edits(context, step, resolved, sealed)?;
         if edits == Edits::Certain {
-            return Ok(Self { edits, must_run: true, are_sources_confirmed: false });
+            return Ok(Self {
+                edits,
+                must_run: true,
+                are_sources_confirmed: false,
+                accepts_saved_code: false,
+            });
         }
+        let (record, unit) = (context.contents.project()?, UnitId::workspace(&step.stored_as));
+        let held = record.held.iter().find(|held| held.unit.as_ref() == Some(&unit));
+        // A held change may be for code that has moved, and a run of the saved code would drop the hold.
+        let accepts_saved_code =
+            mode == PlanMode::Always || held.is_none_or(|held| held.cause == Cause::Drift);
         let must_run = edits == Edits::Possible
             || mode == PlanMode::Always
-            || is_unfinished(context, step, sealed)?
+            || held.is_some()
+            || !sealed.complete
+            || context.contents.status(&unit)?.result() != Some(ApplyResult::Succeeded)
             || has_new_credentials(context, step, &resolved.inputs).await?;
         let are_sources_confirmed = match &sealed.code {
             Some(code) => context.asker().confirm(&Vec::from_iter(&code.pins), &code.stamps).await,
             None => true,
         };
-        Ok(Self { edits, must_run, are_sources_confirmed })
+        Ok(Self { edits, must_run, are_sources_confirmed, accepts_saved_code })
     }
 
     pub fn is_fresh(&self) -> bool {
@@ -67,18 +82,6 @@ fn edits(
     let is_same = code.reads == Reads::default()
         || (!has_moved && code.reads.hold_in(context.folders.checkout)?);
     Ok(if is_same { Edits::None } else { Edits::Possible })
-}
-
-fn is_unfinished(
-    context: &WorkspaceContext<'_>,
-    step: &WorkspaceStep,
-    sealed: &SealedWorkspace,
-) -> Result<bool> {
-    let (contents, unit) = (context.contents, UnitId::workspace(&step.stored_as));
-    let is_held = contents.project()?.held.iter().any(|held| held.unit.as_ref() == Some(&unit));
-    Ok(!sealed.complete
-        || is_held
-        || contents.status(&unit)?.result() != Some(ApplyResult::Succeeded))
 }
 
 /// A pull request plans with credentials of its own, so only a run with the state key can tell that a

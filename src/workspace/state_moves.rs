@@ -22,24 +22,22 @@ pub async fn move_in(
     sealed: &mut SealedWorkspace,
 ) -> Result<bool> {
     let is_leaving = sealed.kept.is_some() && inputs.spec.kept_backend().is_none();
+    if is_leaving && inputs.spec.backend.is_none() {
+        return Err(Error::new(
+            format!("`{stored_as}` has its state in the module's backend, and no `backend` field"),
+            "set `backend: keep` again, or `backend: override` to move the state in",
+        ));
+    }
     // A state that the backend has refused to take is newer than the backend's.
     if is_leaving && sealed.tofu_state.is_none() {
         let pulled = async {
             let (run, _) = as_applied(context, stored_as, sealed.clone(), Goal::Apply).await?;
+            run.made_from.sealed.check_same_state(stored_as, sealed.kept.as_ref())?;
             run.pull_state(context).await
         };
-        let state =
-            pulled.await.map_err(|error| error.about("cannot fetch the state from its backend"))?;
-        sealed.tofu_state = state;
-        let fetched = SealedWorkspace { kept: None, ..sealed.clone() }.resources();
-        if fetched.is_empty() && !sealed.resources().is_empty() {
-            return Err(Error::new(
-                "the backend no longer has the state that is to be moved in",
-                format!(
-                    "import a copy with `countersign state import FILE --from tofu --workspace {stored_as}`"
-                ),
-            ));
-        }
+        let state = pulled.await;
+        sealed.tofu_state =
+            state.map_err(|error| error.about("cannot fetch the state from its backend"))?;
     }
     if is_leaving {
         sealed.kept = None;
@@ -71,7 +69,7 @@ pub fn check_moved_out(name: &NodeName, sealed: &SealedWorkspace) -> Result<()> 
     Err(Error::new(
         format!("Countersign has a state for `{name}`, and the module's backend lacks {missing}"),
         format!(
-            "move it out: `countersign state show {name} --tofu | tofu state push -`, in the module's folder"
+            "move it out: `countersign state show {name} --tofu | tofu -chdir=MODULE_FOLDER state push -`"
         ),
     ))
 }

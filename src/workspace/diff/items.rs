@@ -156,8 +156,9 @@ impl Diff {
         }
     }
 
-    /// Fails if `entry`, one of the Workspace's `volatile`, names no attribute in the plan.
-    pub fn check_volatile(&self, entry: &str) -> Result<()> {
+    /// Fails if `entry`, one of the Workspace's `volatile`, names no attribute in `plan`, which these
+    /// items are of. A resource that is switched off, as by `count = 0`, may have any attribute.
+    pub fn check_volatile(&self, entry: &str, plan: &TofuPlan) -> Result<()> {
         let is_in = |item: &Item| {
             volatile::attribute_in(entry, item.owner()).is_some_and(|attribute| {
                 [&item.before, &item.after]
@@ -165,7 +166,9 @@ impl Diff {
                     .any(|tree| volatile::has_attribute(tree, "", attribute))
             })
         };
-        if self.items.iter().any(is_in) {
+        let is_switched_off = plan.has_resource_of(&volatile::without_keys(entry))
+            && self.items.iter().all(|item| volatile::attribute_in(entry, item.owner()).is_none());
+        if is_switched_off || self.items.iter().any(is_in) {
             return Ok(());
         }
         let known = Vec::from_iter(self.items.iter().flat_map(|item| {

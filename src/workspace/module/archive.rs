@@ -25,6 +25,10 @@ impl Package {
         for index in 0..archive.len() {
             let file = damaged(archive.by_index(index))?;
             let name = String::from_utf8_lossy(file.name_raw()).into_owned();
+            // Only a zip file from a faulty Windows tool has this separator.
+            if name.contains('\\') {
+                return Err(escapes(&name));
+            }
             if file.is_symlink() {
                 self.add_link(&name, damaged(std::io::read_to_string(file.take(LINK_BYTES)))?)?;
             } else if !file.is_dir() {

@@ -248,6 +248,12 @@ impl Checkout {
         Ok(digest::of_json(&json!(self.tracked()?)))
     }
 
+    /// A digest of the tracked links and their targets.
+    pub fn links_digest(&self) -> Result<String> {
+        let links = self.tracked()?.iter().filter(|(_, entry)| matches!(entry, Entry::Link(_)));
+        Ok(digest::of_json(&json!(BTreeMap::from_iter(links))))
+    }
+
     /// A digest of all tracked files.
     pub fn contents_digest(&self) -> Result<String> {
         let compute = || {

@@ -57,6 +57,7 @@ pub struct Traits {
     pub has_computed_calls: bool,
     /// As in [`Mentions`].
     pub asks_which_exist: bool,
+    pub looks_for_files: bool,
     pub uses_workspace: bool,
 }
 
@@ -69,7 +70,7 @@ impl Dialect {
 }
 
 /// Whether a file called `name` is part of a module's code.
-fn is_code(name: &str, dialect: Dialect) -> bool {
+pub fn is_code(name: &str, dialect: Dialect) -> bool {
     let name = name.strip_suffix(".json").unwrap_or(name);
     !name.starts_with('.')
         && (name.ends_with(".tf") || (name.ends_with(".tofu") && dialect == Dialect::OpenTofu))
@@ -132,6 +133,7 @@ impl Declarations {
         traits.needs_get |= found.is_partial;
         traits.has_computed_calls |= found.is_partial;
         traits.asks_which_exist = mentions.asks_which_exist || found.is_partial;
+        traits.looks_for_files = mentions.looks_for_files;
         traits.uses_workspace = mentions.uses_workspace;
         (found.paths, found.own_listings) = (mentions.paths, mentions.own_listings);
         (found.archives_own_folder, found.has_filter) =
@@ -172,6 +174,7 @@ impl Declarations {
         own.needs_get |= other.needs_get;
         own.has_computed_calls |= other.has_computed_calls;
         own.asks_which_exist |= other.asks_which_exist;
+        own.looks_for_files |= other.looks_for_files;
         own.uses_workspace |= other.uses_workspace;
     }
 

@@ -32,6 +32,9 @@ struct Packer<'a> {
     package: Package,
     /// The files and folders that were added as a whole.
     added: BTreeSet<String>,
+    /// Whether the code lists a folder that is not added as a whole, because it holds the module or the
+    /// project.
+    lists_folder_above: bool,
 }
 
 /// Packs the local module at `source`, that of `workspace`.
@@ -149,7 +152,12 @@ fn outside(name: &str) -> Error {
 
 impl<'a> Packer<'a> {
     fn new(checkout: &'a Checkout) -> Self {
-        Self { checkout, package: Package::default(), added: BTreeSet::new() }
+        Self {
+            checkout,
+            package: Package::default(),
+            added: BTreeSet::new(),
+            lists_folder_above: false,
+        }
     }
 
     /// Adds the root module at `source` and the local modules that it calls. Returns its folder, and
@@ -180,7 +188,9 @@ impl<'a> Packer<'a> {
                 None => all = Some(own),
             }
         }
-        Ok((root, all.unwrap_or_default()))
+        let mut all = all.unwrap_or_default();
+        all.traits.asks_which_exist |= self.lists_folder_above;
+        Ok((root, all))
     }
 
     fn module_folder(&mut self, from: &str, source: &str) -> Result<String> {
@@ -235,12 +245,15 @@ impl<'a> Packer<'a> {
             }
             Ok(None) | Err(_) => return Ok(()),
         };
-        if !Path::new(from).starts_with(&path) {
-            return if self.checkout.holds_project(&path) { Ok(()) } else { self.add_whole(&path) };
+        let (holds_module, holds_project) =
+            (Path::new(from).starts_with(&path), self.checkout.holds_project(&path));
+        if !holds_module && !holds_project {
+            return self.add_whole(&path);
         }
+        self.lists_folder_above |= mention.is_read && mention.is_whole && path != from;
         // A folder above the module is where paths start from, such as `${path.module}/../..`. The
         // tracked files that are read in it are found by watching the run.
-        if mention.is_whole && !self.checkout.holds_project(&path) && path != from {
+        if mention.is_whole && !holds_project && path != from {
             let tracked = self.checkout.tracked()?;
             let mut untracked = all_below(&self.checkout.top, &path)?;
             untracked.retain(|file| !tracked.contains_key(file) && !is_state(file));
@@ -279,12 +292,23 @@ impl<'a> Packer<'a> {
             return Err(Error::new(format!("`{pattern}` is not a valid glob: {fault}"), "mend it"));
         }
         let Some(start) = self.follow(&checkout.project, start)? else { return Ok(false) };
+        let globs = Globs::from_iter([glob.to_owned()]);
+        let matches =
+            |path: &str| globs.matches(&relative(&start, path), Case::Exact) == Some(true);
+        let descends = glob.contains('/') || glob.contains("**");
+        for (path, entry) in checkout.tracked()? {
+            if let Entry::Missing(lack) = entry
+                && Path::new(path).starts_with(&start)
+                && (matches(path) || (lack.is_folder() && descends))
+            {
+                return Err(lack.error(path));
+            }
+        }
         let mut paths = all_below(&checkout.top, &start)?;
         if ["**", "**/*"].contains(&glob) {
             return self.add_whole(&start).map(|()| !paths.is_empty());
         }
-        let globs = Globs::from_iter([glob.to_owned()]);
-        paths.retain(|path| globs.matches(&relative(&start, path), Case::Exact) == Some(true));
+        paths.retain(|path| matches(path));
         paths.iter().try_for_each(|path| self.add_whole(path)).map(|()| !paths.is_empty())
     }
 

@@ -34,6 +34,8 @@ pub struct Mentions {
     /// Whether a result may depend on a file not being there, at a path that is computed. Nothing shows
     /// such a look for a file while `tofu` runs.
     pub asks_which_exist: bool,
+    /// The same, at any path.
+    pub looks_for_files: bool,
     pub uses_workspace: bool,
     /// The literal patterns of `fileset` calls on the module's own folder.
     pub own_listings: BTreeSet<String>,
@@ -43,6 +45,8 @@ pub struct Mentions {
     /// How many calls of `try` and `can` the visit is inside.
     tries: usize,
     is_in_read: bool,
+    /// Whether the visit is at an attribute's whole value.
+    is_in_value: bool,
 }
 
 /// `object.name`, if `expression` is just that.
@@ -114,17 +118,25 @@ fn is_settled(expression: &Expression) -> bool {
 }
 
 impl Mentions {
+    /// Visits a string of the JSON syntax.
+    pub fn visit_json_value(&mut self, template: &Template) {
+        self.is_in_value = true;
+        self.visit_template(template);
+    }
+
     fn add_text(&mut self, base: Option<Base>, text: &str) {
         // The text may be one path with spaces in it, or a command with paths among its words.
         let is_break = |c: char| c.is_whitespace() || "\"'`;|&<>()=,".contains(c);
         let words = text.split(is_break).enumerate().map(|(at, word)| (at == 0, word));
         for (is_first, word) in words.chain([(true, text)]) {
+            // `"../"` alone is as likely to be text to look for, as in a `replace`.
+            let is_path = match word.trim_matches(['.', '/']) {
+                "" => self.is_in_value && word == text && word.starts_with(".."),
+                _ => word.starts_with("../"),
+            };
             let (base, path) = match base.filter(|_| is_first) {
                 Some(base) => (base, word.strip_prefix('/')),
-                None => (
-                    Base::Root,
-                    Some(word).filter(|word| self.is_in_read || word.starts_with("../")),
-                ),
+                None => (Base::Root, Some(word).filter(|_| self.is_in_read || is_path)),
             };
             let Some(path) = path.filter(|path| !path.starts_with('/')) else { continue };
             let known = path
@@ -136,6 +148,23 @@ impl Mentions {
                 is_whole: known.is_none(),
                 is_read: self.is_in_read,
             });
+        }
+    }
+
+    /// Adds the folder that a `fileset` really starts in, such as `dist` for the pattern `dist/*.js`.
+    fn add_listing(&mut self, folder: &Expression, pattern: &str) {
+        let (base, folder) = match folder {
+            Expression::String(text) => (None, text.as_str().to_owned()),
+            Expression::StringTemplate(template) => match &pieces(template.iter())[..] {
+                [(None, before), only @ (Some(_), _)] if before.is_empty() => only.clone(),
+                _ => return,
+            },
+            other => (base_of(other), String::new()),
+        };
+        if base.is_some() || !folder.is_empty() {
+            self.is_in_read = true;
+            let pattern = pattern.replace(['*', '?', '[', '{'], &COMPUTED.to_string());
+            self.add_text(base, &format!("{folder}/{pattern}"));
         }
     }
 
@@ -151,6 +180,7 @@ impl Visit for Mentions {
         self.archives_own_folder |=
             attribute.has_key("source_dir") && is_own_folder(&attribute.value);
         if !["description", "error_message"].contains(&attribute.key.as_str()) {
+            self.is_in_value = true;
             visit::visit_attr(self, attribute);
         }
     }
@@ -181,7 +211,7 @@ impl Visit for Mentions {
             }
         }
         // Only the argument itself is a path that is read, and not the strings that it is computed from.
-        self.is_in_read = false;
+        (self.is_in_read, self.is_in_value) = (false, false);
         visit::visit_expr(self, expression);
     }
 
@@ -190,15 +220,15 @@ impl Visit for Mentions {
         let reads =
             call.name.namespace.is_empty() && (name.starts_with("file") || name == "templatefile");
         let tries = usize::from(matches!(name, "try" | "can"));
+        let pattern = call.args.get(1).filter(|_| name == "fileset").and_then(Expression::as_str);
         if reads && (self.tries > 0 || matches!(name, "fileexists" | "fileset")) {
-            let pattern = call.args.get(1).filter(|_| name == "fileset");
-            let leaves =
-                pattern.and_then(Expression::as_str).is_some_and(|text| text.contains(".."));
+            let leaves = pattern.is_some_and(|text| text.contains(".."));
             self.asks_which_exist |= leaves || !call.args.get(0).is_some_and(is_settled);
+            self.looks_for_files = true;
         }
-        if name == "fileset" && call.args.get(0).is_some_and(is_own_folder) {
-            self.own_listings
-                .extend(call.args.get(1).and_then(Expression::as_str).map(str::to_owned));
+        if let Some((folder, pattern)) = call.args.get(0).zip(pattern) {
+            self.own_listings.extend(is_own_folder(folder).then(|| pattern.to_owned()));
+            self.add_listing(folder, pattern);
         }
         self.tries += tries;
         for (at, argument) in call.args.iter().enumerate() {
@@ -207,6 +237,19 @@ impl Visit for Mentions {
         }
         self.tries -= tries;
     }
+}
+
+/// Whether `bytes`, if given to `templatefile`, would ask which files exist.
+pub fn template_looks_for_files(bytes: &[u8]) -> bool {
+    let may_look = |text: &&str| {
+        ["fileexists", "fileset", "try(", "can("].iter().any(|call| text.contains(call))
+    };
+    let text = str::from_utf8(bytes).ok().filter(may_look);
+    let mut mentions = Mentions::default();
+    if let Some(template) = text.and_then(|text| hcl::edit::parser::parse_template(text).ok()) {
+        mentions.visit_template(&template);
+    }
+    mentions.looks_for_files
 }
 
 #[cfg(test)]
@@ -230,12 +273,20 @@ mod tests {
             d = <<-EOT
               cp ${path.module}/../conf/x /etc
             EOT
+            e = fileset(path.module, "build/js/**/*.js")
+            f = "../../.."
+            g = replace(var.path, "../", "")
+            h = "cd ../../ && make"
         "#;
         let paths = BTreeSet::from_iter(of(code).paths.into_iter().map(|mention| mention.path));
-        for named in ["../a b.txt", "../dist", "../scripts/run.sh", "../conf/x"] {
+        for named in
+            ["../a b.txt", "../dist", "../scripts/run.sh", "../conf/x", "build/js", "../../.."]
+        {
             assert!(paths.contains(named), "{named} is not in {paths:?}");
         }
-        assert!(!paths.contains("../..") && !paths.contains("../described"));
+        for text in ["../..", "../described", "../", "../../"] {
+            assert!(!paths.contains(text), "{text} is in {paths:?}");
+        }
     }
 
     #[test]

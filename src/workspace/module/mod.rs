@@ -6,7 +6,7 @@ pub mod docker;
 pub mod downloads;
 pub mod inspect;
 pub mod local;
-mod mentions;
+pub mod mentions;
 mod module_registry;
 pub mod oci;
 pub mod package;

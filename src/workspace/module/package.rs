@@ -63,9 +63,7 @@ pub fn relative(folder: &str, path: &str) -> String {
 }
 
 fn entry_path(name: &str) -> Result<String> {
-    files::normalize(Path::new(name))
-        .filter(|path| !path.is_empty() && !path.contains('\\'))
-        .ok_or_else(|| escapes(name))
+    files::normalize(Path::new(name)).filter(|path| !path.is_empty()).ok_or_else(|| escapes(name))
 }
 
 impl Package {

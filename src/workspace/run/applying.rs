@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use super::copy::REFUSED_STATE;
 use super::custody::Custody;
 use super::work_dir::TofuRun;
 use crate::base::error::Result;
@@ -55,8 +56,7 @@ impl TofuRun {
         if finished.is_abnormal {
             state_store.note_abnormal_exit();
         }
-        // If the backend refuses a write, `tofu` leaves its state in `errored.tfstate`.
-        if let Ok(state) = std::fs::read_to_string(self.module_dir().join("errored.tfstate")) {
+        if let Ok(state) = std::fs::read_to_string(self.module_dir().join(REFUSED_STATE)) {
             state_store.store(state).await;
         }
         let supplied = self.observer.take_in(watch);

@@ -10,9 +10,21 @@ use crate::workspace::module::checkout::{Checkout, Entries, Entry};
 use crate::workspace::module::local::is_state;
 use crate::workspace::module::package::{Package, relative, split};
 
+/// Where `tofu` leaves its state if the backend refuses a write.
+pub const REFUSED_STATE: &str = "errored.tfstate";
+
 /// The text of a file that stands in for one that is missing. A program that runs it fails.
 const STAND_IN: &[u8] =
     b"Countersign could not supply this file. List it under files in the Workspace.\n";
+
+/// Whether `tofu` would take `path` for the state of the module in `package`, or Countersign for one
+/// that a backend has refused.
+fn is_own_state(package: &Package, path: &str) -> bool {
+    is_state(path) && Path::new(path).starts_with(&package.root) && {
+        let name = relative(&package.root, path);
+        name.starts_with("terraform.tfstate") || name == REFUSED_STATE
+    }
+}
 
 impl Surroundings {
     /// The entries that a copy of `package` gets besides its own.
@@ -21,12 +33,8 @@ impl Surroundings {
             Self::Checkout => checkout.tracked()?,
             Self::StandIns(entries) => entries,
         };
-        let is_own_state = |path: &str| {
-            is_state(path)
-                && Path::new(path).starts_with(&package.root)
-                && relative(&package.root, path).starts_with("terraform.tfstate")
-        };
-        let others = all.iter().filter(|(path, _)| !package.has(path) && !is_own_state(path));
+        let others =
+            all.iter().filter(|(path, _)| !package.has(path) && !is_own_state(package, path));
         Ok(others.map(|(path, entry)| (path.clone(), entry.clone())).collect())
     }
 }
@@ -53,5 +61,7 @@ pub fn lay_out(top: &Path, package: &Package, others: &Entries, checkout: &Check
             "name another folder",
         ));
     }
-    Ok(())
+    let own = package.files.keys().chain(package.links.keys());
+    own.filter(|path| is_own_state(package, path))
+        .try_for_each(|path| files::make_room_for(&top.join(path)))
 }

@@ -23,6 +23,10 @@ pub struct Explainer<'a> {
     pub inputs: &'a Inputs,
     pub guard: &'a Guard,
     pub withheld: Withheld,
+    /// The run's own folder.
+    pub folder: &'a Path,
+    /// Whether the command has set up a backend of the module's own.
+    pub has_opened_backend: bool,
 }
 
 impl Explainer<'_> {
@@ -78,11 +82,14 @@ impl Explainer<'_> {
                 .map_or(value.clone(), |(end, _)| format!("{}…", &value[..end]))
         }));
         lines.retain(|line| !line.is_empty());
-        let text = self.clean(lines.join("\n").trim().trim_end_matches(':'));
+        let mut text = self.clean(lines.join("\n").trim().trim_end_matches(':'));
+        for (copy, (name, _)) in generate::variable_files(self.inputs).zip(&self.inputs.var_files) {
+            text = text.replace(&*self.folder.join(copy).to_string_lossy(), name);
+        }
         let next_step = if diagnostic.is_about_for_each() {
             "a variable that is fed from a secret is sensitive; wrap the keys in `nonsensitive()`"
         } else if diagnostic.is_about_variables() {
-            "set it under `vars`, `varsFrom` or `varFiles` in the Workspace's manifest"
+            "set or mend its value under `vars`, `varsFrom` or `varFiles` in the Workspace's manifest"
         } else if diagnostic.is_about_lock() {
             "wait for whoever has the backend's lock; if that run has ended, use `tofu force-unlock`"
         } else if diagnostic.is_about_workspace() {
@@ -97,6 +104,11 @@ impl Explainer<'_> {
             "this comes from `config` or `configFrom` of the Workspace's `backend`"
         } else if is_generated {
             "this comes from the Workspace's `imports`, or from the `config` of one of its Providers"
+        } else if self.has_opened_backend
+            && diagnostic.range.is_none()
+            && !text.contains("provider")
+        {
+            "check that this job can reach the module's backend and log in, and the Workspace's `backend`"
         } else {
             ""
         };

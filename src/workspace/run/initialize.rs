@@ -28,7 +28,7 @@ impl TofuRun {
             let fetched = self.read_only(context, &["get", "-no-color"]).await?;
             let _ = std::fs::remove_dir_all(self.folder.path.join(DOCKER_LOGIN));
             if fetched.code != Some(0) {
-                return Err(self.explainer(context, "init").failure(&fetched));
+                return Err(self.explainer(context, "get").failure(&fetched));
             }
             self.made_from.downloads = Some(Rc::new(Downloads::collect(&dir, dialect).await?));
         }
@@ -41,6 +41,7 @@ impl TofuRun {
         for module in Installed::all_in(&dir).iter().filter(|module| !module.key.is_empty()) {
             let child = Declarations::in_dir(&dir.join(&module.dir), dialect, |_| true);
             self.declarations.add_child_at(&module.address(), child);
+            // A local module's scripts are code too.
             if let Some(folder) =
                 files::normalize(join(&self.made_from.package.root, &module.dir).as_ref())
             {
@@ -92,7 +93,10 @@ impl TofuRun {
         {
             args.push(&config);
         }
-        self.succeeded(context, self.read_only(context, &args).await?)?;
+        let finished = self.read_only(context, &args).await?;
+        if finished.code != Some(0) {
+            return Err(self.explainer(context, "init").failure(&finished));
+        }
         self.custody.check_choice(&self.module_dir(), spec.workspace_name.as_deref())
     }
 
@@ -111,6 +115,6 @@ impl TofuRun {
         let providers: BTreeSet<&str> = in_state.chain(declared).collect();
         let downloads =
             self.made_from.downloads.as_ref().map(|downloads| downloads.package.digest());
-        Some(format!("{} {downloads:?} {providers:?}", self.code_key()))
+        Some(format!("{} {downloads:?} {providers:?} {:?}", self.code_key(), self.lock_file()))
     }
 }

@@ -11,6 +11,8 @@ use crate::workspace::stored::parts::{Inputs, ProviderCredentials, SealedWorkspa
 
 pub struct RunInputs {
     pub name: NodeName,
+    /// `name`, or the old name during a rename.
+    pub stored_as: NodeName,
     pub inputs: Inputs,
     pub credentials: ProviderCredentials,
     /// The module with its declared inputs, or all that the last apply has saved.

@@ -50,28 +50,16 @@ impl Observer {
         Error::check(self.opened.iter().filter_map(lack).flatten().take(5).collect())
     }
 
-    /// Fails if the plan may have looked below a folder that the copy lacks, which leaves no trace.
-    /// `applied` is what the last apply has read. If that is not known, `is_suspect` decides.
-    pub fn refuse_missing_folders(&self, applied: Option<&Reads>, is_suspect: bool) -> Result<()> {
-        let was_read = |folder: &String| {
-            let paths = |reads: &Reads| {
-                reads
-                    .files
-                    .keys()
-                    .chain(reads.folders.keys())
-                    .any(|path| Path::new(path).starts_with(folder))
-            };
-            applied.map_or(is_suspect, paths)
-        };
-        for (folder, entry) in &self.others {
-            if let Entry::Missing(lack) = entry
-                && lack.is_folder()
-                && was_read(folder)
-            {
-                return Err(lack.error(folder));
-            }
-        }
-        Ok(())
+    /// The folders that the copy lacks. A look below one leaves no trace.
+    pub fn missing_folders(&self) -> impl Iterator<Item = (&String, Lack)> {
+        self.others.iter().filter_map(|(path, entry)| match entry {
+            Entry::Missing(lack) if lack.is_folder() => Some((path, *lack)),
+            _ => None,
+        })
+    }
+
+    pub fn opened_files(&self) -> impl Iterator<Item = &String> {
+        self.opened.iter().filter(|path| self.others.get(*path) == Some(&Entry::File))
     }
 
     /// The tracked files in the copy that nothing has opened.
@@ -81,23 +69,35 @@ impl Observer {
         files.map(|(path, _)| path).filter(|path| !self.opened.contains(*path))
     }
 
-    /// Counts everything in `folder` as opened: it is that of a local module, whose scripts are code too.
-    pub fn include(&mut self, folder: &str) {
-        let inside = self.others.iter().filter(|(path, _)| Path::new(path).starts_with(folder));
-        self.opened.extend(
-            inside.filter(|(_, entry)| **entry == Entry::File).map(|(path, _)| path.clone()),
-        );
+    /// Counts the file `path`, or everything in the folder `path`, as opened.
+    pub fn include(&mut self, path: &str) {
+        let inside =
+            self.others.range(path.to_owned()..).take_while(|(own, _)| own.starts_with(path));
+        let files = inside
+            .filter(|(own, entry)| Path::new(own).starts_with(path) && **entry == Entry::File);
+        for (own, _) in files {
+            let ends = own.match_indices('/').map(|(at, _)| at).chain([own.len()]);
+            self.opened
+                .extend(ends.filter(|end| *end >= path.len()).map(|end| own[..end].to_owned()));
+        }
+    }
+
+    /// Counts what an `earlier` run has opened as opened.
+    pub fn include_earlier(&mut self, earlier: &Reads) {
+        self.opened.extend(earlier.files.keys().chain(earlier.folders.keys()).cloned());
     }
 
     /// `asks_which_exist` is from the module's code.
     pub fn reads(&self, checkout: &Checkout, asks_which_exist: bool) -> Result<Reads> {
         let (mut reads, folders) = (Reads::default(), self.folders());
-        for path in &self.opened {
-            if self.others.get(path) == Some(&Entry::File) {
-                reads.files.extend(checkout.digest_of(path)?.map(|digest| (path.clone(), digest)));
-            } else if folders.contains(path.as_str()) {
-                reads.folders.insert(path.clone(), checkout.listing(path)?);
-            }
+        for path in self.opened_files() {
+            reads.files.extend(checkout.digest_of(path)?.map(|digest| (path.clone(), digest)));
+        }
+        for path in self.opened.iter().filter(|path| folders.contains(path.as_str())) {
+            reads.folders.insert(path.clone(), checkout.listing(path)?);
+        }
+        if !reads.files.is_empty() || !reads.folders.is_empty() {
+            reads.links = Some(checkout.links_digest()?);
         }
         if self.is_blind {
             reads.rest = Some(Rest::Contents(checkout.contents_digest()?));
@@ -124,24 +124,24 @@ impl Reads {
             && self.folders.iter().all(|(path, names)| earlier.folders.get(path) == Some(names))
     }
 
-    /// Whether the files that were opened have the same contents in `checkout`.
-    pub fn files_hold_in(&self, checkout: &Checkout) -> Result<bool> {
-        for (path, digest) in &self.files {
-            if checkout.digest_of(path)?.as_ref() != Some(digest) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Whether a run would find in `checkout` all that this one has found.
-    pub fn hold_in(&self, checkout: &Checkout) -> Result<bool> {
+    /// Whether the files and folders that were opened are the same in `checkout`.
+    pub fn opened_hold_in(&self, checkout: &Checkout) -> Result<bool> {
         for (folder, names) in &self.folders {
             if checkout.listing(folder)? != *names {
                 return Ok(false);
             }
         }
-        Ok(self.files_hold_in(checkout)?
+        for (path, digest) in &self.files {
+            if checkout.digest_of(path)?.as_ref() != Some(digest) {
+                return Ok(false);
+            }
+        }
+        self.links.as_ref().map_or(Ok(true), |links| Ok(*links == checkout.links_digest()?))
+    }
+
+    /// Whether a run would find in `checkout` all that this one has found.
+    pub fn hold_in(&self, checkout: &Checkout) -> Result<bool> {
+        Ok(self.opened_hold_in(checkout)?
             && self.rest.as_ref().map_or(Ok(true), |rest| rest.holds_in(checkout))?)
     }
 
@@ -151,7 +151,7 @@ impl Reads {
         for path in self.files.keys() {
             checkout.pack(path, &mut package, path)?;
         }
-        if !self.files.is_empty() || !self.folders.is_empty() {
+        if self.links.is_some() {
             for (path, entry) in checkout.tracked()? {
                 if let Entry::Link(target) = entry {
                     package.add_link(path, target.clone())?;

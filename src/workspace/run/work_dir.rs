@@ -21,7 +21,10 @@ use crate::workspace::context::WorkspaceContext;
 use crate::workspace::diff::guard::Guard;
 use crate::workspace::diff::items::Diff;
 use crate::workspace::environment;
+use crate::workspace::module::checkout::Checkout;
 use crate::workspace::module::inspect::{self, Declarations};
+use crate::workspace::module::mentions::template_looks_for_files;
+use crate::workspace::module::package::split;
 use crate::workspace::stored::code::Reads;
 use crate::workspace::stored::parts::SealedWorkspace;
 use crate::workspace::tofu::command::{Tofu, TofuCommand, TofuOutput, TofuStateStore};
@@ -149,12 +152,46 @@ impl TofuRun {
 
     /// The files around the module that the run has read so far.
     pub fn reads(&self, context: &WorkspaceContext<'_>) -> Result<Reads> {
-        match self.made_from.surroundings {
-            Surroundings::Checkout => self
-                .observer
-                .reads(context.folders.checkout, self.declarations.traits.asks_which_exist),
-            Surroundings::StandIns(_) => Ok(Reads::default()),
+        if matches!(self.made_from.surroundings, Surroundings::StandIns(_)) {
+            return Ok(Reads::default());
         }
+        let checkout = context.folders.checkout;
+        let asks_which_exist =
+            self.declarations.traits.asks_which_exist || self.has_template_that_looks(checkout)?;
+        self.observer.reads(checkout, asks_which_exist)
+    }
+
+    /// Whether any file that may be a template of the run asks which files exist.
+    fn has_template_that_looks(&self, checkout: &Checkout) -> Result<bool> {
+        let RunInputs { package, downloads, .. } = &self.made_from;
+        let looks = |path: &str, bytes: &[u8]| {
+            !inspect::is_code(split(path).1, self.program.dialect)
+                && template_looks_for_files(bytes)
+        };
+        for path in self.observer.opened_files() {
+            if looks(path, &checkout.read(path)?.0) {
+                return Ok(true);
+            }
+        }
+        let mut files = downloads.iter().flat_map(|own| &own.package.files).chain(&package.files);
+        Ok(files.any(|(path, file)| looks(path, &file.bytes)))
+    }
+
+    /// Drops a plan that is not to be applied. The files that the last apply has read stay inputs.
+    pub fn set_plan_aside(&mut self) {
+        self.planned.has_changes = false;
+        if let Some(code) = &self.made_from.sealed.code {
+            self.observer.include_earlier(&code.reads);
+        }
+    }
+
+    /// Makes `tofu init` choose the providers of the last apply, since newer ones might plan changes that
+    /// are not drift.
+    pub fn keep_provider_versions(&self) -> Result<()> {
+        let Some(text) = &self.made_from.sealed.lock_file else { return Ok(()) };
+        let path = self.module_dir().join(LOCK_FILE);
+        files::make_room_for(&path)?;
+        files::write_with_fixed_mode(&path, text.as_bytes(), false)
     }
 
     pub(super) fn write_generated(&mut self) -> Result<()> {
@@ -200,11 +237,14 @@ impl TofuRun {
         context: &WorkspaceContext<'_>,
         command: &str,
     ) -> BTreeMap<String, String> {
+        // A module's own backend and encryption can run programs in `init`.
+        let is_kept = matches!(self.custody, Custody::Kept);
         let mut env = match command {
-            "get" | "init" => environment::for_downloads(context.env),
+            "get" => environment::for_downloads(context.env),
+            "init" if !is_kept => environment::for_downloads(context.env),
             _ => environment::for_modules(context.env),
         };
-        if matches!(self.custody, Custody::Kept) {
+        if is_kept {
             env.extend(environment::for_kept_backend(context.env));
         }
         if command == "get" {
@@ -262,6 +302,8 @@ impl TofuRun {
         Explainer {
             inputs: &self.made_from.inputs,
             guard: &self.guard,
+            folder: &self.folder.path,
+            has_opened_backend: command == "init" && matches!(self.custody, Custody::Kept),
             withheld: environment::withheld(context.env, &self.environment(context, command)),
         }
     }

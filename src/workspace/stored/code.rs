@@ -36,6 +36,8 @@ pub struct Reads {
     pub files: BTreeMap<String, String>,
     /// The names in each folder that was listed.
     pub folders: BTreeMap<String, BTreeSet<String>>,
+    /// A digest of the tracked links, which may have led to those files and folders.
+    pub links: Option<String>,
     /// What else may have mattered, without leaving a trace.
     pub rest: Option<Rest>,
 }

@@ -8,10 +8,14 @@ use crate::base::error::{Error, Result};
 use crate::model::ids::NodeName;
 
 impl SealedWorkspace {
-    /// Identifies a state that is in its own backend, as it is now. `None` if that has no resources.
-    pub fn kept_digest(&self) -> Option<String> {
-        let (kept, resources) = (self.kept.as_ref()?, self.resources());
-        (!resources.is_empty()).then(|| digest::of_json(&json!([kept["lineage"], resources])))
+    /// A digest of the lineage with each address, in order, for a state that is in its own backend. Two
+    /// states that were split from one have the same lineage, and no address in common.
+    pub fn kept_marks(&self) -> Vec<String> {
+        let Some(kept) = &self.kept else { return Vec::new() };
+        let mark = |(address, _)| digest::of_json(&json!([kept["lineage"], address]));
+        let mut marks = Vec::from_iter(self.resources().into_iter().map(mark));
+        marks.sort();
+        marks
     }
 
     /// Fails if the backend that is kept has another state now than `applied`, which the last apply
@@ -19,9 +23,11 @@ impl SealedWorkspace {
     pub fn check_same_state(&self, name: &NodeName, applied: Option<&Value>) -> Result<()> {
         let Some((applied, now)) = applied.zip(self.kept.as_ref()) else { return Ok(()) };
         let (made, there) = (resources_in(applied), resources_in(now));
-        // A state can get another lineage when it is pushed to another backend.
-        let is_same =
-            applied["lineage"] == now["lineage"] || made.iter().any(|own| there.contains(own));
+        // A state can get another lineage when it is pushed to another backend. One equal id proves
+        // nothing, since every `random_password` has the id "none".
+        let is_telling = |(_, id): &(String, Value)| !id.is_null() && id != "none";
+        let is_same = applied["lineage"] == now["lineage"]
+            || (made.iter().any(is_telling) && made.iter().all(|own| there.contains(own)));
         let what = match (made.is_empty(), there.is_empty()) {
             (false, true) => "is empty",
             (false, false) if !is_same => "is another one",
@@ -29,7 +35,7 @@ impl SealedWorkspace {
         };
         Err(Error::new(
             format!(
-                "the state of `{name}` in the module's backend {what}, and has none of the resources of its last apply"
+                "the state of `{name}` in the module's backend {what}, and not the one that its last apply left there"
             ),
             format!(
                 "check `workspaceName` and the backend's settings; if that is meant, run `countersign state forget {name}`"

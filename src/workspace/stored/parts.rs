@@ -38,9 +38,9 @@ pub struct WorkspaceIndex {
     pub published_at: Option<String>,
     pub refresh: Option<RefreshSetting>,
     pub resources: usize,
-    /// [`SealedWorkspace::kept_digest`], by which another Workspace finds that a state is taken.
+    /// The first few of [`SealedWorkspace::kept_marks`], by which another Workspace finds that a state is taken.
     #[serde(skip_serializing_if = "is_default")]
-    pub kept_state: Option<String>,
+    pub kept_marks: Vec<String>,
 }
 
 /// A Workspace's `sealed.age`, which both the plan key and the state key decrypt.
@@ -78,6 +78,7 @@ pub struct SealedWorkspace {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Attempt {
     pub fingerprint: Fingerprint,
+    /// With `backend: keep`, each text in their attributes is a digest.
     pub changes: Vec<PlannedResource>,
     #[serde(default)]
     pub repair: bool,

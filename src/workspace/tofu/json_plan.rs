@@ -16,6 +16,44 @@ pub struct TofuPlan {
     /// What `plantimestamp()` gives.
     pub timestamp: String,
     checks: Vec<Check>,
+    configuration: Configuration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Configuration {
+    root_module: Code,
+}
+
+/// The blocks of one module, with or without instances.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Code {
+    resources: Vec<ResourceBlock>,
+    module_calls: BTreeMap<String, Call>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResourceBlock {
+    address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Call {
+    module: Code,
+}
+
+impl Code {
+    fn has_resource_of(&self, attribute: &str) -> bool {
+        let after = |prefix: &str| attribute.strip_prefix(prefix)?.strip_prefix('.');
+        self.resources.iter().any(|block| after(&block.address).is_some())
+            || self.module_calls.iter().any(|(name, call)| {
+                after(&format!("module.{name}"))
+                    .is_some_and(|rest| call.module.has_resource_of(rest))
+            })
+    }
 }
 
 /// The planned change to one resource. It is stored during an apply, so its fields are part of the
@@ -121,6 +159,20 @@ impl PlannedResource {
     }
 }
 
+/// Whether every change in `now` is left over from the `earlier` plan. `erase` removes from a resource's
+/// attributes those that do not count.
+pub fn is_remainder_of(
+    mut now: Vec<PlannedResource>,
+    mut earlier: Vec<PlannedResource>,
+    erase: impl Fn(&str, &mut Value),
+) -> bool {
+    for PlannedResource { address, change, .. } in earlier.iter_mut().chain(&mut now) {
+        erase(address, &mut change.before);
+        erase(address, &mut change.after);
+    }
+    now.iter().all(|change| earlier.iter().any(|earlier| change.continues(earlier)))
+}
+
 /// Whether `now` has every value that was known in `planned`.
 fn agrees(planned: &Value, unknown: &Value, now: &Value) -> bool {
     match (planned, now) {
@@ -156,19 +208,9 @@ impl TofuPlan {
         serde_json::json!({"resources": self.changes(), "outputs": outputs})
     }
 
-    /// Whether every resource change in this plan is left over from the `earlier` plan. `erase` removes
-    /// from a resource's attributes those that do not count.
-    pub fn is_remainder_of(
-        &self,
-        earlier: &[PlannedResource],
-        erase: impl Fn(&str, &mut Value),
-    ) -> bool {
-        let (mut earlier, mut now) = (earlier.to_vec(), self.changes());
-        for PlannedResource { address, change, .. } in earlier.iter_mut().chain(&mut now) {
-            erase(address, &mut change.before);
-            erase(address, &mut change.after);
-        }
-        now.iter().all(|change| earlier.iter().any(|earlier| change.continues(earlier)))
+    /// Whether the code has a block for the resource that `attribute`, an address without keys, starts with.
+    pub fn has_resource_of(&self, attribute: &str) -> bool {
+        self.configuration.root_module.has_resource_of(attribute)
     }
 
     /// The address of each instance whose condition has failed, with the condition's message.

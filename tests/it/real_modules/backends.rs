@@ -1,8 +1,12 @@
 //! State that stays in the module's own backend, and state that moves between there and Countersign.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
 use crate::support::forge::{Flavor, Team};
 use crate::support::postgres::{self, Postgres};
-use crate::support::tofu::{bare_tofu, workspace};
+use crate::support::server::{Response, Server};
+use crate::support::tofu::{bare_tofu, workspace, workspace_of};
 use crate::support::*;
 
 const KEPT: &str = "backend: {keep: true, config: {schema_name: apps}, configFrom: [{field: conn_str, secretRef: {name: state, key: url}}]}";
@@ -118,7 +122,7 @@ fn a_backend_that_is_locked_unreachable_or_without_the_state_applies_nothing() {
         .apply()
         .exits(1)
         .says("backend lacks local_file.it")
-        .says("tofu state push");
+        .says("state push -");
     project.write("../own.tfstate", project.run(&["state", "show", "app", "--tofu"]).stdout);
     let url = format!("-backend-config=conn_str={}", database.admin_url());
     bare_tofu(&project, "app", &["init", &url, "-backend-config=schema_name=apps"]).exits(0);
@@ -146,7 +150,12 @@ fn a_backend_that_is_locked_unreachable_or_without_the_state_applies_nothing() {
         .exits(1)
         .says("check `workspaceName`");
     drop(database);
-    project.change("workspaceName: typo, ", "").apply().exits(1).says("connection refused");
+    project
+        .change("workspaceName: typo, ", "")
+        .apply()
+        .exits(1)
+        .says("connection refused")
+        .says("can reach the module's backend");
     project.edit("app/main.tf", "\"pg\"", "\"local\"").declare(workspace("app", "backend: keep"));
     project.apply().exits(1).says("would be lost");
     assert_eq!(project.in_cloud("app").as_deref(), Some("made"));
@@ -156,7 +165,7 @@ fn a_backend_that_is_locked_unreachable_or_without_the_state_applies_nothing() {
 #[test]
 fn an_old_copy_an_empty_backend_and_a_state_file_are_never_taken_for_the_truth() {
     let project = Project::new();
-    let code = "terraform {\n  backend \"local\" {}\n}\nvariable \"size\" {}\nresource \"terraform_data\" \"it\" { input = var.size }\n";
+    let code = "terraform {\n  backend \"local\" {}\n}\nvariable \"size\" {}\nresource \"terraform_data\" \"it\" { input = var.size }\nresource \"random_password\" \"it\" { length = 8 }\n";
     let kept =
         "backend: {keep: true, configFrom: [{field: path, secretRef: {name: state, key: path}}]}";
     let with = |backend: &str, size: u8| {
@@ -176,9 +185,12 @@ fn an_old_copy_an_empty_backend_and_a_state_file_are_never_taken_for_the_truth()
     let other = project
         .read("../cloud/right")
         .replace("\"lineage\":\"", "\"lineage\":\"x")
-        .replace("\"id\":\"", "\"id\":\"x");
+        .replace("\"id\":\"", "\"id\":\"x")
+        .replace("xnone", "none");
     project.write("../cloud/wrong", other);
     with(kept, 1).apply().exits(1).says("backend is another one");
+    with("backend: override", 1).apply().exits(1).says("backend is another one");
+    with("approval: auto", 1).apply().exits(1).says("`backend: override` to move the state in");
 
     point_at("right");
     with("backend: override", 2).apply().exits(0).says("1 updated");
@@ -246,4 +258,108 @@ fn two_environments_never_share_a_kept_state() {
     project.run(&["apply", "--env", "prod"]).exits(1).says("tofu workspace new");
     std::fs::create_dir(format!("{}/prod", project.cloud())).unwrap();
     project.run(&["apply", "--env", "prod"]).exits(0).says("1 created");
+}
+
+#[test]
+fn two_workspaces_never_share_a_kept_state_unless_it_was_split() {
+    let project = Project::new();
+    let module = |state: &str, resource: &str| {
+        format!(
+            "terraform {{\n  backend \"local\" {{ path = \"{}/{state}\" }}\n}}\nvariable \"after\" {{ default = 1 }}\nresource \"terraform_data\" \"{resource}\" {{}}\noutput \"id\" {{ value = terraform_data.{resource}.id }}\n",
+            project.cloud()
+        )
+    };
+    let child =
+        "backend: keep, varsFrom: [{workspaceOutputRef: {name: a, output: id}, varName: after}]";
+    project.module("a", module("one", "a")).module("b", module("one", "b"));
+    project.declare(workspace("a", "backend: keep") + &workspace("b", child));
+    project.apply().exits(1).says("created a").says("`b` is that of the Workspace `a`");
+
+    project.edit("../cloud/one", "\"id\":\"", "\"id\":\"replaced-");
+    project.apply().exits(1).says("`b` is that of the Workspace `a`");
+
+    let split = project.read("../cloud/one").replace("\"name\":\"a\"", "\"name\":\"b\"");
+    project.write("../cloud/two", split).module("b", module("two", "b"));
+    project.apply().exits(0).lacks("Creating");
+    project.declare(
+        workspace_of("c", "source: ./a", "backend: keep, renamedFrom: a")
+            + &workspace("b", &child.replace("name: a", "name: c")),
+    );
+    project.apply().exits(0).says("renamed").lacks("Creating");
+}
+
+#[test]
+fn a_state_that_the_backend_refuses_is_kept_until_it_is_pushed() {
+    let (state, refuses) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicBool::new(false)));
+    let is_refusing = refuses.clone();
+    let backend = Server::start(move |request| match request.method.as_str() {
+        "GET" => Response::bytes(200, state.lock().unwrap().clone()),
+        _ if is_refusing.load(Ordering::SeqCst) => Response::bytes(403, ""),
+        _ => {
+            state.lock().unwrap().clone_from(&request.body);
+            Response::bytes(200, "")
+        }
+    });
+    let project = Project::new();
+    let code = format!(
+        "terraform {{\n  backend \"http\" {{ address = \"{}\" }}\n}}\nresource \"terraform_data\" \"a\" {{}}\n",
+        backend.url
+    );
+    project.module("app", code).declare(workspace("app", "backend: keep")).apply().exits(0);
+    refuses.store(true, Ordering::SeqCst);
+    project.write("app/b.tf", "resource \"terraform_data\" \"b\" {}").apply().exits(1);
+    refuses.store(false, Ordering::SeqCst);
+
+    project.apply().exits(1).says("backend lacks terraform_data.b");
+    project
+        .declare("")
+        .run(&["plan", "--allow-empty"])
+        .exits(1)
+        .says("backend lacks terraform_data.b");
+    project.write("../own.tfstate", project.run(&["state", "show", "app", "--tofu"]).stdout);
+    bare_tofu(&project, "app", &["init"]).exits(0);
+    bare_tofu(&project, "app", &["state", "push", "../../own.tfstate"]).exits(0);
+    project.run(&["plan", "--allow-empty"]).exits(0).says("forget terraform_data.b");
+}
+
+#[test]
+fn an_encrypted_state_stays_out_of_countersigns_and_its_key_program_gets_no_login() {
+    let project = Project::new();
+    let code = r#"
+terraform {
+  backend "local" { path = "CLOUD/state" }
+  encryption {
+    key_provider "external" "own" { command = ["sh", "key.sh"] }
+    method "aes_gcm" "own" { keys = key_provider.external.own }
+    state { method = method.aes_gcm.own }
+  }
+}
+resource "terraform_data" "it" {
+  input = upper("attribute-canary")
+  provisioner "local-exec" { command = "test -e CLOUD/ready" }
+}
+"#;
+    let key = r#"env >> CLOUD/env
+echo '{"magic":"OpenTofu-External-Key-Provider","version":1}'
+key='"AAAAAAAAAAAAAAAAAAAAAA=="'
+case $(cat) in null*) ;; *) old=",\"decryption_key\":$key" ;; esac
+echo "{\"keys\":{\"encryption_key\":$key$old},\"meta\":{\"external_data\":{}}}"
+"#;
+    project
+        .module("app", code.replace("CLOUD", &project.cloud()))
+        .write("app/key.sh", key.replace("CLOUD", &project.cloud()))
+        .write("../cloud/env", "")
+        .set("GIT_CONFIG_COUNT", "1")
+        .set("GIT_CONFIG_KEY_0", "http.extraHeader")
+        .set("GIT_CONFIG_VALUE_0", "login-canary");
+    project.write("../key", project.new_key()).run(&["state", "init"]).exits(0);
+    project.declare(workspace("app", "")).apply().exits(1).says("has an `encryption` block");
+    project.declare(workspace("app", "backend: keep, approval: manual")).approve().exits(1);
+
+    let open = "find .countersign -name sealed.age -exec age --decrypt --identity ../key {} ';' | gzip -cdf";
+    let stored = Run::of(tool("sh").current_dir(&project.dir).args(["-c", open])).exits(0);
+    stored.says("terraform_data.it").lacks("ATTRIBUTE-CANARY");
+    project.write("../cloud/ready", "").apply().exits(0);
+    assert!(project.in_cloud("state").unwrap().contains("encrypted_data"));
+    assert_hidden(&["login-canary"], &project.in_cloud("env").unwrap());
 }

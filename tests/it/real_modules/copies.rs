@@ -12,14 +12,8 @@ resource "terraform_data" "user" {
 }
 "#;
 
-fn in_git() -> Project {
-    let project = Project::new();
-    project.git(&["init", "--quiet", "--initial-branch=main"]);
-    project
-}
-
 fn with_users(spec: &str) -> Project {
-    let project = in_git();
+    let project = Project::in_git();
     project
         .module("envs/prod", USERS)
         .write("users/ada.txt", "admin")
@@ -111,7 +105,7 @@ fn an_untracked_file_outside_the_module_is_in_no_object_of_the_state_branch() {
 
 #[test]
 fn a_builds_output_counts_where_files_or_a_literal_path_names_it() {
-    let project = in_git();
+    let project = Project::in_git();
     let code = "variable \"dir\" { default = \"build\" }\noutput \"both\" { value = \"${file(\"${path.module}/../dist/app.txt\")} ${file(format(\"%s/%s/lib.txt\", dirname(path.cwd), var.dir))}\" }\n";
     project
         .module("app", code)
@@ -140,14 +134,7 @@ fn what_the_copy_cannot_have_stops_the_run_and_is_named() {
 
     project.write("../outside/ada.txt", "").remove("users").link("users", "../outside").commit();
     project.apply().exits(1).says("needs `users`").says("outside the repository");
-    project.remove("users").git(&["rm", "--quiet", "--cached", "users"]);
-    project.git(&[
-        "update-index",
-        "--add",
-        "--cacheinfo",
-        &format!("160000,{},users", "1".repeat(40)),
-    ]);
-    std::fs::create_dir(project.dir.join("users")).unwrap();
+    project.make_absent_submodule("users");
     project.apply().exits(1).says("needs `users`").says("git submodule update");
 
     project.module(
@@ -268,21 +255,14 @@ fn a_folder_in_a_submodule_that_is_not_checked_out_is_never_read_as_empty() {
         "${path.module}/../../vendor/users",
     );
     for code in [literal, USERS.replace("/users", "/vendor/users")] {
-        let project = in_git();
+        let project = Project::in_git();
         project
             .write("countersign.yaml", "paths: [main.yaml]")
             .module("envs/prod", code)
             .write("vendor/users/ada.txt", "admin");
         project.declare(workspace_of("prod", "source: ./envs/prod", "")).commit();
         project.apply().exits(0);
-        project.git(&["rm", "--quiet", "-r", "vendor"]);
-        project.git(&[
-            "update-index",
-            "--add",
-            "--cacheinfo",
-            &format!("160000,{},vendor", "1".repeat(40)),
-        ]);
-        std::fs::create_dir(project.dir.join("vendor")).unwrap();
+        project.make_absent_submodule("vendor");
         project.apply().exits(1).says("needs `vendor`");
     }
 }

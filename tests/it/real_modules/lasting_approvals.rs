@@ -1,13 +1,9 @@
 //! An approval can be given, lasts while the diff does, and says what differs when it lapses.
 
+use super::next_second;
 use crate::support::forge::{Flavor, Team};
 use crate::support::tofu::workspace;
 use crate::support::*;
-
-/// Waits until `plantimestamp()` gives another value.
-fn next_second() {
-    std::thread::sleep(std::time::Duration::from_secs(1));
-}
 
 #[test]
 fn an_attribute_that_differs_in_every_plan_is_named_and_volatile_lets_it_pass() {
@@ -95,4 +91,19 @@ resource "terraform_data" "follower" { input = terraform_data.it.output }
     project.write("../cloud/ready", "").approve().exits(0);
     next_second();
     assert_eq!(project.drifted(), [""; 0]);
+}
+
+#[test]
+fn volatile_may_name_a_resource_that_is_switched_off() {
+    let project = Project::new();
+    project
+        .module("app/part", "resource \"terraform_data\" \"it\" {}")
+        .module("app", "module \"part\" {\n  source = \"./part\"\n  count = 0\n}\nresource \"terraform_data\" \"it\" { count = 0 }")
+        .declare(workspace("app", "volatile: ['terraform_data.it[0].input', module.part.terraform_data.it.input]"));
+    project.run(&["plan"]).exits(0);
+    project
+        .change("module.part", "module.parts")
+        .run(&["plan"])
+        .exits(1)
+        .says("matches no attribute");
 }

@@ -211,7 +211,7 @@ fn a_private_git_source_gets_the_jobs_login_and_the_module_does_not() {
 }
 
 #[test]
-fn a_provider_that_is_upgraded_after_the_review_is_named() {
+fn a_provider_that_is_upgraded_after_the_review_is_named_and_no_repair_runs_it() {
     let (project, mirror) = (Project::new(), "mirror/registry.opentofu.org/hashicorp/random");
     let publish = |version: &str| {
         let real = repo_root().join(".tools").join(mirror).join("3.9.0");
@@ -227,9 +227,12 @@ fn a_provider_that_is_upgraded_after_the_review_is_named() {
         .write("../tofurc", config)
         .set("TF_CLI_CONFIG_FILE", project.home.path().join("tofurc").to_str().unwrap());
     publish("3.9.0");
+    let drifting = "resource \"random_pet\" \"a\" {}\nresource \"terraform_data\" \"it\" { input = file(\"CLOUD/size\") }";
     project
         .module("app", "resource \"random_pet\" \"a\" {}")
-        .declare(workspace("app", "approval: manual"));
+        .module("drifting", drifting.replace("CLOUD", &project.cloud()))
+        .write("../cloud/size", "1")
+        .declare(workspace("app", "approval: manual") + &workspace("drifting", ""));
     project.approve().exits(0);
     let held = project
         .module("app", "resource \"random_pet\" \"b\" {}")
@@ -242,4 +245,28 @@ fn a_provider_that_is_upgraded_after_the_review_is_named() {
         .run(&["apply", "--approve", held["release_id"].as_str().unwrap()])
         .exits(3)
         .says("approved in random 3.9.0 → 4.0.0");
+
+    project
+        .write("../cloud/size", "2")
+        .run(&["refresh", "--all", "--repair"])
+        .says("updated drifting");
+    let edited = project.write("drifting/notes.md", "").planned("drifting");
+    assert!(edited["notes"].to_string().contains("random 3.9.0 → 4.0.0"), "{edited}");
+}
+
+#[test]
+fn a_held_move_stays_held_while_its_source_is_gone() {
+    let (project, upstream) = (Project::new(), Upstream::new());
+    upstream.release("v1", &[("db/main.tf", &project.file_module("db"))]);
+    let source = upstream.source("db", "v1");
+    project.module("nested", calling(&source));
+    project.declare(
+        workspace("nested", "") + &workspace_of("root", &format!("source: '{source}'"), ""),
+    );
+    project.apply().exits(0);
+    upstream.release("v1", &[("db/more.tf", ONE)]);
+    project.apply().exits(3).says("2 held");
+    drop(upstream);
+    project.write("../cloud/db", "by hand").apply().exits(1).says("2 failed");
+    assert_eq!(project.in_cloud("db").as_deref(), Some("by hand"));
 }

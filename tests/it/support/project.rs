@@ -87,6 +87,21 @@ impl Project {
         project
     }
 
+    pub fn in_git() -> Self {
+        let project = Self::new();
+        project.git(&["init", "--quiet", "--initial-branch=main"]);
+        project
+    }
+
+    /// Replaces the tracked `path` by a submodule that is not checked out.
+    pub fn make_absent_submodule(&self, path: &str) -> &Self {
+        self.git(&["rm", "--quiet", "-r", path]);
+        let entry = format!("160000,{},{path}", "1".repeat(40));
+        self.git(&["update-index", "--add", "--cacheinfo", &entry]);
+        std::fs::create_dir_all(self.dir.join(path)).unwrap();
+        self
+    }
+
     pub fn on(vault: &Vault) -> Self {
         let project = Self::new();
         project.set("VAULT_ADDR", &vault.proxy.url).set("VAULT_TOKEN", &vault.token);

@@ -15,9 +15,7 @@ pub struct Upstream(pub Project);
 
 impl Upstream {
     pub fn new() -> Self {
-        let project = Project::new();
-        project.git(&["init", "--quiet", "--initial-branch=main"]);
-        Self(project)
+        Self(Project::in_git())
     }
 
     /// Commits `files` and points `tag` at them. Returns the commit as plans show it.
