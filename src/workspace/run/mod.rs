@@ -1,6 +1,7 @@
 //! One Workspace's working folder, from the copy of its files to `tofu apply`.
 
 pub mod applying;
+mod around;
 pub mod copy;
 pub mod custody;
 mod explain;

@@ -1,25 +1,21 @@
 //! Runs `tofu plan` in a working folder, and reads the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde_json::Value;
 
 use super::custody::{Custody, foreign_backend};
 use super::generate::{PREFIX, found_by_module};
-use super::inputs::{Goal, RunInputs};
+use super::inputs::Goal;
 use super::work_dir::{Planned, TofuRun};
 use crate::base::error::{Error, Result};
-use crate::base::files;
 use crate::model::diff::{ResourceAction, ResourceChange};
-use crate::model::template::each_scalar;
 use crate::secrets::Output;
 use crate::workspace::context::WorkspaceContext;
 use crate::workspace::diff::items::Diff;
 use crate::workspace::diff::masked_plan;
 use crate::workspace::diff::show::{Display, RUN_FOLDER};
 use crate::workspace::diff::tree::Tree;
-use crate::workspace::saved::saved_package;
 use crate::workspace::tofu::command::TofuOutput;
 use crate::workspace::tofu::diagnostic::Diagnostic;
 use crate::workspace::tofu::json_plan::TofuPlan;
@@ -95,56 +91,6 @@ impl TofuRun {
         self.planned =
             Planned { json, diff, masked, has_changes, warnings, reads: self.reads(context)? };
         Ok(())
-    }
-
-    /// Fails if the changes in `diff` may come from a folder that the copy lacks, such as a submodule that is
-    /// not checked out.
-    fn refuse_missing_folders(&self, context: &WorkspaceContext<'_>, diff: &Diff) -> Result<()> {
-        let RunInputs { stored_as, sealed, .. } = &self.made_from;
-        for (folder, lack) in self.observer.missing_folders() {
-            let is_needed = match &sealed.code {
-                Some(code) => {
-                    code.reads.folders.keys().any(|path| Path::new(path).starts_with(folder))
-                        || !saved_package(context, stored_as, sealed)?
-                            .below(folder)
-                            .files
-                            .is_empty()
-                }
-                None => {
-                    let (traits, root) = (&self.declarations.traits, &self.made_from.package.root);
-                    let may_look = traits.asks_which_exist
-                        || (traits.looks_for_files && Path::new(folder).starts_with(root));
-                    may_look && diff.changes().any(|(_, action)| action == ResourceAction::Delete)
-                }
-            };
-            if is_needed {
-                return Err(lack.error(folder));
-            }
-        }
-        Ok(())
-    }
-
-    /// Counts the tracked files and folders whose paths are among the planned values as read. Only the apply
-    /// opens an upload's `source`, or the file of a data source that waits for a resource.
-    fn include_named_files(&mut self, diff: &Diff) {
-        let Ok(top) = self.folder.top().canonicalize() else { return };
-        let (dir, folder) = (self.module_dir(), self.folder.path.to_string_lossy());
-        let mut include = |value: &mut Value| {
-            let text =
-                value.as_str().filter(|own| own.contains("../") || own.starts_with(RUN_FOLDER));
-            let real =
-                text.and_then(|own| dir.join(own.replace(RUN_FOLDER, &folder)).canonicalize().ok());
-            let path = real.and_then(|own| files::normalize(own.strip_prefix(&top).ok()?));
-            // A folder above the module is only where paths start from.
-            if let Some(path) =
-                path.filter(|own| !Path::new(&self.made_from.package.root).starts_with(own))
-            {
-                self.observer.include(&path);
-            }
-        };
-        for (item, _) in diff.changes().filter(|(_, action)| *action != ResourceAction::Outputs) {
-            each_scalar(&mut item.after.to_value(&Value::Null), &mut include);
-        }
     }
 
     /// Runs `tofu plan`, again after each failure that can be mended here.

@@ -10,7 +10,7 @@ use super::copy;
 use super::custody::{self, Custody};
 use super::explain::Explainer;
 use super::generate::{self, Generated};
-use super::inputs::{RunInputs, Surroundings};
+use super::inputs::RunInputs;
 use super::reads::Observer;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::{files, oidc};
@@ -21,10 +21,7 @@ use crate::workspace::context::WorkspaceContext;
 use crate::workspace::diff::guard::Guard;
 use crate::workspace::diff::items::Diff;
 use crate::workspace::environment;
-use crate::workspace::module::checkout::Checkout;
 use crate::workspace::module::inspect::{self, Declarations};
-use crate::workspace::module::mentions::template_looks_for_files;
-use crate::workspace::module::package::split;
 use crate::workspace::stored::code::Reads;
 use crate::workspace::stored::parts::SealedWorkspace;
 use crate::workspace::tofu::command::{Tofu, TofuCommand, TofuOutput, TofuStateStore};
@@ -96,23 +93,6 @@ impl TofuRun {
         Ok(run)
     }
 
-    /// Deletes the tracked files that the plan has not opened. A run keeps every changed Workspace's folder
-    /// until its apply, and that many copies of a large repository would fill the disk.
-    pub fn shrink(&self) {
-        let top = self.folder.top();
-        for path in self.observer.unopened() {
-            // A file that stays only takes room.
-            let _ = std::fs::remove_file(top.join(path));
-        }
-    }
-
-    /// Undoes [`Self::shrink`].
-    pub(super) fn restore(&self, context: &WorkspaceContext<'_>) -> Result<()> {
-        let top = self.folder.top();
-        let mut gone = self.observer.unopened().filter(|path| !top.join(path).exists());
-        gone.try_for_each(|path| context.folders.checkout.copy(path, &top.join(path)))
-    }
-
     /// Fails if the module lists its own folder with a pattern that a generated file matches.
     pub fn check_own_listings(&self) -> Result<()> {
         let (dir, patterns) =
@@ -148,41 +128,6 @@ impl TofuRun {
         let providers = self.provider_versions().into_iter().flatten();
         let own = (self.program.name().to_owned(), self.program.version.clone());
         providers.map(|(source, version)| (provider_name(&source), version)).chain([own]).collect()
-    }
-
-    /// The files around the module that the run has read so far.
-    pub fn reads(&self, context: &WorkspaceContext<'_>) -> Result<Reads> {
-        if matches!(self.made_from.surroundings, Surroundings::StandIns(_)) {
-            return Ok(Reads::default());
-        }
-        let checkout = context.folders.checkout;
-        let asks_which_exist =
-            self.declarations.traits.asks_which_exist || self.has_template_that_looks(checkout)?;
-        self.observer.reads(checkout, asks_which_exist)
-    }
-
-    /// Whether any file that may be a template of the run asks which files exist.
-    fn has_template_that_looks(&self, checkout: &Checkout) -> Result<bool> {
-        let RunInputs { package, downloads, .. } = &self.made_from;
-        let looks = |path: &str, bytes: &[u8]| {
-            !inspect::is_code(split(path).1, self.program.dialect)
-                && template_looks_for_files(bytes)
-        };
-        for path in self.observer.opened_files() {
-            if looks(path, &checkout.read(path)?.0) {
-                return Ok(true);
-            }
-        }
-        let mut files = downloads.iter().flat_map(|own| &own.package.files).chain(&package.files);
-        Ok(files.any(|(path, file)| looks(path, &file.bytes)))
-    }
-
-    /// Drops a plan that is not to be applied. The files that the last apply has read stay inputs.
-    pub fn set_plan_aside(&mut self) {
-        self.planned.has_changes = false;
-        if let Some(code) = &self.made_from.sealed.code {
-            self.observer.include_earlier(&code.reads);
-        }
     }
 
     /// Makes `tofu init` choose the providers of the last apply, since newer ones might plan changes that
