@@ -28,7 +28,7 @@ impl KeptOwners {
                 format!(
                     "the state in the backend of `{name}` is that of the Workspace `{owner}` in `{project}`"
                 ),
-                "give each its own `workspaceName` or `backend.config`, as with `<var:environment>`; for a rename, set `renamedFrom`",
+                "give each its own `workspaceName` or `backend.config`, as with `<var:environment>`; for a rename, set `renamedFrom`; for a copy of that state, change its `lineage`",
             ));
         }
         self.record(project, name, marks);

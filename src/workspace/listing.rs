@@ -16,7 +16,9 @@ pub fn is_only_volatile(
 ) -> Result<bool> {
     let sealed = &run.made_from.sealed;
     match sealed.code.as_ref().filter(|_| sealed.complete && edits != Edits::Certain) {
-        Some(code) if run.planned.diff.is_only_volatile() => {
+        Some(code)
+            if run.planned.diff.is_only_volatile() && run.planned.reads.are_among(&code.reads) =>
+        {
             code.reads.opened_hold_in(context.folders.checkout)
         }
         _ => Ok(false),
@@ -34,10 +36,7 @@ pub fn is_listed(
     let sealed = &run.made_from.sealed;
     let (has_resources, is_renamed) =
         (!change.resources.is_empty(), change.previous_name.is_some());
-    // Retrying a repair that failed partway still counts as a repair.
-    let was_applied =
-        sealed.complete || sealed.attempt.as_ref().is_some_and(|attempt| attempt.repair);
-    if edits == Edits::None && !is_renamed && was_applied {
+    if edits == Edits::None && !is_renamed && sealed.was_applied() {
         change.cause = Cause::Drift;
     }
     let is_unpinned = sealed.code.is_none() && !run.made_from.nested_pins().is_empty();

@@ -54,7 +54,7 @@ pub async fn plan(
     let mut step = WorkspaceStep::new(workspace, context.contents)?;
     step.is_repairing = mode == PlanMode::Always;
     let sealed = SealedWorkspace::read(context.contents, &step.stored_as, context.keys)?;
-    if sealed.kept.is_none() && matches!(workspace.spec.backend, Some(Backend::Keep(_))) {
+    if matches!(workspace.spec.backend, Some(Backend::Keep(_))) && sealed.kept_marks().is_empty() {
         step.adopts = Some(Vec::new());
     }
     let mut change = bare_change(&step, &sealed);
@@ -138,6 +138,7 @@ impl Planning<'_> {
     /// update what is stored about it.
     async fn unchanged(self, sealed: &SealedWorkspace) -> Result<WorkspaceStep> {
         let Self { context, workspace, mut step, change, resolved, .. } = self;
+        step.adopts = None;
         context.sources.set_outputs(&step.name, &sealed.outputs);
         if change.previous_name.is_some() {
             let change = Change { action: Action::Rename, ..change };
@@ -281,7 +282,7 @@ impl Planning<'_> {
             Err(doubt) if run.declarations.has_filter => self.step.warnings.extend(doubt.problems),
             checked => checked?,
         }
-        if self.staleness.edits == Edits::None {
+        if self.staleness.edits == Edits::None && run.made_from.sealed.was_applied() {
             run.keep_provider_versions()?;
         }
         run.initialize(self.context).await?;
@@ -419,10 +420,11 @@ impl Planning<'_> {
         }
         self.step.warnings.append(&mut run.planned.warnings);
         if listing::is_only_volatile(context, &run, self.staleness.edits)? {
-            run.set_plan_aside();
+            run.planned.has_changes = false;
             (self.change.resources, self.change.loss) = (Vec::new(), Loss::Nothing);
         }
         self.expect_outputs(&run);
+        run.keep_files_of_unchanged();
         run.shrink();
         if listing::is_listed(&mut self.change, &mut self.step.notice, &run, self.staleness.edits) {
             self.change.outline =

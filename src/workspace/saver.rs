@@ -154,6 +154,9 @@ impl<'a> StateSaver<'a> {
         run: &mut TofuRun,
     ) -> Result<Vec<String>> {
         let applied = run.apply(context, self).await;
+        if run.was_overtaken {
+            return applied;
+        }
         match run.kept_summary(context).await {
             Ok(None) => applied,
             Ok(kept) => {

@@ -56,8 +56,8 @@ pub struct WorkspaceStep {
     pub warnings: Vec<Problem>,
     /// What the plan's reader should know of a step that has no change.
     pub notice: Option<String>,
-    /// If the Workspace begins to keep its backend: `SealedWorkspace::kept_marks` of the state there. Empty
-    /// until `tofu` has read that state.
+    /// If the Workspace keeps its backend, and has applied no resource there: `SealedWorkspace::kept_marks` of
+    /// the state there. Empty until `tofu` has read that state.
     pub adopts: Option<Vec<String>>,
     /// The preview of a provisional change, to compare the real plan with.
     pub(super) outline: Option<Outline>,

@@ -166,8 +166,12 @@ impl Diff {
                     .any(|tree| volatile::has_attribute(tree, "", attribute))
             })
         };
-        let is_switched_off = plan.has_resource_of(&volatile::without_keys(entry))
-            && self.items.iter().all(|item| volatile::attribute_in(entry, item.owner()).is_none());
+        let of_any = volatile::without_keys(entry);
+        let is_switched_off = plan.has_resource_of(&of_any)
+            && self
+                .items
+                .iter()
+                .all(|item| volatile::attribute_in(&of_any, item.owner()).is_none());
         if is_switched_off || self.items.iter().any(is_in) {
             return Ok(());
         }

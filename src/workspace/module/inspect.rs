@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::mentions::{Mention, Mentions};
+use super::mentions::{Base, Mention, Mentions};
 use super::package::Package;
 use super::syntax::{self, Block};
 use crate::base::error::{Error, Problem, Result, suggest};
@@ -36,6 +36,7 @@ pub struct Declarations {
     pub archives_own_folder: bool,
     pub has_filter: bool,
     pub(super) paths: BTreeSet<Mention>,
+    pub(super) listings: BTreeSet<(Base, String)>,
     /// The name and `source` of each `module` block that names a local folder.
     local_sources: BTreeSet<(String, String)>,
     has_encryption: bool,
@@ -135,6 +136,7 @@ impl Declarations {
         traits.asks_which_exist = mentions.asks_which_exist || found.is_partial;
         traits.looks_for_files = mentions.looks_for_files;
         traits.uses_workspace = mentions.uses_workspace;
+        found.listings = mentions.listings;
         (found.paths, found.own_listings) = (mentions.paths, mentions.own_listings);
         (found.archives_own_folder, found.has_filter) =
             (mentions.archives_own_folder, mentions.has_filter);

@@ -143,6 +143,29 @@ fn untracked_code(
     ))
 }
 
+/// The literal path that `pattern` starts with, and the glob for what is below that.
+fn split_glob(pattern: &str) -> (&str, &str) {
+    match pattern.find(['*', '?', '[', '{']) {
+        Some(at) => pattern.split_at(pattern[..at].rfind('/').map_or(0, |slash| slash + 1)),
+        None => (pattern, "**"),
+    }
+}
+
+/// False only if `glob` certainly matches nothing below `folder`.
+fn may_match_below(glob: &str, folder: &str) -> bool {
+    let mut parts = glob.split('/');
+    for name in folder.split('/').filter(|name| *name != ".") {
+        match parts.next() {
+            Some(part) if part.contains("**") || Globs::fault_in(part).is_some() => return true,
+            Some(part)
+                if Globs::from_iter([part.to_owned()]).matches(name, Case::Exact)
+                    != Some(false) => {}
+            _ => return false,
+        }
+    }
+    parts.next().is_some()
+}
+
 fn outside(name: &str) -> Error {
     Error::new(
         format!("`{name}` lies outside the repository"),
@@ -177,11 +200,12 @@ impl<'a> Packer<'a> {
             for called in own.local_calls() {
                 todo.push(self.module_folder(&folder, called)?);
             }
+            let start = |base: Base| if base == Base::Module { &folder } else { &root };
             for mention in &own.paths {
-                self.add_mention(
-                    if mention.base == Base::Module { &folder } else { &root },
-                    mention,
-                )?;
+                self.add_mention(start(mention.base), mention)?;
+            }
+            for (base, pattern) in &own.listings {
+                self.add_listing(start(*base), pattern)?;
             }
             match &mut all {
                 Some(all) => all.add_child(own),
@@ -262,6 +286,18 @@ impl<'a> Packer<'a> {
         Ok(())
     }
 
+    /// Adds what a `fileset` matches, if its `pattern` names a folder as `dist/*.js` does.
+    fn add_listing(&mut self, from: &str, pattern: &str) -> Result<()> {
+        let (start, glob) = split_glob(pattern);
+        let checkout = self.checkout;
+        let is_own =
+            |start: &String| !Path::new(from).starts_with(start) && !checkout.holds_project(start);
+        match self.follow(from, start)?.filter(is_own) {
+            Some(start) if Globs::fault_in(glob).is_none() => self.add_glob(&start, glob).map(drop),
+            _ => Ok(()),
+        }
+    }
+
     fn add_listed_files(&mut self, workspace: &Workspace) -> Result<()> {
         let mut problems = Vec::new();
         for entry in &workspace.spec.files {
@@ -283,30 +319,31 @@ impl<'a> Packer<'a> {
     fn add_matches(&mut self, pattern: &str) -> Result<bool> {
         let checkout = self.checkout;
         let is_literal = checkout.top.join(&checkout.project).join(pattern).exists();
-        let glob_start = pattern.find(['*', '?', '[', '{']).filter(|_| !is_literal);
-        let (start, glob) = match glob_start {
-            Some(at) => pattern.split_at(pattern[..at].rfind('/').map_or(0, |slash| slash + 1)),
-            None => (pattern, "**"),
-        };
+        let (start, glob) = if is_literal { (pattern, "**") } else { split_glob(pattern) };
         if let Some(fault) = Globs::fault_in(glob) {
             return Err(Error::new(format!("`{pattern}` is not a valid glob: {fault}"), "mend it"));
         }
         let Some(start) = self.follow(&checkout.project, start)? else { return Ok(false) };
-        let globs = Globs::from_iter([glob.to_owned()]);
-        let matches =
-            |path: &str| globs.matches(&relative(&start, path), Case::Exact) == Some(true);
-        let descends = glob.contains('/') || glob.contains("**");
+        self.add_glob(&start, glob)
+    }
+
+    /// Adds the files below `start` that `glob` matches, and returns whether there are any. Fails if the
+    /// checkout lacks one.
+    fn add_glob(&mut self, start: &str, glob: &str) -> Result<bool> {
+        let (checkout, globs) = (self.checkout, Globs::from_iter([glob.to_owned()]));
+        let matches = |path: &str| globs.matches(&relative(start, path), Case::Exact) == Some(true);
         for (path, entry) in checkout.tracked()? {
             if let Entry::Missing(lack) = entry
-                && Path::new(path).starts_with(&start)
-                && (matches(path) || (lack.is_folder() && descends))
+                && Path::new(path).starts_with(start)
+                && (matches(path)
+                    || (lack.is_folder() && may_match_below(glob, &relative(start, path))))
             {
                 return Err(lack.error(path));
             }
         }
-        let mut paths = all_below(&checkout.top, &start)?;
+        let mut paths = all_below(&checkout.top, start)?;
         if ["**", "**/*"].contains(&glob) {
-            return self.add_whole(&start).map(|()| !paths.is_empty());
+            return self.add_whole(start).map(|()| !paths.is_empty());
         }
         paths.retain(|path| matches(path));
         paths.iter().try_for_each(|path| self.add_whole(path)).map(|()| !paths.is_empty())
@@ -363,4 +400,19 @@ pub fn is_state(path: &str) -> bool {
         || (name.contains(".tfstate.")
             && (name.ends_with(".backup") || name.ends_with(".lock.info")))
         || split(split(folder).0).1 == "terraform.tfstate.d"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_needs_only_the_folders_that_it_can_descend_into() {
+        for glob in ["**/a", "docs/**", "*/*/a", "{docs,users}/theme/*", "{a/b,docs/theme}/c"] {
+            assert!(may_match_below(glob, "docs/theme"), "{glob}");
+        }
+        for glob in ["*.json", "*/a.json", "*/*", "{users,teams}/*/a", "users/**"] {
+            assert!(!may_match_below(glob, "docs/theme"), "{glob}");
+        }
+    }
 }

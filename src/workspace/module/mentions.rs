@@ -11,6 +11,10 @@ use hcl::edit::visit::{self, Visit};
 /// Stands for a part of a string that is computed.
 const COMPUTED: char = '\0';
 
+/// How the names start of the functions that look for one text in another.
+const SEARCHES: [&str; 7] =
+    ["replace", "regex", "split", "trim", "startswith", "endswith", "strcontains"];
+
 /// The folder that a path starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Base {
@@ -37,6 +41,8 @@ pub struct Mentions {
     /// The same, at any path.
     pub looks_for_files: bool,
     pub uses_workspace: bool,
+    /// The globs of the `fileset` calls whose folder and pattern are literal, such as `./../dist/*.js`.
+    pub listings: BTreeSet<(Base, String)>,
     /// The literal patterns of `fileset` calls on the module's own folder.
     pub own_listings: BTreeSet<String>,
     pub archives_own_folder: bool,
@@ -45,8 +51,8 @@ pub struct Mentions {
     /// How many calls of `try` and `can` the visit is inside.
     tries: usize,
     is_in_read: bool,
-    /// Whether the visit is at an attribute's whole value.
-    is_in_value: bool,
+    /// Whether the visit is at an argument of one of [`SEARCHES`].
+    is_in_search: bool,
 }
 
 /// `object.name`, if `expression` is just that.
@@ -118,22 +124,15 @@ fn is_settled(expression: &Expression) -> bool {
 }
 
 impl Mentions {
-    /// Visits a string of the JSON syntax.
-    pub fn visit_json_value(&mut self, template: &Template) {
-        self.is_in_value = true;
-        self.visit_template(template);
-    }
-
     fn add_text(&mut self, base: Option<Base>, text: &str) {
         // The text may be one path with spaces in it, or a command with paths among its words.
         let is_break = |c: char| c.is_whitespace() || "\"'`;|&<>()=,".contains(c);
         let words = text.split(is_break).enumerate().map(|(at, word)| (at == 0, word));
         for (is_first, word) in words.chain([(true, text)]) {
-            // `"../"` alone is as likely to be text to look for, as in a `replace`.
-            let is_path = match word.trim_matches(['.', '/']) {
-                "" => self.is_in_value && word == text && word.starts_with(".."),
-                _ => word.starts_with("../"),
-            };
+            // In a command or a `replace`, `../` alone does not make the whole folder above an input.
+            let is_path = word.starts_with("../")
+                && (!word.trim_matches(['.', '/']).is_empty()
+                    || (word == text && !self.is_in_search));
             let (base, path) = match base.filter(|_| is_first) {
                 Some(base) => (base, word.strip_prefix('/')),
                 None => (Base::Root, Some(word).filter(|_| self.is_in_read || is_path)),
@@ -151,21 +150,23 @@ impl Mentions {
         }
     }
 
-    /// Adds the folder that a `fileset` really starts in, such as `dist` for the pattern `dist/*.js`.
+    /// Notes a `fileset` with the literal `pattern`, if its `folder` is literal too.
     fn add_listing(&mut self, folder: &Expression, pattern: &str) {
-        let (base, folder) = match folder {
-            Expression::String(text) => (None, text.as_str().to_owned()),
+        let listing = match folder {
+            Expression::String(text) if !text.starts_with('/') => {
+                Some((Base::Root, format!("/{}", text.as_str())))
+            }
             Expression::StringTemplate(template) => match &pieces(template.iter())[..] {
-                [(None, before), only @ (Some(_), _)] if before.is_empty() => only.clone(),
-                _ => return,
+                [(None, before), (Some(base), rest)]
+                    if before.is_empty() && !rest.contains(COMPUTED) =>
+                {
+                    Some((*base, rest.clone()))
+                }
+                _ => None,
             },
-            other => (base_of(other), String::new()),
+            other => base_of(other).map(|base| (base, String::new())),
         };
-        if base.is_some() || !folder.is_empty() {
-            self.is_in_read = true;
-            let pattern = pattern.replace(['*', '?', '[', '{'], &COMPUTED.to_string());
-            self.add_text(base, &format!("{folder}/{pattern}"));
-        }
+        self.listings.extend(listing.map(|(base, rest)| (base, format!(".{rest}/{pattern}"))));
     }
 
     fn add_elements<'e>(&mut self, elements: impl Iterator<Item = &'e Element>) {
@@ -180,7 +181,6 @@ impl Visit for Mentions {
         self.archives_own_folder |=
             attribute.has_key("source_dir") && is_own_folder(&attribute.value);
         if !["description", "error_message"].contains(&attribute.key.as_str()) {
-            self.is_in_value = true;
             visit::visit_attr(self, attribute);
         }
     }
@@ -211,7 +211,7 @@ impl Visit for Mentions {
             }
         }
         // Only the argument itself is a path that is read, and not the strings that it is computed from.
-        (self.is_in_read, self.is_in_value) = (false, false);
+        (self.is_in_read, self.is_in_search) = (false, false);
         visit::visit_expr(self, expression);
     }
 
@@ -233,6 +233,7 @@ impl Visit for Mentions {
         self.tries += tries;
         for (at, argument) in call.args.iter().enumerate() {
             self.is_in_read = reads && at == 0;
+            self.is_in_search = SEARCHES.iter().any(|start| name.starts_with(start));
             self.visit_expr(argument);
         }
         self.tries -= tries;
@@ -273,18 +274,16 @@ mod tests {
             d = <<-EOT
               cp ${path.module}/../conf/x /etc
             EOT
-            e = fileset(path.module, "build/js/**/*.js")
-            f = "../../.."
+            e = ".."
+            f = abspath("../../..")
             g = replace(var.path, "../", "")
             h = "cd ../../ && make"
         "#;
         let paths = BTreeSet::from_iter(of(code).paths.into_iter().map(|mention| mention.path));
-        for named in
-            ["../a b.txt", "../dist", "../scripts/run.sh", "../conf/x", "build/js", "../../.."]
-        {
+        for named in ["../a b.txt", "../dist", "../scripts/run.sh", "../conf/x", "../../.."] {
             assert!(paths.contains(named), "{named} is not in {paths:?}");
         }
-        for text in ["../..", "../described", "../", "../../"] {
+        for text in ["..", "../..", "../described", "../", "../../"] {
             assert!(!paths.contains(text), "{text} is in {paths:?}");
         }
     }

@@ -91,7 +91,7 @@ fn visit_strings(value: &Value, mentions: &mut Mentions) {
     match value {
         Value::String(text) => {
             if let Ok(template) = parse_template(text) {
-                mentions.visit_json_value(&template);
+                mentions.visit_template(&template);
             }
         }
         Value::Array(items) => items.iter().for_each(|item| visit_strings(item, mentions)),

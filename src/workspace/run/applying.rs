@@ -12,6 +12,7 @@ use crate::base::error::Result;
 use crate::base::retry;
 use crate::workspace::context::WorkspaceContext;
 use crate::workspace::tofu::command::TofuStateStore;
+use crate::workspace::tofu::diagnostic::Diagnostic;
 
 /// How often a state that is in a file is looked at during an apply.
 const POLL: Duration = Duration::from_secs(1);
@@ -53,6 +54,7 @@ impl TofuRun {
             }
         };
         let mut finished = tokio::join!(apply, follow).0?;
+        self.was_overtaken = finished.errors.iter().any(Diagnostic::says_overtaken);
         if finished.is_abnormal {
             state_store.note_abnormal_exit();
         }

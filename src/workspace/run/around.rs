@@ -1,5 +1,6 @@
 //! The files around the module in a working folder: which of them the run needs, and which it can do without.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::Value;
@@ -11,14 +12,18 @@ use crate::base::files;
 use crate::model::diff::ResourceAction;
 use crate::model::template::each_scalar;
 use crate::workspace::context::WorkspaceContext;
-use crate::workspace::diff::items::Diff;
+use crate::workspace::diff::items::{Diff, Item};
 use crate::workspace::diff::show::RUN_FOLDER;
-use crate::workspace::module::checkout::Checkout;
+use crate::workspace::module::checkout::{Checkout, Entry, Lack};
 use crate::workspace::module::inspect;
 use crate::workspace::module::mentions::template_looks_for_files;
 use crate::workspace::module::package::split;
 use crate::workspace::saved::saved_package;
 use crate::workspace::stored::code::Reads;
+
+/// The most that a planned value brings with it by naming a path. It may name a folder that nothing reads.
+const NAMED_FILES: usize = 1000;
+const NAMED_BYTES: u64 = 16 << 20;
 
 impl TofuRun {
     /// The files around the module that the run has read so far.
@@ -27,13 +32,14 @@ impl TofuRun {
             return Ok(Reads::default());
         }
         let checkout = context.folders.checkout;
-        let asks_which_exist =
-            self.declarations.traits.asks_which_exist || self.has_template_that_looks(checkout)?;
-        self.observer.reads(checkout, asks_which_exist)
+        self.observer.reads(checkout, self.asks_which_exist(checkout)?)
     }
 
-    /// Whether any file that may be a template of the run asks which files exist.
-    fn has_template_that_looks(&self, checkout: &Checkout) -> Result<bool> {
+    /// Whether the code, or any file that may be one of its templates, asks which files exist.
+    fn asks_which_exist(&self, checkout: &Checkout) -> Result<bool> {
+        if self.declarations.traits.asks_which_exist {
+            return Ok(true);
+        }
         let RunInputs { package, downloads, .. } = &self.made_from;
         let looks = |path: &str, bytes: &[u8]| {
             !inspect::is_code(split(path).1, self.program.dialect)
@@ -48,14 +54,6 @@ impl TofuRun {
         Ok(files.any(|(path, file)| looks(path, &file.bytes)))
     }
 
-    /// Drops a plan that is not to be applied. The files that the last apply has read stay inputs.
-    pub fn set_plan_aside(&mut self) {
-        self.planned.has_changes = false;
-        if let Some(code) = &self.made_from.sealed.code {
-            self.observer.include_earlier(&code.reads);
-        }
-    }
-
     /// Fails if the changes in `diff` may come from a folder that the copy lacks, such as a submodule that is
     /// not checked out.
     pub(super) fn refuse_missing_folders(
@@ -63,50 +61,88 @@ impl TofuRun {
         context: &WorkspaceContext<'_>,
         diff: &Diff,
     ) -> Result<()> {
-        let RunInputs { stored_as, sealed, .. } = &self.made_from;
+        let RunInputs { stored_as, sealed, package, .. } = &self.made_from;
+        let applied = sealed.code.as_ref().map(|code| &code.reads);
+        let looks_as_before = applied
+            .is_some_and(|reads| reads.rest.is_some() && self.observer.has_listed_all_of(reads));
+        let deletes = diff.changes().any(|(_, action)| action == ResourceAction::Delete);
         for (folder, lack) in self.observer.missing_folders() {
-            let is_needed = match &sealed.code {
-                Some(code) => {
-                    code.reads.folders.keys().any(|path| Path::new(path).starts_with(folder))
+            let was_used = match applied {
+                Some(reads) => {
+                    reads.folders.keys().any(|path| Path::new(path).starts_with(folder))
                         || !saved_package(context, stored_as, sealed)?
                             .below(folder)
                             .files
                             .is_empty()
                 }
+                // Only what the last apply has saved could rule out a look into the module's own folder.
                 None => {
-                    let (traits, root) = (&self.declarations.traits, &self.made_from.package.root);
-                    let may_look = traits.asks_which_exist
-                        || (traits.looks_for_files && Path::new(folder).starts_with(root));
-                    may_look && diff.changes().any(|(_, action)| action == ResourceAction::Delete)
+                    deletes
+                        && self.declarations.traits.looks_for_files
+                        && Path::new(folder).starts_with(&package.root)
                 }
             };
-            if is_needed {
+            if was_used
+                || (deletes
+                    && !looks_as_before
+                    && self.asks_which_exist(context.folders.checkout)?)
+            {
                 return Err(lack.error(folder));
             }
         }
         Ok(())
     }
 
-    /// Counts the tracked files and folders whose paths are among the planned values as read. Only the apply
-    /// opens an upload's `source`, or the file of a data source that waits for a resource.
-    pub(super) fn include_named_files(&mut self, diff: &Diff) {
-        let Ok(top) = self.folder.top().canonicalize() else { return };
+    /// The tracked files and small folders whose paths are among the planned values of `items`.
+    fn named_by<'i>(&self, items: impl Iterator<Item = &'i Item>) -> BTreeSet<String> {
+        let Ok(top) = self.folder.top().canonicalize() else { return BTreeSet::new() };
         let (dir, folder) = (self.module_dir(), self.folder.path.to_string_lossy());
-        let mut include = |value: &mut Value| {
+        let path_in = |value: &Value| {
             let text =
-                value.as_str().filter(|own| own.contains("../") || own.starts_with(RUN_FOLDER));
-            let real =
-                text.and_then(|own| dir.join(own.replace(RUN_FOLDER, &folder)).canonicalize().ok());
-            let path = real.and_then(|own| files::normalize(own.strip_prefix(&top).ok()?));
-            // A folder above the module is only where paths start from.
-            if let Some(path) =
-                path.filter(|own| !Path::new(&self.made_from.package.root).starts_with(own))
-            {
+                value.as_str().filter(|own| own.contains("../") || own.starts_with(RUN_FOLDER))?;
+            let real = dir.join(text.replace(RUN_FOLDER, &folder)).canonicalize().ok()?;
+            files::normalize(real.strip_prefix(&top).ok()?)
+        };
+        let mut paths = BTreeSet::new();
+        for item in items.filter(|item| item.owner() == item.address) {
+            each_scalar(&mut item.after.to_value(&Value::Null), &mut |value| {
+                paths.extend(path_in(value));
+            });
+        }
+        let is_small = |path: &str| {
+            let size =
+                |(own, _): (&String, _)| top.join(own).metadata().map_or(0, |file| file.len());
+            self.observer.at(path).count() <= NAMED_FILES
+                && self.observer.at(path).map(size).sum::<u64>() <= NAMED_BYTES
+        };
+        // A folder above the module is only where paths start from.
+        paths.retain(|path| {
+            !Path::new(&self.made_from.package.root).starts_with(path) && is_small(path)
+        });
+        paths
+    }
+
+    /// Counts the files that the changes in `diff` name as read. Only the apply opens an upload's `source`,
+    /// or the file of a data source that waits for a resource.
+    pub(super) fn include_named_files(&mut self, diff: &Diff) -> Result<()> {
+        for path in self.named_by(diff.changes().map(|(item, _)| item)) {
+            let is_left_out = |(_, entry): &(_, &Entry)| **entry == Entry::Missing(Lack::Sparse);
+            if let Some((missing, _)) = self.observer.at(&path).find(is_left_out) {
+                return Err(Lack::Sparse.error(missing));
+            }
+            self.observer.include(&path);
+        }
+        Ok(())
+    }
+
+    /// Makes the apply save the files of the resources that it leaves alone, which a destroy may need.
+    pub fn keep_files_of_unchanged(&mut self) {
+        if self.planned.has_changes {
+            for path in self.named_by(self.planned.diff.items.iter()) {
                 self.observer.include(&path);
             }
-        };
-        for (item, _) in diff.changes().filter(|(_, action)| *action != ResourceAction::Outputs) {
-            each_scalar(&mut item.after.to_value(&Value::Null), &mut include);
+        } else if let Some(code) = &self.made_from.sealed.code {
+            self.observer.include_earlier(&code.reads);
         }
     }
 

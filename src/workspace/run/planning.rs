@@ -80,7 +80,7 @@ impl TofuRun {
         if self.made_from.goal == Goal::Apply && diff.changes().next().is_some() {
             self.refuse_missing_folders(context, &diff)?;
         }
-        self.include_named_files(&diff);
+        self.include_named_files(&diff)?;
         diff.add_secrets_to(&mut self.guard);
         let mut masked = (has_changes && context.needs_facts)
             .then(|| serde_json::from_str(&text).unwrap_or_default());

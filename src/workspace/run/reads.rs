@@ -69,22 +69,34 @@ impl Observer {
         files.map(|(path, _)| path).filter(|path| !self.opened.contains(*path))
     }
 
-    /// Counts the file `path`, or everything in the folder `path`, as opened.
-    pub fn include(&mut self, path: &str) {
-        let inside =
-            self.others.range(path.to_owned()..).take_while(|(own, _)| own.starts_with(path));
-        let files = inside
-            .filter(|(own, entry)| Path::new(own).starts_with(path) && **entry == Entry::File);
-        for (own, _) in files {
-            let ends = own.match_indices('/').map(|(at, _)| at).chain([own.len()]);
-            self.opened
-                .extend(ends.filter(|end| *end >= path.len()).map(|end| own[..end].to_owned()));
-        }
+    /// The entry `path`, or those in the folder `path`.
+    pub fn at<'o>(&'o self, path: &'o str) -> impl Iterator<Item = (&'o String, &'o Entry)> {
+        let near =
+            self.others.range(path.to_owned()..).take_while(move |(own, _)| own.starts_with(path));
+        near.filter(move |(own, _)| Path::new(own).starts_with(path))
     }
 
-    /// Counts what an `earlier` run has opened as opened.
+    /// Counts the file `path`, or everything in the folder `path`, as opened.
+    pub fn include(&mut self, path: &str) {
+        let files = self.at(path).filter(|(_, entry)| **entry == Entry::File);
+        let with_folders = files.flat_map(|(own, _)| {
+            let ends = own.match_indices('/').map(|(at, _)| at).chain([own.len()]);
+            ends.filter(|end| *end >= path.len()).map(|end| own[..end].to_owned())
+        });
+        self.opened.extend(Vec::from_iter(with_folders));
+    }
+
+    /// Counts what an `earlier` run has opened as opened, as far as the copy has it.
     pub fn include_earlier(&mut self, earlier: &Reads) {
-        self.opened.extend(earlier.files.keys().chain(earlier.folders.keys()).cloned());
+        let paths = earlier.files.keys().chain(earlier.folders.keys());
+        let present =
+            paths.filter(|path| !matches!(self.others.get(*path), Some(Entry::Missing(_))));
+        self.opened.extend(present.cloned());
+    }
+
+    /// Whether every folder that an `earlier` run has listed has been listed again.
+    pub fn has_listed_all_of(&self, earlier: &Reads) -> bool {
+        earlier.folders.keys().all(|folder| self.opened.contains(folder))
     }
 
     /// `asks_which_exist` is from the module's code.
@@ -136,12 +148,13 @@ impl Reads {
                 return Ok(false);
             }
         }
-        self.links.as_ref().map_or(Ok(true), |links| Ok(*links == checkout.links_digest()?))
+        Ok(true)
     }
 
     /// Whether a run would find in `checkout` all that this one has found.
     pub fn hold_in(&self, checkout: &Checkout) -> Result<bool> {
         Ok(self.opened_hold_in(checkout)?
+            && (self.links.is_none() || self.links == Some(checkout.links_digest()?))
             && self.rest.as_ref().map_or(Ok(true), |rest| rest.holds_in(checkout))?)
     }
 

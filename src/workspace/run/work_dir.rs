@@ -40,6 +40,8 @@ pub struct TofuRun {
     pub guard: Guard,
     pub tofu: Rc<Tofu>,
     pub program: Program,
+    /// Whether the apply did not begin, so that whatever is new in the state is another's work.
+    pub was_overtaken: bool,
     pub(super) custody: Custody,
     pub(super) observer: Observer,
     pub(super) folder: Folder,
@@ -80,6 +82,7 @@ impl TofuRun {
             declarations,
             guard: known_secrets(&made_from),
             planned: Planned::default(),
+            was_overtaken: false,
             observer: Observer::of(others),
             sensitive_outputs: BTreeSet::new(),
             env: BTreeMap::new(),

@@ -148,6 +148,11 @@ impl SealedWorkspace {
         Ok(contents.open_json(&UnitId::workspace(name), Part::Sealed, keys)?.unwrap_or_default())
     }
 
+    /// Whether an apply of `inputs` has reached its end, even if a repair has failed since.
+    pub fn was_applied(&self) -> bool {
+        self.complete || self.attempt.as_ref().is_some_and(|attempt| attempt.repair)
+    }
+
     /// OpenTofu's state, or what is known of one that stays in its backend.
     pub fn state_json(&self) -> Value {
         let own = || serde_json::from_str(self.tofu_state.as_ref()?).ok();

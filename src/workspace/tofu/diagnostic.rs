@@ -115,6 +115,11 @@ impl Diagnostic {
         self.summary.contains("state lock")
     }
 
+    /// Whether an apply has not begun, because another has the state or has changed it.
+    pub fn says_overtaken(&self) -> bool {
+        self.summary.starts_with("Saved plan") || self.summary.contains("acquiring the state lock")
+    }
+
     pub fn is_about_workspace(&self) -> bool {
         [&self.summary, &self.detail]
             .iter()

@@ -363,3 +363,20 @@ echo "{\"keys\":{\"encryption_key\":$key$old},\"meta\":{\"external_data\":{}}}"
     assert!(project.in_cloud("state").unwrap().contains("encrypted_data"));
     assert_hidden(&["login-canary"], &project.in_cloud("env").unwrap());
 }
+
+#[test]
+fn a_workspace_that_loses_the_race_for_an_empty_state_does_not_take_it_over() {
+    let project = Project::new();
+    let code = format!(
+        "terraform {{\n  backend \"local\" {{ path = \"{}/state\" }}\n}}\nvariable \"v\" {{}}\nresource \"terraform_data\" \"it\" {{ triggers_replace = var.v }}\n",
+        project.cloud()
+    );
+    let of = |name: &str| {
+        workspace_of(name, "source: ./app", &format!("backend: keep, vars: {{v: {name}}}"))
+    };
+    project.module("app", code).declare(of("a") + &of("b"));
+    project.apply().exits(1).says("1 applied, 1 failed");
+    let state = project.in_cloud("state");
+    project.apply().exits(1).says("is that of the Workspace");
+    assert_eq!(project.in_cloud("state"), state);
+}

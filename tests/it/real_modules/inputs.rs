@@ -53,14 +53,19 @@ fn an_approval_covers_a_file_that_only_the_apply_opens() {
         "resource \"local_file\" \"it\" {\n  filename = \"b\"\n  source = join(\"/\", [\"..\", \"src\", \"a.txt\"])\n}".into(),
     ];
     for block in blocks {
-        let project = Project::new();
+        let project = Project::in_git();
         project
             .module("app", format!("{TOP}resource \"terraform_data\" \"first\" {{}}\n{block}\n"))
             .write("src/a.txt", "reviewed")
-            .declare(workspace("app", "approval: manual"));
+            .declare(workspace("app", "approval: manual"))
+            .commit();
         let id = project.plan_id();
         project.write("src/a.txt", "unreviewed").run(&["apply", "--approve", &id]).exits(3);
-        project.write("src/a.txt", "reviewed").write("README.md", "");
+        project.git(&["restore", "src"]);
+        project.git(&["sparse-checkout", "set", "app"]);
+        project.run(&["plan"]).exits(1).says("needs `src/a.txt`");
+        project.git(&["sparse-checkout", "disable"]);
+        project.write("README.md", "").commit();
         project.run(&["apply", "--approve", &id]).exits(0);
     }
 }
@@ -78,6 +83,7 @@ fn a_volatile_build_runs_again_when_its_sources_change_and_only_then() {
     let steps = [("src/b", "2", "12"), ("README.md", "", "12"), ("src/a", "3", "32")];
     for (name, text, built) in steps {
         super::next_second();
+        project.link(&format!("link-{built}-{}", name.len()), "README.md");
         let run = project.write(name, text).apply().exits(0);
         assert_eq!(run.all().contains("nothing to apply"), name == "README.md");
         assert_eq!(project.in_cloud("built").as_deref(), Some(built));
@@ -130,7 +136,8 @@ fn a_literal_pattern_names_a_builds_output_and_text_to_replace_does_not() {
         )
         .commit();
     let id = project.write("dist/app.js", "").plan_id();
-    assert_eq!(project.write("envs/dev/secret.auto.tfvars", "").plan_id(), id);
+    project.write("envs/dev/secret.auto.tfvars", "").write("dist/.env", "");
+    assert_eq!(project.plan_id(), id);
     for name in ["top", "prod"] {
         assert_eq!(
             project.planned(name)["resources"][0]["address"],
@@ -158,4 +165,40 @@ fn a_state_file_among_a_modules_files_is_never_its_state() {
     for name in ["app", "remote"] {
         project.run(&["state", "show", name, "--tofu"]).says("\"new\"").lacks("\"old\"");
     }
+}
+
+#[test]
+fn files_that_have_moved_into_an_absent_submodule_stop_the_run_and_another_submodule_does_not() {
+    let project = Project::in_git();
+    let code =
+        TOP.to_owned() + "variable \"in\" {}\n" + &for_each("\"${local.top}/${var.in}\"", "*.txt");
+    project
+        .write("countersign.yaml", "paths: [main.yaml]")
+        .module("app", code)
+        .write("users/a.txt", "")
+        .write("users/b.txt", "")
+        .write("hr/users/a.txt", "")
+        .declare(workspace("app", "vars: {in: users}"))
+        .commit();
+    project.make_absent_submodule("hr").apply().exits(0).says("2 created");
+    project.remove("users/b.txt").apply().exits(0).says("deleted `terraform_data.it");
+    project.change("in: users", "in: hr/users").apply().exits(1).says("needs `hr`");
+}
+
+#[test]
+fn a_script_that_a_resource_names_is_saved_by_each_apply_and_a_large_folder_by_none() {
+    let project = Project::new();
+    let code = "variable \"n\" {}\nresource \"terraform_data\" \"n\" { input = var.n }\nresource \"terraform_data\" \"it\" {\n  input = [for name in [\"down.sh\", \"large\"] : join(\"/\", [\"..\", name])]\n  provisioner \"local-exec\" {\n    when = destroy\n    command = \"sh ${self.input[0]}\"\n  }\n}\n";
+    project.module("app", code).write("down.sh", format!("mkdir {}", project.cloud()));
+    std::fs::File::create(project.write("large/file", "").dir.join("large/file"))
+        .unwrap()
+        .set_len(17 << 20)
+        .unwrap();
+    project.declare(workspace("app", "deletionPolicy: Destroy, vars: {n: 1}"));
+    project.run(&["plan"]).says("it also reads ../down.sh\n");
+    project.apply().exits(0);
+    project.change("n: 1", "n: 2").apply().exits(0);
+    project.write("app/notes.md", "").apply().exits(0);
+    project.remove("down.sh").declare("").approve().exits(0);
+    assert!(std::path::Path::new(&project.cloud()).exists());
 }

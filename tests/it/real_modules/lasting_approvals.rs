@@ -106,4 +106,10 @@ fn volatile_may_name_a_resource_that_is_switched_off() {
         .run(&["plan"])
         .exits(1)
         .says("matches no attribute");
+    project.change("module.parts", "module.part").change("it[0]", "it[1]");
+    project
+        .edit("app/main.tf", "{ count = 0 }", "{ count = 1 }")
+        .run(&["plan"])
+        .exits(1)
+        .says("it[1].input");
 }
