@@ -252,6 +252,7 @@ impl Planning<'_> {
             goal: Goal::Apply,
         };
         let mut run = TofuRun::prepare(context, made_from).await.map_err(at_module)?;
+        // Only packing a local module finds out that a literal path leads to a folder above it.
         if let Some(traits) = &self.resolved.module.traits {
             run.declarations.traits.asks_which_exist |= traits.asks_which_exist;
         }

@@ -275,6 +275,12 @@ fn two_workspaces_never_share_a_kept_state_unless_it_was_split() {
     project.declare(workspace("a", "backend: keep") + &workspace("b", child));
     project.apply().exits(1).says("created a").says("`b` is that of the Workspace `a`");
 
+    let empty = format!(
+        "terraform {{\n  backend \"local\" {{ path = \"{}/own\" }}\n}}\nvariable \"after\" {{}}\n",
+        project.cloud()
+    );
+    project.module("b", empty).apply().exits(0);
+    project.module("b", module("one", "b"));
     project.edit("../cloud/one", "\"id\":\"", "\"id\":\"replaced-");
     project.apply().exits(1).says("`b` is that of the Workspace `a`");
 
