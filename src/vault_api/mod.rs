@@ -2,13 +2,13 @@
 
 pub mod client;
 mod error;
-mod login;
+mod connection;
 pub mod route;
 mod schema;
 pub mod settings;
 
 pub use client::{Client, Cluster};
 pub use error::ApiError;
-pub use login::Connection;
+pub use connection::Connection;
 pub use route::{FieldSchema, Route};
 pub use settings::PREFIXES;
