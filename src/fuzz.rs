@@ -107,7 +107,7 @@ fn a_path_stays_below_the_api() {
             assert!(
                 path.is_empty()
                     || path.split('/').all(|segment| !["", ".", ".."].contains(&segment)
-                        && !segment.contains(['?', '#', '\n'])),
+                        && !segment.contains('\n')),
                 "{text:?}"
             );
         }

@@ -117,7 +117,7 @@ pub fn planner(manifests: &Manifests) -> Planner<'_> {
         project: "p",
         manifests,
         lineage: "salt",
-        logs_in: false,
+        auth: Box::leak(Box::default()),
         owners: Box::leak(Box::default()),
     }
 }
@@ -129,7 +129,7 @@ pub fn applied(yaml: &str) -> VaultIndex {
     let entries = manifests.resources.values().map(|resource| {
         (resource.name.to_string(), planner(&manifests).entry_for(resource, &hierarchy))
     });
-    VaultIndex { cluster: None, resources: entries.collect() }
+    VaultIndex { resources: entries.collect(), ..VaultIndex::default() }
 }
 
 /// The changes in Vault from the manifests `before` to `after`, with their facts. `watched` has the

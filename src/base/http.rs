@@ -5,15 +5,15 @@ use std::time::Duration;
 use reqwest::{Certificate, ClientBuilder, Response, Url};
 
 use super::error::{Context, Error, Result, causes};
+use super::p521;
 
 pub const USER_AGENT: &str = concat!("countersign/", env!("CARGO_PKG_VERSION"));
 
 // Selects `ring` for TLS. `ring` needs only a C compiler, which matters when the GitHub action
 // builds Countersign from source.
-#[expect(deprecated, reason = "`ring` has no post-quantum key exchange, which TLS can do without")]
 pub fn install_tls_provider() {
     // Fails only when a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = p521::provider().install_default();
 }
 
 /// A client builder for the server at `url`. The client follows no redirects, so a token cannot be
@@ -54,12 +54,15 @@ pub fn parse_url(text: &str, setting: &str) -> Result<Url> {
 }
 
 pub fn certificates(pem: &[u8], setting: &str) -> Result<Vec<Certificate>> {
-    Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::new(
-            format!("{setting} contains no certificate"),
-            "point it at the CA's certificate in PEM form",
-        )
-    })
+    let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| no_certificate(setting))
+}
+
+pub fn no_certificate(setting: &str) -> Error {
+    Error::new(
+        format!("{setting} contains no certificate"),
+        "point it at the CA's certificate in PEM form",
+    )
 }
 
 /// Percent-encodes `text` for use as one path segment or one query value of a URL.

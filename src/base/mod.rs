@@ -10,6 +10,7 @@ pub mod json;
 pub mod limits;
 pub mod lists;
 pub mod oidc;
+pub mod p521;
 pub mod progress;
 pub mod redact;
 pub mod retry;

@@ -9,7 +9,7 @@ use super::config_file::{self, FILE_NAMES};
 use super::environments::{self, Environment, Environments};
 use super::shapes::{self, bounded, is_plain_name, plain_name, string};
 use super::yaml::{
-    self, Choice, Custom, List, Mapping, Node, Object, ParseBudget, Presence, Reader, Shape,
+    self, Choice, Custom, Flag, List, Mapping, Node, Object, ParseBudget, Presence, Reader, Shape,
     ShapeExt, Slot, Text, Unchecked, Yaml, mapping, section,
 };
 use crate::base::error::{Error, Place, Problem, Result};
@@ -86,6 +86,8 @@ mapping! {
         refresh: Option<RefreshSetting> = shapes::refresh().optional(),
         /// How many requests to send to Vault at the same time.
         concurrency: usize = bounded().or(16),
+        /// Whether `countersign ci` tries each pull request's changes on a throwaway server.
+        rehearse: bool = Flag.or(false),
     }
 }
 
@@ -100,6 +102,18 @@ mapping! {
         role: Option<String> = Text.optional(),
         /// The audience of the identity token to get from the CI, for `jwt`.
         audience: Option<String> = Text.optional(),
+    }
+}
+
+impl Auth {
+    /// The path of the auth method that runs log in to, such as `auth/jwt`. `None` for a given token.
+    pub fn mount_path(&self) -> Option<String> {
+        let default = match self.method {
+            AuthMethod::Token => return None,
+            AuthMethod::Jwt => "jwt",
+            AuthMethod::AppRole => "approle",
+        };
+        Some(format!("auth/{}", self.mount.as_deref().unwrap_or(default)))
     }
 }
 

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 /// The only query string that a manifest's path may have.
 pub const LIST_QUERY: &str = "?list=true";
 
+/// How the paths end that act on a namespace in OpenBao, and name no namespace inside it.
+const NAMESPACE_COMMANDS: [&str; 4] = ["/seal", "/unseal", "/seal-status", "/delete-sealed"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address {
     /// Empty for the client's own namespace; otherwise it ends in `/`.
@@ -33,12 +36,14 @@ impl Address {
     /// Rewrites `sys/namespaces/a/b` as `sys/namespaces/b` in the namespace `a/`, because servers
     /// refuse a slash in a namespace's name. Other addresses are returned unchanged.
     pub fn through_parent_namespace(self) -> Self {
-        let name =
+        let rest =
             self.path.strip_prefix("sys/namespaces/").filter(|name| !name.starts_with("api-lock/"));
-        match name.and_then(|name| name.rsplit_once('/')) {
-            Some((parent, leaf)) => Self {
+        let rest = rest.unwrap_or_default();
+        let name = NAMESPACE_COMMANDS.iter().find_map(|end| rest.strip_suffix(end)).unwrap_or(rest);
+        match name.rsplit_once('/') {
+            Some((parent, _)) => Self {
                 namespace: format!("{}{parent}/", self.namespace),
-                path: format!("sys/namespaces/{leaf}"),
+                path: format!("sys/namespaces/{}", &rest[parent.len() + 1..]),
             },
             None => self,
         }
@@ -67,8 +72,9 @@ pub fn clean_path(text: &str) -> Result<String, &'static str> {
     if path.chars().any(char::is_control) {
         return Err("contains a control character");
     }
-    if path.contains(['?', '#']) {
-        return Err("contains `?` or `#`");
+    // A name may contain `?`, which is sent as a part of it. With `=` after it, a query is meant.
+    if path.split_once('?').is_some_and(|(_, rest)| rest.contains('=')) {
+        return Err("contains a query");
     }
     match path.split('/').find(|segment| matches!(*segment, "" | "." | "..")) {
         Some("") => Err("has an empty segment (`//`)"),

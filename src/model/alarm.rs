@@ -11,6 +11,10 @@ pub enum Alarm {
     Sudo,
     WritesToSys,
     DenyRemoved,
+    /// The change removes or narrows the auth method, role or policy that the apply logs in with.
+    OwnLogin,
+    /// A revert does not bring back what the change ends, such as a role's secret ids.
+    Irreversible,
     /// A new Workspace's module has a backend, and the manifest does not say what to do with it.
     OwnBackend,
     /// Someone else can now log in to a role, or belong to a group, that carries policies.
@@ -20,11 +24,13 @@ pub enum Alarm {
 }
 
 impl Alarm {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Root,
         Self::Sudo,
         Self::WritesToSys,
         Self::DenyRemoved,
+        Self::OwnLogin,
+        Self::Irreversible,
         Self::OwnBackend,
         Self::WiderLogin,
         Self::NewWildcard,
@@ -32,7 +38,7 @@ impl Alarm {
 
     /// Whether only a change in Vault can have the alarm.
     pub fn is_of_vault(self) -> bool {
-        self.comes_from_policies() || self == Self::WiderLogin
+        self != Self::OwnBackend
     }
 
     /// Whether a policy that cannot be read may hide the alarm.
@@ -41,7 +47,7 @@ impl Alarm {
             Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::NewWildcard => {
                 true
             }
-            Self::OwnBackend | Self::WiderLogin => false,
+            Self::OwnLogin | Self::Irreversible | Self::OwnBackend | Self::WiderLogin => false,
         }
     }
 
@@ -51,6 +57,7 @@ impl Alarm {
             Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::OwnBackend => {
                 true
             }
+            Self::OwnLogin | Self::Irreversible => true,
             Self::WiderLogin | Self::NewWildcard => false,
         }
     }
@@ -61,6 +68,8 @@ impl Alarm {
             Self::Sudo => "sudo",
             Self::WritesToSys => "writes to sys/",
             Self::DenyRemoved => "deny removed",
+            Self::OwnLogin => "own login",
+            Self::Irreversible => "irreversible",
             Self::OwnBackend => "own backend",
             Self::WiderLogin => "wider login",
             Self::NewWildcard => "new wildcard",

@@ -9,8 +9,18 @@ use serde::{Serialize, Serializer};
 pub struct Capabilities(u16);
 
 impl Capabilities {
-    pub const NAMES: [&str; 9] =
-        ["create", "read", "update", "patch", "delete", "list", "sudo", "subscribe", "recover"];
+    pub const NAMES: [&str; 10] = [
+        "create",
+        "read",
+        "update",
+        "patch",
+        "delete",
+        "list",
+        "sudo",
+        "subscribe",
+        "recover",
+        "scan",
+    ];
     /// The word for all capabilities in an access test.
     pub const ANY: &str = "any";
 

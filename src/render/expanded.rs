@@ -11,6 +11,7 @@ use crate::input::manifest::references;
 use crate::input::yaml::{Node, Yaml};
 use crate::model::template::TemplatedText;
 use crate::vault::paths::mask::{self, Mask};
+use crate::vault::paths::secrecy;
 
 pub enum Passwords {
     Shown,
@@ -96,7 +97,7 @@ fn is_password(node: &Node, field: &str) -> bool {
     let value = TemplatedText::split(text, references::in_text(text, node.inert())).to_value();
     let is_named_so = || {
         let data = serde_json::Map::from_iter([(field.to_owned(), value.clone())]);
-        Mask { salt: "" }.apply(&data, false).values().any(mask::is_partly_masked)
+        Mask { salt: "" }.without_path(&data).values().any(mask::is_partly_masked)
     };
-    mask::literal_password(field, &value).is_some() || is_named_so()
+    secrecy::literal_password(field, &value).is_some() || is_named_so()
 }

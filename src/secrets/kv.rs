@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::store::Secrets;
 use crate::base::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::base::retry::Repeat;
 use crate::input::config::KvLocation;
 use crate::model::address::Address;
 use crate::model::settings::SecretRef;
-use crate::vault_api::{Client, Cluster, Connection};
+use crate::vault_api::{ApiError, Client, Cluster, Connection, Guard};
 
 pub struct KvSecrets<'a> {
     vault: &'a Connection,
@@ -84,11 +84,14 @@ impl Secrets for KvSecrets<'_> {
         let mut redactor = Redactor::default();
         redactor.add_json(&values);
         self.read.borrow_mut().remove(name);
-        let written = self
-            .client()
-            .await?
-            .post(&self.address(name), &json!({"data": values}), Repeat::Safe)
-            .await;
+        let (client, address) = (self.client().await?, self.address(name));
+        let body = Map::from_iter([("data".to_owned(), values)]);
+        let mut written = client.post(&address, &body.clone().into(), Repeat::Safe).await;
+        if written.as_ref().is_err_and(ApiError::wants_version) {
+            let body = Guard::KV_SECRET.with_current(client, &address, body).await?;
+            written = client.post(&address, &body.into(), Repeat::Safe).await;
+        }
+        client.follow_writes().await;
         written.map(drop).map_err(|error| error.explain(&redactor))
     }
 

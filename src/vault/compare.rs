@@ -49,6 +49,11 @@ pub fn as_request(kind: Kind, live: &Value) -> Map<String, Value> {
             fields.insert(request.into(), value);
         }
     }
+    if kind.natural_key == ["method_name"]
+        && let Some(name) = fields.remove("name")
+    {
+        fields.insert("method_name".into(), name);
+    }
     // A PKI role reports this default as 0 or as 256, depending on whether its last write was a
     // creation or an update.
     if fields.get("key_type").is_some_and(|kind| kind == "rsa")
@@ -212,8 +217,23 @@ fn is_ordered(name: &str) -> bool {
 /// Returns the declared fields that have a different value on the server. This needs no state key,
 /// and therefore cannot check templates. Fields that a GET leaves out are not checked either.
 pub fn with_manifest(entry: &Entry, live: &Value, mask: Mask<'_>) -> Vec<Changed> {
-    let kind = entry.kind();
-    let mut declared = entry.data.clone();
+    let mut changed = differences(entry.kind(), &entry.data, live, mask);
+    changed.retain(|field| !entry.reworded.contains(&field.name()));
+    changed
+}
+
+/// Returns the fields of `body`, as it was sent, that have a different value on the server.
+pub fn with_body(kind: Kind, body: &Map<String, Value>, live: &Value) -> Vec<Changed> {
+    differences(kind, body, live, Mask { salt: "" })
+}
+
+fn differences(
+    kind: Kind,
+    declared: &Map<String, Value>,
+    live: &Value,
+    mask: Mask<'_>,
+) -> Vec<Changed> {
+    let mut declared = declared.clone();
     let mut live = as_request(kind, live);
     if kind.write == Write::Mount {
         for fields in [&mut declared, &mut live] {
@@ -222,7 +242,6 @@ pub fn with_manifest(entry: &Entry, live: &Value, mask: Mask<'_>) -> Vec<Changed
     }
     let mut changed = Vec::new();
     compare_fields(&[], &declared, &live, kind, mask, &mut changed);
-    changed.retain(|field| !entry.reworded.contains(&field.name()));
     changed
 }
 
@@ -265,7 +284,7 @@ fn compare_fields(
 }
 
 /// Whether `test` is true of any scalar in `value`.
-fn has(value: &Value, test: &dyn Fn(&Value) -> bool) -> bool {
+pub fn has(value: &Value, test: &dyn Fn(&Value) -> bool) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| has(item, test)),
         Value::Object(fields) => fields.values().any(|field| has(field, test)),
@@ -350,9 +369,9 @@ impl Changed {
             let nested = self.path.iter().rev().fold(value.clone(), |inner, name| {
                 Value::Object(Map::from_iter([(name.clone(), inner)]))
             });
-            nested
-                .as_object()
-                .is_some_and(|fields| has(&mask.apply(fields, false).into(), &mask::is_masked))
+            nested.as_object().is_some_and(|fields| {
+                has(&mask.apply(fields, entry.kind()).into(), &mask::is_masked)
+            })
         };
         let hide = entry.kind().is_secret()
             || self.is_templated_in(entry)

@@ -69,8 +69,8 @@ pub fn copy(
             ));
         }
         // A secret that the manifest has changed since stays masked, and so plans as an update.
-        let data = new_mask
-            .apply(&old_mask.reveal(entry.data.clone(), &resource.data), entry.kind().is_secret());
+        let data =
+            new_mask.apply(&old_mask.reveal(entry.data.clone(), &resource.data), entry.kind());
         let entry = Entry { data, ..entry.clone() };
         let replies = source.replies(name).cloned().unwrap_or_default();
         if let Some(own) = target.index.resources.get(name.as_str()) {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::paths::hierarchy::Hierarchy;
 use super::paths::kinds::{self, Kind, Read, Write};
-use super::paths::mask;
+use super::paths::secrecy;
 use crate::base::error::Problem;
 use crate::input::manifest::{Manifests, Resource};
 use crate::model::settings::Method;
@@ -21,7 +21,7 @@ pub fn lints(manifests: &Manifests) -> Vec<Problem> {
         for (field, value) in resource
             .data
             .iter()
-            .filter_map(|(field, value)| Some((field, mask::literal_password(field, value)?)))
+            .filter_map(|(field, value)| Some((field, secrecy::literal_password(field, value)?)))
         {
             let message = format!(
                 "`{value}` contains a literal password, which anyone who can read the repository \

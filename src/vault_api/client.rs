@@ -1,6 +1,6 @@
 //! Sends requests to Vault: URLs, headers, redirects and retries.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
@@ -10,9 +10,12 @@ use reqwest::{Method, Url};
 use serde_json::Value;
 
 use super::error::{self, ApiError, Failure};
+use super::login::Login;
 use super::route::Route;
 use super::settings::ClientSettings;
+use super::standby::Standbys;
 use crate::base::error::{Error, Result};
+use crate::base::progress::Cancel;
 use crate::base::retry::{self, Repeat};
 use crate::base::{http, limits};
 use crate::model::address::{Address, LIST_QUERY};
@@ -20,17 +23,17 @@ use crate::model::address::{Address, LIST_QUERY};
 /// Added to a path, this asks for the path's OpenAPI description.
 pub const HELP_QUERY: &str = "?help=1";
 
-/// How long to retry a request that fails with `Failure::Busy`.
+/// How long to retry a request that fails with `Failure::Busy` or `Failure::Electing`.
 const BUSY_FOR: Duration = Duration::from_secs(60);
 
 pub struct Client {
     pub(super) http: reqwest::Client,
     pub(super) settings: ClientSettings,
-    pub(super) cancel: crate::base::progress::Cancel,
-    pub(super) token: RefCell<String>,
-    pub(super) version: RefCell<String>,
-    /// When a token from a login should be renewed.
-    pub(super) renew_at: Cell<Option<Instant>>,
+    cancel: Cancel,
+    pub(super) login: Login,
+    pub(super) standbys: Standbys,
+    version: RefCell<String>,
+    pub(super) cluster_id: RefCell<String>,
     /// A cache of the routes that end in a name. The key is the path before that name.
     pub(super) routes: RefCell<HashMap<Address, Rc<Route>>>,
 }
@@ -73,118 +76,54 @@ impl fmt::Display for Cluster {
 }
 
 impl Client {
+    pub(super) fn new(
+        http: reqwest::Client,
+        settings: ClientSettings,
+        login: Login,
+        cancel: &Cancel,
+    ) -> Self {
+        Self {
+            http,
+            settings,
+            cancel: cancel.clone(),
+            login,
+            standbys: Standbys::default(),
+            version: RefCell::default(),
+            cluster_id: RefCell::default(),
+            routes: RefCell::default(),
+        }
+    }
+
+    /// How often a request that may have failed by chance is sent again.
+    pub fn max_retries(&self) -> u32 {
+        self.settings.max_retries
+    }
+
     /// The server's version, as `sys/seal-status` reported it.
     pub fn version(&self) -> String {
         self.version.borrow().clone()
     }
 
-    pub async fn get(&self, address: &Address) -> Result<Value, ApiError> {
-        self.call(Method::GET, address, None, Repeat::Safe).await
-    }
-
-    pub async fn post(
-        &self,
-        address: &Address,
-        body: &Value,
-        repeat: Repeat,
-    ) -> Result<Value, ApiError> {
-        self.call(Method::POST, address, Some(body), repeat).await
-    }
-
-    pub async fn delete(&self, address: &Address) -> Result<Value, ApiError> {
-        self.call(Method::DELETE, address, None, Repeat::Safe).await
-    }
-
-    /// Sends a GET and returns the reply's `data`, or `None` if there is no such object.
-    pub async fn read(&self, address: &Address) -> Result<Option<Value>, ApiError> {
-        match self.get(address).await {
-            Ok(mut reply) => Ok(Some(reply.get_mut("data").map(Value::take).unwrap_or_default())),
-            Err(error) if error.is_not_found() => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Lists the names below `address`. A folder's name ends in `/`.
-    pub async fn list(&self, address: &Address) -> Result<Vec<String>, ApiError> {
-        let listing = self
-            .read(&address.with_path(address.path.clone() + LIST_QUERY))
-            .await?
-            .unwrap_or_default();
-        Ok(listing["keys"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .map(str::to_owned)
-            .collect())
-    }
-
-    pub async fn call(
-        &self,
-        method: Method,
-        address: &Address,
-        body: Option<&Value>,
-        repeat: Repeat,
-    ) -> Result<Value, ApiError> {
-        let namespace = format!("{}{}", self.settings.namespace, address.namespace);
-        self.send(&HttpRequest { method, namespace, path: &address.path, body }, repeat).await
-    }
-
     /// Asks the server for its cluster id and version, which needs no token. Fails if Vault is
     /// sealed or unreachable.
     pub(super) async fn cluster(&self) -> Result<Cluster> {
-        let request = HttpRequest {
-            method: Method::GET,
-            namespace: String::new(),
-            path: "sys/seal-status",
-            body: None,
+        let request = HttpRequest::get(String::new(), "sys/seal-status");
+        let not_vault = |what: String| {
+            Error::from(request.failed(&self.settings.address, Failure::NotVault, vec![what]))
         };
-        let status = self.send(&request, Repeat::Safe).await?;
+        let status = match self.send(&request, Repeat::Safe).await {
+            Err(error) if error.messages.is_empty() && error.status().is_some() => {
+                return Err(not_vault(format!("HTTP {}", error.status().unwrap_or_default())));
+            }
+            status => status?,
+        };
         if status["sealed"] == true {
             return Err(request.failed(&self.settings.address, Failure::Sealed, Vec::new()).into());
         }
-        let not_vault = || {
-            Error::new(
-                format!("{} does not answer like Vault", self.settings.address),
-                "check VAULT_ADDR",
-            )
-        };
-        let id = status["cluster_id"].as_str().ok_or_else(not_vault)?;
+        let id = status["cluster_id"].as_str().ok_or_else(|| not_vault("no cluster id".into()))?;
         self.version.replace(status["version"].as_str().unwrap_or_default().to_owned());
+        self.cluster_id.replace(id.to_owned());
         Ok(Cluster { id: id.to_owned(), namespace: self.settings.namespace.clone() })
-    }
-
-    /// Fails if the server has no namespaces. Community Vault ignores the namespace header, and
-    /// would write to the root namespace instead.
-    pub async fn require_namespaces(&self) -> Result<()> {
-        let supported = match self.get(&Address::root(format!("sys/namespaces{LIST_QUERY}"))).await
-        {
-            Ok(_) => true,
-            Err(error) if error.status() == Some(404) => error.messages.is_empty(),
-            // The token may not list namespaces, so try a made-up one. Only a server that has
-            // namespaces refuses that request.
-            Err(error) if error.status() == Some(403) => {
-                let probe = Address {
-                    namespace: format!("{}/", crate::base::digest::random_id()?),
-                    path: "sys/internal/ui/mounts".into(),
-                };
-                match self.get(&probe).await {
-                    Ok(_) => false,
-                    Err(error) if matches!(error.status(), Some(400..=404)) => true,
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            Err(error) => return Err(error.into()),
-        };
-        if supported {
-            return Ok(());
-        }
-        Err(Error::new(
-            "this server has no namespaces: it would ignore the header and write to the root, so \
-             nothing was sent",
-            "do without namespaces (in manifests and in VAULT_NAMESPACE), or use Vault \
-             Enterprise, OpenBao or Stronghold EE",
-        ))
     }
 
     /// Sends a request, with retries. A request that may have been carried out is sent again only
@@ -195,7 +134,7 @@ impl Client {
         repeat: Repeat,
     ) -> Result<Value, ApiError> {
         let start = Instant::now();
-        let mut attempt = 0;
+        let mut retries = 0;
         let mut may_have_arrived = false;
         let mut pauses = retry::pauses();
         loop {
@@ -209,14 +148,16 @@ impl Client {
                 },
             };
             let pause = error.retry_after.or(pauses.next()).unwrap_or_default();
+            let may_wait =
+                self.settings.max_retries > 0 && start.elapsed().saturating_add(pause) < BUSY_FOR;
+            let may_repeat = repeat == Repeat::Safe || !error.may_have_arrived;
             let should_retry = match error.failure {
-                Failure::Busy => {
-                    self.settings.max_retries > 0
-                        && start.elapsed().saturating_add(pause) < BUSY_FOR
+                Failure::Busy | Failure::Electing => may_wait && may_repeat,
+                Failure::Unreachable | Failure::Sealed | Failure::Uncertain => {
+                    retries += 1;
+                    may_repeat && retries <= self.settings.max_retries
                 }
-                Failure::Unreachable | Failure::Sealed => attempt < self.settings.max_retries,
-                Failure::Uncertain => repeat == Repeat::Safe && attempt < self.settings.max_retries,
-                Failure::Refused(_) | Failure::Interrupted => false,
+                _ => false,
             };
             may_have_arrived |= error.may_have_arrived;
             if !should_retry {
@@ -225,83 +166,120 @@ impl Client {
             if tokio::time::timeout(pause.min(BUSY_FOR), self.cancel.requested()).await.is_ok() {
                 return Err(ApiError { may_have_arrived, failure: Failure::Interrupted, ..error });
             }
-            attempt += 1;
         }
     }
 
     async fn send_once(&self, request: &HttpRequest<'_>) -> Result<Value, ApiError> {
+        let leader = self.standbys.leader();
+        let mut result = self.send_to(leader.as_ref().unwrap_or(&self.settings.url), request).await;
+        if let Err(error) = &mut result {
+            let path = format!("{}{}", request.namespace, request.path);
+            match error.failure {
+                Failure::Electing => _ = self.standbys.forget_leader(),
+                Failure::Unreachable | Failure::Sealed if leader.is_some() => {
+                    self.standbys.forget_leader();
+                    error.failure = Failure::Electing;
+                }
+                _ if error.has_no_mount() && self.standbys.is_in_new_mount(&path) => {
+                    error.failure = Failure::Busy;
+                }
+                _ => {}
+            }
+        }
+        result
+    }
+
+    /// Whether a request for `from` may go to `to`, with its token.
+    pub(super) fn may_follow(&self, from: &Url, to: &Url) -> bool {
+        self.settings.follow_redirects && (to.scheme() == "https" || from.scheme() == "http")
+    }
+
+    /// Sends the request once to the node at `base`. Follows at most one redirect, from a standby to
+    /// the leader.
+    pub(super) async fn send_to(
+        &self,
+        base: &Url,
+        request: &HttpRequest<'_>,
+    ) -> Result<Value, ApiError> {
         let failed =
             |failure, message| request.failed(&self.settings.address, failure, vec![message]);
-        let mut url = request.url(&self.settings.url);
-        // Follow at most one redirect: a standby server may point to the active one.
-        for redirected in [false, true] {
-            let mut builder = self
-                .http
-                .request(request.method.clone(), url.clone())
-                .header("X-Vault-Request", "true");
-            for (name, value) in [
-                ("X-Vault-Token", self.token.borrow().as_str()),
-                ("X-Vault-Namespace", &request.namespace),
-            ] {
-                if !value.is_empty() {
-                    builder = builder.header(name, value.as_bytes());
-                }
-            }
-            if request.method == Method::PATCH {
-                builder = builder.header("Content-Type", "application/merge-patch+json");
-            }
-            if let Some(body) = request.body {
-                builder = builder.json(body);
-            }
-            let response = builder.send().await.map_err(|error| {
-                let unsent = error.is_connect() || error.is_builder();
-                failed(
-                    if unsent { Failure::Unreachable } else { Failure::Uncertain },
-                    http::describe(error),
-                )
-            })?;
-            let status = response.status().as_u16();
-            if matches!(status, 301 | 302 | 307 | 308) {
-                let location = response
-                    .headers()
-                    .get("location")
-                    .and_then(|value| url.join(value.to_str().ok()?).ok());
-                let allowed = |next: &Url| {
-                    !redirected
-                        && self.settings.follow_redirects
-                        && (next.scheme() == "https" || url.scheme() == "http")
+        let mut url = request.url(base);
+        for is_redirected in [false, true] {
+            let response = self.built(request, url.clone()).send().await.map_err(|error| {
+                let failure = match error.is_connect() || error.is_builder() {
+                    // A standby names a leader that has died until another is elected.
+                    true if is_redirected => Failure::Electing,
+                    true => Failure::Unreachable,
+                    false => Failure::Uncertain,
                 };
-                match location.filter(allowed) {
-                    Some(next) => url = next,
-                    None => break,
-                }
-                continue;
+                failed(failure, http::describe(error))
+            })?;
+            if !matches!(response.status().as_u16(), 301 | 302 | 307 | 308) {
+                return self.reply_in(response, request).await;
             }
-            let retry_after = http::retry_after(response.headers());
-            let bytes = http::read_body(response, limits::VAULT_REPLY_BYTES)
-                .await
-                .map_err(|why| failed(Failure::Uncertain, why))?;
-            let reply = serde_json::from_slice::<Value>(&bytes).ok();
-            if (200..300).contains(&status) {
-                return Ok(match reply {
-                    Some(reply) if reply.is_object() => reply,
-                    _ if bytes.is_empty() => Value::Null,
-                    // A few endpoints answer with plain text, such as a PEM certificate.
-                    _ => serde_json::json!({"data": {"body": String::from_utf8_lossy(&bytes)}}),
-                });
-            }
-            let (failure, messages) = error::classify(status, reply.as_ref());
-            return Err(ApiError {
-                retry_after,
-                ..request.failed(&self.settings.address, failure, messages)
-            });
+            let location = response.headers().get("location");
+            let location = location.and_then(|value| url.join(value.to_str().ok()?).ok());
+            url = location.filter(|next| self.may_follow(&url, next)).ok_or_else(|| {
+                let why =
+                    "a redirect that is not followed: one to plain HTTP, or redirects are off";
+                failed(Failure::Refused(307), why.into())
+            })?;
         }
-        Err(failed(
-            Failure::Refused(307),
-            "a redirect that is not followed: a second one, one to plain HTTP, or redirects are \
-             off"
-            .into(),
-        ))
+        Err(failed(Failure::Electing, "each node redirects to another".into()))
+    }
+
+    fn built(&self, request: &HttpRequest<'_>, url: Url) -> reqwest::RequestBuilder {
+        let builder = self.http.request(request.method.clone(), url);
+        let mut builder = self.standbys.with_index(builder.header("X-Vault-Request", "true"));
+        for (name, value) in [
+            ("X-Vault-Token", self.login.token.borrow().as_str()),
+            ("X-Vault-Namespace", &request.namespace),
+        ] {
+            if !value.is_empty() {
+                builder = builder.header(name, value.as_bytes());
+            }
+        }
+        if request.method == Method::PATCH {
+            builder = builder.header("Content-Type", "application/merge-patch+json");
+        }
+        match request.body {
+            Some(body) => builder.json(body),
+            None => builder,
+        }
+    }
+
+    async fn reply_in(
+        &self,
+        response: reqwest::Response,
+        request: &HttpRequest<'_>,
+    ) -> Result<Value, ApiError> {
+        let failed = |failure, messages| request.failed(&self.settings.address, failure, messages);
+        let (status, headers) = (response.status().as_u16(), response.headers());
+        self.standbys.note_index(headers);
+        let retry_after = http::retry_after(headers);
+        let is_page =
+            headers.get("content-type").is_some_and(|own| own.as_bytes().starts_with(b"text/html"));
+        let bytes = http::read_body(response, limits::VAULT_REPLY_BYTES)
+            .await
+            .map_err(|why| failed(Failure::Uncertain, vec![why]))?;
+        let reply = serde_json::from_slice::<Value>(&bytes).ok().filter(Value::is_object);
+        if !(200..300).contains(&status) {
+            let (failure, messages) = error::classify(status, reply.as_ref());
+            let data = reply.map(|mut reply| Box::new(reply["data"].take()));
+            return Err(ApiError { retry_after, data, ..failed(failure, messages) });
+        }
+        match reply {
+            Some(reply)
+                if reply["wrap_info"].is_object() && !request.path.starts_with("sys/wrapping/") =>
+            {
+                Err(failed(Failure::Wrapped, Vec::new()))
+            }
+            Some(reply) => Ok(reply),
+            None if bytes.is_empty() => Ok(Value::Null),
+            None if is_page => Err(failed(Failure::NotVault, vec!["a web page".into()])),
+            // A few endpoints answer with plain text, such as a PEM certificate.
+            None => Ok(serde_json::json!({"data": {"body": String::from_utf8_lossy(&bytes)}})),
+        }
     }
 }
 
@@ -309,10 +287,15 @@ pub struct HttpRequest<'a> {
     pub(super) method: Method,
     pub(super) namespace: String,
     pub(super) path: &'a str,
+    pub(super) query: &'a [(&'a str, &'a str)],
     pub(super) body: Option<&'a Value>,
 }
 
-impl HttpRequest<'_> {
+impl<'a> HttpRequest<'a> {
+    pub(super) fn get(namespace: String, path: &'a str) -> Self {
+        Self { method: Method::GET, namespace, path, query: &[], body: None }
+    }
+
     /// Builds the URL. Each segment is percent-encoded, so a path cannot change the host, the query
     /// or a header.
     fn url(&self, base: &Url) -> Url {
@@ -323,10 +306,13 @@ impl HttpRequest<'_> {
             segments.pop_if_empty().push("v1").extend(path.split('/'));
         }
         url.set_query(query.map(|query| &query[1..]));
+        if !self.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(self.query);
+        }
         url
     }
 
-    fn failed(&self, server: &str, failure: Failure, messages: Vec<String>) -> ApiError {
+    pub(super) fn failed(&self, server: &str, failure: Failure, messages: Vec<String>) -> ApiError {
         let request = format!("{} {}{}", self.method, self.namespace, self.path);
         ApiError {
             may_have_arrived: failure == Failure::Uncertain,
@@ -335,6 +321,7 @@ impl HttpRequest<'_> {
             failure,
             messages,
             retry_after: None,
+            data: None,
         }
     }
 }

@@ -1,20 +1,19 @@
-//! Logs in to Vault, renews the token while a command runs, and revokes it at the end.
+//! The connection to Vault: opened on first use, kept alive while a command runs, and closed at the end.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use reqwest::{Method, Url};
-use serde_json::{Value, json};
+use reqwest::Url;
 use tokio::sync::OnceCell;
 
-use super::client::{Client, Cluster, HttpRequest};
-use super::settings::{ClientSettings, variable};
+use super::client::{Client, Cluster};
+use super::login::Login;
+use super::settings::ClientSettings;
+use super::variables::variable;
 use crate::base::env::Env;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::progress::Cancel;
-use crate::base::redact::Redactor;
-use crate::base::retry::Repeat;
 use crate::input::config::{AuthMethod, VaultConfig};
-use crate::model::address::{Address, clean_namespace};
+use crate::model::address::clean_namespace;
 
 /// A connection to Vault that is opened on first use, so a run that does not use Vault needs no
 /// address.
@@ -135,13 +134,9 @@ impl Connection {
         };
         self.depth.update(|depth| depth - 1);
         if let Some(Ok((client, _))) = self.opened.get()
-            && self.config.auth.method != AuthMethod::Token
             && self.depth.get() == 0
         {
-            // If revoking fails, the token still expires at the end of its TTL.
-            let _ = client
-                .post(&Address::root("auth/token/revoke-self"), &json!({}), Repeat::Never)
-                .await;
+            client.log_out().await;
         }
         result
     }
@@ -153,128 +148,14 @@ impl Connection {
     async fn open(&self) -> Result<(Client, Cluster)> {
         self.check_server()?;
         let (settings, http) = ClientSettings::read(&self.env, &self.config)?;
-        let client = Client {
-            http,
-            settings,
-            cancel: self.cancel.clone(),
-            token: Default::default(),
-            renew_at: Default::default(),
-            routes: Default::default(),
-            version: Default::default(),
-        };
+        let login = Login::new(&self.env, &self.config.auth);
+        let client = Client::new(http, settings, login, &self.cancel);
         let cluster = client.cluster().await?;
-        let (mount, body) = match self.config.auth.method {
-            AuthMethod::Token => {
-                client.token.replace(self.given_token()?);
-                return Ok((client, cluster));
-            }
-            AuthMethod::Jwt => {
-                ("jwt", json!({"role": self.role(), "jwt": self.identity_token(&client).await?}))
-            }
-            AuthMethod::AppRole => (
-                "approle",
-                json!({
-                    "role_id": self.required("ROLE_ID")?,
-                    "secret_id": self.required("SECRET_ID")?,
-                }),
-            ),
-        };
-        let mut redactor = Redactor::default();
-        for field in ["jwt", "role_id", "secret_id"] {
-            redactor.add_json(&body[field]);
+        if client.login.logs_in() {
+            client.log_in().await?;
+        } else {
+            client.login.token.replace(client.login.given_token()?);
         }
-        let address = Address::root(format!(
-            "auth/{}/login",
-            self.config.auth.mount.as_deref().unwrap_or(mount)
-        ));
-        let reply = client.post(&address, &body, Repeat::Safe).await.map_err(|error| {
-            error.explain(&redactor).about("cannot log in").with_next_step(
-                "check `vault.auth` in countersign.yaml against the auth method's role",
-            )
-        })?;
-        let token = reply["auth"]["client_token"]
-            .as_str()
-            .ok_or_else(|| Error::new("the login gave no token", "use a role without MFA"))?;
-        client.token.replace(token.to_owned());
-        client.schedule_renewal(&reply);
         Ok((client, cluster))
-    }
-
-    fn given_token(&self) -> Result<String> {
-        if let Some((name, _)) = variable(&self.env, "TOKEN") {
-            return Ok(self.env.token(&name)?.unwrap_or_default().to_owned());
-        }
-        let helper_file = self
-            .env
-            .home()
-            .and_then(|home| std::fs::read_to_string(home.join(".vault-token")).ok());
-        let token = helper_file.map(|text| text.trim().to_owned());
-        // Vault Agent adds its own token to requests, so an empty token is enough.
-        let token = token.or_else(|| variable(&self.env, "AGENT_ADDR").map(|_| String::new()));
-        token.ok_or_else(|| {
-            Error::new(
-                "there is no Vault token",
-                "set VAULT_TOKEN, run `vault login`, or set `vault.auth` in countersign.yaml",
-            )
-        })
-    }
-
-    /// The role to log in with. `VAULT_ROLE` overrides the config, so that the plan job and the
-    /// apply job can use different roles.
-    fn role(&self) -> Option<&str> {
-        variable(&self.env, "ROLE").map(|(_, role)| role).or(self.config.auth.role.as_deref())
-    }
-
-    fn required(&self, suffix: &str) -> Result<&str> {
-        let missing = || {
-            Error::new(
-                format!("VAULT_{suffix} is not set"),
-                "an AppRole login needs VAULT_ROLE_ID and VAULT_SECRET_ID",
-            )
-        };
-        variable(&self.env, suffix).map(|(_, value)| value.trim()).ok_or_else(missing)
-    }
-
-    async fn identity_token(&self, client: &Client) -> Result<String> {
-        match variable(&self.env, "ID_TOKEN") {
-            Some((_, token)) => Ok(token.trim().to_owned()),
-            None => {
-                crate::base::oidc::token(
-                    &self.env,
-                    self.config.auth.audience.as_deref().unwrap_or(&client.settings.address),
-                )
-                .await
-            }
-        }
-    }
-}
-
-impl Client {
-    /// Schedules a renewal for when half of the token's lease has passed, if the token is
-    /// renewable.
-    fn schedule_renewal(&self, reply: &Value) {
-        let lease = reply["auth"]["lease_duration"]
-            .as_u64()
-            .filter(|seconds| *seconds > 0 && reply["auth"]["renewable"] == true);
-        self.renew_at.set(
-            lease.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds) / 2)),
-        );
-    }
-
-    async fn renew_if_due(&self) {
-        if self.renew_at.get().is_none_or(|due| Instant::now() < due) {
-            return;
-        }
-        // Set the time of the retry first, so that a failed renewal is not repeated at once.
-        self.renew_at.set(Some(Instant::now() + Duration::from_secs(5)));
-        let request = HttpRequest {
-            method: Method::POST,
-            namespace: self.settings.namespace.clone(),
-            path: "auth/token/renew-self",
-            body: None,
-        };
-        if let Ok(reply) = self.send(&request, Repeat::Safe).await {
-            self.schedule_renewal(&reply);
-        }
     }
 }

@@ -16,10 +16,18 @@ pub enum Failure {
     /// The request was not carried out and can be retried. The cause is a rate limit, a quota that
     /// is being changed, a lagging replica or a KV upgrade.
     Busy,
+    /// The cluster has no leader at the moment, and the request was not carried out.
+    Electing,
     /// The request was sent, and it is unknown whether Vault carried it out.
     Uncertain,
     /// Vault rejected the request with this HTTP status.
     Refused(u16),
+    /// The reply is a wrapping token, as when a control group holds the request back.
+    Wrapped,
+    /// Something other than Vault has answered.
+    NotVault,
+    /// The token has ended, and a new login has failed.
+    LoggedOut,
     /// The request was abandoned because the run was cancelled.
     Interrupted,
 }
@@ -34,7 +42,24 @@ pub struct ApiError {
     /// The server's error messages. They may echo secrets from the request.
     pub(super) messages: Vec<String>,
     pub(super) retry_after: Option<Duration>,
+    /// The `data` of the reply.
+    pub(super) data: Option<Box<Value>>,
 }
+
+/// What a node says when it does not lead, and knows of no node that does.
+const NO_LEADER: [&str; 3] =
+    ["active cluster node not found", "no active Vault instance", "no active OpenBao instance"];
+
+/// What a node says when it stops leading in the middle of a request.
+const LEADER_LOST: [&str; 7] = [
+    "leadership lost",
+    "node is not the leader",
+    "leadership transfer in progress",
+    "node is not active",
+    "is in standby mode",
+    "raft is already shutdown",
+    "cannot write to readonly storage",
+];
 
 /// Returns the kind of failure that a reply stands for, and the reply's errors and warnings.
 pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<String>) {
@@ -51,6 +76,8 @@ pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<Stri
     let mentions = |words: &str| messages.iter().any(|message| message.contains(words));
     let failure = match status {
         503 if mentions("is sealed") => Failure::Sealed,
+        500 | 503 if NO_LEADER.into_iter().any(mentions) => Failure::Electing,
+        400 | 500 | 503 if LEADER_LOST.into_iter().any(mentions) => Failure::Uncertain,
         429 | 412 => Failure::Busy,
         // To change or delete a rate-limit quota, Vault stops the quota's limiter. A request that
         // meets the stopped limiter gets exactly this message, before Vault has routed it.
@@ -110,17 +137,46 @@ impl ApiError {
         self.status() == Some(404) || (self.status() == Some(400) && self.mentions("not found"))
     }
 
-    /// Whether a GET found no object. For mounts and an SSH CA, Vault reports that with a 400.
+    /// Whether a GET found no object. For mounts, CAs and audited headers, Vault reports that with
+    /// a 400 or a 500.
     pub(super) fn is_not_found(&self) -> bool {
-        let words =
-            ["No secret engine mount at", "No auth engine at", "haven't been configured yet"];
+        let words = [
+            "No secret engine mount at",
+            "No auth engine at",
+            "haven't been configured yet",
+            "no default issuer currently configured",
+            "issuer for reference",
+            "PKI key for reference",
+            "Could not find header in config",
+        ];
         self.status() == Some(404)
-            || (self.status() == Some(400) && words.iter().any(|words| self.mentions(words)))
+            || (self.status().is_some() && words.iter().any(|words| self.mentions(words)))
+    }
+
+    pub fn is_uncertain(&self) -> bool {
+        self.failure == Failure::Uncertain
+    }
+
+    /// Whether no mount or namespace contains the path.
+    pub fn has_no_mount(&self) -> bool {
+        self.status() == Some(404)
+            && (self.mentions("no handler for route") || self.mentions("namespace not found"))
+    }
+
+    /// Whether Vault refused a write because it does not name the object's current version.
+    pub fn wants_version(&self) -> bool {
+        self.status() == Some(400) && self.mentions("check-and-set parameter")
+    }
+
+    /// The error of a request of which an earlier attempt may or may not have arrived.
+    pub(super) fn after(self, may_have_arrived: bool) -> Self {
+        Self { may_have_arrived: self.may_have_arrived || may_have_arrived, ..self }
     }
 
     /// Whether the server refused only this path, so that requests for other paths may succeed.
     pub fn is_about_path(&self) -> bool {
-        self.status().is_some() && !self.mentions("invalid token")
+        (self.status().is_some() && !self.mentions("invalid token"))
+            || self.failure == Failure::Wrapped
     }
 
     /// The error on one line. Nothing is redacted, so use this only for a request without a body.
@@ -152,6 +208,24 @@ impl ApiError {
                 format!("Vault stayed too busy for {request}{detail}"),
                 "run again later, or lower `vault.concurrency`",
             ),
+            Failure::Electing => (
+                format!("Vault had no leader for {request}{detail}"),
+                "run again once the cluster has elected one",
+            ),
+            Failure::Wrapped => (
+                format!(
+                    "Vault held back {request}: it answered with a wrapping token, as it does for a control group"
+                ),
+                "give the token a policy without `control_group` on this path, and send no X-Vault-Wrap-TTL header",
+            ),
+            Failure::NotVault => (
+                format!("{server} does not answer like Vault to {request}{detail}"),
+                "check VAULT_ADDR, and any proxy or sign-in page in front of Vault",
+            ),
+            Failure::LoggedOut => (
+                format!("the token ended before {request}{detail}"),
+                "raise the role's `token_max_ttl`, or let its secret id or identity token be used again",
+            ),
             Failure::Uncertain => (
                 format!("Vault gave no clear answer to {request}{detail}"),
                 "check the server and run again",
@@ -172,6 +246,12 @@ impl ApiError {
                 format!("Vault has no route for {request} (404){detail}"),
                 "check the path, and that its mount is declared; KV version 2 paths have `data/` \
                  after the mount",
+            ),
+            Failure::Refused(status) if self.mentions("cannot enable audit device via API") => (
+                format!(
+                    "OpenBao refused {request} with {status}: it takes audit devices only from its own config file"
+                ),
+                "move the device to an `audit` block there, or set `unsafe_allow_api_audit_creation` on the server",
             ),
             Failure::Refused(status) => (
                 format!("Vault refused {request} with {status}{detail}"),

@@ -1,14 +1,22 @@
 //! The HTTP client for Vault, OpenBao and Stronghold.
 
+mod calls;
 pub mod client;
-mod error;
 mod connection;
+mod error;
+mod login;
 pub mod route;
 mod schema;
+mod session;
 pub mod settings;
+pub mod standby;
+mod tls;
+mod variables;
+mod versions;
 
 pub use client::{Client, Cluster};
-pub use error::ApiError;
 pub use connection::Connection;
+pub use error::ApiError;
 pub use route::{FieldSchema, Route};
-pub use settings::PREFIXES;
+pub use variables::PREFIXES;
+pub use versions::Guard;

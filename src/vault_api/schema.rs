@@ -27,14 +27,7 @@ impl Client {
         if let Some(route) = self.routes.borrow().get(&folder) {
             return Ok(Some(route.clone()));
         }
-        let route = match self.get(&address.with_path(address.path.clone() + HELP_QUERY)).await {
-            Err(error) if error.status() == Some(404) => return Ok(None),
-            // If the reply has no description, the route exists but nothing is known about it.
-            reply => Rc::new(
-                Route::parse(&reply?)
-                    .unwrap_or_else(|| Route { can_post: true, ..Route::default() }),
-            ),
-        };
+        let Some(route) = self.describe(address).await?.map(Rc::new) else { return Ok(None) };
         // Cache the route for the other names in this folder. Under `sys/` only `{name}` patterns
         // are cached, because other patterns there would also match fixed routes.
         if route.template.ends_with("/{name}")
@@ -43,6 +36,17 @@ impl Client {
             self.routes.borrow_mut().insert(folder, route.clone());
         }
         Ok(Some(route))
+    }
+
+    /// Like `route`, but never takes the description of another name in the same folder.
+    pub async fn describe(&self, address: &Address) -> Result<Option<Route>, ApiError> {
+        match self.get(&address.with_path(address.path.clone() + HELP_QUERY)).await {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            // If the reply has no description, the route exists but nothing is known about it.
+            reply => {
+                Ok(Route::parse(&reply?).or(Some(Route { can_post: true, ..Route::default() })))
+            }
+        }
     }
 
     /// The token's capabilities on each of `paths`, in `namespace`.

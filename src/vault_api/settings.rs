@@ -1,20 +1,18 @@
-//! Reads the client's address, TLS and proxy settings from the environment variables that Vault's
+//! Reads the client's address and proxy settings from the environment variables that Vault's
 //! own CLI reads.
 
 use std::net::ToSocketAddrs;
-use std::path::Path;
 
+use reqwest::Url;
 use reqwest::header::{HOST, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{ClientBuilder, Url};
 
+use super::tls;
+use super::variables::{flag, parsed, variable};
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{duration, http};
 use crate::input::config::VaultConfig;
 use crate::model::address;
-
-/// The prefixes of the environment variables, in order of precedence.
-pub const PREFIXES: [&str; 3] = ["BAO_", "STRONGHOLD_", "VAULT_"];
 
 pub struct ClientSettings {
     pub url: Url,
@@ -24,41 +22,8 @@ pub struct ClientSettings {
     pub namespace: String,
     pub max_retries: u32,
     pub follow_redirects: bool,
-}
-
-/// The name and value of the first of `BAO_X`, `STRONGHOLD_X` and `VAULT_X` that is set. An
-/// environment's own variable comes before any plain one.
-pub(super) fn variable<'e>(env: &'e Env, suffix: &str) -> Option<(String, &'e str)> {
-    let mut names = PREFIXES.map(|prefix| format!("{prefix}{suffix}"));
-    names.sort_by_key(|name| !env.is_own(name));
-    names.iter().find_map(|name| env.get(name).map(|value| (env.source_of(name), value)))
-}
-
-fn parsed<T>(
-    env: &Env,
-    suffix: &str,
-    expected: &str,
-    parse: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>> {
-    let read = |(name, value): (String, &str)| {
-        parse(value.trim()).ok_or_else(|| {
-            Error::new(format!("{name} is not valid"), format!("set it to {expected}"))
-        })
-    };
-    variable(env, suffix).map(read).transpose()
-}
-
-fn flag(env: &Env, suffix: &str) -> Result<bool> {
-    let parse = |text: &str| match text.to_lowercase().as_str() {
-        "1" | "t" | "true" => Some(true),
-        "0" | "f" | "false" => Some(false),
-        _ => None,
-    };
-    Ok(parsed(env, suffix, "true or false", parse)?.unwrap_or(false))
-}
-
-fn read(name: &str, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-    std::fs::read(&path).on_file(path.as_ref()).map_err(|error| error.about(name))
+    /// Whether the server is known to have no standbys.
+    pub is_only_node: bool,
 }
 
 impl ClientSettings {
@@ -82,7 +47,7 @@ impl ClientSettings {
             parsed(env, "HEADERS", "a JSON object of header names and values", parse_headers)?
                 .unwrap_or_default();
 
-        let mut builder = with_tls(http::client_for(&url), env, &url)?;
+        let mut builder = tls::configure(http::client_for(&url), env, &url)?;
         #[cfg(unix)]
         if let Some(path) = socket {
             builder = builder.unix_socket(path);
@@ -133,6 +98,7 @@ impl ClientSettings {
             namespace,
             max_retries,
             follow_redirects: !flag(env, "DISABLE_REDIRECTS")?,
+            is_only_node: false,
         };
         Ok((settings, http::build(builder.default_headers(headers))?))
     }
@@ -144,48 +110,4 @@ fn parse_headers(text: &str) -> Option<HeaderMap> {
         Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
     };
     headers.into_iter().map(header).collect()
-}
-
-fn with_tls(mut builder: ClientBuilder, env: &Env, url: &Url) -> Result<ClientBuilder> {
-    let mut roots = Vec::new();
-    if let Some((name, path)) = variable(env, "CACERT") {
-        roots = http::certificates(&read(&name, path)?, &name)?;
-    } else if let Some((name, pem)) = variable(env, "CACERT_BYTES") {
-        roots = http::certificates(pem.as_bytes(), &name)?;
-    } else if let Some((name, dir)) = variable(env, "CAPATH") {
-        let mut pem = Vec::new();
-        for entry in std::fs::read_dir(dir)
-            .on_file(Path::new(dir))?
-            .flatten()
-            .filter(|entry| entry.path().is_file())
-        {
-            pem.extend(read(&name, entry.path())?.into_iter().chain(*b"\n"));
-        }
-        roots = http::certificates(&pem, &name)?;
-    }
-    // As in Vault's CLI, a given CA replaces the system's CAs. Plain HTTP to a loopback address
-    // needs no CAs at all.
-    if !roots.is_empty()
-        || (url.scheme() == "http" && url.host_str().is_some_and(http::is_loopback))
-    {
-        builder = builder.tls_certs_only(roots);
-    }
-    match (variable(env, "CLIENT_CERT"), variable(env, "CLIENT_KEY")) {
-        (Some((cert_name, cert)), Some((key_name, key))) => {
-            let pem = [read(&cert_name, cert)?, read(&key_name, key)?].join(&b'\n');
-            let identity = reqwest::Identity::from_pem(&pem);
-            builder = builder.identity(identity.context(
-                "cannot use the client certificate",
-                "give the certificate and its key in PEM form",
-            )?);
-        }
-        (None, None) => {}
-        _ => {
-            return Err(Error::new(
-                "only one of VAULT_CLIENT_CERT and VAULT_CLIENT_KEY is set",
-                "set both, or neither",
-            ));
-        }
-    }
-    Ok(builder.tls_danger_accept_invalid_certs(flag(env, "SKIP_VERIFY")?))
 }

@@ -1,6 +1,6 @@
 //! `countersign import` and `refresh --unmanaged`: finds objects in Vault that have no manifest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -59,7 +59,9 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
             Problem::new(format!("`{path}` is left out: {why}"), "let the token read and list it")
         });
         let is_empty = |path: &&String| {
-            listing.unchecked.is_empty() && !drafts.iter().any(|(object, _)| object.lies_in(path))
+            listing.unchecked.is_empty()
+                && listing.undrafted.is_empty()
+                && !drafts.iter().any(|(object, _)| object.lies_in(path))
         };
         let empty = scope.iter().filter(is_empty).map(|path| {
             Problem::new(
@@ -76,9 +78,22 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
                 "write those manifests by hand",
             )
         });
+        let undrafted = listing.undrafted.iter().map(|(path, what)| {
+            Problem::new(
+                format!("`{path}` ({what}) is left out: Vault does not give back what its manifest needs"),
+                "write that manifest by hand",
+            )
+        });
+        let unseen = Vec::from_iter(listing.unseen.iter().map(|path| format!("`{path}`")));
+        let unseen = (!unseen.is_empty()).then(|| {
+            Problem::new(
+                format!("the token may not look into {}", unseen.join(", ")),
+                "if you use any of them, let the token read and list it",
+            )
+        });
         Ok(Imported {
             errors: refused.chain(empty).collect(),
-            warnings: foreign.collect(),
+            warnings: foreign.chain(undrafted).chain(unseen).collect(),
             drafts: drafts.into_iter().map(|(_, draft)| draft).collect(),
         })
     };
@@ -95,9 +110,14 @@ pub async fn unmanaged(context: &RunContext<'_>) -> Result<Inventory> {
         .filter(|object| !is_declared(object) && !object.kind().is_built_in())
         .collect();
     let drafts = drafts::drafts(context.project.vault.client().await?, &others).await?;
+    let declared =
+        context.loaded.manifests.resources.values().map(|resource| resource.address.to_string());
+    let declared = BTreeSet::from_iter(declared);
+    let undeclared = listing.undrafted.into_iter().filter(|(path, _)| !declared.contains(path));
     let objects = drafts
         .iter()
         .map(|(_, draft)| Unmanaged { path: draft.key().to_owned(), what: draft.what })
+        .chain(undeclared.map(|(path, what)| Unmanaged { path, what }))
         .collect();
     Ok(Inventory { objects, unchecked: listing.unchecked })
 }

@@ -418,7 +418,7 @@ impl<'a> Opened<'a> {
             project: &self.project.config.name,
             manifests: &loaded.manifests,
             lineage: &self.state.head.lineage,
-            logs_in: false,
+            auth: &self.project.config.vault.auth,
             owners: &Owners::default(),
         };
 

@@ -17,7 +17,6 @@ use crate::approval::JudgedPlan;
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
-use crate::input::config::AuthMethod;
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::ids::{NodeId, NodeName, UnitId};
 use crate::model::plan::{Coverage, Plan, Remark, Stage};
@@ -226,7 +225,7 @@ async fn all_steps(
         project: &config.name,
         manifests,
         lineage: &context.lineage,
-        logs_in: config.vault.auth.method != AuthMethod::Token,
+        auth: &config.vault.auth,
         owners,
     };
     // What looks like a harmful deletion may be a hand-over, which takes a search to tell.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::step::{Step, Task};
 use crate::base::error::Result;
+use crate::model::change::Action;
 use crate::model::graph::{Edge, Graph};
 use crate::model::ids::NodeName;
 use crate::state::Contents;
@@ -87,14 +88,29 @@ fn order_removals(
         let around = hierarchy.surroundings(entry.item(key));
         inside.extend(around.into_iter().map(|outer| (resource_key(key), resource_key(outer))));
     }
-    let graph = stored_graph(index, workspaces, &inside);
-
     let step_of: HashMap<String, usize> = steps
         .iter()
         .enumerate()
         .filter_map(|(index, step)| Some((stored_key(step)?, index)))
         .collect();
     let pair = |child: &str, parent: &str| Some((*step_of.get(child)?, *step_of.get(parent)?));
+    let is_deleted = |key: &str| {
+        let change = step_of.get(key).and_then(|at| steps[*at].change());
+        change.is_some_and(|change| change.action == Action::Delete)
+    };
+    // Vault revokes a mount's leases when the mount is deleted, and needs its connections for that.
+    let connections = index.resources.iter().filter(|(_, entry)| entry.kind().revokes_leases);
+    let last: HashMap<String, String> = connections
+        .filter_map(|(key, entry)| {
+            let mount = *hierarchy.containers_of(&entry.address).first()?;
+            index.resources.get(mount)?.is_mount().then(|| (resource_key(key), resource_key(mount)))
+        })
+        .filter(|(connection, mount)| is_deleted(connection) && is_deleted(mount))
+        .collect();
+    let graph = stored_graph(index, workspaces, &inside, &last);
+    for (connection, mount) in last.iter().filter_map(|(own, mount)| pair(own, mount)) {
+        steps[mount].inside.push(connection);
+    }
     for (child, parent) in
         graph.edges().into_iter().filter_map(|(child, parent, _)| pair(child, parent))
     {
@@ -110,10 +126,12 @@ fn order_removals(
 }
 
 /// The graph as it was applied. `inside` pairs each resource with each mount or folder around it.
+/// `last` maps each connection that is removed after its mount to that mount.
 fn stored_graph(
     index: &VaultIndex,
     workspaces: &BTreeMap<NodeName, WorkspaceIndex>,
     inside: &[(String, String)],
+    last: &HashMap<String, String>,
 ) -> Graph {
     let resources = index
         .resources
@@ -134,9 +152,14 @@ fn stored_graph(
     let graph_with = |declared_as| {
         let implied =
             inside.iter().map(|(inner, outer)| (inner.as_str(), outer.as_str(), Edge::Implied));
+        let declared = declared.iter().map(|(from, to)| {
+            (*from, *to, if last.contains_key(*from) { Edge::Implied } else { declared_as })
+        });
+        let reversed =
+            last.iter().map(|(own, mount)| (mount.as_str(), own.as_str(), Edge::Declared));
         Graph::new(
             nodes.iter().map(|(key, ..)| key.as_str()),
-            declared.iter().map(|(from, to)| (*from, *to, declared_as)).chain(implied),
+            declared.chain(implied).chain(reversed),
         )
     };
     // A run that stopped halfway through reversing a dependency leaves a cycle in the state.

@@ -22,7 +22,8 @@ pub struct Step {
     /// Indexes of the steps that have to succeed first.
     pub after: Vec<usize>,
     /// For a removal: the removals of the mounts and namespaces around it. If deleting a mount
-    /// waits for approval, so does deleting its contents.
+    /// waits for approval, so does deleting its contents. A mount's own list has the connections
+    /// that are deleted with it.
     pub inside: Vec<usize>,
     /// Set if the step neither runs nor is listed, because it waits for `state take`.
     pub handover: Option<Handover>,

@@ -145,6 +145,10 @@ fn alarms(changes: &[&Change]) -> Vec<String> {
         let shown = change.access.as_ref().map(|access| access.alarms()).unwrap_or_default();
         for alarm in change.alarms.difference(&shown) {
             let what = match alarm {
+                Alarm::OwnLogin => {
+                    ": the apply logs in with it, so no later apply may be able to revert this"
+                }
+                Alarm::Irreversible => ": a revert does not bring back what this ends",
                 Alarm::OwnBackend => {
                     ": its module may have a state already, which this plan ignores"
                 }

@@ -10,8 +10,19 @@ use super::hcl;
 use super::pattern::Pattern;
 use crate::base::json::as_text;
 
-const CAPABILITIES: [&str; 10] =
-    ["create", "read", "update", "patch", "delete", "list", "sudo", "subscribe", "recover", DENY];
+const CAPABILITIES: [&str; 11] = [
+    "create",
+    "read",
+    "update",
+    "patch",
+    "delete",
+    "list",
+    "sudo",
+    "subscribe",
+    "recover",
+    "scan",
+    DENY,
+];
 pub const DENY: &str = "deny";
 
 #[derive(Clone, Default, PartialEq)]

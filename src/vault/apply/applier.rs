@@ -103,7 +103,8 @@ impl<'a> Applier<'a> {
             .map_or(!step.sends(), |sent| *sent == digest::of_json(&json!(body)))
     }
 
-    /// Fails if the token lacks a capability that the steps need.
+    /// Fails if the token lacks a capability that the steps need. Notes in the state what the run is logged
+    /// in with.
     pub async fn check_rights(
         &self,
         writes: &[&VaultWrite],
@@ -126,7 +127,9 @@ impl<'a> Applier<'a> {
         for step in writes.iter().filter(|step| step.sends()) {
             working.intend_write(
                 step,
-                if repeat_of(&step.entry) == Repeat::Safe {
+                // The server may yet say that the request is safe to repeat, and it is then sent with no
+                // further save.
+                if repeat_of(&step.entry) == Repeat::Safe || !step.entry.is_identified() {
                     Stage::Repeatable
                 } else {
                     Stage::Waiting

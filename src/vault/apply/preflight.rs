@@ -29,10 +29,16 @@ pub async fn check_rights(
         .chain(removals.iter().filter(|step| step.ignore_failures).map(|step| &step.change.name))
         .collect();
     needs.retain(|need| !optional.contains(&need.name));
+    let is_idle = removals.is_empty() && !writes.iter().any(|step| step.sends());
+    let token = if is_idle { None } else { TokenRights::of(client).await.ok() };
+    if let Some(login) =
+        token.as_ref().map(|token| token.login.clone()).or(rights::login_of(client))
+        && !login.policies.contains("root")
+    {
+        working.borrow_mut().index.login = Some(login);
+    }
     let lacking = async {
-        let token =
-            TokenRights::of(client).await.ok().filter(|token| !token.may_gain_from(writes))?;
-        token.lacking(client, &needs).await.ok()
+        token.filter(|token| !token.may_gain_from(writes))?.lacking(client, &needs).await.ok()
     };
     let problem = |need: &rights::Need| Problem {
         place: manifests.place_of(&need.name).cloned(),

@@ -2,11 +2,10 @@
 
 use serde_json::Map;
 
+use super::confirm;
 use super::requests::Requests;
 use super::saver::VaultSaver;
 use crate::base::error::Result;
-use crate::base::redact::Redactor;
-use crate::base::retry::Repeat;
 use crate::model::change::Action;
 use crate::state::Session;
 use crate::unit::Done;
@@ -38,21 +37,11 @@ pub async fn remove(
         if saver.forgotten.get() > 0 {
             saver.save(session).await?;
         }
-        if entry.engine.is_none() {
-            entry.engine = requests.engines.discover(requests.client, &entry.address).await;
-        }
+        requests.identify(&mut entry).await;
         let replies = saver.working.borrow().replies(&key).cloned().unwrap_or_default();
         let nothing = Map::new();
-        let request = ResourceRequest {
-            repeat: Repeat::Safe,
-            redactor: Redactor::default(),
-            ..requests.build(&entry, &replies, entry.data.clone(), &nothing)
-        };
-        let deleted = if request.kind.removal == kinds::Removal::Delete {
-            requests.with_traffic_lock(&entry, write::delete(&request)).await
-        } else {
-            Ok(false)
-        };
+        let request = requests.for_removal(&entry, &replies, &nothing);
+        let deleted = requests.with_traffic_lock(&entry, delete(&request)).await;
         if deleted.is_err() && request.wrote.get() {
             saver.edit(|working| working.keep_intent(&key));
         }
@@ -71,4 +60,12 @@ pub async fn remove(
     saver.forgotten.set(saver.forgotten.get() + usize::from(step.change.action == Action::Forget));
     saver.save_if_due(session).await?;
     Ok(done)
+}
+
+/// Deletes the object, and fails if it is still there. Returns `false` if it cannot be deleted.
+pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
+    if request.kind.removal != kinds::Removal::Delete || !write::delete(request).await? {
+        return Ok(false);
+    }
+    confirm::deletion(request).await.map(|()| true)
 }

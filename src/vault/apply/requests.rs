@@ -5,13 +5,16 @@ use std::cell::{Cell, RefCell};
 
 use serde_json::{Map, Value};
 
+use crate::base::json::as_text;
 use crate::base::redact::Redactor;
 use crate::base::retry::Repeat;
+use crate::model::address::LIST_QUERY;
 use crate::model::settings::Method;
+use crate::model::template::has_template;
 use crate::vault::paths::hierarchy::object_of;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::mask;
-use crate::vault::server::read::Engines;
+use crate::vault::server::read::{self, Engines};
 use crate::vault::server::request::ResourceRequest;
 use crate::vault::stored::index::Entry;
 use crate::vault::stored::replies::Replies;
@@ -31,6 +34,21 @@ impl<'a> Requests<'a> {
         Self { client, engines: Engines::default(), traffic: tokio::sync::RwLock::new(()) }
     }
 
+    /// Asks the server for the entry's mount if no manifest declares it, and for the shape of its path if
+    /// the table does not know it.
+    pub async fn identify(&self, entry: &mut Entry) {
+        if entry.engine.is_none() {
+            entry.engine = self.engines.discover(self.client, &entry.address).await;
+        }
+        // The table has every path of a known engine whose GET makes something.
+        let is_in_plugin = entry.engine.as_ref().is_some_and(|engine| !engine.is_known());
+        let may_act = entry.method == Method::Post
+            || (is_in_plugin && !entry.address.path.ends_with(LIST_QUERY));
+        if may_act && entry.shape.is_none() && !entry.kind().is_known && !entry.kind().secret {
+            entry.shape = read::shape_of(self.client, &entry.address).await;
+        }
+    }
+
     /// Runs `work` under the `traffic` lock.
     pub async fn with_traffic_lock<T>(&self, entry: &Entry, work: impl Future<Output = T>) -> T {
         let _turn = match entry.kind().write {
@@ -38,6 +56,20 @@ impl<'a> Requests<'a> {
             _ => (None, Some(self.traffic.read().await)),
         };
         Box::pin(work).await
+    }
+
+    /// Builds the request that deletes the entry's object. `nothing` is an empty mapping.
+    pub fn for_removal<'r>(
+        &'r self,
+        entry: &'r Entry,
+        replies: &Replies,
+        nothing: &'r Map<String, Value>,
+    ) -> ResourceRequest<'r> {
+        ResourceRequest {
+            repeat: Repeat::Safe,
+            redactor: Redactor::default(),
+            ..self.build(entry, replies, entry.data.clone(), nothing)
+        }
     }
 
     /// Builds the request for `entry`, with a redactor that knows the secrets in `body`.
@@ -56,6 +88,9 @@ impl<'a> Requests<'a> {
                 &mut redactor,
             );
         }
+        // A version that a template gives is in the body of a write, and in the read-back of a removal.
+        let version = body.get("version").filter(|_| entry.kind().write == Write::Versioned);
+        let id = version.filter(|own| !has_template(own)).map(as_text).or(entry.id(Some(replies)));
         ResourceRequest {
             client: self.client,
             address: &entry.address,
@@ -64,9 +99,13 @@ impl<'a> Requests<'a> {
             cleared,
             is_new: false,
             repeat: if replies.id.is_some() { Repeat::Safe } else { repeat_of(entry) },
-            id: RefCell::new(replies.id.clone()),
+            pins_version: false,
+            issuer: replies.find("issuer_id").map(as_text),
+            id: RefCell::new(id),
             redactor,
             wrote: Cell::new(false),
+            is_warned: Cell::new(false),
+            refusal: RefCell::default(),
             notes: RefCell::default(),
         }
     }
@@ -79,6 +118,8 @@ pub fn repeat_of(entry: &Entry) -> Repeat {
         // This includes a GET, because a GET of `creds/` generates credentials.
         (_, Write::Once) => true,
         (Method::Get, _) => false,
+        // Neither the table nor the server says what the request does.
+        _ if !kind.is_known && !kind.secret && entry.shape.is_none() => true,
         (_, Write::ById { .. }) => object_of(entry.item(""), kind).is_none(),
         (_, write) => write == Write::Recreate,
     };

@@ -1,16 +1,17 @@
 //! Writes one resource to Vault and records the result. Intents and results are saved in an order
 //! that leaves the state correct wherever the run crashes.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::remember;
+use super::confirm::Earlier;
+use super::deliver::{Delivered, deliver};
 use super::requests::Requests;
 use super::resolve::Resolved;
 use super::saver::VaultSaver;
+use super::{credentials, remember};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::base::retry::Repeat;
-use crate::model::settings::Method;
 use crate::state::Session;
 use crate::unit::Done;
 use crate::vault::compare::{self, Changed};
@@ -18,8 +19,8 @@ use crate::vault::drift::repair;
 use crate::vault::paths::kinds::{Omitted, Read};
 use crate::vault::paths::mask::Mask;
 use crate::vault::plan::step::VaultWrite;
+use crate::vault::server::mounts;
 use crate::vault::server::request::ResourceRequest;
-use crate::vault::server::{mounts, write};
 use crate::vault::stored::index::{Entry, Stage};
 use crate::vault::stored::replies::Replies;
 
@@ -38,44 +39,39 @@ impl Sender<'_> {
         session: &Session<'_>,
     ) -> Result<Done> {
         let mut entry = step.entry.clone();
-        if entry.engine.is_none() && entry.method == Method::Post {
-            entry.engine =
-                self.requests.engines.discover(self.requests.client, &entry.address).await;
-        }
-        let applied_revision = self
-            .saver
-            .working
-            .borrow()
-            .index
-            .resources
-            .get(step.name.as_str())
-            .filter(|found| found.is_confirmed())
-            .map(|found| found.revision);
+        self.requests.identify(&mut entry).await;
+        let old = self.saver.working.borrow().index.resources.get(step.name.as_str()).cloned();
+        let old = old.filter(Entry::is_confirmed);
         let mut replies =
             self.saver.working.borrow().replies(&step.name).cloned().unwrap_or_default();
         let mut request = self.requests.build(&entry, &replies, body, &step.cleared);
         for value in &in_text {
             request.redactor.add(value);
         }
-        request.is_new = applied_revision.is_none();
-        replies.body = Some(digest::of_json(&json!(request.body)));
+        request.follow(old.as_ref(), &entry, self.mask);
+        let sent = (
+            digest::of_json(&json!(request.body)),
+            credentials::digests(request.kind, &request.body),
+        );
         // After `revision` is raised, the whole body is sent, credentials included, and the object
         // is accepted as it is afterwards. Both checks below are for an unchanged revision only.
         let mut drifted = Vec::new();
-        if applied_revision == Some(entry.revision) {
-            remember::omit_unchanged_credentials(&mut request, &mut replies).await;
+        if let Some(old) = old.as_ref().filter(|old| old.revision == entry.revision) {
+            let last_sent =
+                credentials::last_sent([old, &entry], &replies, &request.body, self.mask);
+            credentials::omit_unchanged(&mut request, &last_sent).await;
             if step.repair.is_none() {
                 drifted = self.undeclared_drift(step, &entry, &request, &replies).await;
             }
-        } else {
-            replies.credentials = remember::credential_digests(request.kind, &request.body);
         }
         if let Some(repair) = &step.repair {
             drifted.clone_from(&repair.changed);
         }
 
-        let reply = self.send_with_intent(step, &request, session).await?;
-        remember::reply(&request, &mut replies, reply, entry.method).await;
+        let earlier = Earlier::of(old.as_ref(), &entry, &replies, self.mask);
+        let delivered = self.send_with_intent(step, &request, &earlier, session).await?;
+        (replies.body, replies.credentials) = (Some(sent.0), sent.1);
+        remember::reply(&request, &mut replies, delivered, entry.method);
         let leftovers = self.record_write(step, &entry, replies, &drifted);
         let names =
             leftovers.iter().map(|field| format!("`{field}`")).collect::<Vec<_>>().join(", ");
@@ -118,7 +114,7 @@ impl Sender<'_> {
         if replies.read_back.is_none() || !keeps_other_fields {
             return Vec::new();
         }
-        let Some(now) = request.read_back().await else { return Vec::new() };
+        let Some(now) = request.read_own().await.found() else { return Vec::new() };
         let index = &self.saver.working.borrow().index;
         let mut changed = compare::with_applied(
             entry,
@@ -141,8 +137,9 @@ impl Sender<'_> {
         &self,
         step: &VaultWrite,
         request: &ResourceRequest<'_>,
+        earlier: &Earlier,
         session: &Session<'_>,
-    ) -> Result<Value> {
+    ) -> Result<Delivered> {
         let name = &step.name;
         let is_once = request.repeat == Repeat::Never;
         if is_once {
@@ -152,7 +149,7 @@ impl Sender<'_> {
                 .await
                 .inspect_err(|_| self.saver.edit(|working| working.withdraw_intent(name)))?;
         }
-        self.send_requests(step, request, session).await.map_err(|error| {
+        self.send_requests(step, request, earlier, session).await.map_err(|error| {
             if !request.wrote.get() {
                 self.saver.edit(|working| working.withdraw_intent(name));
                 return error;
@@ -202,11 +199,9 @@ impl Sender<'_> {
         &self,
         step: &VaultWrite,
         request: &ResourceRequest<'_>,
+        earlier: &Earlier,
         session: &Session<'_>,
-    ) -> Result<Value> {
-        if step.entry.method == Method::Get {
-            return request.get().await;
-        }
+    ) -> Result<Delivered> {
         if let Some(from) = &step.moved_from {
             mounts::remount(request, from).await?;
             self.saver.edit(|working| {
@@ -223,6 +218,6 @@ impl Sender<'_> {
             });
             self.saver.save(session).await?;
         }
-        write::write(request).await
+        deliver(request, step.entry.method, earlier).await
     }
 }

@@ -131,8 +131,13 @@ impl DriftChecker<'_> {
                 .await?;
             comparison.deleted = !issuers.iter().any(|id| id == issuer);
         } else {
-            match read::read(self.client, &entry.address, entry.kind(), replies.id.as_deref())
-                .await?
+            match read::read(
+                self.client,
+                &entry.address,
+                entry.kind(),
+                entry.id(Some(replies)).as_deref(),
+            )
+            .await?
             {
                 // The mount may be gone, and with it the route's description. Without a read-back
                 // the path may be one that generates credentials, so it is not reported as deleted.

@@ -9,6 +9,7 @@ use crate::model::ids::Fingerprint;
 use crate::vault::compare::{self, Changed};
 use crate::vault::paths::kinds::{Omitted, Write};
 use crate::vault::paths::values::{empty_value, twin};
+use crate::vault::plan::rotation;
 use crate::vault::plan::step::{Repair, Sending, VaultWrite};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
@@ -49,13 +50,14 @@ pub fn plan_repair(
         "deleted": drift.deleted,
         "found": values,
     });
+    let overwrites = !drift.deleted && rotation::is_overwritten_by_any_write(entry, index);
     let (action, note) = match drift.deleted {
         true if entry.kind().write == Write::Mount => {
             (Action::Create, Some("it was deleted in Vault, and comes back without its contents"))
         }
         true => (Action::Create, Some("it was deleted in Vault")),
         false if entry.kind().is_replaced_by_edits() => (Action::Replace, None),
-        false => (Action::Update, None),
+        false => (Action::Update, overwrites.then_some(rotation::OVERWRITES)),
     };
     step.change = Some(Change {
         name: step.name.clone(),
@@ -65,7 +67,7 @@ pub fn plan_repair(
         target: entry.address.to_string(),
         fingerprint: Some(Fingerprint::from_digest(digest(&meaning))),
         cause: Cause::Drift,
-        loss: Loss::data_if(action == Action::Replace),
+        loss: Loss::data_if(action == Action::Replace || overwrites),
         // A repair sends the templates' current values, as a follow-up does.
         doubt: step.follow_up.as_ref().and_then(|follow_up| follow_up.doubt.clone()),
         diff: drift
@@ -101,7 +103,7 @@ fn restored(entry: &Entry, found: &Found) -> Map<String, Value> {
             if leaf == "listing_visibility" {
                 Some(json!("hidden"))
             } else {
-                empty_value(leaf, field.found.as_ref()?)
+                Some(empty_value(leaf, field.found.as_ref()?))
             }
         };
         Some((

@@ -14,6 +14,7 @@ use crate::model::template::Template;
 use crate::vault::compare::is_templated;
 use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::{Removal, Write};
+use crate::vault::paths::values::is_empty;
 use crate::vault_api::Client;
 
 /// Fields that name another object: (field, folder of that object). `.` stands for the mount of the
@@ -115,6 +116,18 @@ fn notes_on(object: &Object, data: &Map<String, Value>) -> Vec<String> {
                 .to_owned(),
         );
     }
+    if object.is_in("identity/mfa/method") && !data.contains_key("method_name") {
+        notes.push(
+            "FILL IN: it has no `method_name`, so an apply would make a second one. Name it in Vault first."
+                .to_owned(),
+        );
+    }
+    if object.kind().write == Write::Versioned {
+        notes.push("Vault does not give back its `env`. Add that if you set one.".to_owned());
+    }
+    if object.kind().write == Write::Merge {
+        notes.push("These are the settings of a CA that is not imported.".to_owned());
+    }
     if object.is_in("identity/oidc/client") {
         notes.push("An empty Vault gives it a new client id and secret.".to_owned());
     }
@@ -145,6 +158,15 @@ fn assign_names(drafts: &mut [(&Object, Draft)]) {
     };
     for (object, draft) in drafts {
         let base = match object.kind().write {
+            Write::ById { .. } if object.live["mount_path"].is_null() => {
+                let name = [&object.live["name"], &object.live["id"]]
+                    .into_iter()
+                    .find(|own| !is_empty(own));
+                format!("{}/{}", draft.path, name.map(as_text).unwrap_or_default())
+            }
+            Write::Versioned if !is_empty(&object.live["version"]) => {
+                format!("{}/{}", draft.path, as_text(&object.live["version"]))
+            }
             Write::ById { .. } => format!(
                 "{}/{}/{}",
                 draft.path,
@@ -202,9 +224,11 @@ fn link_references(drafts: &mut [(&Object, Draft)]) {
                 .map(|(_, folder)| folder.replacen('.', mount, 1));
             // An OIDC client depends on its key. The key's client ids therefore stay literal, or
             // the two would depend on each other.
-            let is_id =
-                (field.ends_with("_id") || field.ends_with("_ids") || field == "mount_accessor")
-                    && !object.is_in("identity/oidc/key");
+            let is_id = (field.ends_with("_id")
+                || field.ends_with("_ids")
+                || field.ends_with("_accessor")
+                || field.ends_with("_accessors"))
+                && !object.is_in("identity/oidc/key");
             let items = match value {
                 Value::Array(items) => items.as_mut_slice(),
                 single => std::slice::from_mut(single),

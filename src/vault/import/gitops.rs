@@ -99,8 +99,7 @@ pub fn import(text: &str, planner: &Planner<'_>, working: &mut WorkingState) -> 
         let makes_anew = entry.kind().write == Write::Once || entry.kind().is_replaced_by_edits();
         if is_current {
             replies.body = Some(digest::of_json(&json!(body)));
-            replies.credentials =
-                crate::vault::apply::remember::credential_digests(entry.kind(), &body);
+            replies.credentials = crate::vault::apply::credentials::digests(entry.kind(), &body);
         } else if makes_anew {
             taken.kept.push(name.clone());
         } else if resource.method == Method::Post {

@@ -1,20 +1,23 @@
 //! Lists the objects in Vault, using the table of path kinds. Never reads a KV value or key
 //! material.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
+use crate::base::json::as_text;
 use crate::input::manifest::Manifests;
-use crate::model::address::Address;
+use crate::model::address::{Address, LIST_QUERY, clean_path};
 use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::{self, Item, covered_by};
 use crate::vault::paths::kinds::{self, Engine, Kind, Write};
+use crate::vault::paths::row::{Import, Row};
 use crate::vault::paths::values::is_empty;
 use crate::vault::paths::{lockout, mount};
+use crate::vault::server::read::{self, ReadResult};
 use crate::vault::working_state::WorkingState;
 use crate::vault_api::{ApiError, Client};
 
@@ -26,7 +29,21 @@ const BUILT_IN: [&str; 5] = [
     "identity/oidc/provider/default",
     "identity/oidc/assignment/allow_all",
 ];
-const KV_TYPES: [&str; 3] = ["kv", "generic", "cubbyhole"];
+/// A token that may not read these gets a warning, and no error. Some of them need `sudo`.
+const RARELY_USED: [&str; 3] = ["identity/mfa", "sys/config/auditing", "sys/plugins"];
+/// The request headers that Vault audits by itself.
+const AUDITED_HEADERS: [&str; 3] = ["correlation-id", "user-agent", "x-correlation-id"];
+/// The ends of the folders whose objects Vault lists in the folder's plural, as `issuers` for `issuer`.
+const LISTED_IN_PLURAL: [&str; 5] =
+    ["/issuer", "/config/certificate", "/roleset", "/static-account", "/impersonated-account"];
+
+/// Where an object is read.
+struct Place {
+    address: Address,
+    engine: Option<Engine>,
+    /// The id that Vault chose, or a plugin's version.
+    id: Option<String>,
+}
 
 pub struct Object {
     /// The address that a manifest for the object would have.
@@ -42,6 +59,10 @@ pub struct Listing {
     pub unchecked: BTreeMap<String, String>,
     /// Mounts whose contents cannot be listed, because the table has no paths for their type.
     pub foreign: Vec<Engine>,
+    /// The path and the kind of each object for which no manifest can be made.
+    pub undrafted: Vec<(String, &'static str)>,
+    /// The paths that the token may not list or read, and that most servers have nothing under.
+    pub unseen: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -51,6 +72,15 @@ pub struct Unmanaged {
 }
 
 impl Object {
+    /// An issuer is listed by its id. Its name, if it has one, is the same in every Vault.
+    fn named(address: Address, engine: Option<Engine>, live: Value) -> Self {
+        let name = live["issuer_name"].as_str().filter(|name| !name.is_empty());
+        let folder = address.path.rsplit_once('/').map(|(folder, _)| folder);
+        let renamed =
+            name.zip(folder).map(|(name, folder)| address.with_path(format!("{folder}/{name}")));
+        Self { address: renamed.unwrap_or(address), engine, live }
+    }
+
     pub fn kind(&self) -> Kind {
         Kind::of(&self.address, self.engine.as_ref())
     }
@@ -147,72 +177,125 @@ impl ObjectLister<'_> {
             }
         }
 
-        let mut places = Vec::new();
+        let mut places = self.plugins(&mut listing).await?;
         for engine in engines {
-            let patterns: Vec<&str> = kinds::importable(engine.as_ref()).collect();
-            listing.foreign.extend(engine.clone().filter(|engine| {
-                patterns.is_empty() && !KV_TYPES.contains(&engine.r#type.as_str())
-            }));
-            for pattern in patterns {
-                let found = self
-                    .places(
-                        engine.as_ref().map_or(pattern.to_owned(), |engine| {
-                            format!("{}/{pattern}", engine.path)
-                        }),
-                        &mut listing,
-                    )
-                    .await?;
-                places.extend(
-                    found.into_iter().map(|(address, source)| (address, source, engine.clone())),
-                );
+            listing.foreign.extend(engine.clone().filter(|engine| !engine.is_known()));
+            for (row, pattern) in kinds::listable(engine.as_ref()) {
+                let pattern = engine
+                    .as_ref()
+                    .map_or(pattern.to_owned(), |engine| format!("{}/{pattern}", engine.path));
+                let found = self.places(row, pattern, &mut listing).await?;
+                if row.import == Import::Named {
+                    listing
+                        .undrafted
+                        .extend(found.into_iter().map(|place| (place.address.path, row.what)));
+                } else {
+                    places.extend(
+                        found.into_iter().map(|place| Place { engine: engine.clone(), ..place }),
+                    );
+                }
             }
         }
-        let read = |(address, source, engine): (Address, Address, Option<Engine>)| async move {
-            (self.client.read(&source).await, source, address, engine)
+        let read = async |place: Place| {
+            let kind = Kind::of(&place.address, place.engine.as_ref());
+            (read::read(self.client, &place.address, kind, place.id.as_deref()).await, place)
         };
         let mut replies = stream::iter(places).map(read).buffered(self.concurrency);
-        while let Some((reply, source, address, engine)) = replies.next().await {
-            let live = listing.skip_if_refused(&source.path, reply)?;
-            listing.objects.extend(live.map(|live| Object { address, engine, live }));
+        while let Some((reply, Place { address, engine, id })) = replies.next().await {
+            let shown = id.map_or(address.path.clone(), |id| format!("{address} ({id})"));
+            let live = listing.skip_if_refused(&shown, reply.map(ReadResult::found))?;
+            listing.objects.extend(live.map(|live| Object::named(address, engine, live)));
         }
         listing.drop_logins();
         Ok(listing)
     }
 
-    /// Lists the objects that match `pattern`, as (address to write, address to read).
+    /// Lists the objects of `row` that match `pattern`.
     async fn places(
         &self,
+        row: &Row,
         pattern: String,
         listing: &mut Listing,
-    ) -> Result<Vec<(Address, Address)>> {
+    ) -> Result<Vec<Place>> {
         let address = Address::root(pattern.trim_end_matches('*').trim_end_matches('/'));
-        let by_id = if let Write::ById { under, .. } = Kind::of(&address, None).write {
-            Some(address.join(under.trim_end_matches('/')))
-        } else {
-            None
-        };
+        let at = |address| Place { address, engine: None, id: None };
+        let by_id = if let Write::ById { under, .. } = row.write { Some(under) } else { None };
         if by_id.is_none() && !pattern.ends_with('*') {
-            let is_wanted = self.wants(&address.path);
-            return Ok(if is_wanted { vec![(address.clone(), address)] } else { Vec::new() });
+            return Ok(Vec::from_iter(self.wants(&address.path).then(|| at(address))));
         }
         if !self.touches(&address.path) {
             return Ok(Vec::new());
         }
         let mut places = Vec::new();
-        let mut folders = vec![by_id.clone().unwrap_or(address.clone())];
+        let mut folders = vec![address.clone()];
         while let Some(folder) = folders.pop() {
-            for name in
-                listing.skip_if_refused(&format!("{folder}/"), self.client.list(&folder).await)?
-            {
-                let source = folder.join(name.trim_end_matches('/'));
-                if name.ends_with('/') {
-                    folders.push(source);
-                } else if self.wants(&source.path) && !BUILT_IN.contains(&source.path.as_str()) {
-                    places.push((
-                        if by_id.is_some() { address.clone() } else { source.clone() },
-                        source,
-                    ));
+            let names = match self.names_in(&folder, by_id.unwrap_or_default()).await {
+                Err(error) if error.is_about_path() && row.is_optional => {
+                    listing.unseen.extend((error.status() == Some(403)).then_some(folder.path));
+                    continue;
                 }
+                names => listing.skip_if_refused(&format!("{folder}/"), names)?,
+            };
+            for name in names {
+                let own = folder.join(name.trim_end_matches('/'));
+                if by_id.is_some() && self.wants(&address.path) {
+                    places.push(Place { id: Some(name), ..at(address.clone()) });
+                } else if name.ends_with('/') && pattern.ends_with("**") {
+                    folders.push(own);
+                } else if self.wants(&own.path) && !BUILT_IN.contains(&own.path.as_str()) {
+                    if clean_path(&own.path).as_ref() == Ok(&own.path) {
+                        places.push(at(own));
+                    } else {
+                        listing.undrafted.push((own.path, "name that no manifest can have"));
+                    }
+                }
+            }
+        }
+        Ok(places)
+    }
+
+    /// The names below `folder`, which Vault lists in its subfolder `under`.
+    async fn names_in(&self, folder: &Address, under: &str) -> Result<Vec<String>, ApiError> {
+        if folder.path == "sys/config/auditing/request-headers" {
+            let table = self.client.read(folder).await?.unwrap_or_default();
+            let names = table["headers"].as_object().into_iter().flat_map(Map::keys);
+            return Ok(names
+                .filter(|name| !AUDITED_HEADERS.contains(&name.as_str()))
+                .cloned()
+                .collect());
+        }
+        let plural = LISTED_IN_PLURAL.iter().any(|end| folder.path.ends_with(end));
+        let path = format!("{}{}/{under}", folder.path, if plural { "s" } else { "" });
+        self.client.list(&folder.with_path(path.trim_end_matches('/'))).await
+    }
+
+    /// The plugins that someone has registered, their pins and their runtimes. Vault has a table of each.
+    async fn plugins(&self, listing: &mut Listing) -> Result<Vec<Place>> {
+        let mut places = Vec::new();
+        for (folder, query, field) in [
+            ("sys/plugins/catalog", "", "detailed"),
+            ("sys/plugins/pins", "", "pinned_versions"),
+            ("sys/plugins/runtimes/catalog", LIST_QUERY, "runtimes"),
+        ] {
+            if !self.touches(folder) {
+                continue;
+            }
+            let table = self.client.read(&Address::root(format!("{folder}{query}"))).await;
+            let table = listing.skip_if_refused(folder, table)?.unwrap_or_default();
+            for item in
+                table[field].as_array().into_iter().flatten().filter(|item| item["builtin"] != true)
+            {
+                let address = Address::root(format!(
+                    "{folder}/{}/{}",
+                    as_text(&item["type"]),
+                    as_text(&item["name"])
+                ));
+                let id = item["version"].as_str().filter(|own| !own.is_empty()).map(str::to_owned);
+                places.extend(self.wants(&address.path).then_some(Place {
+                    address,
+                    engine: None,
+                    id,
+                }));
             }
         }
         Ok(places)
@@ -224,6 +307,12 @@ impl Listing {
     /// error, such as an outage, stops the listing.
     fn skip_if_refused<T: Default>(&mut self, path: &str, reply: Result<T, ApiError>) -> Result<T> {
         match reply {
+            Err(error)
+                if error.is_about_path() && RARELY_USED.iter().any(|own| is_within(path, own)) =>
+            {
+                self.unseen.insert(path.trim_end_matches('/').to_owned());
+                Ok(T::default())
+            }
             Err(error) if error.is_about_path() => {
                 self.unchecked.insert(path.to_owned(), error.summary());
                 Ok(T::default())

@@ -28,6 +28,8 @@ fn real_default(field: &str, live: &Map<String, Value>) -> Option<Value> {
             "sys/seal-status",
             "sys/unseal"
         ]),
+        "usage" => json!("crl-signing,issuing-certificates,ocsp-signing,read-only"),
+        "revocation_signature_algorithm" => live.get(field)?.clone(),
         "algorithm_signer" => json!("default"),
         "eab_policy" => json!("not-required"),
         "ocsp_expiry" => json!("12h"),
@@ -69,8 +71,13 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
         else {
             continue;
         };
-        let is_in_path = field == "id" || (field == "name" && !kind.natural_key.contains(&"name"));
-        let default = real_default(field, &live).unwrap_or_else(|| schema.default.clone());
+        let is_in_path = field == "id"
+            || field == "type" && kind.write == Write::Versioned
+            || (field == "name" && !kind.natural_key.contains(&"name"));
+        let default = real_default(field, &live)
+            .or(kind.default_of(field).filter(|_| schema.default.is_null()));
+        let default = default.unwrap_or_else(|| schema.default.clone());
+        let is_in_path = is_in_path || (kind.write == Write::Merge && field == "issuer_name");
         let is_default = if is_empty(&default) {
             is_empty(value)
         } else {
@@ -133,26 +140,20 @@ fn as_duration(value: &Value) -> Value {
 /// The object's credential fields. Each comes with whether the object keeps that credential when a
 /// request leaves the field out.
 pub fn credentials(object: &Object, body: &Map<String, Value>) -> Vec<(String, bool)> {
-    let has = |field: &str| body.get(field).is_some_and(|value| !is_empty(value));
-    let kept = |field: &str| object.kind().credentials.contains(&field);
-    let candidates = [
-        ("password", kept("password") && (has("username") || !object.kind().has_plugin_fields)),
-        ("bindpass", kept("bindpass") && has("binddn")),
-        ("oidc_client_secret", has("oidc_client_id")),
-        ("token_reviewer_jwt", object.live["token_reviewer_jwt_set"] == true),
-        (
-            "connection_url",
-            body.get("connection_url")
-                .and_then(Value::as_str)
-                .is_some_and(|url| url.contains("xxxxx")),
-        ),
-    ];
-    let withheld = candidates.into_iter().filter(|(_, is_there)| *is_there).map(|(field, _)| field);
+    let is_set = |field: &str| {
+        body.get(field).or(object.live.get(field)).is_some_and(|value| !is_empty(value))
+    };
+    let withheld =
+        object.kind().withheld.iter().filter(|(_, sign)| sign.is_empty() || is_set(sign));
+    let has_hidden_password =
+        body.get("connection_url").and_then(Value::as_str).is_some_and(|url| url.contains("xxxxx"));
+    let withheld =
+        withheld.map(|(field, _)| *field).chain(has_hidden_password.then_some("connection_url"));
     // Some plugins do return a credential, and it must not be printed in the manifest.
     let returned = body
         .iter()
         .filter(|(field, value)| {
-            crate::vault::paths::mask::literal_password(field, value).is_some()
+            crate::vault::paths::secrecy::literal_password(field, value).is_some()
         })
         .map(|(field, _)| field.as_str());
     let fields: std::collections::BTreeSet<&str> = withheld.chain(returned).collect();

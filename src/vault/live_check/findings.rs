@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::fields;
 use crate::base::error::{Error, Result};
 use crate::input::manifest::{Manifests, Resource};
+use crate::model::address::clean_path;
 use crate::model::change::Action;
 use crate::model::ids::UnitId;
 use crate::model::plan::{Finding, FindingKind};
@@ -18,7 +19,7 @@ use crate::vault::compare;
 use crate::vault::paths::hierarchy::Hierarchy;
 use crate::vault::paths::kinds::{Removal, Write};
 use crate::vault::paths::mask::Mask;
-use crate::vault::paths::values::is_empty;
+use crate::vault::paths::values::{CA_NAMES, is_empty};
 use crate::vault::plan::step::{VaultRemoval, VaultWrite};
 use crate::vault::server::read::{self, Engines, ReadResult};
 use crate::vault::server::rights::{self, TokenRights};
@@ -131,6 +132,7 @@ impl LiveChecker<'_> {
         {
             return Ok(findings);
         }
+        findings.extend(self.or_unchecked(&step.name, self.taken_names(resource, &entry).await)?);
         let of_object = match step
             .continues
             .as_ref()
@@ -177,6 +179,34 @@ impl LiveChecker<'_> {
         })
     }
 
+    /// Reports the name of a new CA or its key if the mount has that name already.
+    async fn taken_names(
+        &self,
+        resource: &Resource,
+        entry: &Entry,
+    ) -> Result<Vec<Finding>, ApiError> {
+        let Some(engine) = entry.engine.as_ref().filter(|_| entry.kind().what == "CA") else {
+            return Ok(Vec::new());
+        };
+        let mut findings = Vec::new();
+        for field in CA_NAMES {
+            let Some(name) = resource.data.get(field).and_then(Value::as_str) else { continue };
+            let path = format!("{}/{}/{name}", engine.path, field.trim_end_matches("_name"));
+            if clean_path(&path).as_ref() == Ok(&path)
+                && self.client.read(&entry.address.with_path(path)).await?.is_some()
+            {
+                let message = format!(
+                    "the mount has this `{field}` already, so Vault refuses the new CA; choose another"
+                );
+                findings.push(Finding {
+                    place: Some(resource.place_of(field)),
+                    ..self.finding(&resource.name, FindingKind::Field, message)
+                });
+            }
+        }
+        Ok(findings)
+    }
+
     async fn drift(&self, name: &str, key: &str) -> Result<Vec<Finding>, ApiError> {
         let Some(entry) = self
             .index
@@ -192,7 +222,7 @@ impl LiveChecker<'_> {
             self.client,
             &entry.address,
             entry.kind(),
-            replies.and_then(|replies| replies.id.as_deref()),
+            entry.id(replies).as_deref(),
         )
         .await?
         {
@@ -231,15 +261,14 @@ impl LiveChecker<'_> {
         let mask = Mask { salt: self.lineage };
         let is_managed = || {
             self.index.resources.values().any(|other| {
-                other.address == entry.address
-                    && other.method == Method::Post
-                    && other.is_confirmed()
+                other.is_same_object(&entry) && other.method == Method::Post && other.is_confirmed()
             })
         };
-        let live = match read::read(self.client, &entry.address, kind, None).await? {
-            ReadResult::Found(live) if !is_managed() => live,
-            _ => return Ok(Vec::new()),
-        };
+        let live =
+            match read::read(self.client, &entry.address, kind, entry.id(None).as_deref()).await? {
+                ReadResult::Found(live) if !is_managed() => live,
+                _ => return Ok(Vec::new()),
+            };
         let masked = std::mem::replace(&mut entry.data, resource.data.clone());
         let mut changed = compare::with_manifest(&entry, &live, mask);
         entry.data = masked;

@@ -11,11 +11,13 @@ use super::values::{empty_value, twin};
 use crate::base::json::as_text;
 
 pub const CLEARED: &str = "cleared on the server";
+const RESET: &str = "set back to its default";
+const MAY_STAY: &str = "may stay on the server; set it to the value that you want";
 pub const STAYS: &str = "stays on the server; set it to the value that you want";
 
 #[derive(Default)]
 pub struct Edit {
-    /// Empty values to send with the body, which clear the removed fields. For a mount, the keys
+    /// Values to send with the body, which reset the removed fields. For a mount, the keys
     /// are dotted names, as `mount::flatten` gives them.
     pub cleared: Map<String, Value>,
     /// A note on what happens to each removed field, by its dotted name.
@@ -55,22 +57,36 @@ impl Edit {
             );
         }
         for (field, value) in old.iter().filter(|(field, _)| !new.contains_key(*field)) {
-            let fate = match (kind.omitted, empty_value(field, value)) {
-                (Omitted::Resets, _) => continue,
-                (Omitted::Unknown, _) => {
-                    "may stay on the server; set it to the value that you want"
+            let fate = match (kind.omitted, reset_value(kind, field, value)) {
+                (Omitted::Resets, _) if !kind.sticky.contains(&field.as_str()) => continue,
+                (Omitted::Stays, _) | (_, Some(_)) if new.contains_key(&twin(field)) => {
+                    "replaced by its other spelling"
                 }
-                _ if new.contains_key(&twin(field)) => "replaced by its other spelling",
-                (Omitted::Stays, None) => STAYS,
-                (Omitted::Stays, Some(empty)) => {
-                    edit.cleared.insert(field.clone(), empty);
-                    CLEARED
+                (Omitted::Unknown, None) => MAY_STAY,
+                (_, None) => STAYS,
+                (_, Some(reset)) => {
+                    let fate = if kind.default_of(field).is_some() { RESET } else { CLEARED };
+                    edit.cleared.insert(field.clone(), reset);
+                    fate
                 }
             };
             edit.fates.insert(field.clone(), fate);
         }
         edit
     }
+}
+
+/// The value that gives `field` what a new object would have, in place of `old`. `None` if there is no such
+/// value, or none is known.
+pub fn reset_value(kind: Kind, field: &str, old: &Value) -> Option<Value> {
+    let is_fixed = kind.sticky.contains(&field)
+        || kind.credentials.contains(&field)
+        || kind.immutable.iter().any(|(name, _)| *name == field);
+    // Every auth method reads an empty list of policies alike, and an access diff counts on that.
+    let is_known =
+        kind.omitted != Omitted::Unknown || ["policies", "token_policies"].contains(&field);
+    (is_known && !is_fixed)
+        .then(|| kind.default_of(field).unwrap_or_else(|| empty_value(field, old)))
 }
 
 fn of_mount(old: &Map<String, Value>, new: &Map<String, Value>) -> Edit {
@@ -91,9 +107,9 @@ fn of_mount(old: &Map<String, Value>, new: &Map<String, Value>) -> Edit {
             _ if name.starts_with("options.") => Some(json!("")),
             "listing_visibility" => Some(json!("hidden")),
             "token_type" => Some(json!("default-service")),
-
+            "plugin_version" => None,
             _ if name.ends_with("ttl") => Some(json!("system")),
-            _ => empty_value(name, value),
+            _ => Some(empty_value(name, value)),
         };
         edit.fates.insert(field.clone(), if empty.is_some() { CLEARED } else { STAYS });
         edit.cleared.extend(empty.map(|empty| (field.clone(), empty)));

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::kinds::{self, Engine, Kind, Write};
 use super::mount;
 use crate::base::error::Problem;
+use crate::base::json::as_text;
 use crate::input::manifest::{Manifests, Resource};
 use crate::model::address::{Address, LIST_QUERY};
 use crate::model::settings::Method;
@@ -105,8 +106,13 @@ impl<'a> Hierarchy<'a> {
             .into_iter()
             .chain(ancestors(full))
             .find_map(|prefix| self.objects.get(prefix).copied());
+        // A token that is made through a role needs that role.
+        let role = item.address.path.strip_prefix("auth/token/create/").and_then(|role| {
+            self.objects
+                .get(&item.address.with_path(format!("auth/token/roles/{role}")).to_string())
+        });
         let mut around = self.containers_of(item.address);
-        around.extend(parent);
+        around.extend(parent.into_iter().chain(role.copied()));
         around.retain(|name| *name != item.name);
         around
     }
@@ -139,6 +145,10 @@ pub fn object_of(item: Item<'_>, kind: Kind) -> Option<String> {
     match kind.write {
         _ if item.method == Method::Get => None,
         Write::Once => None,
+        Write::Versioned => {
+            let version = item.data.get("version").map(as_text).unwrap_or_default();
+            Some(format!("{namespace}{path}?version={}", version.trim_start_matches('v')))
+        }
         Write::ById { .. } => {
             let key: Vec<&str> = kind
                 .natural_key

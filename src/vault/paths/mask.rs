@@ -1,70 +1,18 @@
-//! Decides which values are secrets, and masks them. In the index and in diffs, a masked value is
-//! replaced by a salted digest.
+//! Masks secrets. In the index and in diffs, a masked value is replaced by a salted digest.
 
 use serde_json::{Map, Value};
 
+use super::kinds::Kind;
+use super::secrecy::{
+    around_templates, is_secret_field, is_secret_flag, looks_secret, may_have_secret, secrets_in,
+    with_templates,
+};
 use crate::base::digest;
 use crate::base::json::as_text;
 use crate::base::redact::{HIDDEN, Redactor};
 use crate::model::template::{Template, TemplatedText, has_template};
 
 const PREFIX: &str = "masked:";
-
-/// Stands for a template while the text around it is searched for secrets. Like Vault's own
-/// placeholders, it is not taken for a literal password.
-const PLACEHOLDER: &str = "{{template}}";
-
-/// From this length, a word of mixed letters or digits in a KV secret is taken for a token.
-const RANDOM_LENGTH: usize = 16;
-
-/// A field is secret if its name ends in one of these.
-const SECRET_ENDINGS: [&str; 20] = [
-    "pass",
-    "passwd",
-    "passphrase",
-    "pwd",
-    "token",
-    "jwt",
-    "key",
-    "keytab",
-    "credential",
-    "credentials",
-    "bundle",
-    "hash",
-    "pin",
-    "seed",
-    "otp",
-    "plaintext",
-    "backup",
-    "authorization",
-    "jaas",
-    "account_json",
-];
-
-/// A field is secret if its name contains one of these.
-const SECRET_WORDS: [&str; 3] = ["password", "secret", "private"];
-
-/// A name that ends in one of these overrides `SECRET_ENDINGS` and `SECRET_WORDS`.
-const HARMLESS_ENDINGS: [&str; 14] = [
-    "_ttl",
-    "_uses",
-    "_cidrs",
-    "_policy",
-    "_type",
-    "_format",
-    "_authentication",
-    "_length",
-    "_name",
-    "_path",
-    "public_key",
-    "_ids",
-    "_template",
-    "_accessor",
-];
-
-/// A value is secret if its lower-case form contains one of these, whatever its field is called.
-const SECRET_SIGNS: [&str; 7] =
-    ["private key-----", "private_key\"", "hvs.", "hvb.", "age-secret-key-", "ghp_", "glpat-"];
 
 #[derive(Clone, Copy)]
 pub struct Mask<'a> {
@@ -86,42 +34,92 @@ enum Secrecy {
     All,
 }
 
+/// Where a value is: in which field, and on which kind of path, if that is known.
+#[derive(Clone, Copy)]
+struct Spot<'a> {
+    field: &'a str,
+    kind: Option<Kind>,
+}
+
+impl Spot<'_> {
+    fn has_secret_name(self, value: &Value) -> bool {
+        match self.kind {
+            Some(kind) if kind.names.contains(&self.field) => false,
+            Some(kind) if kind.withheld.iter().any(|(name, _)| *name == self.field) => true,
+            _ => is_secret_field(self.field, value),
+        }
+    }
+}
+
 impl Mask<'_> {
-    /// Masks the secrets in `data`, or every value if `all` is set, as for a KV secret. Templates
-    /// are never masked, because they only name a value.
-    pub fn apply(self, data: &Map<String, Value>, all: bool) -> Map<String, Value> {
-        self.fields(data, if all { Secrecy::All } else { Secrecy::ByContent })
+    /// Masks the secrets in `data`, the body for a path of `kind`. In a KV secret, that is every value.
+    /// Templates are never masked, because they only name a value.
+    pub fn apply(self, data: &Map<String, Value>, kind: Kind) -> Map<String, Value> {
+        self.fields(
+            data,
+            if kind.is_secret() { Secrecy::All } else { Secrecy::ByContent },
+            Some(kind),
+        )
+    }
+
+    /// Masks the secrets in fields that belong to no path of Vault.
+    pub fn without_path(self, data: &Map<String, Value>) -> Map<String, Value> {
+        self.fields(data, Secrecy::ByContent, None)
+    }
+
+    /// Masks a stored value of `field` for display. The release that stored it may not have recognised its
+    /// text as a secret.
+    pub fn for_display(self, field: &str, stored: &Value) -> Value {
+        self.value(stored, Secrecy::ByContent, Spot { field, kind: None })
     }
 
     /// `outer` is the secrecy of the mapping `data` itself.
-    fn fields(self, data: &Map<String, Value>, outer: Secrecy) -> Map<String, Value> {
+    fn fields(
+        self,
+        data: &Map<String, Value>,
+        outer: Secrecy,
+        kind: Option<Kind>,
+    ) -> Map<String, Value> {
         let mask = |(name, value): (&String, &Value)| {
+            let spot = Spot { field: name, kind };
             let secrecy = match outer {
                 Secrecy::ByName | Secrecy::ByOuterName => Secrecy::ByOuterName,
-                _ if !is_secret_field(name, value) => outer,
+                _ if !spot.has_secret_name(value) => outer,
                 Secrecy::All => Secrecy::ByOuterName,
                 Secrecy::ByContent => Secrecy::ByName,
             };
-            (name.clone(), self.value(value, secrecy))
+            (name.clone(), self.value(value, secrecy, spot))
         };
         data.iter().map(mask).collect()
     }
 
-    fn value(self, value: &Value, secrecy: Secrecy) -> Value {
+    fn value(self, value: &Value, secrecy: Secrecy, spot: Spot<'_>) -> Value {
         let is_secret = secrecy != Secrecy::ByContent;
         let is_named = matches!(secrecy, Secrecy::ByName | Secrecy::ByOuterName);
         if let Some(text) = with_templates(value) {
             let is_hidden = is_named
-                || looks_secret(&around_templates(&text))
+                || looks_secret(spot.field, &around_templates(&text))
                 || (is_secret && may_have_secret(&around_templates(&text)))
                 || text.literals.iter().any(|literal| literal.starts_with(PREFIX));
             return if is_hidden { self.without_literals(text) } else { value.clone() };
         }
         match value {
-            Value::Object(fields) => Value::Object(self.fields(fields, secrecy)),
-            Value::Array(items) => items.iter().map(|item| self.value(item, secrecy)).collect(),
+            Value::Object(fields) => Value::Object(self.fields(fields, secrecy, spot.kind)),
+            Value::Array(items) => {
+                let follows_flag = [false].into_iter().chain(items.iter().map(is_secret_flag));
+                let of_item = |(item, is_flags_value): (&Value, bool)| {
+                    self.value(
+                        item,
+                        if is_flags_value && !is_secret { Secrecy::ByName } else { secrecy },
+                        spot,
+                    )
+                };
+                items.iter().zip(follows_flag).map(of_item).collect()
+            }
             _ if Template::of(value).is_some() => value.clone(),
-            Value::String(text) if is_secret || text.starts_with(PREFIX) || looks_secret(text) => {
+            Value::String(text)
+                if is_secret || text.starts_with(PREFIX) || looks_secret(spot.field, text) =>
+            {
                 self.digest(value)
             }
             _ if is_secret && (secrecy != Secrecy::ByName || value.is_number()) => {
@@ -192,14 +190,6 @@ pub fn is_masked(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.starts_with(PREFIX))
 }
 
-fn with_templates(value: &Value) -> Option<TemplatedText> {
-    TemplatedText::of(value).filter(|text| !text.templates.is_empty())
-}
-
-fn around_templates(text: &TemplatedText) -> String {
-    text.literals.join(PLACEHOLDER)
-}
-
 /// The text as it was written, with "(sensitive)" for each masked piece.
 pub fn readable(mut text: TemplatedText) -> String {
     for literal in text.literals.iter_mut().filter(|literal| literal.starts_with(PREFIX)) {
@@ -234,141 +224,11 @@ pub fn collect_secrets(masked: &Value, sent: &Value, redactor: &mut Redactor) {
             // A server may echo just the password of a connection string.
             sent.as_str()
                 .into_iter()
-                .flat_map(inline_passwords)
+                .flat_map(|text| secrets_in("env", text))
                 .for_each(|password| redactor.add(password));
         }
         _ => {}
     }
-}
-
-/// The dotted name of the first field at or below `name` that has a literal password as its value.
-pub fn literal_password(name: &str, value: &Value) -> Option<String> {
-    let lower = name.to_lowercase();
-    let is_named_so = is_secret_field(name, value)
-        && ["pass", "pwd", "secret", "private_key", "token", "jwt"]
-            .iter()
-            .any(|word| lower.contains(word));
-    if let Some(text) = with_templates(value) {
-        let text = around_templates(&text);
-        let is_password =
-            |(name, value): (&str, &str)| literal_password(name, &value.into()).is_some();
-        return (looks_secret(&text) || settings_in(&text).any(is_password))
-            .then(|| name.to_owned());
-    }
-    match value {
-        Value::Object(fields) => fields
-            .iter()
-            .find_map(|(inner, field)| Some(format!("{name}.{}", literal_password(inner, field)?))),
-        Value::Array(items) => items.iter().find_map(|item| literal_password(name, item)),
-        Value::String(text)
-            if !["", "true", "false"].contains(&text.as_str()) && Template::of(value).is_none() =>
-        {
-            (is_named_so || looks_secret(text)).then(|| name.to_owned())
-        }
-        _ => (is_named_so && value.is_number()).then(|| name.to_owned()),
-    }
-}
-
-fn is_secret_field(name: &str, value: &Value) -> bool {
-    let name = name.to_lowercase().replace('-', "_");
-    let by_word = SECRET_WORDS.iter().any(|word| name.contains(word));
-    let by_ending = SECRET_ENDINGS.iter().any(|ending| {
-        name.ends_with(ending)
-            && (ending.len() > 3
-                || *ending == "key"
-                || name == *ending
-                || name.ends_with(&format!("_{ending}")))
-    });
-    // `id` is the token itself in `auth/token/create`, and `role_id` is half of a login.
-    let is_id = matches!(name.as_str(), "id" | "role_id") && value.is_string();
-    let has_own_password = matches!(name.as_str(), "connection_url" | "connection_string" | "dsn")
-        && value.as_str().is_some_and(|text| !text.contains("{{password}}"))
-        && !with_templates(value).is_some_and(|text| has_template_as_password(&text));
-    is_id
-        || has_own_password
-        || ((by_word || by_ending) && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
-}
-
-/// Whether a template stands where a connection string has its password.
-fn has_template_as_password(text: &TemplatedText) -> bool {
-    text.literals.windows(2).any(|around| {
-        let before = around[0].trim_end_matches([' ', '\'', '"', '{']).to_ascii_lowercase();
-        (before.ends_with([':', '/']) && !before.ends_with("//") && around[1].starts_with('@'))
-            || ["password=", "password =", "pwd="].iter().any(|marker| before.ends_with(marker))
-    })
-}
-
-fn looks_secret(text: &str) -> bool {
-    let lower = text.to_ascii_lowercase();
-    SECRET_SIGNS.iter().any(|sign| lower.contains(sign)) || !inline_passwords(text).is_empty()
-}
-
-/// Whether text in a KV secret may have a credential in it, in any format: a setting with a secret's
-/// name, a login before an `@`, or a long word that looks random.
-fn may_have_secret(text: &str) -> bool {
-    // `user:password@`, and Oracle's `user/password@`.
-    let ends_in_login = |before: &str| {
-        let word = before.rsplit(char::is_whitespace).next().unwrap_or_default();
-        word.rsplit_once([':', '/']).is_some_and(|(user, password)| {
-            !user.ends_with('/') && !password.is_empty() && password != PLACEHOLDER
-        })
-    };
-    let looks_random = |word: &str| {
-        let kinds = [char::is_ascii_digit, char::is_ascii_lowercase, char::is_ascii_uppercase];
-        word.len() >= RANDOM_LENGTH
-            && kinds.iter().filter(|is| word.chars().any(|c| is(&c))).count() > 1
-    };
-    settings_in(text).any(|(name, value)| is_secret_field(name, &value.into()))
-        || text.rsplit('@').skip(1).any(ends_in_login)
-        || text.split(|c: char| !c.is_ascii_alphanumeric()).any(looks_random)
-}
-
-/// Each word of `text` that literal text follows, with the start of that text. Whatever stands between
-/// the two counts as a separator, as in `name=value`, `--name value` and `<name>value`.
-fn settings_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    let is_in_name = |c: char| c.is_alphanumeric() || "-_".contains(c);
-    let ends = text.match_indices(move |c: char| !is_in_name(c));
-    ends.filter_map(move |(at, _)| {
-        let name = text[..at].rsplit(|c: char| !is_in_name(c)).next()?;
-        // A closing tag and a segment of a path name no value.
-        let before = &text[..at - name.len()];
-        let is_separator = |c: char| c.is_whitespace() || ":=>\"'(,".contains(c);
-        if before.ends_with("</") || !text[at..].starts_with(is_separator) {
-            return None;
-        }
-        let value = text[at..].trim_start_matches(is_separator);
-        let value = value.split(|c: char| c.is_whitespace() || "\"',;&:={[".contains(c)).next()?;
-        (!name.is_empty() && !value.is_empty()).then(|| (name.trim_start_matches('-'), value))
-    })
-}
-
-/// The literal passwords in a URL, a connection string or an SQL statement. Vault's own
-/// placeholders, such as `{{password}}`, do not count.
-fn inline_passwords(text: &str) -> Vec<&str> {
-    let lower = text.to_ascii_lowercase();
-    let mut found = Vec::new();
-    for marker in
-        ["password=", "password = ", "pwd=", "secret=", "token=", "password '", "identified by '"]
-    {
-        let ends: &[char] = if marker.ends_with('\'') { &['\''] } else { &['&', ';', ' ', '\n'] };
-        found.extend(
-            lower
-                .match_indices(marker)
-                .filter_map(|(start, _)| text[start + marker.len()..].split(ends).next()),
-        );
-    }
-    for word in text.split_whitespace() {
-        // `scheme://user:password@host`, and MySQL's `user:password@tcp(host)`.
-        let authority = word
-            .split_once("://")
-            .map(|(_, rest)| rest)
-            .or_else(|| word.contains("@tcp(").then_some(word));
-        found.extend(authority.and_then(|rest| Some(rest.rsplit_once('@')?.0.split_once(':')?.1)));
-    }
-    found.retain(|password| {
-        !password.is_empty() && !password.trim_start_matches(['\'', '"']).starts_with("{{")
-    });
-    found
 }
 
 #[cfg(test)]
@@ -376,10 +236,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::address::Address;
 
     fn is_hidden(name: &str, value: Value) -> bool {
         let data = Map::from_iter([(name.to_owned(), value)]);
-        Mask { salt: "s" }.apply(&data, false)[name].to_string().contains(PREFIX)
+        Mask { salt: "s" }.without_path(&data)[name].to_string().contains(PREFIX)
     }
 
     #[test]
@@ -428,7 +289,7 @@ mod tests {
                 "value".to_owned(),
                 TemplatedText::split(text, found).to_value(),
             )]);
-            is_partly_masked(&Mask { salt: "s" }.apply(&data, true)["value"])
+            is_partly_masked(&Mask { salt: "s" }.fields(&data, Secrecy::All, None)["value"])
         };
         for text in [
             "API_KEY=sk_live\nHOST=<a:b>",
@@ -482,6 +343,46 @@ mod tests {
             "creation_statements",
             json!(["CREATE ROLE x PASSWORD '{{password}}';"])
         ));
+    }
+
+    #[test]
+    fn secrets_are_found_inside_text_and_lists() {
+        let masked = |name: &str, value: Value| {
+            let data = Map::from_iter([(name.to_owned(), value)]);
+            Mask { salt: "s" }.without_path(&data)[name].to_string()
+        };
+        for (name, value) in [
+            ("env", json!(["LOG=debug", "API_KEY=canary"])),
+            ("env", json!(["SIGNING=canary7Hq2LmX90ZpR4tVb"])),
+            ("args", json!(["--db-pass", "canary"])),
+            ("args", json!(["--api-key canary"])),
+            ("options", json!({"headers": r#"{"Authorization": ["Bearer canary"]}"#})),
+            ("headers", json!(["X-Api-Key: canary"])),
+            ("creation_ldif", json!("dn: cn=a\nuserPassword: canary")),
+            ("note", json!("use s.canary0123456789ABCDEFgh")),
+        ] {
+            assert!(!masked(name, value.clone()).contains("canary"), "{value}");
+        }
+        assert!(masked("env", json!(["LOG=debug", "API_KEY=x"])).contains("LOG=debug"));
+        for (name, text) in [
+            ("bound_subject", "system:serviceaccount:vault-secrets:operator"),
+            ("policy_arns", "arn:aws:secretsmanager:eu-west-1:1:secret:app"),
+            ("policy", r#"path "a" { denied_parameters = { "password" = ["x"] } }"#),
+            ("description", "token: for the CI"),
+            ("userdn", "ou=secrets,dc=example"),
+            ("creation_ldif", "userPassword: {{.Password}}"),
+            ("allowed_domains", "s.a-very-long-host-name-of-a-service.example"),
+        ] {
+            assert_eq!(masked(name, text.into()), json!(text).to_string());
+        }
+    }
+
+    #[test]
+    fn a_field_that_only_names_a_key_stays_readable() {
+        let data = Map::from_iter([("key".to_owned(), json!("signer"))]);
+        let on = |path: &str| Mask { salt: "s" }.apply(&data, Kind::of(&Address::root(path), None));
+        assert_eq!(on("identity/oidc/role/app"), data);
+        assert_ne!(on("sys/unseal"), data);
     }
 
     #[test]

@@ -6,4 +6,7 @@ pub mod kinds;
 pub mod lockout;
 pub mod mask;
 pub mod mount;
+pub mod row;
+pub mod secrecy;
+mod table;
 pub mod values;

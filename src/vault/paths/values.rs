@@ -19,38 +19,29 @@ pub fn twin(field: &str) -> String {
     field.strip_prefix("token_").map_or_else(|| format!("token_{field}"), str::to_owned)
 }
 
-/// The value that resets a field to its default, or `None` if no such value is known to be safe. A
-/// boolean's default may be `true`, and most strings cannot be empty.
-pub fn empty_value(field: &str, old: &Value) -> Option<Value> {
+/// The empty value of a field that has the value `old`. Vault reads empty text as an empty list, as zero
+/// and as false, but not as an empty mapping. `old` may be a template or masked, so the name counts too.
+pub fn empty_value(field: &str, old: &Value) -> Value {
     let ends = |endings: &[&str]| endings.iter().any(|ending| field.ends_with(ending));
     match old {
-        Value::Array(_) => Some(json!([])),
-        Value::Object(_) => Some(json!({})),
+        Value::Array(_) => json!([]),
+        Value::Object(_) => json!({}),
+        Value::Bool(_) => json!(false),
+        Value::Number(_) => json!(0),
         _ if ends(&[
-            "policies",
-            "cidrs",
-            "_statements",
-            "_entity_ids",
-            "_group_ids",
-            "_roles",
-            "_audiences",
-            "_uris",
-            "_keys",
-            "_headers",
+            "metadata",
+            "_claims",
+            "_mappings",
+            "_tags",
+            "_annotations",
+            "extra_labels",
         ]) =>
         {
-            Some(json!([]))
+            json!({})
         }
-        _ if ends(&["ttl", "num_uses", "max_versions"])
-            || matches!(field, "period" | "token_period" | "auto_rotate_period") =>
-        {
-            Some(json!(0))
-        }
-        _ if matches!(field, "description" | "bound_subject") => Some(json!("")),
-        _ if matches!(field, "deletion_allowed" | "disabled" | "token_no_default_policy") => {
-            Some(json!(false))
-        }
-        _ => None,
+        _ if ends(&["policies", "cidrs", "_statements", "_ids", "_keys", "_headers"]) => json!([]),
+        _ if ends(&["ttl"]) => json!(0),
+        _ => json!(""),
     }
 }
 
@@ -64,3 +55,6 @@ pub const KEY_SETTINGS: [&str; 6] = [
     "min_decryption_version",
     "min_encryption_version",
 ];
+
+/// The fields that name a new CA and its key. Each name can exist only once in a mount.
+pub const CA_NAMES: [&str; 2] = ["issuer_name", "key_name"];

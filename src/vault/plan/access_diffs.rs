@@ -42,15 +42,8 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
     for (change, diff) in changes.zip(diffs) {
         if let (Some(change), Some(access)) = (change, diff) {
             change.doubt = access.may_hide_risk.then_some(Doubt::UnknownAccess);
-            (change.alarms, change.access) = (access.alarms(), Some(access));
-        }
-    }
-    // The plan lists a replacement as one change, so that change has the old object's alarms too.
-    for removal in plan.removals.iter().filter(|removal| !removal.is_listed) {
-        let successor = removal.successor.as_deref().and_then(|name| plan.writes.get_mut(name));
-        if let Some(change) = successor.and_then(|step| step.change.as_mut()) {
-            change.alarms.extend(&removal.change.alarms);
-            change.doubt = change.doubt.take().or(removal.change.doubt.clone());
+            change.alarms.extend(access.alarms());
+            change.access = Some(access);
         }
     }
 }

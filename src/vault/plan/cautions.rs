@@ -1,15 +1,21 @@
-//! Notes that warn, on a planned change, about fields that Vault ignores and tokens that end with
-//! the run.
+//! Notes that warn, on a planned change, about what will not work as its author expects.
 
-use serde_json::Value;
-
-use crate::input::manifest::Resource;
+use crate::base::json::is_true;
+use crate::input::manifest::{Manifests, Resource};
+use crate::model::settings::Method;
+use crate::vault::access::listed;
 use crate::vault::paths::{lockout, mount};
 use crate::vault::stored::index::Entry;
 
-/// Notes about parts of the manifest that will not work as its author expects. `logs_in` says
-/// whether the run's token comes from a login.
-pub fn cautions(entry: &Entry, resource: &Resource, logs_in: bool) -> Vec<String> {
+const DIES: &str = "dies with the run's login token, when the run ends, so the apply fails";
+
+/// `logs_in` says whether the run's token comes from a login.
+pub fn cautions(
+    entry: &Entry,
+    resource: &Resource,
+    manifests: &Manifests,
+    logs_in: bool,
+) -> Vec<String> {
     let mut notes = Vec::new();
     if entry.is_mount() {
         notes.extend(
@@ -23,14 +29,65 @@ pub fn cautions(entry: &Entry, resource: &Resource, logs_in: bool) -> Vec<String
                 .map(|field| format!("Vault ignores `{field}` in `{}`", lockout::FIELD)),
         );
     }
-    let is_child_token = entry.address.path == "auth/token/create"
-        && resource.data.get("no_parent") != Some(&Value::Bool(true));
-    if logs_in && is_child_token {
-        notes.push(
-            "this token dies with the run's login token, when the run ends; use \
-             `auth/token/create-orphan`"
-                .into(),
-        );
+    if logs_in {
+        notes.extend(dies_with_the_login(entry, resource, manifests));
     }
     notes
+}
+
+/// Warns of a child token or a lease.
+fn dies_with_the_login(
+    entry: &Entry,
+    resource: &Resource,
+    manifests: &Manifests,
+) -> Option<String> {
+    let path = entry.address.path.as_str();
+    // Whether the role at `path` sets `field`, or `None` if it is not declared.
+    let role_sets = |path: String, field: &str| {
+        let address = entry.address.with_path(path);
+        let mut writers = manifests.resources.values().filter(|own| own.method == Method::Post);
+        Some(is_true(writers.find(|own| own.address == address)?.data.get(field)))
+    };
+    if path == "auth/token/create" {
+        let is_child = !is_true(resource.data.get("no_parent"));
+        return is_child.then(|| format!("this token {DIES}; use `auth/token/create-orphan`"));
+    }
+    if let Some(role) = listed::role_of_token(entry) {
+        return match role_sets(format!("auth/token/roles/{role}"), "orphan") {
+            Some(true) => None,
+            Some(false) => Some(format!("this token {DIES}; give its role `orphan: true`")),
+            None => Some(format!("unless its role has `orphan: true`, this token {DIES}")),
+        };
+    }
+    if entry.kind().is_leased {
+        return Some(format!("what this makes has a lease, which {DIES}"));
+    }
+    let (above, role) = path.rsplit_once('/').filter(|_| entry.kind().what == "PKI operation")?;
+    let mount = entry.engine.as_ref().map_or(above.split('/').next()?, |engine| &engine.path);
+    match role_sets(format!("{mount}/roles/{role}"), "generate_lease") {
+        Some(true) => {
+            Some(format!("this certificate {DIES}; turn off its role's `generate_lease`"))
+        }
+        None if above.ends_with("/issue") || above.ends_with("/sign") => {
+            Some(format!("if its role has `generate_lease`, this certificate {DIES}"))
+        }
+        _ => None,
+    }
+}
+
+/// A note for a request that adds a CA to a mount which has one from an earlier request.
+pub fn of_second_ca(entry: &Entry) -> Option<String> {
+    let adds_a_ca =
+        entry.kind().what == "CA" || entry.address.path.ends_with("/intermediate/set-signed");
+    let key = if entry.address.path.contains("intermediate/") {
+        "imported_issuers.0"
+    } else {
+        "issuer_id"
+    };
+    adds_a_ca.then(|| {
+        format!(
+            "the earlier CA goes on issuing until `default` in the mount's `config/issuers` names the new one, \
+             which is `{key}` in the reply of the resource that adds it"
+        )
+    })
 }

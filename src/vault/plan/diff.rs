@@ -41,6 +41,8 @@ fn collect_differences(
                 collect_differences(&format!("{name}."), old, new, mask, found);
             }
             _ => {
+                let stored = old.map(|old| mask.for_display(key, old));
+                let old = stored.as_ref();
                 // If either value is masked, hide both. The other value is just as secret, even if
                 // masking did not recognise it.
                 let hide = old.into_iter().chain(new).any(is_partly_masked);

@@ -1,6 +1,7 @@
 //! Plans Vault resources from the manifests and the readable index. No I/O.
 
 pub mod access_diffs;
+mod alarms;
 mod cautions;
 mod change;
 pub mod diff;
@@ -10,6 +11,7 @@ pub mod pair;
 pub mod planner;
 pub mod refusals;
 mod removal;
+pub mod rotation;
 pub mod step;
 mod template_gains;
 #[cfg(test)]

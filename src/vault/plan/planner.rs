@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use super::cautions::cautions;
+use super::cautions::{cautions, of_second_ca};
 use super::change::{ChangeBuilder, envelope_diff};
 use super::owners::Owners;
 use super::pair::{Pairing, pair_all};
 use super::removal::RemovalPlanner;
 use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
-use super::{access_diffs, diff, refusals};
+use super::{access_diffs, alarms, diff, refusals, rotation};
 use crate::base::error::{Error, Problem, Result};
+use crate::input::config::{Auth, AuthMethod};
 use crate::input::manifest::{Manifests, Resource};
 use crate::model::change::{Action, Certainty, Change, Loss};
 use crate::model::diff::{Field, Shown};
@@ -29,8 +30,8 @@ pub struct Planner<'a> {
     pub manifests: &'a Manifests,
     /// The state's random id, which salts masked values. Empty while there is no state.
     pub lineage: &'a str,
-    /// Whether the run's token comes from a login, and so is revoked when the run ends.
-    pub logs_in: bool,
+    /// How runs log in to Vault.
+    pub auth: &'a Auth,
     pub owners: &'a Owners<'a>,
 }
 
@@ -41,6 +42,10 @@ impl Planner<'_> {
 
     fn changes(&self) -> ChangeBuilder<'_> {
         ChangeBuilder { project: self.project, mask: self.mask() }
+    }
+
+    fn cautions(&self, entry: &Entry, resource: &Resource) -> Vec<String> {
+        cautions(entry, resource, self.manifests, self.auth.method != AuthMethod::Token)
     }
 
     /// `renamed` maps Workspaces' old names to their new ones. The removals of `handed_over` will
@@ -61,7 +66,11 @@ impl Planner<'_> {
         let mut problems = refusals::displaced_mounts(self.manifests, &declared, &stored, &pairs);
         problems.extend(refusals::unfinished_moves(&stored, &moves));
 
-        let removals = RemovalPlanner::new(self.changes(), self.manifests, index, self.owners);
+        let has_removals = pairs.len() < stored.len();
+        let objects =
+            declared.values().filter(|_| has_removals).filter_map(Entry::object).collect();
+        let removals =
+            RemovalPlanner::new(self.changes(), self.manifests, index, self.owners, objects);
         let mut plan = VaultPlan::default();
         for resource in resources {
             let Some(entry) = declared.remove(resource.name.as_str()) else { continue };
@@ -73,6 +82,7 @@ impl Planner<'_> {
                     if old.is_same_object(&step.entry) || old.is_remounted_as(&step.entry) =>
                 {
                     problems.extend(self.update(&mut step, resource, key, &old));
+                    warn_of_rotated_credentials(&mut step, &old, index);
                 }
                 Some((key, old)) => {
                     let removal = removals.plan(key, &old);
@@ -97,6 +107,7 @@ impl Planner<'_> {
         ));
         Error::check(problems)?;
         access_diffs::explain(&mut plan, index);
+        alarms::raise(&mut plan, index, self.auth);
         Ok(plan)
     }
 
@@ -116,7 +127,7 @@ impl Planner<'_> {
                 .collect(),
             ..Entry::default()
         };
-        entry.data = self.mask().apply(&resource.data, entry.kind().is_secret());
+        entry.data = self.mask().apply(&resource.data, entry.kind());
         entry
     }
 
@@ -124,7 +135,7 @@ impl Planner<'_> {
         let action = if resource.method == Method::Get { Action::Read } else { Action::Create };
         let mut change =
             self.changes().build(&step.name, action, &step.entry, None, Some(&resource.data));
-        change.notes = cautions(&step.entry, resource, self.logs_in);
+        change.notes = self.cautions(&step.entry, resource);
         change.loss = Loss::data_if(step.entry.erases());
         step.change = Some(change);
         step.sending = Sending::Always;
@@ -142,6 +153,7 @@ impl Planner<'_> {
         if step.entry.engine.is_none() && old.address == step.entry.address {
             step.entry.engine.clone_from(&old.engine);
         }
+        step.entry.shape = old.shape;
         step.entry.reworded.clone_from(&old.reworded);
         let old_name = NodeName::new(old.name(&key));
         step.continues = Some(key);
@@ -196,7 +208,8 @@ impl Planner<'_> {
                  change and add it again in the next",
             )
         };
-        edit.refused.iter().map(refuse).collect()
+        let taken = refusals::taken_names(step, resource, old, self.mask());
+        edit.refused.iter().map(refuse).chain(taken).collect()
     }
 
     /// The change to a resource that was applied before, or `None` if it is unchanged.
@@ -236,11 +249,12 @@ impl Planner<'_> {
         if !sends {
             return Some(change);
         }
-        change.notes = cautions(&step.entry, resource, self.logs_in);
+        change.notes = self.cautions(&step.entry, resource);
         if resource.method == Method::Post && step.entry.kind().write == Write::Once {
             change
                 .notes
                 .push("the request is sent again; what the earlier one made stays valid".into());
+            change.notes.extend(of_second_ca(&step.entry));
         }
         if step.moved_from.is_some() {
             change
@@ -295,7 +309,7 @@ impl Planner<'_> {
         let loses_old = removal.change.is_destructive()
             || (old.method == Method::Post && old.kind().is_replaced_by_edits() && !old.orphan);
         change.loss = Loss::data_if(loses_old || step.entry.erases());
-        change.notes = cautions(&step.entry, resource, self.logs_in);
+        change.notes = self.cautions(&step.entry, resource);
         change.notes.extend(match removal.change.action {
             _ if action == Action::Read => None,
             Action::Delete => Some(format!("{} is deleted once the new one exists", old.address)),
@@ -311,6 +325,24 @@ impl Planner<'_> {
             is_listed: false,
             ..removal
         }
+    }
+}
+
+/// Marks a step as destructive if it sends credentials in place of those that Vault has rotated.
+fn warn_of_rotated_credentials(step: &mut VaultWrite, old: &Entry, index: &VaultIndex) {
+    let entry = &step.entry;
+    if !step.sends() && step.follow_up.is_none() {
+        return;
+    }
+    let resends = old.revision != entry.revision && rotation::has_rotatable_credentials(entry);
+    let overwrites = (resends && rotation::is_rotated(entry, index))
+        || rotation::is_overwritten_by_any_write(entry, index);
+    let sent = if step.sends() { &mut step.change } else { &mut step.follow_up };
+    if let Some(change) = sent.as_mut().filter(|_| resends || overwrites) {
+        change.loss = Loss::data_if(overwrites || change.is_destructive());
+        change
+            .notes
+            .push(if overwrites { rotation::OVERWRITES } else { rotation::MAY_OVERWRITE }.into());
     }
 }
 

@@ -3,15 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use super::step::VaultRemoval;
+use super::step::{VaultRemoval, VaultWrite};
 use crate::base::error::Problem;
-use crate::input::manifest::Manifests;
+use crate::input::manifest::{Manifests, Resource};
 use crate::model::address::Address;
 use crate::model::change::Action;
 use crate::model::settings::Method;
 use crate::vault::paths::hierarchy::{Hierarchy, covered_by};
 use crate::vault::paths::kinds::{Write, is_mount_address};
 use crate::vault::paths::mask::Mask;
+use crate::vault::paths::values::{CA_NAMES, is_empty};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// Refuses to move a mount while another mount takes its old path, because the resources at that
@@ -52,6 +53,36 @@ pub fn unfinished_moves(
         (!moves.contains(&(entry.address.clone(), to))).then_some(problem)
     };
     stored.iter().filter_map(unfinished).collect()
+}
+
+/// Refuses an edit of a CA that keeps a name. The edit makes a second CA, and the first still has that
+/// name. A higher `revision` is no reason to refuse, because it also brings back a CA that was deleted.
+pub fn taken_names(
+    step: &VaultWrite,
+    resource: &Resource,
+    old: &Entry,
+    mask: Mask<'_>,
+) -> Vec<Problem> {
+    if !step.sends() || step.entry.kind().what != "CA" || old.revision != step.entry.revision {
+        return Vec::new();
+    }
+    let is_kept = |field: &&str| {
+        let names = old.data.get(*field).zip(resource.data.get(*field));
+        names.is_some_and(|(then, now)| !is_empty(now) && mask.same(then, now))
+    };
+    let problem = |field| {
+        Problem::at(
+            &resource.place_of(field),
+            format!(
+                "`{}`: this edit makes a new CA, and Vault refuses a second one with the same `{field}`",
+                step.name
+            ),
+            format!(
+                "give it another `{field}`; if the earlier CA is gone, raise `revision` instead"
+            ),
+        )
+    };
+    CA_NAMES.into_iter().filter(is_kept).map(problem).collect()
 }
 
 /// Refuses deletions and moves that would destroy or strand a declared or orphaned resource, or

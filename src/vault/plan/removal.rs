@@ -8,6 +8,7 @@ use super::owners::Owners;
 use super::step::VaultRemoval;
 use crate::input::manifest::Manifests;
 use crate::model::address::Address;
+use crate::model::alarm::Alarm;
 use crate::model::change::{Action, Loss};
 use crate::model::settings::Method;
 use crate::vault::paths::kinds::{Removal, Write};
@@ -21,6 +22,8 @@ pub struct RemovalPlanner<'a> {
     /// Each declared address, as (its text in lower case, the address). An object at one of these
     /// is still wanted, and must not be deleted.
     paths: BTreeSet<(String, &'a Address)>,
+    /// The objects that the manifests write, by [`Entry::object`].
+    objects: BTreeSet<String>,
 }
 
 impl<'a> RemovalPlanner<'a> {
@@ -29,12 +32,13 @@ impl<'a> RemovalPlanner<'a> {
         manifests: &'a Manifests,
         index: &'a VaultIndex,
         owners: &'a Owners<'a>,
+        objects: BTreeSet<String>,
     ) -> Self {
         let paths = manifests
             .resources
             .values()
             .map(|resource| (resource.address.to_string().to_lowercase(), &resource.address));
-        Self { changes, manifests, index, owners, paths: paths.collect() }
+        Self { changes, manifests, index, owners, paths: paths.collect(), objects }
     }
 
     /// Plans the removal of the entry `old`. Its object is either deleted, or forgotten and left in
@@ -55,7 +59,10 @@ impl<'a> RemovalPlanner<'a> {
             _ if old.orphan => Some("its `deletion_policy` is orphan"),
             Removal::Forget(why) => Some(why),
             Removal::Delete if shared.is_some() => shared.as_deref(),
-            Removal::Delete if matches!(kind.write, Write::ById { .. }) => None,
+            Removal::Delete if old.object().is_some_and(|own| self.objects.contains(&own)) => {
+                Some("its path is still declared")
+            }
+            Removal::Delete if matches!(kind.write, Write::ById { .. } | Write::Versioned) => None,
             Removal::Delete if alike.clone().any(|address| *address == old.address) => {
                 Some("its path is still declared")
             }
@@ -68,6 +75,10 @@ impl<'a> RemovalPlanner<'a> {
         let action = if why_kept.is_some() { Action::Forget } else { Action::Delete };
         let mut change = self.changes.build(old.name(&key), action, old, Some(old), None);
         change.loss = Loss::data_if(why_kept.is_none() && kind.is_precious());
+        if why_kept.is_none() {
+            change.alarms.extend(kind.irreversible.then_some(Alarm::Irreversible));
+            change.notes.extend(why_destructive(old).map(str::to_owned));
+        }
         if let Some(why) = why_kept {
             change.diff.clear();
             change.notes.push(why.to_owned());
@@ -102,5 +113,18 @@ impl<'a> RemovalPlanner<'a> {
             was_made_once: kind.write == Write::Once && old.method == Method::Post,
             ignore_failures: old.ignore_failures,
         }
+    }
+}
+
+/// Why deleting the entry's object is destructive, where the name of its kind does not say so.
+fn why_destructive(old: &Entry) -> Option<&'static str> {
+    let kind = old.kind();
+    if kind.is_secret() || !kind.precious {
+        None
+    } else if !kind.is_known {
+        Some("Countersign does not know this path, so the deletion may lose what only Vault has")
+    } else {
+        (!kind.credentials.is_empty())
+            .then_some("if Vault has rotated its credentials, they exist nowhere else")
     }
 }

@@ -35,7 +35,11 @@ pub async fn ensure(request: &ResourceRequest<'_>) -> Result<Value> {
         let mut creation = request.body.clone();
         let config = creation.get_mut("config").and_then(Value::as_object_mut);
         let has_lockout = config.and_then(|config| config.remove(lockout::FIELD)).is_some();
-        let refusal = match request.try_post(address, &creation).await {
+        let created = request.try_post(address, &creation).await;
+        covered_by(address)
+            .into_iter()
+            .for_each(|contents| request.client.note_new_mount(contents));
+        let refusal = match created {
             Ok(_) if has_lockout => return tune(request, &request.body).await,
             Ok(reply) => return Ok(reply),
             Err(error) if error.status() == Some(400) => error,
@@ -89,7 +93,8 @@ pub async fn remount(request: &ResourceRequest<'_>, from: &Address) -> Result<()
         ("from".into(), json!(path(from))),
         ("to".into(), json!(path(request.address))),
     ]);
-    let reply = request.post(&from.with_path("sys/remount"), &body).await?;
+    let reply = request.try_post_once(&from.with_path("sys/remount"), &body).await;
+    let reply = reply.map_err(|error| request.explain(&error))?;
     let Some(id) = reply["data"]["migration_id"].as_str() else { return Ok(()) };
     let status_address = from.with_path(format!("sys/remount/status/{id}"));
     let unfinished = || {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::model::address::Address;
 use crate::vault::paths::hierarchy::without_sudo;
-use crate::vault::paths::kinds::{self, Engine, Kind, Read, Write};
+use crate::vault::paths::kinds::{self, Engine, Kind, Read, Shape, Write};
 use crate::vault::paths::{lockout, mount};
 use crate::vault_api::{ApiError, Client};
 
@@ -16,7 +16,7 @@ pub enum ReadResult {
     Unreadable,
 }
 
-/// Reads the object at `address`. For a `Write::ById` kind, `id` is the id that Vault chose.
+/// Reads the object at `address`. `id` is the id that Vault chose, or a plugin's version.
 pub async fn read(
     client: &Client,
     address: &Address,
@@ -41,6 +41,14 @@ pub async fn read(
         (_, Write::ById { under, .. }, Some(id)) => {
             client.read(&address.join(&format!("{under}{id}"))).await?
         }
+        (_, Write::Versioned, Some(version)) => {
+            client.read_with(address, &[("version", version)]).await?
+        }
+        // Vault answers with a table that has only this header.
+        _ if kind.what == "audited header" => client
+            .read(address)
+            .await?
+            .and_then(|table| table.as_object()?.values().next().cloned()),
         (_, Write::Mount, _) => client.read(&without_sudo(address)).await?,
         // Vault cannot read a single audit device, only the table of all devices.
         (_, Write::Audit, _) => {
@@ -56,6 +64,16 @@ pub async fn read(
         found.iter_mut().for_each(lockout::reshape);
     }
     Ok(found.map_or(ReadResult::Missing, ReadResult::Found))
+}
+
+/// Asks the server what sort of path `address` is. `None` if the server does not say.
+pub async fn shape_of(client: &Client, address: &Address) -> Option<Shape> {
+    let route = client.describe(address).await.ok()??;
+    Some(match (route.can_get && route.can_post && route.can_delete, route.is_config()) {
+        (true, _) => Shape::Object,
+        (false, true) if route.can_get && route.can_post => Shape::Setting,
+        (false, _) => Shape::Action,
+    })
 }
 
 impl ReadResult {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use serde_json::Value;
+
 use crate::model::address::{Address, LIST_QUERY};
 use crate::model::change::Action;
 use crate::model::ids::NodeName;
@@ -11,7 +13,7 @@ use crate::vault::access::declared::policy_id;
 use crate::vault::paths::hierarchy::without_sudo;
 use crate::vault::paths::kinds::Write;
 use crate::vault::plan::step::{VaultRemoval, VaultWrite};
-use crate::vault::stored::index::{Entry, VaultIndex};
+use crate::vault::stored::index::{Entry, Login, VaultIndex};
 use crate::vault_api::{ApiError, Client};
 
 /// The capability for a resource's first POST. Only the server knows which of the two is needed.
@@ -85,8 +87,34 @@ pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIn
     needs
 }
 
+/// What the client has logged in with, or `None` for a given token.
+pub fn login_of(client: &Client) -> Option<Login> {
+    let granted = client.granted();
+    let mount = client.login_mount()?;
+    Some(Login { mount: Some(mount), ..login_in(&granted, &granted["metadata"]) })
+}
+
+/// Reads a login's `auth`, or the reply of a token's look-up. `metadata` is what the auth method has noted.
+fn login_in(token: &Value, metadata: &Value) -> Login {
+    let names = |field| {
+        let names = token[field].as_array().into_iter().flatten();
+        names.filter_map(|name| Some(name.as_str()?.to_owned())).collect()
+    };
+    let role = ["role", "role_name", "username", "cert_name"]
+        .iter()
+        .find_map(|field| metadata[field].as_str());
+    let mount = token["path"].as_str().and_then(|path| path.split_once("/login"));
+    Login {
+        mount: mount.map(|(mount, _)| mount.to_owned()),
+        role: role.map(str::to_owned),
+        policies: names("policies"),
+        identity_policies: names("identity_policies"),
+    }
+}
+
 /// The policies that a token has.
 pub struct TokenRights {
+    pub login: Login,
     policies: BTreeSet<String>,
     has_entity: bool,
 }
@@ -95,13 +123,11 @@ impl TokenRights {
     pub async fn of(client: &Client) -> Result<Self, ApiError> {
         let token =
             client.read(&Address::root("auth/token/lookup-self")).await?.unwrap_or_default();
-        let names = ["policies", "identity_policies"]
-            .iter()
-            .filter_map(|field| token[field].as_array())
-            .flatten();
+        let login = login_in(&token, &token["meta"]);
         Ok(Self {
-            policies: names.filter_map(|name| Some(name.as_str()?.to_owned())).collect(),
+            policies: &login.policies | &login.identity_policies,
             has_entity: token["entity_id"].as_str().is_some_and(|id| !id.is_empty()),
+            login,
         })
     }
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::request::ResourceRequest;
-use super::{mounts, read};
+use super::{guarded, mounts, read};
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::base::retry::{Repeat, Try, for_up_to, retry};
+use crate::model::address::Address;
+use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::Write;
 use crate::vault::paths::lockout;
 use crate::vault::paths::values::KEY_SETTINGS;
@@ -21,9 +23,14 @@ const NAMESPACE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Creates or updates the object, and returns Vault's reply.
 pub async fn write(request: &ResourceRequest<'_>) -> Result<Value> {
     match request.kind.write {
-        Write::Post | Write::Once => {
-            request.post(request.address, &changeable_body(request).await).await
+        Write::Post | Write::Once | Write::Versioned => {
+            let body = changeable_body(request).await;
+            match request.kind.guard {
+                Some(guard) => guarded::write(request, guard, body).await,
+                None => request.post(request.address, &body).await,
+            }
         }
+        Write::Merge => write_merged(request).await,
         Write::Mount => mounts::ensure(request).await,
         Write::Namespace => write_namespace(request).await,
         Write::TransitKey => write_transit_key(request).await,
@@ -38,22 +45,22 @@ pub async fn write(request: &ResourceRequest<'_>) -> Result<Value> {
     }
 }
 
-/// The body, plus the empty values that clear the fields removed from the manifest.
+/// The body, plus the values that reset the fields removed from the manifest.
 fn full_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     request.body.clone().into_iter().chain(request.cleared.clone()).collect()
 }
 
-/// The full body without the immutable fields that already have the wanted value. Vault refuses
-/// such a field after the object is created, even if its value is unchanged.
+/// The full body without the fields that Vault takes only for a new object, if the object has their values.
 async fn changeable_body(request: &ResourceRequest<'_>) -> Map<String, Value> {
     let mut body = full_body(request);
     if request.address.path.starts_with("sys/") && request.address.path.ends_with("/tune") {
         lockout::gather(&mut body);
     }
-    for (field, _) in request.kind.immutable {
+    for field in request.kind.creation_only {
         let Some(wanted) = body.get(*field).map(as_text) else { continue };
         let is_unchanged = match request.client.read(request.address).await {
-            Ok(live) => live.is_some_and(|live| as_text(&live[field]) == wanted),
+            Ok(live) => live
+                .is_some_and(|live| live.get(field).is_none_or(|found| as_text(found) == wanted)),
             Err(_) => !request.is_new,
         };
         if is_unchanged {
@@ -86,7 +93,12 @@ pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
         }
         _ => {}
     }
-    match request.send(reqwest::Method::DELETE, &request.object_address(), None).await {
+    let Some(address) = deleted_address(request).await? else { return Ok(false) };
+    let version = request.id.borrow().clone().filter(|_| request.kind.write == Write::Versioned);
+    let query = Vec::from_iter(version.as_deref().map(|version| ("version", version)));
+    let deleted =
+        request.client.call_with(reqwest::Method::DELETE, &address, &query, None, Repeat::Safe);
+    match request.note_reply(deleted.await).await {
         Ok(_) if request.kind.write == Write::Namespace => await_namespace_deletion(request).await,
         Ok(_) => Ok(true),
         Err(error) if error.status() == Some(405) => Ok(false),
@@ -99,6 +111,42 @@ pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
         }
         Err(error) => Err(request.explain(&error)),
     }
+}
+
+/// Where to send the DELETE. In OpenBao, deleting an SSH mount's `config/ca` deletes every CA of the mount,
+/// so only the resource's own is deleted. `None` if it is not known which that is.
+async fn deleted_address(request: &ResourceRequest<'_>) -> Result<Option<Address>> {
+    let path = request.address.path.as_str();
+    let Some(mount) =
+        path.strip_suffix("/config/ca").filter(|_| request.kind.write == Write::Recreate)
+    else {
+        return Ok(Some(request.object_address()));
+    };
+    if let Some(issuer) = &request.issuer {
+        return Ok(Some(request.address.with_path(format!("{mount}/issuer/{issuer}"))));
+    }
+    let has_several =
+        request.read_own().await.found().is_some_and(|live| live["issuer_id"].is_string());
+    Ok((!has_several).then(|| request.address.clone()))
+}
+
+/// Sends the body together with the settings that the object has now.
+async fn write_merged(request: &ResourceRequest<'_>) -> Result<Value> {
+    let address = request.address;
+    let live = request.read(address).await?.ok_or_else(|| {
+        Error::new(
+            format!("{address} does not exist, and this path only changes settings"),
+            "check the name, and list the resource that makes it in `dependencies`",
+        )
+    })?;
+    let route = request.client.route(address).await.ok().flatten();
+    let writable = route.as_ref().and_then(|route| route.fields.as_ref());
+    let mut body = live.as_object().cloned().unwrap_or_default();
+    body.retain(|field, value| {
+        !value.is_null() && writable.is_none_or(|known| known.contains_key(field))
+    });
+    body.extend(full_body(request));
+    request.post(address, &body).await
 }
 
 /// Waits until the namespace is gone. The server deletes a namespace in the background, and refuses
@@ -117,6 +165,9 @@ async fn await_namespace_deletion(request: &ResourceRequest<'_>) -> Result<bool>
 }
 
 async fn write_namespace(request: &ResourceRequest<'_>) -> Result<Value> {
+    covered_by(request.address)
+        .into_iter()
+        .for_each(|contents| request.client.note_new_mount(contents));
     let refusal = match request.try_post(request.address, &request.body).await {
         Err(error) if matches!(error.status(), Some(400 | 409)) => error,
         other => return other.map_err(|error| request.explain(&error)),
@@ -172,7 +223,8 @@ async fn write_transit_key(request: &ResourceRequest<'_>) -> Result<Value> {
     }
     if rotates {
         for _ in 1..needed {
-            request.post(&request.address.join("rotate"), &Map::new()).await?;
+            let rotated = request.try_post_once(&request.address.join("rotate"), &Map::new()).await;
+            rotated.map_err(|error| request.explain(&error))?;
         }
     }
     let mut settings = full_body(request);
@@ -191,7 +243,16 @@ async fn write_by_id(request: &ResourceRequest<'_>, id_field: &str) -> Result<Va
     if request.id.borrow().is_none() {
         request.id.replace(look_up_id(request).await?);
     }
-    let reply = request.post(&request.object_address(), &full_body(request)).await?;
+    let body = full_body(request);
+    let reply = match request.try_post(&request.object_address(), &body).await {
+        // An attempt whose reply was lost may have made the object, and Vault refuses to make it again.
+        Err(error) if error.may_have_arrived && request.id.borrow().is_none() => {
+            let id = look_up_id(request).await?.ok_or_else(|| request.explain(&error))?;
+            request.id.replace(Some(id));
+            request.post(&request.object_address(), &body).await?
+        }
+        reply => reply.map_err(|error| request.explain(&error))?,
+    };
     if let Some(id) = reply["data"][id_field].as_str() {
         request.id.replace(Some(id.to_owned()));
     }

@@ -1,20 +1,23 @@
 //! The index: the unencrypted part of the Vault unit's state. It has one entry for each applied
 //! resource, with secret values masked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::replies::Replies;
 use crate::base::error::Result;
-use crate::base::json::is_default;
+use crate::base::json::{as_text, is_default};
 use crate::model::address::Address;
 use crate::model::ids::{Fingerprint, UnitId};
 use crate::model::settings::Method;
 use crate::model::template;
 use crate::state::{Contents, Part};
 use crate::vault::paths::hierarchy::{self, Item, object_of};
-use crate::vault::paths::kinds::{Engine, Kind, is_mount_address};
+use crate::vault::paths::kinds::{
+    Engine, Kind, Shape, Write, is_built_in, is_mount_address, sounds_destructive,
+};
 use crate::vault::paths::mount;
 use crate::vault_api::Cluster;
 
@@ -22,6 +25,8 @@ use crate::vault_api::Cluster;
 #[serde(default)]
 pub struct VaultIndex {
     pub cluster: Option<Binding>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub login: Option<Login>,
     /// The key is the resource's name. A retired entry has a key such as `NAME (retired 1)`.
     pub resources: BTreeMap<String, Entry>,
 }
@@ -33,6 +38,18 @@ pub struct Binding {
     pub namespace: String,
 }
 
+/// What the last apply was logged in with. A plan's own login is another one, or none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Login {
+    /// The auth method's path, such as `auth/jwt`.
+    pub mount: Option<String>,
+    pub role: Option<String>,
+    pub policies: BTreeSet<String>,
+    /// The policies that come from the entity and its groups.
+    pub identity_policies: BTreeSet<String>,
+}
+
 /// A manifest as it was last applied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +59,9 @@ pub struct Entry {
     pub method: Method,
     #[serde(skip_serializing_if = "is_default")]
     pub engine: Option<Engine>,
+    /// For a path that the table does not know: what the server has said of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shape: Option<Shape>,
     #[serde(skip_serializing_if = "is_default")]
     pub revision: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -150,7 +170,13 @@ impl Entry {
     }
 
     pub fn kind(&self) -> Kind {
-        Kind::of(&self.address, self.engine.as_ref())
+        Kind::of(&self.address, self.engine.as_ref()).shaped(self.shape)
+    }
+
+    /// Whether `kind` is final. If not, the server is asked for the path's mount or its shape.
+    pub fn is_identified(&self) -> bool {
+        (self.engine.is_some() || is_built_in(&self.address.path))
+            && (self.kind().is_known || self.shape.is_some())
     }
 
     /// The name that users see. It differs from `key` only for a retired entry.
@@ -160,7 +186,22 @@ impl Entry {
 
     /// Whether sending the entry's request destroys data, as a KV `destroy` does.
     pub fn erases(&self) -> bool {
-        self.method == Method::Post && self.kind().erases
+        let kind = self.kind();
+        let may_be_an_action = !kind.is_known && matches!(self.shape, None | Some(Shape::Action));
+        let may_erase = may_be_an_action
+            && !kind.secret
+            && sounds_destructive(&self.address, self.engine.as_ref());
+        self.method == Method::Post && (kind.erases || may_erase)
+    }
+
+    /// What tells the entry's object from the others at its path: the id that Vault chose, which `replies`
+    /// have, or a plugin's version.
+    pub fn id(&self, replies: Option<&Replies>) -> Option<String> {
+        if self.kind().write != Write::Versioned {
+            return replies?.id.clone();
+        }
+        let read = replies.and_then(|replies| replies.read_back.as_ref()?.get("version"));
+        read.or(self.data.get("version")).map(as_text)
     }
 
     pub fn is_outcome_unknown(&self) -> bool {
@@ -205,9 +246,7 @@ impl Entry {
 
 impl Entry {
     pub fn is_mount(&self) -> bool {
-        self.method == Method::Post
-            && self.address.path.starts_with("sys/")
-            && is_mount_address(&self.address)
+        self.method == Method::Post && is_mount_address(&self.address)
     }
 
     /// A key that is equal for two entries that write the same object, from [`object_of`].
@@ -217,7 +256,7 @@ impl Entry {
 
     pub fn is_same_object(&self, new: &Self) -> bool {
         self.method == new.method
-            && (self.address == new.address
+            && ((self.address == new.address && self.kind().write != Write::Versioned)
                 || self.object().is_some_and(|found| Some(found) == new.object()))
     }
 

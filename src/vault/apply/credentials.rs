@@ -1,0 +1,76 @@
+//! Keeps a write from sending credentials again, because Vault may have rotated them since.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use crate::base::digest;
+use crate::vault::compare;
+use crate::vault::paths::kinds::Kind;
+use crate::vault::paths::mask::{self, Mask};
+use crate::vault::paths::values::is_empty;
+use crate::vault::server::request::ResourceRequest;
+use crate::vault::stored::index::Entry;
+use crate::vault::stored::replies::Replies;
+
+/// Fields that name a key, and are of no use with another key's secret.
+const KEY_IDS: [&str; 2] = ["access_key", "client_id"];
+
+/// Hashes each credential field of `body` together with the user name, so that a new user name
+/// counts as a new credential.
+pub fn digests(kind: Kind, body: &Map<String, Value>) -> BTreeMap<String, String> {
+    let user = ["username", "binddn"].map(|field| body.get(field));
+    let digest = |field: &&str| {
+        Some(((*field).to_owned(), digest::of_json(&json!([body.get(*field)?, user]))))
+    };
+    kind.credentials.iter().filter_map(digest).collect()
+}
+
+/// The digests of the credentials that were last sent for the entry `old`, whose manifest is now `new`
+/// and resolves to `body`.
+pub fn last_sent(
+    [old, new]: [&Entry; 2],
+    replies: &Replies,
+    body: &Map<String, Value>,
+    mask: Mask<'_>,
+) -> BTreeMap<String, String> {
+    if !replies.credentials.is_empty() || new.kind().credentials.is_empty() {
+        return replies.credentials.clone();
+    }
+    // Countersign 0.1 kept no digests for clouds. Rebuild the last body from the fields that are written as
+    // before. If that gives another digest although nothing is missing, a template has a new value.
+    let is_plain =
+        |value: &Value| !compare::is_templated(value) && !compare::has(value, &mask::is_masked);
+    let rebuilt = old.data.iter().filter_map(|(name, then)| {
+        let is_same = new.data.get(name).is_some_and(|now| mask.same(then, now));
+        let value = if is_same { body.get(name) } else { Some(then).filter(|then| is_plain(then)) };
+        Some((name.clone(), value?.clone()))
+    });
+    let rebuilt = Map::from_iter(rebuilt);
+    let is_whole = rebuilt.len() == old.data.len();
+    match &replies.body {
+        Some(sent) if is_whole && *sent != digest::of_json(&json!(rebuilt)) => BTreeMap::new(),
+        _ => digests(new.kind(), &rebuilt),
+    }
+}
+
+/// Removes the credentials from the request that have the digests in `last_sent`.
+pub async fn omit_unchanged(
+    request: &mut ResourceRequest<'_>,
+    last_sent: &BTreeMap<String, String>,
+) {
+    let mut unchanged = digests(request.kind, &request.body);
+    let key_id = KEY_IDS.into_iter().find(|field| unchanged.contains_key(*field));
+    let count = unchanged.len();
+    unchanged.retain(|field, digest| last_sent.get(field) == Some(digest));
+    if unchanged.is_empty() || (key_id.is_some() && unchanged.len() < count) {
+        return;
+    }
+    // If the object was deleted, the request creates it again and needs every credential.
+    let is_gone = request.read(request.address).await.is_ok_and(|live| {
+        live.is_none_or(|live| key_id.is_some_and(|field| is_empty(&live[field])))
+    });
+    if !is_gone {
+        request.body.retain(|field, _| !unchanged.contains_key(field));
+    }
+}
