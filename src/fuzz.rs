@@ -106,8 +106,10 @@ fn a_path_stays_below_the_api() {
             assert_eq!(clean_path(&path).as_ref(), Ok(&path), "{text:?}");
             assert!(
                 path.is_empty()
-                    || path.split('/').all(|segment| !["", ".", ".."].contains(&segment)
-                        && !segment.contains('\n')),
+                    || path
+                        .split('/')
+                        .all(|segment| !["", ".", ".."].contains(&segment)
+                            && !segment.contains('\n')),
                 "{text:?}"
             );
         }

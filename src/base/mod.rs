@@ -15,3 +15,4 @@ pub mod progress;
 pub mod redact;
 pub mod retry;
 pub mod text;
+pub mod watchdog;

@@ -11,6 +11,7 @@ use tokio::process::Command;
 
 use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::{Context, Result};
+use crate::base::watchdog::Watchdog;
 use crate::base::{files, limits};
 use crate::engine::project::check_files::is_in_repository;
 use crate::engine::project::folder::Project;
@@ -18,7 +19,6 @@ use crate::model::ids::UnitId;
 use crate::model::rules::{Check, CheckEnd};
 use crate::state::format::check_files::CheckFiles;
 use crate::workspace::environment;
-use crate::workspace::tofu::watchdog::Watchdog;
 
 /// How much of a check's output is shown.
 const SHOWN_BYTES: usize = 8 << 10;

@@ -16,11 +16,11 @@ use tokio::sync::{Mutex, OnceCell};
 use super::backend::{Backend, Call};
 use super::diagnostic::Diagnostic;
 use super::program::{Program, Wanted};
-use super::watchdog::Watchdog;
 use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::progress::Cancel;
+use crate::base::watchdog::Watchdog;
 use crate::model::sources::TofuChoice;
 
 /// How long to keep reading output after `tofu` has exited. A process that it started may keep the

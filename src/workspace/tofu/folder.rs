@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::watchdog::Sweeper;
 use crate::base::error::{Context, Result};
+use crate::base::watchdog::Sweeper;
 use crate::base::{digest, files};
 
 const RUNS: &str = "run";

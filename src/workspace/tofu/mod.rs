@@ -9,4 +9,3 @@ pub mod init_cache;
 pub mod install;
 pub mod json_plan;
 pub mod program;
-pub mod watchdog;
