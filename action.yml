@@ -15,6 +15,8 @@ inputs:
     description: The environment to work on, as `--env`. `state-key` and `plan-key` are then that environment's own.
   target:
     description: Only this resource, Workspace or `vault`, and what it depends on.
+  rehearse:
+    description: With `true`, a pull request's changes in Vault are tried on a throwaway server. The runner needs `vault` or `bao` on its PATH.
   token:
     description: The forge's token, for comments, reviews and the state branch.
     default: ${{ github.token }}

@@ -47,6 +47,10 @@ spec:
       description: The OpenTofu version to install, if a Workspace needs it and the image has none.
       type: string
       default: 1.11.5
+    rehearse:
+      description: Tries a merge request's changes in Vault on a throwaway server. The image needs `vault` or `bao`.
+      type: boolean
+      default: false
     require-approval:
       description: Adds a job that fails until the merge request has the approval that it needs.
       type: boolean
@@ -206,6 +210,7 @@ spec:
     COUNTERSIGN_SHA256: $[[ inputs.sha256 ]]
     COUNTERSIGN_RELEASE_MIRROR: $[[ inputs.release-mirror ]]
     COUNTERSIGN_TOFU_VERSION: $[[ inputs.tofu-version ]]
+    COUNTERSIGN_REHEARSE: "$[[ inputs.rehearse ]]"
   id_tokens:
     VAULT_ID_TOKEN:
       aud: $[[ inputs.vault-audience ]]

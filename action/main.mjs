@@ -10,6 +10,7 @@ import { run } from "./run.mjs";
 /** @type {Record<string, string>} */
 const VARIABLES = {
   environment: "COUNTERSIGN_ENV",
+  rehearse: "COUNTERSIGN_REHEARSE",
   token: "GITHUB_TOKEN",
   "state-token": "COUNTERSIGN_STATE_TOKEN",
   "teams-token": "COUNTERSIGN_TEAMS_TOKEN",

@@ -51,7 +51,7 @@ pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> 
     let (result, plan_id, changes, gated) = match work {
         Ok(Work::Planned(plans)) => {
             let changes = || plans.iter().flat_map(|plan| &plan.changes);
-            let result = if plans.iter().any(|plan| !plan.failures.is_empty()) {
+            let result = if plans.iter().any(|plan| plan.has_failed()) {
                 "failed"
             } else if changes().next().is_none() {
                 "unchanged"

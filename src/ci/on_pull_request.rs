@@ -13,10 +13,11 @@ use super::multi_job::shares;
 use crate::approval::JudgedPlan;
 use crate::approval::pull_status::{self, Position};
 use crate::base::error::{Error, ErrorKind, Problem, Result, problems_of};
-use crate::engine::plan::request::Selection;
+use crate::engine::plan::request::{Rehearse, Selection};
 use crate::engine::project::source::all_or_error;
 use crate::engine::{self, Depth, LiveCheck, PlanRequest, Project, Source};
 use crate::forge::{CheckState, CommitStatus, Host, Topic};
+use crate::model::change::ChangeKind;
 use crate::model::ids::CommitId;
 use crate::model::plan::Plan;
 use crate::render::markdown::{self, Destination};
@@ -110,15 +111,24 @@ pub async fn open(invocation: &Invocation<'_>, proposal: &Proposal) -> Result<So
 
 async fn plan<'r>(source: &Source, request: &'r PlanRequest) -> Result<JobPlan<'r>> {
     let (picked, all) = (source.picked()?, source.all());
-    let own = plan_each(&picked, request, LiveCheck::IfPossible).await;
     let targets = request.selection.targets();
+    let is_alone = targets.is_empty() && picked.len() == all.len();
+    let rehearsing = PlanRequest { rehearse: Rehearse::IfSwitchedOn, ..request.clone() };
+    let mut own =
+        plan_each(&picked, if is_alone { &rehearsing } else { request }, LiveCheck::IfPossible)
+            .await;
     let projects = picked.iter().map(|project| project.config.name.clone()).collect();
-    if targets.is_empty() && picked.len() == all.len() {
+    if is_alone {
         return Ok(JobPlan { own, targets, projects, skeletons: None });
     }
-    let whole =
-        PlanRequest { selection: Selection::All, depth: Depth::Skeleton, ..request.clone() };
+    // Any of the jobs may write the last comment and status, so each rehearses everything.
+    let whole = PlanRequest { selection: Selection::All, depth: Depth::Skeleton, ..rehearsing };
     let skeletons = plan_each(&all, &whole, LiveCheck::Never).await?;
+    for plan in own.iter_mut().flatten().map(|judged| &mut judged.plan) {
+        let skeleton = skeletons.iter().find(|skeleton| skeleton.plan.project == plan.project);
+        let has_vault = plan.changes.iter().any(|change| change.kind == ChangeKind::Vault);
+        plan.rehearsal = skeleton.filter(|_| has_vault).and_then(|own| own.plan.rehearsal.clone());
+    }
     // Each job writes the approval request for all environments. One that could not see another's
     // Workspaces would drop them from it.
     let has_key = |project: &Project| project.keys().is_ok_and(|keys| keys.plan.is_some());
@@ -256,6 +266,10 @@ async fn request_approval(
     }
     match pull_status::of_denials(plans_of(judged)) {
         Some(denied) => Ok(denied),
+        None if judged.iter().any(|own| own.plan.has_failed()) => Ok(pull_status::Status {
+            state: CheckState::Failure,
+            description: "The rehearsal has not passed".into(),
+        }),
         None => {
             approval_request::status(thread, destination.project, author, position, judged).await
         }

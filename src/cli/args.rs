@@ -227,6 +227,9 @@ pub struct PlanArgs {
     /// Also ask Vault about the changes; a token that can read is enough
     #[arg(long)]
     pub live: bool,
+    /// Also try the changes on a throwaway `vault` or `bao` server, with no credentials and no network
+    #[arg(long)]
+    pub rehearse: bool,
     /// Exit with 2 if there are changes, and with 1 if something was not planned
     #[arg(long)]
     pub detailed_exitcode: bool,

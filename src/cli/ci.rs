@@ -8,7 +8,9 @@ use crate::ci::{self, Work};
 use crate::engine::project::source::problems_of_all;
 use crate::forge::{CheckState, Host};
 use crate::model::change::Gating;
-use crate::model::plan::{FindingKind, Plan};
+use crate::model::finding::FindingKind;
+use crate::model::plan::Plan;
+use crate::model::rehearsal::Rehearsal;
 use crate::render::{self, escape, text};
 use crate::state::recovery;
 
@@ -37,9 +39,10 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
                 })
                 .collect();
             console.raw(&ci::annotations("warning", &mistakes, dir, env));
-            let failures = || plans.iter().flat_map(|plan| &plan.failures);
-            let problems: Vec<_> =
-                failures().flat_map(|failure| failure.problems.clone()).collect();
+            let failures = plans.iter().flat_map(|plan| &plan.failures);
+            let rehearsals = plans.iter().flat_map(|plan| &plan.rehearsal);
+            let problems = failures.flat_map(|failure| failure.problems.clone());
+            let problems = Vec::from_iter(problems.chain(rehearsals.flat_map(Rehearsal::problems)));
             console.raw(&ci::annotations("error", &problems, dir, env));
             let waiting =
                 finished.approval.as_ref().filter(|status| status.state != CheckState::Success);
@@ -52,7 +55,7 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
                         .iter()
                         .flat_map(Plan::gated)
                         .any(|change| change.gating != Gating::Promotion));
-            match failures().next().is_none() {
+            match !plans.iter().any(Plan::has_failed) {
                 false => Exit::Failed,
                 true if args.require_approval && lacks_approval => Exit::Held,
                 true => Exit::Done,

@@ -10,6 +10,7 @@ use super::exit::Exit;
 use crate::base::error::{Problem, Result};
 use crate::engine::commands::doctor::{self, Diagnosis, Health};
 use crate::engine::commands::status;
+use crate::engine::plan::request::{PlanRequest, Rehearse};
 use crate::engine::project::source::all_or_error;
 use crate::engine::{self, LiveCheck, Project};
 use crate::input::manifest::{self, Manifests};
@@ -122,13 +123,15 @@ pub async fn render(context: &CliContext, args: &RenderArgs) -> Result<Exit> {
 pub async fn plan(context: &CliContext, args: &PlanArgs) -> Result<Exit> {
     let covered = Covered::open(context).await?;
     let live = if args.live { LiveCheck::Always } else { LiveCheck::Never };
-    let judged = engine::dry_run_all(&covered.projects, &args.scope.request(), live).await;
+    let rehearse = if args.rehearse { Rehearse::Always } else { Rehearse::Never };
+    let request = PlanRequest { rehearse, ..args.scope.request() };
+    let judged = engine::dry_run_all(&covered.projects, &request, live).await;
     let results = Vec::from_iter(judged.into_iter().map(|judged| Ok(judged?.plan)));
     let warnings =
         results.iter().map(|result| result.as_ref().map_or(&[][..], |plan| &plan.warnings));
     context.console.warnings(&covered.merged(warnings));
     let exit_of = |plan: &Plan| {
-        if !plan.failures.is_empty() || (args.detailed_exitcode && !plan.not_planned.is_empty()) {
+        if plan.has_failed() || (args.detailed_exitcode && !plan.not_planned.is_empty()) {
             Exit::Failed
         } else if args.detailed_exitcode && !plan.changes.is_empty() {
             Exit::Changes

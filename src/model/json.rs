@@ -18,6 +18,11 @@ pub fn plan(plan: &Plan) -> Value {
         value["environment"] = name.into();
     }
     value["changes"] = plan.changes.iter().map(change).collect();
+    if let Some(rehearsal) = &plan.rehearsal {
+        value["findings"] =
+            json!(Vec::from_iter(rehearsal.findings.iter().chain(plan.findings.iter().flatten())));
+        value["rehearsal"]["passed"] = (!rehearsal.has_failed()).into();
+    }
     value["checks"] = plan.check_runs().into_iter().map(check).collect();
     value
 }

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::change::Change;
-use super::drift::Difference;
+use super::finding::Finding;
 use super::ids::{Fingerprint, NodeName, PlanId, UnitId};
+use super::rehearsal::Rehearsal;
 use super::rules::CheckRun;
 use super::settings::ApprovalMode;
 use crate::base::digest;
-use crate::base::error::{Error, ErrorKind, Place, Problem};
+use crate::base::error::{Error, ErrorKind, Problem};
 use crate::base::text::first_few;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -44,6 +45,9 @@ pub struct Plan {
     /// What checking the changes against Vault found. `None` if that check was not run. Findings
     /// never affect the plan id.
     pub findings: Option<Vec<Finding>>,
+    /// `None` unless a rehearsal was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Rehearsal>,
     pub unchanged: usize,
 }
 
@@ -76,38 +80,6 @@ impl Coverage {
     }
 }
 
-/// One result of checking a plan against the live Vault server.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    /// The name of the resource, or `vault` if the finding is about all resources.
-    pub name: String,
-    pub kind: FindingKind,
-    pub message: String,
-    pub fields: Vec<Difference>,
-    #[serde(flatten)]
-    pub place: Option<Place>,
-}
-
-/// The kinds of finding, the most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FindingKind {
-    /// Vault has no route that takes a POST to the path.
-    Route,
-    /// A field of `data` does not fit the route.
-    Field,
-    /// A create would overwrite an object that exists and is not managed.
-    Overwrite,
-    /// The object was changed or deleted in Vault since it was applied.
-    Drift,
-    /// The token lacks a capability that the apply needs.
-    Capability,
-    /// The change could not be checked.
-    Unchecked,
-    /// A create takes over an object that has the declared values already.
-    Exists,
-}
-
 /// A message about one node or unit, such as why it could not be planned.
 #[derive(Clone, Debug, Serialize)]
 pub struct Remark {
@@ -138,6 +110,11 @@ impl Remark {
 }
 
 impl Plan {
+    /// Whether something failed to plan or is denied, or the rehearsal has not passed.
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty() || self.rehearsal.as_ref().is_some_and(Rehearsal::has_failed)
+    }
+
     pub fn environment_name(&self) -> Option<&str> {
         Some(&self.environment.as_ref()?.name)
     }

@@ -11,6 +11,7 @@ pub mod manifests;
 pub mod markdown;
 pub mod reach;
 pub mod refresh;
+mod rehearsal;
 #[cfg(test)]
 mod tests;
 pub mod text;

@@ -14,6 +14,7 @@ use crate::model::alarm::Alarm;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Gating};
 use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift, DriftCheck};
+use crate::model::finding::{Finding, FindingKind};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
 use crate::model::plan::*;
 use crate::model::report::{Outcome, Report, ResultLine};

@@ -7,7 +7,7 @@ use super::escape::{visible, visible_lines};
 use super::words::{
     counted, env_flag, fold_findings, outcome_words, plan_counts, report_counts, resource_results,
 };
-use super::{access, diff};
+use super::{access, diff, rehearsal};
 use crate::base::digest;
 use crate::base::error::Problem;
 use crate::base::json::as_text;
@@ -15,8 +15,10 @@ use crate::base::redact::HIDDEN;
 use crate::engine::commands::doctor::{Diagnosis, Health};
 use crate::engine::commands::status::Overview;
 use crate::model::change::{Change, Gating};
+use crate::model::finding::Finding;
 use crate::model::ids::PlanId;
-use crate::model::plan::{Finding, Plan};
+use crate::model::plan::Plan;
+use crate::model::rehearsal::Rehearsal;
 use crate::model::report::{Outcome, Report};
 use crate::model::rules::CheckEnd;
 use crate::secrets::{self, Outputs};
@@ -162,6 +164,28 @@ fn findings(findings: &[Finding]) -> String {
     }
 }
 
+fn rehearsed(result: &Rehearsal) -> String {
+    let finding = |finding: &Finding| {
+        let place = finding.place.as_ref().map(|place| format!(" ({place})")).unwrap_or_default();
+        let heading = format!(
+            "{} {}{}",
+            paint(RED.bold(), "refused"),
+            paint(BOLD, &finding.name),
+            visible(&place)
+        );
+        format!("{heading}\n{}\n", quoted(&finding.message))
+    };
+    let lines = rehearsal::lines(
+        result,
+        |name| visible(name).to_string(),
+        |text| visible(text).to_string(),
+    )
+    .join("\n")
+        + "\n";
+    let error = result.error.iter().map(|error| quoted(&error.to_string()));
+    result.findings.iter().map(finding).chain([lines]).chain(error).collect::<String>() + "\n"
+}
+
 /// The line above one environment's part of the output. Empty in a project without environments.
 pub fn environment_heading(environment: Option<&str>) -> String {
     environment
@@ -196,6 +220,7 @@ pub fn plan(plan: &Plan) -> String {
             quoted(&run.output)
         );
     }
+    text.extend(plan.rehearsal.iter().map(rehearsed));
     if let Some(found) = &plan.findings {
         text += &findings(found);
     }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::base::text::first_few;
 use crate::model::change::{Change, ChangeKind};
 use crate::model::diff::{Addresses, Counts, ResourceAction};
-use crate::model::plan::{Finding, FindingKind, Plan};
+use crate::model::finding::{Finding, FindingKind};
+use crate::model::plan::Plan;
 use crate::model::report::{Outcome, Report};
 
 /// Summarises the plans of one or more environments, such as "2 to create, 1 to delete".
@@ -21,6 +22,8 @@ pub fn plan_counts(plans: &[&Plan]) -> String {
         let count = failures.filter(|failure| failure.is_denial == is_denial).count();
         parts.extend((count > 0).then(|| format!("{count} {words}")));
     }
+    let mut rehearsals = plans.iter().flat_map(|plan| &plan.rehearsal);
+    parts.extend(rehearsals.any(|own| own.has_failed()).then(|| "rehearsal failed".to_owned()));
     let not_planned: usize = plans.iter().map(|plan| plan.not_planned.len()).sum();
     if not_planned > 0 {
         parts.push(format!("{not_planned} not planned"));

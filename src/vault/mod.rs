@@ -11,6 +11,7 @@ pub mod lints;
 pub mod live_check;
 pub mod paths;
 pub mod plan;
+pub mod rehearsal;
 pub mod server;
 pub mod stored;
 pub mod working_state;

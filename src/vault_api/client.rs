@@ -14,10 +14,12 @@ use super::login::Login;
 use super::route::Route;
 use super::settings::ClientSettings;
 use super::standby::Standbys;
+use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::progress::Cancel;
 use crate::base::retry::{self, Repeat};
 use crate::base::{http, limits};
+use crate::input::config::Auth;
 use crate::model::address::{Address, LIST_QUERY};
 
 /// Added to a path, this asks for the path's OpenAPI description.
@@ -92,6 +94,29 @@ impl Client {
             cluster_id: RefCell::default(),
             routes: RefCell::default(),
         }
+    }
+
+    /// A client for a server that this process has started, and that is not initialised yet. None of the
+    /// job's variables apply to it.
+    pub fn for_only_node(address: &str, cancel: &Cancel) -> Result<Self> {
+        let env = Env::from_iter([
+            ("VAULT_ADDR", address),
+            ("VAULT_MAX_RETRIES", "1"),
+            ("VAULT_CLIENT_TIMEOUT", "30s"),
+        ]);
+        let (settings, http) = ClientSettings::read(&env, None, None)?;
+        let settings = ClientSettings { is_only_node: true, ..settings };
+        Ok(Self::new(http, settings, Login::new(&env, &Auth::default()), cancel))
+    }
+
+    /// Whether anything answers at the client's address.
+    pub async fn is_listening(&self) -> bool {
+        let reply = self.send_once(&HttpRequest::get(String::new(), "sys/seal-status")).await;
+        !reply.is_err_and(|error| error.failure == Failure::Unreachable)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_requested()
     }
 
     /// How often a request that may have failed by chance is sent again.

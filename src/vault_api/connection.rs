@@ -147,7 +147,11 @@ impl Connection {
 
     async fn open(&self) -> Result<(Client, Cluster)> {
         self.check_server()?;
-        let (settings, http) = ClientSettings::read(&self.env, &self.config)?;
+        let (settings, http) = ClientSettings::read(
+            &self.env,
+            self.config.address.as_deref(),
+            self.config.namespace.as_deref(),
+        )?;
         let login = Login::new(&self.env, &self.config.auth);
         let client = Client::new(http, settings, login, &self.cancel);
         let cluster = client.cluster().await?;

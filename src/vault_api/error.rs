@@ -1,5 +1,5 @@
 //! Classifies failed requests, and turns them into errors for users. Vault distinguishes some
-//! failures only by the text of its message, and only this file matches on that text.
+//! failures only by the text of its message, and the client matches on that text only here.
 
 use std::time::Duration;
 

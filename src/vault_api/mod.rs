@@ -4,6 +4,7 @@ mod calls;
 pub mod client;
 mod connection;
 mod error;
+mod leader;
 mod login;
 pub mod route;
 mod schema;

@@ -49,18 +49,24 @@ impl Client {
         }
     }
 
-    /// The token's capabilities on each of `paths`, in `namespace`.
-    pub async fn capabilities(
+    /// The capabilities of `token`, or else of the client's own, on each of `paths` in `namespace`.
+    pub async fn capabilities_of(
         &self,
+        token: Option<&str>,
         namespace: &str,
         paths: &[&str],
     ) -> Result<BTreeMap<String, Vec<String>>, ApiError> {
-        let address =
-            Address { namespace: namespace.to_owned(), path: "sys/capabilities-self".into() };
+        let path = if token.is_some() { "sys/capabilities" } else { "sys/capabilities-self" };
+        let address = Address { namespace: namespace.to_owned(), path: path.into() };
         let mut all = BTreeMap::new();
         for paths in paths.chunks(PATHS_AT_ONCE) {
             let reply = self
-                .call(Method::POST, &address, Some(&json!({"paths": paths})), Repeat::Safe)
+                .call(
+                    Method::POST,
+                    &address,
+                    Some(&json!({"paths": paths, "token": token})),
+                    Repeat::Safe,
+                )
                 .await?;
             let of = |path: &&str| {
                 Some(((*path).to_owned(), Vec::deserialize(&reply["data"][*path]).ok()?))

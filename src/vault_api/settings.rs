@@ -11,7 +11,6 @@ use super::variables::{flag, parsed, variable};
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{duration, http};
-use crate::input::config::VaultConfig;
 use crate::model::address;
 
 pub struct ClientSettings {
@@ -27,10 +26,14 @@ pub struct ClientSettings {
 }
 
 impl ClientSettings {
-    /// Reads the settings and builds the HTTP client. An environment variable overrides the config.
-    pub fn read(env: &Env, config: &VaultConfig) -> Result<(Self, reqwest::Client)> {
-        let configured =
-            config.address.as_deref().map(|address| ("vault.address".to_owned(), address));
+    /// Reads the settings and builds the HTTP client. An environment variable overrides the config's
+    /// `address` and `namespace`.
+    pub fn read(
+        env: &Env,
+        address: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<(Self, reqwest::Client)> {
+        let configured = address.map(|address| ("vault.address".to_owned(), address));
         let Some((source, text)) =
             variable(env, "AGENT_ADDR").or_else(|| variable(env, "ADDR")).or(configured)
         else {
@@ -85,8 +88,7 @@ impl ClientSettings {
             builder = builder.timeout(timeout);
         }
 
-        let namespace =
-            variable(env, "NAMESPACE").map(|(_, value)| value).or(config.namespace.as_deref());
+        let namespace = variable(env, "NAMESPACE").map(|(_, value)| value).or(namespace);
         let namespace = address::clean_namespace(namespace.unwrap_or_default()).map_err(|why| {
             Error::new(format!("Vault's namespace {why}"), "check VAULT_NAMESPACE")
         })?;

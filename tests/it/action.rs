@@ -105,30 +105,9 @@ fn init_makes_keys_and_state_prints_no_key_and_overwrites_nothing() {
     assert!(project.read(".gitea/workflows/countersign-b.yml").contains("directory: apps/b"));
 }
 
-/// `act` looks for the machine's outward address. Outside a network namespace that has only loopback,
-/// this runs `test` again inside one, and returns false.
-pub fn is_isolated(test: &str) -> bool {
-    if std::env::var_os("COUNTERSIGN_TEST_ISOLATED").is_some() {
-        return true;
-    }
-    let mut unshare = tool("unshare");
-    unshare
-        .env("PATH", format!("{}:/usr/sbin:/sbin", search_path()))
-        .env("COUNTERSIGN_TEST_ISOLATED", "1")
-        .args([
-            "--net",
-            "--map-root-user",
-            "sh",
-            "-c",
-            "ip link set lo up && exec \"$0\" --exact \"$1\"",
-        ]);
-    Run::of(unshare.arg(std::env::current_exe().unwrap()).arg(test)).exits(0).says("1 passed");
-    false
-}
-
 #[test]
 fn the_workflow_plans_and_applies_under_act() {
-    if !is_isolated("action::the_workflow_plans_and_applies_under_act") {
+    if !is_isolated() {
         return;
     }
     let team = plans_and_applies_under_act(|files| _ = files.run(&["init"]).exits(0));

@@ -95,8 +95,7 @@ fn an_import_changes_nothing_where_it_came_from_and_rebuilds_it_elsewhere() {
 
     let project = Project::on(&vault);
     vault.proxy.take();
-    let manifests =
-        project.run(&["import"]).exits(0).says("what lies in `rabbitmq` is left out").stdout;
+    let manifests = project.run(&["import"]).exits(0).says("path: rabbitmq/roles/app").stdout;
     let requests = vault.proxy.take();
     assert!(requests.iter().all(|request| {
         request.method == "GET"

@@ -612,5 +612,5 @@ fn a_held_replacement_a_failure_and_known_drift_outlast_the_repair_of_something_
         [project.condition("vault", "AwaitingApproval"), project.condition("vault", "Ready")],
         ["True ApprovalRequired", "False Failed"]
     );
-    assert_eq!(project.drifted(), ["token"]);
+    assert_eq!(project.drifted(), ["pki/acme/new-eab", "token"]);
 }

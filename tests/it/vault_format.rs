@@ -1,5 +1,6 @@
 //! The manifest format on a real Vault: fields, templates, order, failures and the gate.
 
+use crate::support::server::Response;
 use crate::support::vault::assert_before;
 use crate::support::*;
 
@@ -131,7 +132,7 @@ fn removing_everything_goes_children_first_and_forgets_what_lives_on() {
     let writes = vault.writes();
     for (child, parent) in [
         ("db/roles/reader", "db/config/main"),
-        ("db/config/main", "sys/mounts/db"),
+        ("sys/mounts/db", "db/config/main"),
         ("flat/ci", "sys/mounts/flat"),
         ("auth/approle/role/reporter", "sys/auth/approle"),
     ] {
@@ -252,7 +253,14 @@ fn a_404_or_405_on_delete_drops_the_entry() {
     let vault = Vault::start();
     vault.post("sys/mounts/gone", json!({"type": "kv"}));
     let project = Project::on(&vault);
-    project.declare("path: gone/x\ndata: {a: b}\n---\npath: auth/token/tidy\ndata: {}\n---\npath: sys/internal/counters/config\ndata: {enabled: disable}\n").apply().exits(0);
+    // Whatever the table says, a server may not support a DELETE.
+    vault.proxy.intercept(|request, pass| {
+        match request.method == "DELETE" && request.path().contains("acl") {
+            true => Response::json(405, json!({"errors": ["unsupported operation"]})),
+            false => pass(),
+        }
+    });
+    project.declare(policy("p", "read") + "---\npath: gone/x\ndata: {a: b}\n---\npath: auth/token/tidy\ndata: {}\n---\npath: sys/internal/counters/config\ndata: {enabled: disable}\n").apply().exits(0);
     vault.call("DELETE", "sys/mounts/gone", Value::Null);
     project
         .declare("")

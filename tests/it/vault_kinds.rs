@@ -192,20 +192,22 @@ fn a_removed_field_is_cleared_or_reported_as_staying() {
     let vault = Vault::start();
     let project = Project::on(&vault);
     project
-        .declare(role("token_policies: [admin], token_ttl: 1h, token_type: batch"))
+        .declare(role("token_policies: [admin], token_ttl: 1h, token_type: batch, role_id: mine"))
         .apply()
         .exits(0);
     project
         .declare(role(""))
         .run(&["plan"])
         .says("- token_ttl: \"1h\"  # cleared on the server")
-        .says("- token_type: \"batch\"  # stays on the server");
+        .says("- token_type: \"batch\"  # cleared on the server")
+        .says("- role_id: (sensitive)  # stays on the server");
     project.apply().exits(0);
     let found = vault.get("auth/approle/role/r");
     assert_eq!(
         (&found["token_policies"], &found["token_ttl"], &found["token_type"]),
-        (&json!([]), &json!(0), &json!("batch"))
+        (&json!([]), &json!(0), &json!("default"))
     );
+    assert_eq!(vault.text("auth/approle/role/r/role-id", "/role_id"), "mine");
 }
 
 #[test]

@@ -19,6 +19,7 @@ use crate::state::format::record::Order;
 use crate::state::store::LocalStore;
 use crate::state::store::contract::Store;
 use crate::state::{self, Keys, PLAN_KEY, STATE_KEY, State};
+use crate::vault::rehearsal::server::Server;
 use crate::vault::{Applier, WorkingState};
 use crate::vault_api::PREFIXES;
 use crate::{git, workspace};
@@ -114,6 +115,7 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     if !manifests.resources.is_empty() || project.config.secrets.is_some() {
         found.push(diagnosis("vault", if_not, of_vault(&run, is_valid).await));
     }
+    found.extend(of_rehearsal(project).await);
     found.extend(of_variables(project));
     if let Some(state) =
         state.as_ref().filter(|_| project.config.environments.waited_for().next().is_some())
@@ -132,6 +134,24 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     found.extend(of_teams(project).await);
     found.extend(of_ci_setup(project).await);
     found
+}
+
+/// Starts a throwaway server. `None` if pull requests are not rehearsed.
+async fn of_rehearsal(project: &Project) -> Option<Diagnosis> {
+    let started = match project.rehearses() {
+        Ok(false) => return None,
+        Ok(true) => Server::start(&project.env, &project.cancel).await,
+        Err(error) => Err(error),
+    };
+    let if_not = if started.is_ok() { Health::Warning } else { Health::Failed };
+    let result = started.and_then(|server| match &server.exposure {
+        None => Ok(format!("{} starts, with no network", server.name)),
+        Some(why) => Err(Error::new(
+            format!("{} starts, but its network cannot be cut off, so whatever might call out is skipped: {why}", server.name),
+            "use a Linux job that has `unshare` and may create user namespaces",
+        )),
+    });
+    Some(diagnosis("rehearsal", if_not, result))
 }
 
 /// Checks that the variables lead to this project's server, and are this environment's own.

@@ -2,7 +2,8 @@
 
 use super::builder::{self, Planned};
 use super::context::RunContext;
-use super::request::PlanRequest;
+use super::rehearsing;
+use super::request::{PlanRequest, Rehearse};
 use super::step::{Step, vault_steps};
 use crate::approval::JudgedPlan;
 use crate::approval::record::open_repairs;
@@ -10,8 +11,8 @@ use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::Result;
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
+use crate::model::finding::Finding;
 use crate::model::ids::NodeId;
-use crate::model::plan::Finding;
 use crate::state::store::contract::Fetched;
 use crate::vault::{LiveChecker, VaultIndex, WorkingState};
 
@@ -97,6 +98,12 @@ async fn plan_loaded(
                 )),
                 Err(error) => return Err(error),
             }
+        }
+        if request.rehearse == Rehearse::Always
+            || (request.rehearse == Rehearse::IfSwitchedOn && project.rehearses()?)
+        {
+            planned.judged.plan.rehearsal =
+                Some(rehearsing::rehearse(&context, &planned.steps).await);
         }
         planned.judged.plan.notices.append(&mut notices);
         planned.judged.plan.is_behind = behind.is_some();

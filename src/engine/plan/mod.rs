@@ -14,6 +14,7 @@ mod out_of_sight;
 pub mod ownership;
 pub mod places;
 mod proving;
+mod rehearsing;
 pub mod repairs;
 pub mod request;
 pub mod schedule;

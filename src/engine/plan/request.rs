@@ -15,6 +15,8 @@ pub struct PlanRequest {
     pub allow_empty: bool,
     pub depth: Depth,
     pub checks: Checks,
+    /// Only a dry run rehearses.
+    pub rehearse: Rehearse,
     /// The nodes to check for drift again. Each one that is still drifted gets a repair.
     pub repairs: BTreeSet<NodeId>,
 }
@@ -38,6 +40,16 @@ pub enum Depth {
     Full,
     /// A skeleton plan starts no `tofu`: each Workspace that would run is listed as provisional.
     Skeleton,
+}
+
+/// Whether the changes in Vault are tried on a throwaway server.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Rehearse {
+    #[default]
+    Never,
+    /// If the config or the job asks for it.
+    IfSwitchedOn,
+    Always,
 }
 
 /// Which versions of the checks are run.

@@ -58,6 +58,18 @@ pub struct Project {
 
 impl Project {
     /// The name of the environment, if the project has environments.
+    /// Whether pull requests are rehearsed. The job's variable can only switch that on.
+    pub fn rehearses(&self) -> Result<bool> {
+        match self.env.get("COUNTERSIGN_REHEARSE").map(str::trim) {
+            Some("true") => Ok(true),
+            None | Some("false") => Ok(self.config.vault.rehearse),
+            Some(_) => Err(Error::new(
+                "COUNTERSIGN_REHEARSE, or the input `rehearse`, is not valid",
+                "set it to true or false",
+            )),
+        }
+    }
+
     pub fn environment(&self) -> Option<&str> {
         Some(&self.config.environment()?.name)
     }

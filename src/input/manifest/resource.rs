@@ -85,6 +85,13 @@ impl Resource {
             .clone()
     }
 
+    /// Where the first key of `data` is written that `message` names, or else where the manifest starts.
+    pub fn place_in(&self, message: &str) -> Place {
+        let said = message.replace(&self.address.path, "");
+        let mut words = said.split(|c: char| !c.is_alphanumeric() && c != '_');
+        self.place_of(words.find(|word| self.data.contains_key(*word)).unwrap_or_default())
+    }
+
     /// Whether the key `field` of `data` has text that may look like a template, and is meant as text.
     pub fn has_literal_brackets(&self, field: &str) -> bool {
         self.literal_fields.iter().any(|literal| literal == field)

@@ -99,6 +99,7 @@ impl Destination<'_> {
             summary,
             block: self.block("diff", lines.iter().map(String::as_str)),
             is_denial: false,
+            is_rehearsal: false,
         })
     }
 
@@ -170,6 +171,7 @@ impl Destination<'_> {
             .into_iter()
             .map(|remark| Diff {
                 is_denial: remark.is_denial,
+                is_rehearsal: false,
                 summary: code(&remark.name),
                 block: self.block("text", remark.message.lines()),
             })
@@ -202,6 +204,8 @@ pub struct Diff {
     pub(super) block: String,
     /// For an error: whether a rule, a check or an access test is its cause.
     pub(super) is_denial: bool,
+    /// Whether the error comes from a rehearsal.
+    pub(super) is_rehearsal: bool,
 }
 
 #[derive(Serialize)]

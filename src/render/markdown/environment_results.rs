@@ -67,6 +67,7 @@ impl<'a> Part<'a> {
         };
         let of_job = result.error.iter().map(|error| Diff {
             is_denial: false,
+            is_rehearsal: false,
             summary: "The apply".into(),
             block: destination.block("text", error.lines()),
         });

@@ -14,12 +14,13 @@ use crate::base::error::{Problem, Result};
 use crate::base::lists;
 use crate::input::manifest::SKIPPED;
 use crate::model::change::{Change, Gating};
-use crate::model::plan::{Finding, Plan};
+use crate::model::finding::Finding;
+use crate::model::plan::Plan;
 use crate::model::rules::CheckEnd;
 use crate::model::settings::ApprovalMode;
-use crate::render::diff;
 use crate::render::escape::{code, html_code, prose};
 use crate::render::words::{counted, fold_findings, plan_counts, plan_ids, resource_counts};
+use crate::render::{diff, rehearsal};
 
 const PLAN: &str = include_str!("plan.md.j2");
 
@@ -124,6 +125,8 @@ struct PlanView<'a> {
     since_previous: Cut<'a, String>,
     diffs: Cut<'a, Diff>,
     access: Cut<'a, String>,
+    /// What a rehearsal has tried and skipped. What it has found is among `errors`.
+    rehearsal: Cut<'a, String>,
     is_live: bool,
     findings: Cut<'a, String>,
     finding_diffs: Cut<'a, Diff>,
@@ -221,6 +224,21 @@ fn needs_of(plans: &[&Plan], destination: &Destination<'_>) -> Vec<String> {
         .collect()
 }
 
+/// What failed to plan or is denied, what a rehearsal has found, and why it could not run.
+fn errors(plan: &Plan, destination: &Destination<'_>) -> Vec<Diff> {
+    let mut errors = destination.errors(plan.failures.iter().cloned());
+    let Some(rehearsal) = &plan.rehearsal else { return errors };
+    let names =
+        rehearsal.findings.iter().map(|finding| code(&finding.name)).chain(["Vault".into()]);
+    errors.extend(names.zip(rehearsal.problems()).map(|(summary, problem)| Diff {
+        is_denial: false,
+        is_rehearsal: true,
+        summary,
+        block: destination.block("text", problem.to_string().lines()),
+    }));
+    errors
+}
+
 /// The checks that have failed come first. A block is empty if its check printed nothing.
 fn check_results(plan: &Plan, destination: &Destination<'_>) -> Vec<Diff> {
     let mut runs = plan.check_runs();
@@ -228,6 +246,7 @@ fn check_results(plan: &Plan, destination: &Destination<'_>) -> Vec<Diff> {
     runs.sort_by_key(|(_, run)| run.end == CheckEnd::Passed);
     let results = runs.into_iter().map(|(unit, run)| Diff {
         is_denial: false,
+        is_rehearsal: false,
         summary: format!(
             "{}{} {} for {}",
             html_code(&run.check.name),
@@ -249,6 +268,7 @@ struct Lists {
     notices: Vec<String>,
     warnings: Vec<String>,
     errors: Vec<Diff>,
+    rehearsal: Vec<String>,
     needs: Vec<String>,
     checks: Vec<Diff>,
     losses: Vec<String>,
@@ -290,7 +310,10 @@ impl Lists {
                 warnings.sort_by_key(|warning| warning.message == SKIPPED);
                 warnings.into_iter().map(warning).collect()
             }),
-            errors: merged_diffs(plans, |plan| destination.errors(plan.failures.iter().cloned())),
+            errors: merged_diffs(plans, |plan| errors(plan, destination)),
+            rehearsal: merged_lines(plans, |plan| {
+                plan.rehearsal.iter().flat_map(|own| rehearsal::lines(own, code, prose)).collect()
+            }),
             needs: needs_of(plans, destination),
             checks: merged_diffs(plans, |plan| check_results(plan, destination)),
             losses: merged_lines(plans, |plan| risks::lines(plan, &by_harm(plan))),
@@ -329,6 +352,7 @@ impl Lists {
             self.since.len(),
             self.not_planned.len(),
             self.findings.len(),
+            self.rehearsal.len(),
             self.warnings.len(),
         ];
         [
@@ -407,6 +431,7 @@ pub fn plan(
                 since_previous: cut(&lists.since, row_cap),
                 diffs: cut(&lists.diffs, diff_cap),
                 access: cut(&lists.access, diff_cap),
+                rehearsal: cut(&lists.rehearsal, row_cap),
                 is_live: !changes.is_empty() && plans.iter().all(|plan| plan.findings.is_some()),
                 findings: cut(&lists.findings, row_cap),
                 finding_diffs: cut(&lists.finding_diffs, diff_cap),

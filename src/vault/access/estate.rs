@@ -124,6 +124,11 @@ impl Estate {
         self.declared.contains_key(id)
     }
 
+    /// The name of the resource that declares the policy.
+    pub fn resource_of(&self, id: &PolicyId) -> Option<&str> {
+        Some(&self.declared.get(id)?.0)
+    }
+
     pub fn policy(&self, id: &PolicyId) -> Rc<Acl> {
         if let Some((resource, parsed)) = self.declared.get(id) {
             return parsed

@@ -27,7 +27,7 @@ mod pattern;
 pub mod policy;
 pub mod proof;
 pub mod query;
-mod region;
+pub mod region;
 mod region_index;
 mod stance;
 mod templated;

@@ -110,6 +110,14 @@ impl<'a> Prover<'a> {
         holders.chain(&self.catalogue().unbounded).copied().collect()
     }
 
+    /// The principals that may reach `region`, other than the `listed` ones and their members.
+    pub fn others(&self, region: &Region, listed: &BTreeSet<String>) -> impl Iterator<Item = Id> {
+        let is_listed = |(id, _): &(Id, usize)| listed.contains(&self.estate.principals[*id].name);
+        self.candidates(region)
+            .into_iter()
+            .filter(move |id| !self.estate.lineage(*id).iter().any(is_listed))
+    }
+
     /// Empty if the claim is proved. A claim about a principal that is not declared says nothing.
     pub fn objections(&self, claim: &Claim) -> Vec<Objection> {
         let region = Region::of(&claim.path);
@@ -125,18 +133,11 @@ impl<'a> Prover<'a> {
                         .or_else(|| self.way_by_alias(id, &region, wanted))
                 }))
             }
-            Statement::Only { allowed, trusted } => {
-                let is_listed = |(id, _): &(Id, usize)| {
-                    let name = &self.estate.principals[*id].name;
-                    allowed.contains(name) || trusted.contains(name)
-                };
-                let others = self.candidates(&region).into_iter();
-                let others = others.filter(|id| !self.estate.lineage(*id).iter().any(is_listed));
-                others
-                    .filter_map(|id| self.way_in(id, &region, Capabilities::ALL))
-                    .take(NAMED_PRINCIPALS)
-                    .collect()
-            }
+            Statement::Only { allowed, trusted } => self
+                .others(&region, &(allowed | trusted))
+                .filter_map(|id| self.way_in(id, &region, Capabilities::ALL))
+                .take(NAMED_PRINCIPALS)
+                .collect(),
         }
     }
 

@@ -1,14 +1,17 @@
 //! Checks that the server shows what a write has asked for. A 2xx reply alone proves nothing: a proxy may
 //! have sent it, and Vault ignores some fields without a word.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::base::retry::{Try, for_up_to, retry};
 use crate::model::rules::quantity;
+use crate::vault::access::listed::texts;
 use crate::vault::compare::{self, Changed};
-use crate::vault::paths::kinds::{Kind, Read, Write};
+use crate::vault::paths::kinds::{Kind, Omitted, Read, Write};
 use crate::vault::paths::mask::Mask;
 use crate::vault::paths::values::{is_empty, twin};
 use crate::vault::server::read::ReadResult;
@@ -21,12 +24,25 @@ use crate::vault_api::standby::LAG;
 const POLICY_LISTS: [&str; 4] =
     ["policies", "token_policies", "allowed_policies", "disallowed_policies"];
 
+/// The fields that Vault returns in other words or units, or only where they have an effect.
+const REWRITTEN: [&str; 7] = [
+    "default",
+    "allowed_headers",
+    "retry_delay",
+    "max_retry_delay",
+    "enable_aia_url_templating",
+    "key_bits",
+    "signature_bits",
+];
+
 /// What is known of the object from before the write.
 #[derive(Default)]
 pub struct Earlier {
     read_back: Value,
     /// The fields that the manifest has not changed, and that the server returns in another form.
     reworded: Vec<String>,
+    /// The top-level fields that the manifest has added or changed.
+    edited: Vec<String>,
 }
 
 impl Earlier {
@@ -40,6 +56,7 @@ impl Earlier {
         Self {
             read_back: replies.read_back.clone().unwrap_or_default(),
             reworded: old.reworded.iter().filter(is_unchanged).cloned().collect(),
+            edited: new.data.keys().filter(|name| !is_unchanged(name)).cloned().collect(),
         }
     }
 }
@@ -108,7 +125,7 @@ fn failure(request: &ResourceRequest<'_>, objection: &str) -> Error {
 }
 
 /// The names of the fields of `wanted` that `live` has another value for. A difference that may be a
-/// mere rewording counts only if the field has not moved since `earlier`.
+/// mere rewording counts only if the manifest has changed the field, and the server has not.
 fn contradictions(
     kind: Kind,
     wanted: &Map<String, Value>,
@@ -123,27 +140,28 @@ fn contradictions(
         };
         let name = field.path.last().map_or("", String::as_str);
         let is_overruled = !name.starts_with("token_") && wanted.contains_key(&twin(name));
-        let is_stale =
-            field.path.iter().try_fold(&then, |value, name| value.get(name)) == Some(found);
-        if expected.is_null() || is_overruled || earlier.reworded.contains(&field.name()) {
-            false
-        } else if kind.secret {
+        let asks_for_default = expected == "default"
+            || expected == "system"
+            || (is_empty(expected) && !expected.is_boolean());
+        if kind.secret {
             // KV version 2 rounds large numbers, also inside a list.
-            !has_number(expected)
+            !expected.is_null() && !compare::has(expected, &Value::is_number)
+        } else if expected.is_null() || is_overruled || earlier.reworded.contains(&field.name()) {
+            false
         } else if name == "policy" && kind.what.ends_with(" policy") {
             true
         } else if kind.is_known && POLICY_LISTS.contains(&name) {
-            // A role that lists no policy may be given `default`.
-            !same_words(expected, found)
-                && !(is_empty(expected) && same_words(found, &"default".into()))
-        } else if is_warned || is_empty(expected) && !expected.is_boolean() {
+            !same_policies(expected, found)
+        } else if is_warned
+            || asks_for_default
+            || REWRITTEN.contains(&name)
+            || same_words(expected, found)
+        {
             false
         } else {
-            (is_stale && !same_words(expected, found))
-                || (kind.is_known
-                    && is_plain(expected)
-                    && is_plain(found)
-                    && !same_words(expected, found))
+            let before = field.path.iter().try_fold(&then, |value, name| value.get(name));
+            (earlier.edited.contains(&field.path[0]) && before == Some(found))
+                || (kind.omitted != Omitted::Unknown && is_plain(expected) && is_plain(found))
         }
     };
     let differences = compare::with_body(kind, wanted, live);
@@ -155,8 +173,16 @@ fn is_plain(value: &Value) -> bool {
     value.is_boolean() || quantity(&as_text(value)).is_some()
 }
 
-fn has_number(value: &Value) -> bool {
-    compare::has(value, &Value::is_number)
+/// Vault reduces a list with `root` to that, and may fill an empty one with `default`.
+fn same_policies(expected: &Value, found: &Value) -> bool {
+    let (expected, found) = (texts(Some(expected)), texts(Some(found)));
+    let lower = |names: &BTreeSet<String>| {
+        BTreeSet::from_iter(names.iter().map(|name| name.to_lowercase()))
+    };
+    let is_only = |name: &str| found.len() == 1 && found.contains(name);
+    lower(&expected) == lower(&found)
+        || (expected.contains("root") && is_only("root"))
+        || (expected.is_empty() && is_only("default"))
 }
 
 /// Whether two values differ only in letter case, punctuation, order or the spelling of a boolean.

@@ -97,10 +97,15 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
             || value.is_null()
             || (is_default && !(kind.write == Write::TransitKey && field == "type")))
         {
-            body.insert(
-                field.clone(),
-                if schema.format == "duration" { as_duration(value) } else { value.clone() },
-            );
+            let written = match value {
+                _ if schema.format == "duration" => as_duration(value),
+                // Vault takes some mappings only as JSON text.
+                _ if schema.r#type == "string" && (value.is_object() || value[0].is_object()) => {
+                    value.to_string().into()
+                }
+                _ => value.clone(),
+            };
+            body.insert(field.clone(), written);
         }
     }
     body

@@ -66,7 +66,7 @@ impl Edit {
                 (_, None) => STAYS,
                 (_, Some(reset)) => {
                     let fate = if kind.default_of(field).is_some() { RESET } else { CLEARED };
-                    edit.cleared.insert(field.clone(), reset);
+                    edit.cleared.extend((!reset.is_null()).then(|| (field.clone(), reset)));
                     fate
                 }
             };

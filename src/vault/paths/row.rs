@@ -129,7 +129,8 @@ pub struct Row {
     pub immutable: Pairs,
     /// Fields that Vault refuses in an update, even with the value that they have.
     pub creation_only: Names,
-    /// The JSON that resets a field, where that is not the field's empty value.
+    /// The JSON that resets a field, where that is not the field's empty value. With `null`, leaving the
+    /// field out resets it.
     pub defaults: Pairs,
     /// Fields that no request resets.
     pub sticky: Names,

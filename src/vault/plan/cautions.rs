@@ -29,6 +29,13 @@ pub fn cautions(
                 .map(|field| format!("Vault ignores `{field}` in `{}`", lockout::FIELD)),
         );
     }
+    let kind = entry.kind();
+    if !kind.is_known && !kind.is_secret() && entry.method == Method::Post && entry.shape.is_none()
+    {
+        notes.push(
+            "Countersign does not know this path, so the apply asks the server what it is".into(),
+        );
+    }
     if logs_in {
         notes.extend(dies_with_the_login(entry, resource, manifests));
     }
@@ -75,8 +82,15 @@ fn dies_with_the_login(
     }
 }
 
-/// A note for a request that adds a CA to a mount which has one from an earlier request.
-pub fn of_second_ca(entry: &Entry) -> Option<String> {
+/// A note for a request that adds a CA to a mount which has one from an earlier request, unless a manifest
+/// makes the new one the default.
+pub fn of_second_ca(entry: &Entry, manifests: &Manifests) -> Option<String> {
+    let follows = |own: &Resource| {
+        let mount = own.address.path.strip_suffix("config/issuers");
+        mount.is_some_and(|mount| entry.address.path.starts_with(mount))
+            && own.address.namespace == entry.address.namespace
+            && (!own.templates.is_empty() || is_true(own.data.get("default_follows_latest_issuer")))
+    };
     let adds_a_ca =
         entry.kind().what == "CA" || entry.address.path.ends_with("/intermediate/set-signed");
     let key = if entry.address.path.contains("intermediate/") {
@@ -84,7 +98,7 @@ pub fn of_second_ca(entry: &Entry) -> Option<String> {
     } else {
         "issuer_id"
     };
-    adds_a_ca.then(|| {
+    (adds_a_ca && !manifests.resources.values().any(follows)).then(|| {
         format!(
             "the earlier CA goes on issuing until `default` in the mount's `config/issuers` names the new one, \
              which is `{key}` in the reply of the resource that adds it"

@@ -254,7 +254,7 @@ impl Planner<'_> {
             change
                 .notes
                 .push("the request is sent again; what the earlier one made stays valid".into());
-            change.notes.extend(of_second_ca(&step.entry));
+            change.notes.extend(of_second_ca(&step.entry, self.manifests));
         }
         if step.moved_from.is_some() {
             change

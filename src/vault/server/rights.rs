@@ -152,7 +152,7 @@ impl TokenRights {
         let mut lacking = Vec::new();
         for (namespace, needs) in by_namespace {
             let paths: Vec<&str> = needs.iter().map(|need| need.address.path.as_str()).collect();
-            let granted = match client.capabilities(namespace, &paths).await {
+            let granted = match client.capabilities_of(None, namespace, &paths).await {
                 // The namespace may not exist yet.
                 Err(error) if error.status().is_some() && !namespace.is_empty() => continue,
                 granted => granted?,

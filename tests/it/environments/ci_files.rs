@@ -1,6 +1,6 @@
 //! The workflow and the include that `init --env` writes.
 
-use crate::action::{ACTION, WORKFLOW, act, copy_action, is_isolated, runnable_under_act};
+use crate::action::{ACTION, WORKFLOW, act, copy_action, runnable_under_act};
 use crate::gitlab::pipeline;
 use crate::support::forge::Flavor;
 use crate::support::organisation::{Organisation, TWO};
@@ -74,8 +74,7 @@ fn init_makes_each_environments_keys_and_state_and_a_job_that_has_only_those() {
 
 #[test]
 fn the_workflow_runs_the_environments_in_order_under_act() {
-    if !is_isolated("environments::ci_files::the_workflow_runs_the_environments_in_order_under_act")
-    {
+    if !is_isolated() {
         return;
     }
     let all = Organisation::new(Flavor::GitHub, TWO);

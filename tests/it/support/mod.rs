@@ -1,3 +1,5 @@
+pub mod aws;
+pub mod cluster;
 pub mod corpus;
 pub mod forge;
 pub mod organisation;
@@ -49,6 +51,8 @@ pub fn base_env() -> Vec<(String, String)> {
         ("PATH", search_path()),
         ("GIT_CONFIG_SYSTEM", repo_root().join("tests/it/support/gitconfig").display().to_string()),
         ("CHECKPOINT_DISABLE", "1".into()),
+        ("AWS_EC2_METADATA_DISABLED", "true".into()),
+        ("COUNTERSIGN_REHEARSAL_SERVER", std::env::var(vault::PROGRAM).unwrap_or_default()),
         // To save CPU time, Go programs (Vault, `tofu`, Gitea) collect garbage less often, and
         // `tofu` makes no TLS key when it starts a provider.
         ("GOGC", "400".into()),
@@ -86,6 +90,29 @@ pub fn every_object(repository: &Path, branch: &str) -> String {
     )
     .exits(0)
     .stdout
+}
+
+/// For a test whose tools may look for other hosts, as `act` and cloud engines do. Outside a network
+/// namespace that has only loopback, this runs the test again inside one, and returns false.
+pub fn is_isolated() -> bool {
+    if std::env::var_os("COUNTERSIGN_TEST_ISOLATED").is_some() {
+        return true;
+    }
+    let mut unshare = tool("unshare");
+    unshare
+        .env("PATH", format!("{}:/usr/sbin:/sbin", search_path()))
+        .env("COUNTERSIGN_TEST_ISOLATED", "1")
+        .envs(std::env::var_os(vault::PROGRAM).map(|program| (vault::PROGRAM, program)))
+        .args([
+            "--net",
+            "--map-root-user",
+            "sh",
+            "-c",
+            "ip link set lo up && exec \"$0\" --include-ignored --exact \"$1\"",
+        ]);
+    let test = std::thread::current().name().unwrap().to_owned();
+    Run::of(unshare.arg(std::env::current_exe().unwrap()).arg(test)).exits(0).says("1 passed");
+    false
 }
 
 pub fn free_port() -> u16 {

@@ -5,6 +5,13 @@ use serde_json::{Value, json};
 use super::server::Proxy;
 use super::{Daemon, http, tool};
 
+/// The variable in which `scripts/check-server` names another server than the usual Vault.
+pub const PROGRAM: &str = "COUNTERSIGN_TEST_SERVER";
+
+pub fn program() -> std::process::Command {
+    tool(&std::env::var(PROGRAM).unwrap_or("vault".into()))
+}
+
 pub struct Vault {
     pub address: String,
     pub token: String,
@@ -22,7 +29,7 @@ impl Vault {
         // Its own token, so that another test's Vault on the same port is never taken for this one.
         let (token, client) = (format!("root-{}", fastrand::u64(..)), http());
         let command = |port| {
-            let mut command = tool("vault");
+            let mut command = program();
             command
                 .args([
                     "server",
@@ -32,6 +39,8 @@ impl Vault {
                     &format!("-dev-root-token-id={token}"),
                     &format!("-dev-listen-address=127.0.0.1:{port}"),
                 ])
+                .arg("-config")
+                .arg(super::repo_root().join("tests/it/support/vault.json"))
                 .args(extra);
             command
         };
@@ -43,8 +52,19 @@ impl Vault {
                 .is_ok_and(|reply| reply.status() == 200)
         };
         let (daemon, port) = Daemon::start(command, is_ready);
+        Self::at(daemon, port, &token)
+    }
+
+    /// A server that someone else has started and unsealed.
+    pub fn at(daemon: Daemon, port: u16, token: &str) -> Self {
         let address = format!("http://127.0.0.1:{port}");
-        Self { proxy: Proxy::to(&address), address, token, client, _daemon: daemon }
+        Self {
+            proxy: Proxy::to(&address),
+            address,
+            token: token.into(),
+            client: http(),
+            _daemon: daemon,
+        }
     }
 
     /// The status and the reply.

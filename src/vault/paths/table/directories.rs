@@ -8,7 +8,7 @@ use crate::vault::paths::row::{
 const LDAP: Row = connection("connection", &["config"])
     .rotated(&["bindpass"])
     .withheld(&[("bindpass", "binddn")])
-    .sticky(&["binddn", "schema", "credential_type"])
+    .sticky(&["binddn", "schema"])
     .volatile(&["next_vault_rotation"])
     .defaults(&[
         ("connection_timeout", "30"),
@@ -24,6 +24,12 @@ const LDAP: Row = connection("connection", &["config"])
         ("userfilter", r#""({{.UserAttr}}={{.Username}})""#),
         ("tls_min_version", r#""tls12""#),
         ("tls_max_version", r#""tls12""#),
+        ("credential_type", "null"),
+        ("length", "null"),
+        ("formatter", "null"),
+        ("last_rotation_tolerance", "null"),
+        ("ttl", "null"),
+        ("max_ttl", "null"),
         ("url", r#""ldap://127.0.0.1""#),
     ]);
 
@@ -52,7 +58,7 @@ pub static OKTA: Group = Group { types: &["okta"], rows: &[
 pub static RADIUS: Group = Group { types: &["radius"], rows: &[
     object("mapping", &["users/*"]).resets(),
     setting("auth settings", &["config"]).withheld(&[("secret", "")])
-        .defaults(&[("dial_timeout", "10"), ("read_timeout", "10"), ("nas_port", "10"), ("port", "1812")]),
+        .defaults(&[("dial_timeout", "10"), ("read_timeout", "10"), ("nas_port", "10"), ("port", "1812"), ("unregistered_user_policies", r#""""#)]),
 ]};
 
 /// Vault has the only copy of the passwords of these accounts.
@@ -74,7 +80,7 @@ pub static LDAP_SECRETS: Group = Group { types: &["ldap", "openldap"], rows: &[
 
 #[rustfmt::skip]
 pub static ACTIVE_DIRECTORY: Group = Group { types: &["ad"], rows: &[
-    LDAP.sticky(&["binddn", "length", "formatter", "last_rotation_tolerance", "ttl", "max_ttl"]),
+    LDAP,
     object("static role", &["roles/*"]).precious().untried().reach(Reach::CallsOut).volatile(&["password_last_set"]),
     LOANS,
     ACCOUNTS,

@@ -58,7 +58,7 @@ pub static IDENTITY: Group = Group { types: &[], rows: &[
     // Deleting the method ends the use of each secret that users have enrolled.
     Row { patterns: &["identity/mfa/method/totp"], ..MFA_METHOD.precious().resets() },
     Row { patterns: &["identity/mfa/method/duo"], ..MFA_METHOD.withheld(&[("secret_key", ""), ("integration_key", "")]) },
-    Row { patterns: &["identity/mfa/method/okta"], ..MFA_METHOD.withheld(&[("api_token", "")]) },
+    Row { patterns: &["identity/mfa/method/okta"], ..MFA_METHOD.withheld(&[("api_token", "")]).defaults(&[("base_url", "null"), ("production", "null")]) },
     Row { patterns: &["identity/mfa/method/pingid"], ..MFA_METHOD.withheld(&[("settings_file_base64", "")]) },
     erasure("MFA secret's deletion", &["identity/mfa/method/totp/admin-destroy"]),
     action("operation", &["identity/mfa/method/totp/generate", "identity/mfa/method/totp/admin-generate"]),

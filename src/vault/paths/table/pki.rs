@@ -16,12 +16,12 @@ pub static PKI: Group = Group { types: &["pki"], rows: &[
         .defaults(&[("leaf_not_after_behavior", r#""err""#)]),
     setting("key settings", &["key/*"]).written(Write::Merge).read(Read::Declared).kept(CA_STAYS).sticky(&["key_name"]).never_imported(),
 
-    revocation(&["revoke", "revoke-with-key", "issuer/*/revoke"]),
+    revocation(&["revoke", "revoke-with-key", "issuer/*/revoke", "acme/revoke-cert", "**/acme/revoke-cert"]),
     erasure("tidy", &["tidy"]),
     setting("ACME account", &["acme/mgmt/account/keyid/*"]).untried().never_imported(),
     action("ACME binding", &["acme/new-eab", "**/acme/new-eab"]),
     action("ACME request", &[
-        "acme/account/*", "acme/authorization/*", "acme/challenge/*/*", "acme/new-account", "acme/new-order", "acme/order/**", "acme/orders", "acme/revoke-cert", "roles/*/acme/**", "issuer/**/acme/**",
+        "acme/account/*", "acme/authorization/*", "acme/challenge/*/*", "acme/new-account", "acme/new-order", "acme/order/**", "acme/orders", "roles/*/acme/**", "issuer/**/acme/**",
     ]).reach(Reach::CallsOut),
     action("PKI operation", &[
         "issue/*", "sign/*", "sign-verbatim", "sign-verbatim/*", "cel/issue/*", "cel/sign/*", "root/sign-intermediate", "root/sign-self-issued", "root/replace", "intermediate/set-signed",

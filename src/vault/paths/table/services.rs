@@ -7,7 +7,7 @@ use crate::vault::paths::row::{
 #[rustfmt::skip]
 pub static DATABASE: Group = Group { types: &["database"], rows: &[
     connection("database connection", &["config/*"]).with_plugin_fields().rotated(&["password", "private_key"]).withheld(&[("password", "username")])
-        .volatile(&["next_vault_rotation"]).defaults(&[("verify_connection", "true"), ("password_authentication", r#""password""#)])
+        .volatile(&["next_vault_rotation"]).defaults(&[("verify_connection", "true")])
         .sticky(&["plugin_name", "username", "connection_url"]),
     object("role", &["roles/*"]).volatile(&["ttl", "next_vault_rotation"]).sticky(&["credential_type", "credential_config"]),
     object("static role", &["static-roles/*"]).precious().reach(Reach::CallsOut).volatile(&["ttl", "next_vault_rotation"])
@@ -42,7 +42,7 @@ pub static NOMAD: Group = Group { types: &["nomad"], rows: &[
 pub static RABBITMQ: Group = Group { types: &["rabbitmq"], rows: &[
     connection("connection", &["config/connection"]).undeletable().resets().read(Read::Never).never_imported(),
     setting("lease settings", &["config/lease"]).resets(),
-    object("role", &["roles/*"]).resets().only_named(),
+    object("role", &["roles/*"]).resets(),
 ]};
 
 #[rustfmt::skip]

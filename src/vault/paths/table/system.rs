@@ -60,7 +60,7 @@ pub static SETTINGS: Group = Group { types: &[], rows: &[
     action("operation", &["sys/managed-keys/*/*/test/sign"]).reach(Reach::CallsOut),
     object("managed key", &["sys/managed-keys/*/*"]).precious().untried().optional().reach(Reach::MayCallOut),
     object("key grant", &["sys/external-keys/configs/*/keys/*/grants/**"]).resets().read(Read::Never).reach(Reach::CallsOut),
-    object("external key", &["sys/external-keys/configs/*", "sys/external-keys/configs/*/keys/*"]).precious().untried().only_named().with_plugin_fields().reach(Reach::CallsOut),
+    object("external key", &["sys/external-keys/configs/*", "sys/external-keys/configs/*/keys/*"]).precious().untried().only_named().with_plugin_fields().optional().reach(Reach::CallsOut),
 
     erasure("MFA secret's deletion", &["sys/mfa/method/totp/*/admin-destroy"]).optional(),
     action("operation", &["sys/mfa/method/totp/*/admin-generate", "sys/mfa/validate"]).optional(),
