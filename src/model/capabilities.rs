@@ -28,7 +28,8 @@ impl Capabilities {
     pub const CREATE: Self = Self(1);
     pub const READ: Self = Self(1 << 1);
     pub const UPDATE: Self = Self(1 << 2);
-    pub const LIST: Self = Self(1 << 5);
+    /// `list`, and `scan`, with which OpenBao lists a whole tree.
+    pub const LISTING: Self = Self(1 << 5 | 1 << 9);
     pub const SUDO: Self = Self(1 << 6);
     pub const ALL: Self = Self((1 << Self::NAMES.len()) - 1);
 

@@ -46,6 +46,8 @@ pub struct ApiError {
     pub(super) data: Option<Box<Value>>,
 }
 
+const INVALID_TOKEN: &str = "invalid token";
+
 /// What a node says when it does not lead, and knows of no node that does.
 const NO_LEADER: [&str; 3] =
     ["active cluster node not found", "no active Vault instance", "no active OpenBao instance"];
@@ -153,6 +155,15 @@ impl ApiError {
             || (self.status().is_some() && words.iter().any(|words| self.mentions(words)))
     }
 
+    pub(super) fn names_invalid_token(&self) -> bool {
+        self.mentions(INVALID_TOKEN)
+    }
+
+    /// The same refusal as Vault words it for a token that it does not know.
+    pub(super) fn of_invalid_token(self) -> Self {
+        Self { messages: vec![INVALID_TOKEN.into()], ..self }
+    }
+
     pub fn is_uncertain(&self) -> bool {
         self.failure == Failure::Uncertain
     }
@@ -175,8 +186,7 @@ impl ApiError {
 
     /// Whether the server refused only this path, so that requests for other paths may succeed.
     pub fn is_about_path(&self) -> bool {
-        (self.status().is_some() && !self.mentions("invalid token"))
-            || self.failure == Failure::Wrapped
+        (self.status().is_some() && !self.names_invalid_token()) || self.failure == Failure::Wrapped
     }
 
     /// The error on one line. Nothing is redacted, so use this only for a request without a body.
@@ -233,7 +243,7 @@ impl ApiError {
             Failure::Interrupted => {
                 (format!("the run was interrupted while it waited for {request}"), "run it again")
             }
-            Failure::Refused(403) if self.mentions("invalid token") => (
+            Failure::Refused(403) if self.names_invalid_token() => (
                 format!("Vault refused {request} with 403: the token is invalid or expired"),
                 "log in again, or set VAULT_TOKEN",
             ),

@@ -50,7 +50,12 @@ impl Route {
                 Some((parameter["name"].as_str()?.to_owned(), FieldSchema::default()))
             })
             .chain(declared.map(|(name, field)| {
-                (name.clone(), FieldSchema::deserialize(field).unwrap_or_default())
+                let mut schema = FieldSchema::deserialize(field).unwrap_or_default();
+                // OpenBao's word for it.
+                if schema.format == "seconds" {
+                    schema.format = "duration".into();
+                }
+                (name.clone(), schema)
             }));
         Some(Self {
             template: template.clone(),

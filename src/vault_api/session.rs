@@ -91,7 +91,7 @@ impl Client {
 
     /// Whether the server knows the token. OpenBao refuses an unknown token in the same words as a
     /// missing capability, so this asks for something that every valid token may read.
-    pub async fn has_valid_token(&self) -> Result<bool, ApiError> {
+    async fn has_valid_token(&self) -> Result<bool, ApiError> {
         match self.send(&self.own(Method::GET, "sys/internal/ui/mounts", None), Repeat::Safe).await
         {
             Err(error) if error.status().is_none() => Err(error),
@@ -111,15 +111,12 @@ impl Client {
     ) -> Result<Value, ApiError> {
         let namespace = format!("{}{}", self.settings.namespace, address.namespace);
         let request = HttpRequest { method, namespace, path: &address.path, query, body };
-        if !self.logs_in() {
-            return self.send(&request, repeat).await;
-        }
-        let mut may_have_arrived = false;
         if self.login.is_expiring() {
             let token = self.login.token.borrow().clone();
             self.log_in_again(&token, &request).await?;
         }
-        let mut logins_left = LOGINS_PER_REQUEST;
+        let mut may_have_arrived = false;
+        let mut logins_left = if self.logs_in() { LOGINS_PER_REQUEST } else { 0 };
         loop {
             let token = self.login.token.borrow().clone();
             let refusal = match self.send(&request, repeat).await {
@@ -127,9 +124,12 @@ impl Client {
                 reply => return reply.map_err(|error| error.after(may_have_arrived)),
             };
             may_have_arrived |= refusal.may_have_arrived;
-            let is_replaced = || *self.login.token.borrow() != token;
-            if logins_left == 0 || (self.has_valid_token().await? && !is_replaced()) {
+            let is_invalid = refusal.names_invalid_token() || !self.has_valid_token().await?;
+            if !is_invalid && *self.login.token.borrow() == token {
                 return Err(refusal.after(may_have_arrived));
+            }
+            if logins_left == 0 {
+                return Err(refusal.of_invalid_token().after(may_have_arrived));
             }
             logins_left -= 1;
             self.log_in_again(&token, &request)

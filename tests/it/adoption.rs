@@ -107,7 +107,7 @@ fn an_import_changes_nothing_where_it_came_from_and_rebuilds_it_elsewhere() {
     let tidy = "---\npath: pki/roles/web-0\ndependencies:\n- sys/mounts/pki\ndata:\n  allow_localhost: false\n  allow_subdomains: true\n  allowed_domains:\n  - b.test\n  - a.test\n  key_usage:\n  - DigitalSignature\n  max_ttl: 1h\n---";
     for expected in [
         tidy,
-        "# FILL IN: `bindpass` is a credential",
+        "# FILL IN: `password` is a credential",
         "mount_accessor: <sys/auth/userpass:accessor>",
         "- database/config/pg\n",
         "- sys/policies/acl/team-0\n",

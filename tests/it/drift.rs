@@ -167,6 +167,9 @@ fn changes_by_hand(vault: &Vault) -> Vec<(String, String, Value)> {
         ("sys/audit/file", "sys/audit/file".into(), Value::Null),
     ];
     changes.extend(elsewhere.map(|(name, path, body)| (name.to_owned(), path, body)));
+    changes.retain(|(name, ..)| {
+        !(vault::is_openbao() && (name.contains("ldap") || name == "outside-alias"))
+    });
     changes
 }
 
@@ -206,6 +209,8 @@ fn the_corpus_shows_no_false_drift_and_every_change_is_found_and_repaired() {
     let changes = changes_by_hand(&vault);
     assert!(changes.len() >= 50);
     for (_, path, body) in &changes {
+        // Vault 1.19 deletes an LDAP group only by its name in lower case.
+        let path = &path.replace("groups/Group", "groups/group");
         let (status, reply) =
             vault.call(if body.is_null() { "DELETE" } else { "POST" }, path, body.clone());
         assert!(status < 300, "{path}: {reply}");

@@ -13,9 +13,7 @@ fn start(
     imitation: impl Fn(&Request, &dyn Fn() -> Response) -> Response + Send + Sync + 'static,
 ) -> Vault {
     let server = Vault::start();
-    let is_vault =
-        server.call("GET", "sys/policies/acl/default", Value::Null).1["data"]["version"].is_null();
-    if is_vault {
+    if !vault::is_openbao() {
         server.proxy.intercept(imitation);
     }
     server
@@ -77,14 +75,10 @@ fn a_list_with_a_pagination_limit_is_read_to_its_end() {
             "path \"*\" {{\ncapabilities = [\"read\", \"list\", \"create\", \"update\"]\n{more}\n}}"
         )
     };
-    let takes_limit = server
-        .call("POST", "sys/policies/acl/probe", json!({"policy": rule("pagination_limit = 2")}))
-        .0
-        < 300;
     let project = Project::on(&server);
     project.set(
         "VAULT_TOKEN",
-        &server.token_with(&rule(if takes_limit { "pagination_limit = 2" } else { "" })),
+        &server.token_with(&rule(if vault::is_openbao() { "pagination_limit = 2" } else { "" })),
     );
     assert_eq!(
         project

@@ -260,14 +260,20 @@ fn a_404_or_405_on_delete_drops_the_entry() {
             false => pass(),
         }
     });
-    project.declare(policy("p", "read") + "---\npath: gone/x\ndata: {a: b}\n---\npath: auth/token/tidy\ndata: {}\n---\npath: sys/internal/counters/config\ndata: {enabled: disable}\n").apply().exits(0);
+    project
+        .declare(
+            policy("p", "read")
+                + "---\npath: gone/x\ndata: {a: b}\n---\npath: auth/token/tidy\ndata: {}\n",
+        )
+        .apply()
+        .exits(0);
     vault.call("DELETE", "sys/mounts/gone", Value::Null);
     project
         .declare("")
         .approve()
         .exits(0)
         .says("it was gone already")
-        .says("forgotten sys/internal/counters/config")
+        .says("forgotten sys/policies/acl/p")
         .says("lives on");
     project.assert_settled();
 }

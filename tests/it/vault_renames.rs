@@ -172,6 +172,9 @@ fn a_change_of_letter_case_deletes_nothing() {
     project.declare(policy("Team/dev", "read") + "---\npath: sys/auth/ldap\ndata: {type: ldap}\n---\npath: auth/ldap/groups/Team\ndata: {policies: a}\n").apply().exits(0);
     project.change("Team", "team").apply().exits(0);
     assert!(vault.has("sys/policies/acl/team/dev") && vault.has("auth/ldap/groups/team"));
+    project.change("groups/team", "groups/TEAM").apply().exits(0);
+    project.declare("path: sys/auth/ldap\ndata: {type: ldap}").apply().exits(0);
+    assert!(!vault.has("auth/ldap/groups/team"));
 }
 
 #[test]

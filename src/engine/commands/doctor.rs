@@ -292,12 +292,6 @@ async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
     crate::vault::VaultIndex::read(&run.contents)?.require_cluster(cluster)?;
     match client.read(&crate::model::address::Address::root("auth/token/lookup-self")).await {
         Err(error) if !error.is_about_path() => return Err(error.into()),
-        Err(_) if !client.has_valid_token().await? => {
-            return Err(Error::new(
-                "the token is invalid or expired",
-                "log in again, or set VAULT_TOKEN",
-            ));
-        }
         _ if run.keys.state.is_none() || !can_plan => return Ok("logged in".into()),
         _ => {}
     }

@@ -21,7 +21,7 @@ pub fn parse(text: &TemplatedText) -> Result<Policy, String> {
     for (pattern, rule) in &marked.rules {
         let Some(widest) = widest(pattern) else { continue };
         let capabilities = rule.capabilities();
-        let writes = capabilities.iter().any(|name| !["read", "list", DENY].contains(name));
+        let writes = capabilities.iter().any(|name| !["read", "list", "scan", DENY].contains(name));
         let risk = if capabilities.contains(&"sudo") {
             "where it has `sudo`"
         } else if writes && widest.reaches_sys(&[]) {

@@ -107,7 +107,7 @@ impl<'a> RuleSet<'a> {
         // Only a list request goes to a folder. A question about that very path gets all that
         // `sys/capabilities` answers.
         let is_only_listed = is_folder(&path) && !asked.is_one_path();
-        let possible = if is_only_listed { Capabilities::LIST } else { Capabilities::ALL };
+        let possible = if is_only_listed { Capabilities::LISTING } else { Capabilities::ALL };
         Decision { path, deciding, templated, possible }
     }
 }

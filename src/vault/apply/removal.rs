@@ -67,5 +67,14 @@ pub async fn delete(request: &ResourceRequest<'_>) -> Result<bool> {
     if request.kind.removal != kinds::Removal::Delete || !write::delete(request).await? {
         return Ok(false);
     }
+    // Vault 1.19 writes and reads an LDAP group's name in lower case, but deletes it as it is given.
+    let (folder, name) = request.address.path.rsplit_once('/').unwrap_or_default();
+    if request.kind.what == "mapping"
+        && name != name.to_lowercase()
+        && request.read_own().await.found().is_some()
+    {
+        let folded = request.address.with_path(format!("{folder}/{}", name.to_lowercase()));
+        request.client.delete(&folded).await.map_err(|error| request.explain(&error))?;
+    }
     confirm::deletion(request).await.map(|()| true)
 }

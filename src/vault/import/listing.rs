@@ -29,7 +29,7 @@ const BUILT_IN: [&str; 5] = [
     "identity/oidc/provider/default",
     "identity/oidc/assignment/allow_all",
 ];
-/// A token that may not read these gets a warning, and no error. Some of them need `sudo`.
+/// Few servers have anything under these, and some of them need `sudo`.
 const RARELY_USED: [&str; 3] = ["identity/mfa", "sys/config/auditing", "sys/plugins"];
 /// The request headers that Vault audits by itself.
 const AUDITED_HEADERS: [&str; 3] = ["correlation-id", "user-agent", "x-correlation-id"];
@@ -103,6 +103,11 @@ impl Object {
             ["policies", "metadata", "disabled"].iter().all(|field| is_empty(&self.live[field]));
         self.address.path.starts_with("identity/entity/name/entity_") && is_bare
     }
+}
+
+/// Whether a token that may not read `path` gets a warning, and no error. Few issuers have settings.
+fn is_rarely_used(path: &str) -> bool {
+    RARELY_USED.iter().any(|folder| is_within(path, folder)) || path.contains("/issuer/")
 }
 
 fn is_within(path: &str, folder: &str) -> bool {
@@ -307,9 +312,7 @@ impl Listing {
     /// error, such as an outage, stops the listing.
     fn skip_if_refused<T: Default>(&mut self, path: &str, reply: Result<T, ApiError>) -> Result<T> {
         match reply {
-            Err(error)
-                if error.is_about_path() && RARELY_USED.iter().any(|own| is_within(path, own)) =>
-            {
+            Err(error) if error.is_about_path() && is_rarely_used(path) => {
                 self.unseen.insert(path.trim_end_matches('/').to_owned());
                 Ok(T::default())
             }

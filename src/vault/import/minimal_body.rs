@@ -30,6 +30,7 @@ fn real_default(field: &str, live: &Map<String, Value>) -> Option<Value> {
         ]),
         "usage" => json!("crl-signing,issuing-certificates,ocsp-signing,read-only"),
         "revocation_signature_algorithm" => live.get(field)?.clone(),
+        "revoked_safety_buffer" => live.get("safety_buffer")?.clone(),
         "algorithm_signer" => json!("default"),
         "eab_policy" => json!("not-required"),
         "ocsp_expiry" => json!("12h"),

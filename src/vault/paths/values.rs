@@ -16,6 +16,10 @@ pub fn is_empty(value: &Value) -> bool {
 /// Returns a field's other name: `token_policies` for `policies`, and the reverse. Both names set
 /// the same value, so clearing one would undo setting the other.
 pub fn twin(field: &str) -> String {
+    // A role's `type` says how it logs in, and has nothing to do with its tokens.
+    if ["type", "token_type"].contains(&field) {
+        return String::new();
+    }
     field.strip_prefix("token_").map_or_else(|| format!("token_{field}"), str::to_owned)
 }
 

@@ -196,6 +196,9 @@ pub fn declare(project: &Project, database: &Postgres) -> usize {
         .iter_mut()
         .filter(|document| document["path"] == "sys/quotas/rate-limit/pki")
         .for_each(|quota| quota["dependencies"] = json!(["sys/mounts/pki"]));
+    documents.retain(|document| {
+        !(super::vault::is_openbao() && document.to_string().contains("auth/ldap"))
+    });
 
     project
         .set("COUNTERSIGN_SECRET_PG__PASSWORD", postgres::PASSWORD)

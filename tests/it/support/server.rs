@@ -169,6 +169,10 @@ impl Proxy {
             let pass = || {
                 let mut headers = request.headers.clone();
                 headers.remove("host");
+                // An index that a rule has made up means nothing to the server.
+                if request.header("x-vault-index").parse::<u64>().is_ok() {
+                    headers.remove("x-vault-index");
+                }
                 let url = format!("{target}{}", request.uri.path_and_query().unwrap());
                 let Ok(reply) = client
                     .request(request.method.parse().unwrap(), url)

@@ -1,5 +1,7 @@
 //! A real Vault in dev mode. The binary reaches it through a proxy that records its requests.
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
 use super::server::Proxy;
@@ -10,6 +12,15 @@ pub const PROGRAM: &str = "COUNTERSIGN_TEST_SERVER";
 
 pub fn program() -> std::process::Command {
     tool(&std::env::var(PROGRAM).unwrap_or("vault".into()))
+}
+
+/// Whether `scripts/check-server` has named OpenBao, which has no LDAP, GitHub or cloud engines built in.
+pub fn is_openbao() -> bool {
+    static IS_IT: LazyLock<bool> = LazyLock::new(|| {
+        std::env::var(PROGRAM).is_ok()
+            && super::Run::of(program().arg("version")).stdout.starts_with("OpenBao")
+    });
+    *IS_IT
 }
 
 pub struct Vault {

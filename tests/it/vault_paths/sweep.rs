@@ -61,6 +61,7 @@ struct Sweep {
     stand_for: BTreeMap<&'static str, Value>,
     count: Cell<usize>,
     noise: Regex,
+    enterprise: Regex,
 }
 
 impl Case {
@@ -90,7 +91,9 @@ impl Place<'_> {
 fn guesses(schema: &Value) -> Vec<Value> {
     let all = match schema["type"].as_str().unwrap_or_default() {
         "boolean" => json!([true, false]),
-        _ if schema["format"] == "duration" => json!(["2h", "50h", 60]),
+        _ if schema["format"] == "duration" || schema["format"] == "seconds" => {
+            json!(["2h", "50h", 60])
+        }
         "integer" | "number" => json!([7200, 60, 7]),
         "array" => json!([["a"], ["10.1.0.0/16"], ["http://127.0.0.1:1"]]),
         "object" => json!([{"a": "b"}]),
@@ -224,7 +227,12 @@ impl Sweep {
         let (nothing, none) = (Fields::new(), BTreeSet::new());
         let Some((first, mut known)) = self.made(&self.place(case, &shared), &nothing, &none, true)
         else {
-            assert!(case.path.contains("runtimes"), "the server refuses {}", case.path);
+            assert!(
+                case.path.contains("runtimes"),
+                "the server refuses {:?} {}",
+                case.r#type,
+                case.path
+            );
             return Default::default();
         };
         let second = make(&nothing, &none).unwrap();
@@ -256,7 +264,9 @@ impl Sweep {
             // A value that the server does not show is tried too, since its removal must not fail.
             let first = taken.next();
             let shown = first.clone().into_iter().chain(taken).find(|(_, with)| *with != without);
-            match shown.or(first) {
+            match shown.or(first
+                .filter(|(fields, _)| !fields.keys().any(|name| self.enterprise.is_match(name))))
+            {
                 Some((fields, with)) => trials.push(Trial {
                     case,
                     fields,
@@ -332,7 +342,13 @@ fn start(postgres: &Postgres) -> Sweep {
                 .take(),
         ),
     ]);
-    Sweep { vault, stand_for, count: Cell::new(0), noise: Regex::new(NOISE).unwrap() }
+    Sweep {
+        vault,
+        stand_for,
+        count: Cell::new(0),
+        noise: Regex::new(NOISE).unwrap(),
+        enterprise: Regex::new(ENTERPRISE).unwrap(),
+    }
 }
 
 #[test]
@@ -370,8 +386,8 @@ fn removing_a_field_equals_creating_the_object_without_it() {
             trials.into_iter().map(|trial| (sweep.place(trial.case, &format!("m{number}")), trial)),
         );
     }
-    let enterprise = Regex::new(ENTERPRISE).unwrap();
-    let lacking = refused.difference(&tried).filter(|(.., field)| !enterprise.is_match(field));
+    let lacking =
+        refused.difference(&tried).filter(|(.., field)| !sweep.enterprise.is_match(field));
     let mut mistakes = Vec::from_iter(lacking.map(|lacking| format!("no value for {lacking:?}")));
     assert!(all.len() > 500, "{}", all.len());
 

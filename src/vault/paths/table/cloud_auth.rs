@@ -32,7 +32,7 @@ pub static AZURE: Group = Group { types: &["azure"], rows: &[
 #[rustfmt::skip]
 pub static GCP: Group = Group { types: &["gcp"], rows: &[
     ROLE.immutable(&[("type", "")]).creation_only(&["type"]).defaults(&[("allow_gce_inference", "true"), ("max_jwt_exp", "900")])
-        .sticky(&["bound_region", "bound_zone", "bound_instance_group", "service_accounts", "token_type"]),
+        .sticky(&["bound_region", "bound_zone", "bound_instance_group", "service_accounts"]),
     setting("auth settings", &["config"]).rotated(&["credentials"]).withheld(&[("credentials", "client_email")]).volatile(&["private_key_id", "next_vault_rotation"])
         .defaults(&[("iam_metadata", r#""default""#), ("gce_metadata", r#""default""#)]).sticky(&["custom_endpoint", "google_certs_endpoint"]),
     action("edit of a role", &["role/*/labels", "role/*/service-accounts"]).kept("the role stays as it is"),
