@@ -17,7 +17,7 @@ fn manifest(draft: &Draft) -> String {
         let otherwise = if blank.is_optional {
             ", or remove the field to keep what Vault has"
         } else {
-            "; without the field, an apply would clear it"
+            "; without the field, an apply would clear it or fail"
         };
         comments.push(format!(
             "FILL IN: `{}` is a credential, and is not imported. Set {}{otherwise}.",

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde_json::{Map, Value};
+
 use super::compare;
 use super::paths::hierarchy::covered_by;
 use super::paths::kinds::Write;
@@ -56,7 +58,7 @@ impl WorkingState {
     }
 
     /// Every stored reply as JSON, with secrets unmasked.
-    pub fn all_replies(&self) -> serde_json::Value {
+    pub fn all_replies(&self) -> Value {
         serde_json::json!({"resources": self.sealed.resources})
     }
 
@@ -268,18 +270,21 @@ impl WorkingState {
         !keys.is_empty()
     }
 
-    /// Copies the values of a setting that is being forgotten into the read-back of its parent, as
-    /// from a `tune` to its mount. The values stay on the server, and would otherwise be reported
-    /// as drift of the parent.
-    pub(super) fn copy_to_parent_read_back(&mut self, key: &str) {
-        let Some((part, values)) = self
-            .index
-            .resources
-            .get(key)
-            .zip(self.replies(key).and_then(|replies| replies.read_back.clone()))
-        else {
-            return;
-        };
+    /// Copies the values of the fields that the setting `key` stops declaring into the read-back of its parent,
+    /// as from a `tune` to its mount. They would otherwise be reported as drift of the parent. `next` is the
+    /// setting's new data, or `None` if it is being forgotten.
+    pub(super) fn copy_to_parent_read_back(
+        &mut self,
+        key: &str,
+        next: Option<&Map<String, Value>>,
+    ) {
+        let Some(part) = self.index.resources.get(key) else { return };
+        let given_up =
+            part.data.keys().filter(|field| next.is_none_or(|next| !next.contains_key(*field)));
+        let fields = Vec::from_iter(given_up.flat_map(|field| [field.clone(), twin(field)]));
+        let values =
+            self.replies(key).filter(|_| !fields.is_empty()).and_then(|own| own.read_back.clone());
+        let Some(values) = values else { return };
         for (whole, entry) in
             self.index.resources.iter().filter(|(_, entry)| compare::is_part_of(part, entry))
         {
@@ -288,21 +293,22 @@ impl WorkingState {
             else {
                 continue;
             };
-            for field in part
-                .data
-                .keys()
-                .flat_map(|field| [field.clone(), twin(field)])
-                .filter(|field| values.get(field).is_some())
-            {
+            for field in fields.iter().filter(|field| values.get(field).is_some()) {
                 let is_config = entry.kind().write == Write::Mount
                     && mount::TUNABLE.contains(&field.as_str())
                     && field != "plugin_version";
-                let path = if is_config {
-                    vec!["config".to_owned(), field.clone()]
+                let (path, declared) = if is_config {
+                    (
+                        vec!["config".to_owned(), field.clone()],
+                        entry.data.get("config").and_then(|own| own.get(field)),
+                    )
                 } else {
-                    vec![field.clone()]
+                    (vec![field.clone()], entry.data.get(field))
                 };
-                compare::set(read_back, &path, Some(values[&field].clone()));
+                // An edit resets the field, which is drift if the parent declares a value for it.
+                if next.is_none() || declared.is_none() {
+                    compare::set(read_back, &path, Some(values[field].clone()));
+                }
             }
         }
     }

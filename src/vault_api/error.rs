@@ -84,6 +84,8 @@ pub(super) fn classify(status: u16, reply: Option<&Value>) -> (Failure, Vec<Stri
         // To change or delete a rate-limit quota, Vault stops the quota's limiter. A request that
         // meets the stopped limiter gets exactly this message, before Vault has routed it.
         500 if messages == ["store is stopped"] => Failure::Busy,
+        // OpenBao rolls a request back if another one has changed what it read.
+        500 if mentions("transaction commit failed") => Failure::Busy,
         400 if mentions("non-versioned to versioned data")
             || mentions("Waiting for the primary to upgrade") =>
         {
@@ -139,13 +141,14 @@ impl ApiError {
         self.status() == Some(404) || (self.status() == Some(400) && self.mentions("not found"))
     }
 
-    /// Whether a GET found no object. For mounts, CAs and audited headers, Vault reports that with
+    /// Whether a GET found no object. For mounts, CAs, audited headers and some settings, Vault reports that with
     /// a 400 or a 500.
     pub(super) fn is_not_found(&self) -> bool {
         let words = [
             "No secret engine mount at",
             "No auth engine at",
-            "haven't been configured yet",
+            "haven't been configured",
+            "empty config entry",
             "no default issuer currently configured",
             "issuer for reference",
             "PKI key for reference",
@@ -262,6 +265,10 @@ impl ApiError {
                     "OpenBao refused {request} with {status}: it takes audit devices only from its own config file"
                 ),
                 "move the device to an `audit` block there, or set `unsafe_allow_api_audit_creation` on the server",
+            ),
+            Failure::Refused(500) => (
+                format!("Vault refused {request} with 500{detail}"),
+                "correct the manifest as the server says, or check the system that Vault calls for it",
             ),
             Failure::Refused(status) => (
                 format!("Vault refused {request} with {status}{detail}"),

@@ -9,6 +9,8 @@ use serde_json::Value;
 pub struct Route {
     /// The route's pattern, relative to the mount, such as `/roles/{name}`.
     pub(super) template: String,
+    /// Whether the description has several patterns, so that `template` may not be the one that has matched.
+    pub(super) has_variants: bool,
     pub can_get: bool,
     pub can_post: bool,
     pub can_delete: bool,
@@ -59,6 +61,7 @@ impl Route {
             }));
         Some(Self {
             template: template.clone(),
+            has_variants: description["paths"].as_object()?.len() > 1,
             can_get: item.get("get").is_some() && !template.ends_with('/'),
             can_post: item.get("post").is_some(),
             can_delete: item.get("delete").is_some(),

@@ -30,9 +30,9 @@ impl Client {
         let Some(route) = self.describe(address).await?.map(Rc::new) else { return Ok(None) };
         // Cache the route for the other names in this folder. Under `sys/` only `{name}` patterns
         // are cached, because other patterns there would also match fixed routes.
-        if route.template.ends_with("/{name}")
-            || (route.template.ends_with('}') && !address.path.starts_with("sys/"))
-        {
+        let ends_in_a_name = route.template.ends_with("/{name}")
+            || (route.template.ends_with('}') && !address.path.starts_with("sys/"));
+        if ends_in_a_name && !route.has_variants {
             self.routes.borrow_mut().insert(folder, route.clone());
         }
         Ok(Some(route))

@@ -55,7 +55,8 @@ pub(super) fn configure(mut builder: ClientBuilder, env: &Env, url: &Url) -> Res
 }
 
 fn read(name: &str, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-    std::fs::read(&path).on_file(path.as_ref()).map_err(|error| error.about(name))
+    let what = format!("{name}: cannot read {}", path.as_ref().display());
+    std::fs::read(&path).context(what, "check the path and its permissions")
 }
 
 /// The client's certificate and key, as PEM.

@@ -63,6 +63,8 @@ fn manifests_that_validate_and_that_vault_refuses_are_all_caught_in_vaults_words
         ("auth/cert/certs/no-pem", "certificate: text"),
         ("auth/token/roles/suffix", "path_suffix: '..'"),
         ("sys/policies/acl/reed", "policy: 'path \"a\" { capabilities = [\"reed\"] }'"),
+        ("sys/policies/acl/word", "policy: 'path \"enterprise/*\" { capabilities = [\"reed\"] }'"),
+        ("sys/quotas/ratelimit/misspelt", "rate: 1"),
         ("sys/policies/acl/unclosed", "policy: 'path \"a\" {'"),
         ("sys/policies/password/short", "policy: 'length = 1'"),
         ("sys/polices/acl/misspelt", "policy: '# a'"),
@@ -134,7 +136,7 @@ fn a_change_is_tried_on_what_the_state_says_is_there_with_no_key_and_no_token() 
                 + &rest
                     .replace("token_max_ttl: 1h", "token_max_ttl: 1h, token_ttl: 2h")
                     .replace("auth/a", "auth/b"),
-        )
+        );
     });
     let job = team.plan_job(pull);
     job.set("VAULT_ADDR", "").set("VAULT_TOKEN", "").set("COUNTERSIGN_PLAN_KEY", "");
@@ -252,10 +254,16 @@ fn what_only_the_throwaway_server_lacks_is_skipped_with_its_reason() {
             "real secret, output or id",
         ),
         ("old-pki/config/issuers", "default: made-by-hand", "only the real server"),
+        ("auth/cert/certs/a", "certificate: '<secret:a.b>'", "real secret"),
+        ("sys/mounts/by-hand/tune", "description: a", "not declared"),
+        ("sys/quotas/rate-limit/by-hand", "rate: 1, path: by-hand/", "not declared"),
         ("sys/seal", "", "whole server"),
     ];
     let tried = mount("pki", "pki")
         + &mount("old-pki", "pki")
+        + &auth("cert", "cert")
+        + &at("sys/audit/a", "type: file, options: {file_path: stdout}")
+        + &at("sys/audit/b", "type: file, options: {file_path: /var/log/audit}")
         + &at("sys/quotas/rate-limit/slow", "rate: 1, interval: 1h")
         + &at("cubbyhole/a", "a: '<secret:a.b>'")
         + "dependencies: [sys/quotas/rate-limit/slow]\n";
@@ -266,7 +274,7 @@ fn what_only_the_throwaway_server_lacks_is_skipped_with_its_reason() {
     for (name, _, words) in lacking {
         assert!(reason(&plan, name).contains(words), "{name}: {}", reason(&plan, name));
     }
-    assert_eq!((&plan["rehearsal"]["rehearsed"], &plan["findings"]), (&json!(4), &json!([])));
+    assert_eq!((&plan["rehearsal"]["rehearsed"], &plan["findings"]), (&json!(7), &json!([])));
 
     project.declare(
         policy("p", "read")
@@ -274,6 +282,21 @@ fn what_only_the_throwaway_server_lacks_is_skipped_with_its_reason() {
             + "dependencies: [sys/policies/acl/p]\n",
     );
     project.run(&["plan", "--rehearse"]).exits(1).says("has no `nmae`");
+}
+
+#[test]
+fn a_transit_key_may_have_versions_that_the_state_does_not_tell() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let keys = mount("t", "transit")
+        + &at("t/keys/k", "min_decryption_version: 1")
+        + &at("t/keys/never", "min_decryption_version: 1");
+    project.declare(keys + &at("t/keys/k/rotate", "")).apply().exits(0);
+    let plan = rehearsed(project.change("version: 1", "version: 3"), 1);
+    assert_eq!(
+        (names(&plan["findings"]), names(&plan["rehearsal"]["skipped"])),
+        (vec!["t/keys/never"], vec!["t/keys/k"])
+    );
 }
 
 #[test]

@@ -53,7 +53,8 @@ pub async fn import(project: &Project, paths: &[String]) -> Result<Imported> {
         paths.iter().map(clean).collect::<Result<_>>()?
     };
     let work = async {
-        let listing = list_objects(project, scope.clone()).await?;
+        let mut listing = list_objects(project, scope.clone()).await?;
+        listing.set_aside_unnamed_methods();
         let drafts = drafts::drafts(project.vault.client().await?, &listing.objects).await?;
         let refused = listing.unchecked.iter().map(|(path, why)| {
             Problem::new(format!("`{path}` is left out: {why}"), "let the token read and list it")

@@ -3,8 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
+use crate::base::duration;
 use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::base::retry::{Try, for_up_to, retry};
@@ -25,8 +28,10 @@ const POLICY_LISTS: [&str; 4] =
     ["policies", "token_policies", "allowed_policies", "disallowed_policies"];
 
 /// The fields that Vault returns in other words or units, or only where they have an effect.
-const REWRITTEN: [&str; 7] = [
+const REWRITTEN: [&str; 9] = [
     "default",
+    "usage",
+    "manual_chain",
     "allowed_headers",
     "retry_delay",
     "max_retry_delay",
@@ -41,7 +46,8 @@ pub struct Earlier {
     read_back: Value,
     /// The fields that the manifest has not changed, and that the server returns in another form.
     reworded: Vec<String>,
-    /// The top-level fields that the manifest has added or changed.
+    /// The top-level fields that the manifest has added or changed, and that the server should now show
+    /// differently. A higher `revision` accepts the server's spelling.
     edited: Vec<String>,
 }
 
@@ -53,10 +59,13 @@ impl Earlier {
             let top = name.split('.').next().unwrap_or_default();
             old.data.get(top).zip(new.data.get(top)).is_some_and(|(then, now)| mask.same(then, now))
         };
+        let should_show = |name: &&String| {
+            old.revision == new.revision && !is_unchanged(name) && !old.reworded.contains(name)
+        };
         Self {
             read_back: replies.read_back.clone().unwrap_or_default(),
             reworded: old.reworded.iter().filter(is_unchanged).cloned().collect(),
-            edited: new.data.keys().filter(|name| !is_unchanged(name)).cloned().collect(),
+            edited: new.data.keys().filter(should_show).cloned().collect(),
         }
     }
 }
@@ -120,7 +129,7 @@ async fn until_shown<T>(
 fn failure(request: &ResourceRequest<'_>, objection: &str) -> Error {
     Error::new(
         format!("Vault accepted the request for {}, but {objection}", request.address),
-        "read it in Vault: declare the value that Vault allows, or look for what holds the request back",
+        "look for what holds the request back, or read the object in Vault and write the value as Vault does",
     )
 }
 
@@ -140,9 +149,9 @@ fn contradictions(
         };
         let name = field.path.last().map_or("", String::as_str);
         let is_overruled = !name.starts_with("token_") && wanted.contains_key(&twin(name));
-        let asks_for_default = expected == "default"
-            || expected == "system"
-            || (is_empty(expected) && !expected.is_boolean());
+        let asks_for_default =
+            ["default", "system"].iter().any(|word| same_words(expected, &Value::from(*word)))
+                || (is_empty(expected) && !expected.is_boolean());
         if kind.secret {
             // KV version 2 rounds large numbers, also inside a list.
             !expected.is_null() && !compare::has(expected, &Value::is_number)
@@ -156,6 +165,7 @@ fn contradictions(
             || asks_for_default
             || REWRITTEN.contains(&name)
             || same_words(expected, found)
+            || document(expected) == document(found)
         {
             false
         } else {
@@ -171,6 +181,27 @@ fn contradictions(
 /// Whether the value is a boolean, a number or a duration, which have no other spellings.
 fn is_plain(value: &Value) -> bool {
     value.is_boolean() || quantity(&as_text(value)).is_some()
+}
+
+/// What a value says, whichever way Vault lets it be written: a duration in whole seconds, and a document as JSON
+/// or as base64 of that, without its empty fields.
+fn document(value: &Value) -> Value {
+    let text = match value {
+        Value::Object(fields) => {
+            let set = fields.iter().filter(|(_, field)| !is_empty(field));
+            return set.map(|(name, field)| (name.clone(), document(field))).collect();
+        }
+        Value::Array(_) | Value::Null | Value::Bool(_) => return value.clone(),
+        _ => as_text(value),
+    };
+    if let Some(duration) = duration::parse(&text) {
+        return duration.as_secs().into();
+    }
+    let decoded =
+        BASE64_STANDARD.decode(text.trim()).ok().and_then(|own| String::from_utf8(own).ok());
+    let text = decoded.unwrap_or(text);
+    serde_json::from_str::<Map<_, _>>(&text)
+        .map_or(text.trim().into(), |fields| document(&fields.into()))
 }
 
 /// Vault reduces a list with `root` to that, and may fill an empty one with `default`.

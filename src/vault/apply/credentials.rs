@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use crate::base::digest;
+use crate::base::error::{Error, Result};
 use crate::vault::compare;
 use crate::vault::paths::kinds::Kind;
 use crate::vault::paths::mask::{self, Mask};
@@ -54,23 +55,39 @@ pub fn last_sent(
     }
 }
 
-/// Removes the credentials from the request that have the digests in `last_sent`.
+/// Removes the credentials from the request that have the digests in `last_sent`. Fails if a new secret would
+/// bring back the id of a key that Vault has replaced.
 pub async fn omit_unchanged(
     request: &mut ResourceRequest<'_>,
     last_sent: &BTreeMap<String, String>,
-) {
+) -> Result<()> {
     let mut unchanged = digests(request.kind, &request.body);
     let key_id = KEY_IDS.into_iter().find(|field| unchanged.contains_key(*field));
     let count = unchanged.len();
     unchanged.retain(|field, digest| last_sent.get(field) == Some(digest));
-    if unchanged.is_empty() || (key_id.is_some() && unchanged.len() < count) {
-        return;
+    let is_half = key_id.is_some() && unchanged.len() < count;
+    if unchanged.is_empty() {
+        return Ok(());
+    }
+    let live = request.client.read(request.address).await;
+    let live_id = key_id.and_then(|field| Some((field, live.as_ref().ok()?.as_ref()?.get(field)?)));
+    if let Some((field, id)) = live_id
+        && is_half
+        && unchanged.contains_key(field)
+        && !is_empty(id)
+        && request.body.get(field) != Some(id)
+    {
+        return Err(Error::new(
+            format!("the secret is new, but `{field}` still names a key that Vault has replaced"),
+            "give both parts of a working key, or put the earlier secret back to keep Vault's key",
+        ));
     }
     // If the object was deleted, the request creates it again and needs every credential.
-    let is_gone = request.read(request.address).await.is_ok_and(|live| {
+    let is_gone = live.is_ok_and(|live| {
         live.is_none_or(|live| key_id.is_some_and(|field| is_empty(&live[field])))
     });
-    if !is_gone {
+    if !is_gone && !is_half {
         request.body.retain(|field, _| !unchanged.contains_key(field));
     }
+    Ok(())
 }

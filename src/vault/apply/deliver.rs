@@ -33,18 +33,21 @@ pub async fn deliver(
     Ok(Delivered { reply, read_back })
 }
 
-/// A child token and a lease are revoked with the token that made them, and a run revokes its login's.
+/// A child token, a lease and a cubbyhole end with the token that made them, and a run revokes its login's.
 fn refuse_what_dies_with_the_login(request: &ResourceRequest<'_>, reply: &Value) -> Result<()> {
     let is_child = reply["auth"]["orphan"] == false && request.kind.what == "token";
     let has_lease = reply["lease_id"].as_str().is_some_and(|id| !id.is_empty())
         && !request.address.path.starts_with("sys/");
-    if !request.client.logs_in() || !(is_child || has_lease) {
+    let is_in_cubbyhole = request.address.path.starts_with("cubbyhole/") && reply.is_null();
+    if !request.client.logs_in() || !(is_child || has_lease || is_in_cubbyhole) {
         return Ok(());
     }
     // Nothing outlives the run, so there is nothing to record.
     request.wrote.set(false);
     let (what, next_step) = if is_child {
         ("a child token", "use `auth/token/create-orphan`, or a token role with `orphan: true`")
+    } else if is_in_cubbyhole {
+        ("a secret", "write it to a KV mount")
     } else {
         (
             "a lease",

@@ -41,9 +41,9 @@ pub fn reply(
     // Do not check mounts: after a TTL is cleared, the read-back shows the inherited TTL.
     let is_tuned = request.kind.write == Write::Mount || request.address.path.ends_with("/tune");
     let cleared = request.cleared.iter().filter(|(_, value)| !is_tuned && is_empty(value));
-    for (field, _) in
-        cleared.filter(|(field, _)| live.get(*field).is_some_and(|value| !is_empty(value)))
-    {
+    for (field, _) in cleared.filter(|(field, _)| {
+        live.get(*field).is_some_and(|value| !is_empty(value) && value != "default")
+    }) {
         request.note(&format!(
             "`{field}` still has a value on the server; set it to the one that you want"
         ));

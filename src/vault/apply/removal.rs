@@ -53,7 +53,7 @@ pub async fn remove(
     }
     saver.edit(|working| {
         if done.action == Some(Action::Forget) && entry.kind().read != Read::Whole {
-            working.copy_to_parent_read_back(&key);
+            working.copy_to_parent_read_back(&key, None);
         }
         working.remove(&key);
     });

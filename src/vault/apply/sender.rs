@@ -59,7 +59,7 @@ impl Sender<'_> {
         if let Some(old) = old.as_ref().filter(|old| old.revision == entry.revision) {
             let last_sent =
                 credentials::last_sent([old, &entry], &replies, &request.body, self.mask);
-            credentials::omit_unchanged(&mut request, &last_sent).await;
+            credentials::omit_unchanged(&mut request, &last_sent).await?;
             if step.repair.is_none() {
                 drifted = self.undeclared_drift(step, &entry, &request, &replies).await;
             }
@@ -186,6 +186,7 @@ impl Sender<'_> {
         }
         self.saver.edit(|working| {
             *working.replies_mut(&step.name) = replies;
+            working.copy_to_parent_read_back(&step.name, Some(&entry.data));
             working.record(&step.name, recorded);
             if step.repair.as_ref().is_some_and(|repair| repair.deleted) {
                 working.mark_contents_lost(&step.name);

@@ -11,6 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::json::as_text;
 use crate::model::settings::SecretRef;
 use crate::model::template::Template;
+use crate::vault::access::listed::texts;
 use crate::vault::compare::is_templated;
 use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::{Removal, Write};
@@ -19,10 +20,11 @@ use crate::vault_api::Client;
 
 /// Fields that name another object: (field, folder of that object). `.` stands for the mount of the
 /// object that has the field.
-const REFERENCES: [(&str, &str); 8] = [
+const REFERENCES: [(&str, &str); 9] = [
     ("assignments", "identity/oidc/assignment"),
     ("scopes_supported", "identity/oidc/scope"),
     ("roles", "./roles"),
+    ("default_directory_policy", "./roles"),
     ("policies", "sys/policies/acl"),
     ("token_policies", "sys/policies/acl"),
     ("password_policy", "sys/policies/password"),
@@ -113,12 +115,6 @@ fn notes_on(object: &Object, data: &Map<String, Value>) -> Vec<String> {
         notes.push(
             "Its `issuer` is left out, since the server's own address reads back alike. Add it if \
              you set one."
-                .to_owned(),
-        );
-    }
-    if object.is_in("identity/mfa/method") && !data.contains_key("method_name") {
-        notes.push(
-            "FILL IN: it has no `method_name`, so an apply would make a second one. Name it in Vault first."
                 .to_owned(),
         );
     }
@@ -217,6 +213,14 @@ fn link_references(drafts: &mut [(&Object, Draft)]) {
     for (object, Draft { data, dependencies, notes, .. }) in drafts {
         let mount = object.engine.as_ref().map_or("", |engine| &engine.path);
         dependencies.extend(by_path.get(mount).cloned());
+        // Vault turns ACME on only in a mount that knows its own address, and has the allowed roles.
+        if object.address.path == format!("{mount}/config/acme") {
+            let roles =
+                texts(data.get("allowed_roles")).into_iter().map(|role| format!("roles/{role}"));
+            let needed = roles.chain(["config/cluster".to_owned()]);
+            dependencies
+                .extend(needed.filter_map(|path| by_path.get(&format!("{mount}/{path}")).cloned()));
+        }
         for (field, value) in data.iter_mut() {
             let folder = REFERENCES
                 .iter()
@@ -238,7 +242,9 @@ fn link_references(drafts: &mut [(&Object, Draft)]) {
                 dependencies.extend(
                     folder
                         .as_ref()
-                        .and_then(|folder| by_path.get(&format!("{folder}/{text}")))
+                        .and_then(|folder| {
+                            by_path.get(&format!("{folder}/{}", text.trim_start_matches("role:")))
+                        })
                         .cloned(),
                 );
                 // A quota's `path` has to exist before the quota is created.

@@ -324,6 +324,20 @@ impl Listing {
         }
     }
 
+    /// Moves the MFA methods that have no name to `undrafted`. An apply finds a method by its name, and would
+    /// make a second one.
+    pub fn set_aside_unnamed_methods(&mut self) {
+        let is_unnamed =
+            |own: &mut Object| own.is_in("identity/mfa/method") && is_empty(&own.live["name"]);
+        let described = |own: Object| {
+            (
+                format!("{}/{}", own.address, as_text(&own.live["id"])),
+                "MFA method without a `method_name`",
+            )
+        };
+        self.undrafted.extend(self.objects.extract_if(.., is_unnamed).map(described));
+    }
+
     /// Removes the entities that logins created, and their aliases. An entity that is a member of
     /// an internal group stays.
     fn drop_logins(&mut self) {

@@ -4,6 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::listing::Object;
+use crate::base::json::as_text;
 use crate::vault::compare;
 use crate::vault::paths::kinds::{Omitted, Write};
 use crate::vault::paths::mount;
@@ -104,6 +105,13 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
                 _ if schema.r#type == "string" && (value.is_object() || value[0].is_object()) => {
                     value.to_string().into()
                 }
+                Value::Array(items) if schema.r#type == "string" => {
+                    Vec::from_iter(items.iter().map(as_text)).join(",").into()
+                }
+                Value::Object(labels) if schema.r#type == "array" => labels
+                    .iter()
+                    .map(|(name, label)| format!("{name}:{}", as_text(label)))
+                    .collect(),
                 _ => value.clone(),
             };
             body.insert(field.clone(), written);
@@ -153,8 +161,12 @@ pub fn credentials(object: &Object, body: &Map<String, Value>) -> Vec<(String, b
         object.kind().withheld.iter().filter(|(_, sign)| sign.is_empty() || is_set(sign));
     let has_hidden_password =
         body.get("connection_url").and_then(Value::as_str).is_some_and(|url| url.contains("xxxxx"));
+    // A key's id that Vault may rotate is left out of the body, and belongs with its secret.
+    let with_id = |(field, sign): &(&'static str, &'static str)| {
+        [*field].into_iter().chain(object.kind().volatile.contains(sign).then_some(*sign))
+    };
     let withheld =
-        withheld.map(|(field, _)| *field).chain(has_hidden_password.then_some("connection_url"));
+        withheld.flat_map(with_id).chain(has_hidden_password.then_some("connection_url"));
     // Some plugins do return a credential, and it must not be printed in the manifest.
     let returned = body
         .iter()
@@ -163,8 +175,7 @@ pub fn credentials(object: &Object, body: &Map<String, Value>) -> Vec<(String, b
         })
         .map(|(field, _)| field.as_str());
     let fields: std::collections::BTreeSet<&str> = withheld.chain(returned).collect();
-    fields
-        .into_iter()
-        .map(|field| (field.to_owned(), object.kind().omitted == Omitted::Stays))
-        .collect()
+    // An MFA method needs its credentials in each write.
+    let is_kept = object.kind().omitted == Omitted::Stays && !object.is_in("identity/mfa");
+    fields.into_iter().map(|field| (field.to_owned(), is_kept)).collect()
 }

@@ -86,6 +86,9 @@ const PROSE_FIELDS: [&str; 7] = [
 /// Fields that pass settings of any name to another program.
 const OPEN_FIELDS: [&str; 3] = ["env", "args", "headers"];
 
+/// Inside one of `OPEN_FIELDS`, a setting is secret if its name ends in one of these too.
+const OPEN_ENDINGS: [&str; 7] = ["auth", "cred", "creds", "pw", "salt", "signature", "license"];
+
 /// `name=value`, `name: value`, `"name": ["value"` and `--name value`. A bare colon does not count, because
 /// ARNs and the subjects of identity tokens are full of them.
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -182,11 +185,12 @@ fn looks_random(word: &str) -> bool {
         && kinds.iter().filter(|is| word.chars().any(|c| is(&c))).count() > 1
 }
 
-/// Whether `item` of a list is a flag such as `--token`, whose value is the next item.
+/// Whether `item` of a list is a flag such as `--token` or `-p`, whose value is the next item.
 pub fn is_secret_flag(item: &Value) -> bool {
     let name = item.as_str().and_then(|text| text.strip_prefix('-'));
     name.is_some_and(|name| {
-        !name.contains(['=', ' ']) && is_secret_field(name.trim_start_matches('-'), item)
+        name == "p"
+            || !name.contains(['=', ' ']) && is_secret_field(name.trim_start_matches('-'), item)
     })
 }
 
@@ -200,13 +204,19 @@ pub fn secrets_in<'t>(field: &str, text: &'t str) -> Vec<&'t str> {
         let name =
             parts.get(1).or(parts.get(2)).map_or("", |name| name.as_str().trim_start_matches('-'));
         let value = parts.get(3).map_or("", |value| value.as_str());
-        let is_literal = !text[parts.get_match().end() - value.len()..]
-            .trim_start_matches(['N', '\''])
-            .starts_with('{')
-            && !["true", "false"].contains(&value);
+        let (rest, is_open) =
+            (&text[parts.get_match().end() - value.len()..], OPEN_FIELDS.contains(&field));
+        // SQL Server writes a placeholder as `N'{{password}}'`.
+        let is_literal =
+            !rest.trim_start_matches("N'").starts_with(if is_open { "{{" } else { "{" })
+                && !["true", "false"].contains(&value);
+        let may_be_secret = || {
+            let name = name.to_lowercase();
+            may_have_secret(value) || OPEN_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        };
         // Only a field of its own can be the `id` of a token.
         let is_named_so = name != "id" && is_secret_field(name, &value.into());
-        if is_literal && (is_named_so || (OPEN_FIELDS.contains(&field) && may_have_secret(value))) {
+        if is_literal && (is_named_so || (is_open && may_be_secret())) {
             found.push(value);
         }
     }
@@ -252,10 +262,14 @@ fn settings_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
 fn inline_passwords(text: &str) -> Vec<&str> {
     let lower = text.to_ascii_lowercase();
     let mut found = Vec::new();
+    let quoted = ["password '", "password \"", "identified by '", "identified by \""];
     for marker in
-        ["password=", "password = ", "pwd=", "secret=", "token=", "password '", "identified by '"]
+        ["password=", "password = ", "pwd=", "secret=", "token="].into_iter().chain(quoted)
     {
-        let ends: &[char] = if marker.ends_with('\'') { &['\''] } else { &['&', ';', ' ', '\n'] };
+        let ends: &[char] = match marker.chars().last() {
+            Some(quote @ ('\'' | '"')) => &[quote],
+            _ => &['&', ';', ' ', '\n'],
+        };
         found.extend(
             lower
                 .match_indices(marker)

@@ -3,7 +3,8 @@
 use super::step::{VaultPlan, VaultRemoval, VaultWrite};
 use crate::model::change::{Action, Doubt};
 use crate::vault::access::declared::{Declared, RestOfPlan, has_access_template};
-use crate::vault::stored::index::VaultIndex;
+use crate::vault::access::part::Part;
+use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// Explains each change to a policy, to the policies of a role, group or entity, or to who can log
 /// in as one of them.
@@ -30,7 +31,10 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
         Declared::of(plan.writes.iter().map(|(name, step)| (name.as_str(), &step.entry)), rest);
     let of_write = |step: &VaultWrite| {
         let old = step.continues.as_ref().and_then(applied);
-        may_alter_access(step).then(|| declared.access(old, Some(&step.entry)))?
+        may_alter_access(step).then(|| {
+            let replaced = old.is_none().then(|| replaced_list(&step.entry, index)).flatten();
+            declared.access(old.or(replaced.as_ref()), Some(&step.entry))
+        })?
     };
     let of_removals = plan.removals.iter().map(|step| declared.access(deleted(step), None));
     let diffs: Vec<_> = plan.writes.values().map(of_write).chain(of_removals).collect();
@@ -46,4 +50,14 @@ pub(super) fn explain(plan: &mut VaultPlan, index: &VaultIndex) {
             change.access = Some(access);
         }
     }
+}
+
+/// For a path such as `role/NAME/policies`: the entry with the list that the role was applied with.
+fn replaced_list(entry: &Entry, index: &VaultIndex) -> Option<Entry> {
+    entry.address.path.strip_suffix("/policies")?;
+    let Part::Detail { of, .. } = Part::of("", entry)? else { return None };
+    let is_role = |own: &&Entry| matches!(Part::of("", own), Some(Part::Principal { name, .. }) if name == of);
+    let mut data = index.resources.values().find(is_role)?.data.clone();
+    data.retain(|field, _| field.ends_with("policies"));
+    Some(Entry { data, ..entry.clone() })
 }

@@ -42,7 +42,7 @@ pub fn cautions(
     notes
 }
 
-/// Warns of a child token or a lease.
+/// Warns of a child token, a lease or a secret in the cubbyhole.
 fn dies_with_the_login(
     entry: &Entry,
     resource: &Resource,
@@ -65,6 +65,9 @@ fn dies_with_the_login(
             Some(false) => Some(format!("this token {DIES}; give its role `orphan: true`")),
             None => Some(format!("unless its role has `orphan: true`, this token {DIES}")),
         };
+    }
+    if path.starts_with("cubbyhole/") && entry.method == Method::Post {
+        return Some(format!("this secret {DIES}; write it to a KV mount"));
     }
     if entry.kind().is_leased {
         return Some(format!("what this makes has a lease, which {DIES}"));

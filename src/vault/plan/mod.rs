@@ -6,6 +6,7 @@ mod cautions;
 mod change;
 pub mod diff;
 pub mod facts;
+mod own_login;
 pub mod owners;
 pub mod pair;
 pub mod planner;

@@ -9,7 +9,7 @@ use super::cautions::{cautions, of_second_ca};
 use super::change::{ChangeBuilder, envelope_diff};
 use super::owners::Owners;
 use super::pair::{Pairing, pair_all};
-use super::removal::RemovalPlanner;
+use super::removal::{self, RemovalPlanner};
 use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
 use super::{access_diffs, alarms, diff, refusals, rotation};
 use crate::base::error::{Error, Problem, Result};
@@ -92,6 +92,7 @@ impl Planner<'_> {
             plan.writes.insert(resource.name.clone(), step);
         }
         plan.removals.extend(stored.iter().map(|(key, old)| removals.plan(key.clone(), old)));
+        removal::note_lost_contents(&mut plan.removals, index);
         let running: Vec<&VaultRemoval> = plan
             .removals
             .iter()

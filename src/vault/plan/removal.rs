@@ -11,6 +11,7 @@ use crate::model::address::Address;
 use crate::model::alarm::Alarm;
 use crate::model::change::{Action, Loss};
 use crate::model::settings::Method;
+use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::{Removal, Write};
 use crate::vault::stored::index::{Entry, VaultIndex};
 
@@ -126,5 +127,21 @@ fn why_destructive(old: &Entry) -> Option<&'static str> {
     } else {
         (!kind.credentials.is_empty())
             .then_some("if Vault has rotated its credentials, they exist nowhere else")
+    }
+}
+
+/// Corrects the note of each forgotten object that does not stay, because the plan deletes its mount.
+pub fn note_lost_contents(removals: &mut [VaultRemoval], index: &VaultIndex) {
+    let deleted = removals.iter().filter(|step| step.change.action == Action::Delete);
+    let mounts = deleted.filter_map(|step| covered_by(&index.resources.get(&step.key)?.address));
+    let mounts = Vec::from_iter(mounts.map(|mount| format!("{mount}/")));
+    for step in removals.iter_mut().filter(|step| step.change.action == Action::Forget) {
+        let Some(entry) = index.resources.get(&step.key) else { continue };
+        if let Removal::Forget(why) = entry.kind().removal
+            && mounts.iter().any(|mount| entry.address.to_string().starts_with(mount))
+            && let Some(note) = step.change.notes.iter_mut().find(|note| *note == why)
+        {
+            *note = "it goes with its mount".into();
+        }
     }
 }

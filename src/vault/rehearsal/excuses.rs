@@ -1,9 +1,11 @@
 //! Tells what a throwaway server cannot try, and which of its refusals say nothing about the real one.
 
+use crate::input::manifest::Manifests;
+use crate::model::address::Address;
 use crate::model::settings::Method;
 use crate::vault::paths::kinds::{Kind, Write};
 use crate::vault::paths::row::Reach;
-use crate::vault::stored::index::Entry;
+use crate::vault::stored::index::{Entry, VaultIndex};
 use crate::vault_api::ApiError;
 
 pub const NETWORK: &str = "it needs a network";
@@ -31,7 +33,8 @@ const OFFLINE: [&str; 12] = [
 ];
 
 /// What Vault says when a request names something that it does not have, in lower case.
-const MISSING: [&str; 8] = [
+const MISSING: [&str; 9] = [
+    "latest key version is",
     "not found",
     "does not exist",
     "unable to find",
@@ -40,6 +43,15 @@ const MISSING: [&str; 8] = [
     "unknown role",
     "no default",
     "configured",
+];
+
+/// What Vault says of a feature that only Vault Enterprise has, in lower case.
+const ONLY_ENTERPRISE: [&str; 5] = [
+    "enterprise-only",
+    "enterprise only",
+    "enterprise edition",
+    "enterprise version",
+    "vault enterprise",
 ];
 
 /// Why the entry's request must not be sent at all. `exposure` says why the server has a network.
@@ -73,11 +85,14 @@ pub fn afterwards(
     let message = message.to_lowercase().replace(&path, "");
     let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
     let status = refusal.and_then(ApiError::status);
-    if refusal.is_some_and(ApiError::has_no_mount) {
+    // A `tune` and a quota name their mount without being in it.
+    if refusal.is_some_and(ApiError::has_no_mount)
+        || says(&["no mount entry found", "invalid mount path"])
+    {
         Some(NO_MOUNT)
     } else if says(&["plugin not found in the catalog", "plugin directory is not configured"]) {
         Some(PLUGIN)
-    } else if says(&["enterprise"]) || (kind.is_optional && matches!(status, Some(404 | 405))) {
+    } else if says(&ONLY_ENTERPRISE) || (kind.is_optional && matches!(status, Some(404 | 405))) {
         Some(ENTERPRISE)
     } else if may_need_a_network(kind)
         && (says(&OFFLINE) || refusal.is_some_and(ApiError::is_uncertain))
@@ -93,4 +108,31 @@ pub fn afterwards(
 /// Kubernetes auth looks for the files of the pod that Vault runs in.
 fn may_need_a_network(kind: Kind) -> bool {
     kind.reach != Reach::Object || kind.what == "auth settings"
+}
+
+/// Whether the entry is in a PKI or SSH mount whose CA no manifest makes.
+pub fn lacks_its_ca(entry: &Entry, manifests: &Manifests) -> bool {
+    let Some(engine) =
+        entry.engine.as_ref().filter(|own| ["pki", "ssh"].contains(&own.r#type.as_str()))
+    else {
+        return false;
+    };
+    let makes_a_ca = |address: &Address| {
+        address.namespace == entry.address.namespace
+            && address.path.starts_with(&format!("{}/", engine.path))
+            && matches!(Kind::of(address, Some(engine)), kind if kind.precious && kind.write != Write::Merge)
+    };
+    !manifests.resources.values().any(|resource| makes_a_ca(&resource.address))
+}
+
+/// Whether the entry is about a transit key that has been rotated. The state does not say how often.
+pub fn lacks_key_versions(entry: &Entry, index: &VaultIndex) -> bool {
+    let key = entry.address.path.trim_end_matches("/config");
+    let rotates = |other: &Entry| match other.address.path.strip_prefix(key) {
+        Some("/rotate") => true,
+        Some("" | "/config") => other.data.contains_key("auto_rotate_period"),
+        _ => false,
+    };
+    entry.engine.as_ref().is_some_and(|own| own.r#type == "transit")
+        && index.resources.values().any(rotates)
 }

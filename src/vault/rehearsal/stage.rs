@@ -308,13 +308,15 @@ impl<'a> Stage<'a> {
             return Ok(Tried::Skipped(why));
         }
         let attempt = Attempt { entry: &entry, ..*attempt };
-        let stand_ins::Bodies { first, second } = stand_ins::bodies(&entry, attempt.data, real);
-        let sent = digest::of_json(&json!(first));
-        let (mut tried, words) = self.send(&attempt, first, replies).await?;
-        if let (Tried::Refused(_), Some(second)) = (&tried, second) {
+        let bodies = stand_ins::bodies(&entry, attempt.data, real);
+        let sent = digest::of_json(&json!(bodies.first));
+        let (mut tried, words) = self.send(&attempt, bodies.first.clone(), replies).await?;
+        if let (Tried::Refused(_), Some(second)) = (&tried, bodies.second.clone()) {
             match self.send(&attempt, second, replies).await? {
                 (Tried::Accepted, _) if attempt.change.is_none() => tried = Tried::Accepted,
-                (Tried::Refused(_), again) if again == words => {}
+                (Tried::Refused(_), again)
+                    if again == words
+                        && !bodies.may_cause(&words.replace(&entry.address.path, "")) => {}
                 _ => tried = Tried::Skipped(excuses::REAL_VALUE.into()),
             }
         }
@@ -374,7 +376,9 @@ impl<'a> Stage<'a> {
     /// Tells a refusal from what only this server lacks. Fails if the server has stopped answering.
     fn judge(&self, entry: &Entry, request: &ResourceRequest<'_>, error: Error) -> Result<Tried> {
         let (refusal, message) = (request.refusal.take(), &error.problems[0].message);
-        let is_incomplete = self.undeclared_mount(entry).is_some() || self.lacks_its_ca(entry);
+        let is_incomplete = self.undeclared_mount(entry).is_some()
+            || excuses::lacks_its_ca(entry, self.manifests)
+            || excuses::lacks_key_versions(entry, self.index);
         match excuses::afterwards(entry, message, refusal.as_ref(), is_incomplete) {
             Some(why) => Ok(Tried::Skipped(why.into())),
             None if refusal
@@ -384,20 +388,5 @@ impl<'a> Stage<'a> {
             }
             None => Ok(Tried::Refused(message.clone())),
         }
-    }
-
-    /// Whether the entry is in a PKI or SSH mount whose CA no manifest makes.
-    fn lacks_its_ca(&self, entry: &Entry) -> bool {
-        let Some(engine) =
-            entry.engine.as_ref().filter(|own| ["pki", "ssh"].contains(&own.r#type.as_str()))
-        else {
-            return false;
-        };
-        let makes_a_ca = |address: &Address| {
-            address.namespace == entry.address.namespace
-                && address.path.starts_with(&format!("{}/", engine.path))
-                && matches!(Kind::of(address, Some(engine)), kind if kind.precious && kind.write != Write::Merge)
-        };
-        !self.manifests.resources.values().any(|resource| makes_a_ca(&resource.address))
     }
 }

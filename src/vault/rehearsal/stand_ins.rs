@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::base::digest;
 use crate::base::json::{as_text, is_true};
 use crate::model::template::{self, Template, TemplatedText};
 use crate::vault::compare;
@@ -13,6 +14,20 @@ use crate::vault::stored::index::Entry;
 const WORD: &str = "standin";
 /// The second try has a number inside text, which fits where a word does not.
 const NUMBER: &str = "7";
+
+/// The last words of the names of fields whose text has a format, which no stand-in has.
+const FORMATS: [&str; 10] = [
+    "cert",
+    "certificate",
+    "pem",
+    "bundle",
+    "csr",
+    "url",
+    "pubkeys",
+    "credentials",
+    "keytab",
+    "base64",
+];
 
 pub const QUOTA_SETTINGS: &str = "sys/quotas/config";
 
@@ -26,6 +41,21 @@ pub struct Bodies {
     /// If `first` has values that the real server would not get, or might take where this one does not: the
     /// body without them. A refusal that both get has another cause.
     pub second: Option<Map<String, Value>>,
+    /// The fields that `second` lacks.
+    left_out: Vec<String>,
+}
+
+impl Bodies {
+    /// Whether the server might say `words` both of a stand-in and of its absence.
+    pub fn may_cause(&self, words: &str) -> bool {
+        let words = words.to_lowercase();
+        self.left_out.iter().any(|field| {
+            let last = field.rsplit('_').next().unwrap_or_default();
+            FORMATS.contains(&last)
+                || words.contains(field)
+                || words.contains(&field.replace('_', " "))
+        })
+    }
 }
 
 /// `real` gives the value of a template, if the rehearsal has one.
@@ -50,7 +80,8 @@ pub fn bodies(
     second.retain(|field, value| {
         !names_a_real_object(field, data.get(field)) && drop_stand_ins(value)
     });
-    Bodies { second: Some(second).filter(|second| *second != first), first }
+    let left_out = first.keys().filter(|field| !second.contains_key(*field)).cloned().collect();
+    Bodies { second: Some(second).filter(|second| *second != first), first, left_out }
 }
 
 /// Removes the stand-ins from `value`. Returns `false` if it is one.
@@ -98,7 +129,8 @@ fn harmless(entry: &Entry, mut body: Map<String, Value>) -> Map<String, Value> {
         for (_, path) in
             options.iter_mut().filter(|(name, _)| ["file_path", "path"].contains(&name.as_str()))
         {
-            *path = "discard".into();
+            // A file in the server's own folder. Vault refuses two devices with the same path.
+            *path = format!("audit-{}", digest::of_json(path)).into();
         }
     }
     if entry.address.path == QUOTA_SETTINGS {

@@ -36,9 +36,9 @@ pub async fn ensure(request: &ResourceRequest<'_>) -> Result<Value> {
         let config = creation.get_mut("config").and_then(Value::as_object_mut);
         let has_lockout = config.and_then(|config| config.remove(lockout::FIELD)).is_some();
         let created = request.try_post(address, &creation).await;
-        covered_by(address)
-            .into_iter()
-            .for_each(|contents| request.client.note_new_mount(contents));
+        if let Some(contents) = covered_by(address) {
+            request.client.note_new_mount(contents);
+        }
         let refusal = match created {
             Ok(_) if has_lockout => return tune(request, &request.body).await,
             Ok(reply) => return Ok(reply),

@@ -13,7 +13,7 @@ use crate::model::address::Address;
 use crate::vault::paths::hierarchy::covered_by;
 use crate::vault::paths::kinds::Write;
 use crate::vault::paths::lockout;
-use crate::vault::paths::values::KEY_SETTINGS;
+use crate::vault::paths::values::{CA_NAMES, KEY_SETTINGS};
 
 /// A new transit key is rotated up to its minimum version only if that version is at most this.
 const MAX_ROTATIONS: u64 = 1000;
@@ -143,7 +143,9 @@ async fn write_merged(request: &ResourceRequest<'_>) -> Result<Value> {
     let writable = route.as_ref().and_then(|route| route.fields.as_ref());
     let mut body = live.as_object().cloned().unwrap_or_default();
     body.retain(|field, value| {
-        !value.is_null() && writable.is_none_or(|known| known.contains_key(field))
+        // Vault returns an empty name for an issuer that has none, and refuses to be sent that.
+        let is_unset = value.is_null() || (value == "" && CA_NAMES.contains(&field.as_str()));
+        !is_unset && writable.is_none_or(|known| known.contains_key(field))
     });
     body.extend(full_body(request));
     request.post(address, &body).await
@@ -165,9 +167,9 @@ async fn await_namespace_deletion(request: &ResourceRequest<'_>) -> Result<bool>
 }
 
 async fn write_namespace(request: &ResourceRequest<'_>) -> Result<Value> {
-    covered_by(request.address)
-        .into_iter()
-        .for_each(|contents| request.client.note_new_mount(contents));
+    if let Some(contents) = covered_by(request.address) {
+        request.client.note_new_mount(contents);
+    }
     let refusal = match request.try_post(request.address, &request.body).await {
         Err(error) if matches!(error.status(), Some(400 | 409)) => error,
         other => return other.map_err(|error| request.explain(&error)),

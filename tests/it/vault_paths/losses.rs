@@ -24,7 +24,17 @@ fn the_settings_of_a_ca_are_merged_and_forgotten_and_its_name_is_not_used_twice(
         + "dependencies: [ca]\n"
         + &at("pki/key/key", "")
         + "dependencies: [ca]\n";
-    project.declare(ca.clone() + &settings).apply().exits(0);
+    let unnamed = mount("other", "pki")
+        + &at("other/root/generate/internal", "common_name: a, key_type: ec")
+        + &at("other/issuer/default", "leaf_not_after_behavior: truncate")
+        + "dependencies: [other/root/generate/internal]\n";
+    project.declare(ca.clone() + &settings + &unnamed).apply().exits(0);
+    project
+        .declare(ca.clone() + &settings)
+        .run(&["plan"])
+        .says("goes with its mount")
+        .lacks("its key stay");
+    project.approve().exits(0);
     assert_eq!(vault.text("pki/issuer/first", "/leaf_not_after_behavior"), "truncate");
     assert!(vault.has("pki/key/key"));
     project.declare(&ca).apply().exits(0).says("forgotten pki/issuer/first");
@@ -212,12 +222,26 @@ fn removing_or_narrowing_what_the_apply_logs_in_with_raises_own_login() {
         ("[ci]", "[]", "auth/approle/role/other", false),
         ("[ci]", "[ci], secret_id_bound_cidrs: [10.0.0.0/8]", "auth/approle/role/ci", true),
         ("[ci]", "[ci], token_ttl: 2h", "auth/approle/role/ci", false),
+        ("[ci]", "[ci], token_max_ttl: 1s", "auth/approle/role/ci", true),
+        ("[ci]", "[ci], token_num_uses: 1", "auth/approle/role/ci", true),
         ("auth/approle", "auth/moved", "method", true),
         (&all, "", "method", true),
     ] {
         let raised = alarms(project.declare(all.replace(from, to)), name);
         assert_eq!(raised.contains(&"own_login".into()), is_own, "{name} with {from} as {to}");
     }
+    for (path, data, is_own) in [
+        ("auth/approle/role/ci/policies", "token_policies: [p]", true),
+        ("auth/approle/role/ci/policies", "token_policies: [ci]", false),
+        ("auth/approle/role/ci/token-bound-cidrs", "token_bound_cidrs: [10.0.0.0/8]", true),
+        ("identity/mfa/login-enforcement/e", "auth_method_types: [approle]", true),
+        ("identity/mfa/login-enforcement/e", "auth_method_types: [userpass]", false),
+    ] {
+        let raised = alarms(project.declare(all.clone() + &at(path, data)), path);
+        assert_eq!(raised.contains(&"own_login".into()), is_own, "{path} with {data}");
+    }
+    let list = at("auth/approle/role/other/policies", "token_policies: [p]");
+    project.declare(all.clone() + &list).run(&["plan"]).says("loses the policy ci");
     project.declare(all.replace(&rights, "")).comment().says("the apply logs in with it");
 
     // A token that the job is given counts too.

@@ -1,6 +1,7 @@
 //! What Countersign knows of each path, checked against the server itself.
 
 pub mod coverage;
+mod imports;
 mod losses;
 mod recipes;
 mod reports;

@@ -104,6 +104,8 @@ fn a_rotated_cloud_key_is_no_drift_and_is_never_overwritten_ungated() {
     project.run(&["refresh", "--all", "--repair"]).exits(0).says("updated aws-root");
     assert!(works());
 
+    project.set("COUNTERSIGN_SECRET_AWS__SECRET_KEY", "half").apply().exits(1).says("has replaced");
+    project.set("COUNTERSIGN_SECRET_AWS__SECRET_KEY", "canary-first");
     project
         .change("name: aws-root", "name: aws-root\nrevision: 1")
         .apply()

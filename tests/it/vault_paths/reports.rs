@@ -73,6 +73,23 @@ fn a_read_back_that_contradicts_the_write_is_a_failure_and_no_baseline() {
 }
 
 #[test]
+fn an_edit_that_only_respells_a_value_is_no_contradiction() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let after_ca = "dependencies: [pki/root/generate/internal]\n";
+    let start = mount("pki", "pki")
+        + &at("pki/root/generate/internal", "common_name: a, key_type: ec, issuer_name: x")
+        + &at("pki/issuer/x", "usage: 'crl-signing,read-only', manual_chain: [self]")
+        + after_ca
+        + &at("identity/oidc/scope/s", r#"template: '{"a": 1}'"#)
+        + &at("auth/token/roles/r", "token_period: 1s");
+    project.declare(start).apply().exits(0);
+    project.change(",read-only", "").change("[self]", "[x]").change("1s", "1500ms");
+    project.change(r#"'{"a": 1}'"#, "eyJhIjogMX0=").apply().exits(0).says("3 applied");
+    assert_eq!(project.drifted(), [""; 0]);
+}
+
+#[test]
 fn a_reply_that_is_not_vaults_is_named() {
     let vault = Vault::start();
     let project = Project::on(&vault);
@@ -178,10 +195,12 @@ fn what_dies_with_the_login_is_announced_and_is_no_success() {
         ("auth/token/create/child", true),
         ("auth/token/create", true),
         ("pki/issue/leased", true),
+        ("cubbyhole/a", true),
         ("pki/issue/plain", false),
     ] {
         project.declare(
-            start.clone() + &at(path, if path.starts_with("pki") { "common_name: a" } else { "" }),
+            start.clone()
+                + &at(path, if !path.starts_with("auth") { "common_name: a" } else { "" }),
         );
         assert_eq!(
             project.planned(path)["notes"].to_string().contains("dies with"),
@@ -194,72 +213,4 @@ fn what_dies_with_the_login_is_announced_and_is_no_success() {
             (dies, usize::from(dies))
         );
     }
-}
-
-#[test]
-fn an_import_has_mfa_clouds_directories_and_issuers_or_names_them() {
-    if !is_isolated() {
-        return;
-    }
-    let vault = Vault::start();
-    for kind in ["aws", "ldap", "pki", "totp"] {
-        vault.post(&format!("sys/mounts/{kind}"), json!({"type": kind}));
-    }
-    let method =
-        vault.post("identity/mfa/method/totp", json!({"issuer": "a", "method_name": "phone"}));
-    for (path, body) in [
-        (
-            "identity/mfa/login-enforcement/all",
-            json!({"mfa_method_ids": [method["data"]["method_id"]], "auth_method_types": ["token"]}),
-        ),
-        ("sys/config/auditing/request-headers/x-team", json!({"hmac": true})),
-        (
-            "aws/config/root",
-            json!({"access_key": "AKIACANARY", "secret_key": "canary-secret", "region": "eu-west-1"}),
-        ),
-        ("aws/roles/r", json!({"credential_type": "iam_user", "iam_groups": ["g"]})),
-        ("ldap/config", json!({"binddn": "b", "bindpass": "canary-pass"})),
-        (
-            "ldap/static-role/s",
-            json!({"username": "u", "rotation_period": "100h", "skip_import_rotation": true}),
-        ),
-        ("pki/root/generate/internal", json!({"common_name": "a", "key_type": "ec"})),
-        (
-            "pki/issuer/default",
-            json!({"issuer_name": "first", "leaf_not_after_behavior": "permit"}),
-        ),
-        ("totp/keys/k", json!({"generate": true, "issuer": "a", "account_name": "a"})),
-        ("sys/auth/ldap", json!({"type": "ldap"})),
-        ("auth/ldap/config", json!({"userdn": "u"})),
-        ("auth/ldap/groups/c%23-devs", json!({"policies": "a"})),
-        ("auth/ldap/groups/who%3F", json!({"policies": "a"})),
-        ("auth/ldap/groups/a%3Fb=c", json!({"policies": "a"})),
-    ] {
-        vault.post(path, body);
-    }
-    let project = Project::on(&vault);
-    let run = project
-        .run(&["import"])
-        .exits(0)
-        .lacks("canary-")
-        .says("`totp/keys/k` (TOTP key) is left out")
-        .says("`auth/ldap/groups/a?b=c`");
-    for expected in [
-        "method_name: phone",
-        "- <identity/mfa/method/totp/phone:id>",
-        "request-headers/x-team",
-        "path: aws/roles/r",
-        "`secret_key` is a credential",
-        "path: ldap/static-role/s",
-        "path: pki/issuer/first",
-        "groups/c#-devs",
-        "groups/who?",
-    ] {
-        assert!(run.stdout.contains(expected), "{expected} is not in {}", run.stdout);
-    }
-    let without_credentials = run.stdout.lines().filter(|line| !line.contains("<secret:"));
-    project.declare(Vec::from_iter(without_credentials).join("\n")).apply().exits(0);
-    assert_eq!((vault.count("identity/mfa/method/totp"), vault.count("auth/ldap/groups")), (1, 3));
-    assert_eq!(vault.text("aws/config/root", "/access_key"), "AKIACANARY");
-    assert_eq!(project.drifted(), [""; 0]);
 }

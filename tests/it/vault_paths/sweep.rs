@@ -433,5 +433,6 @@ fn removing_a_field_equals_creating_the_object_without_it() {
     }
     println!("{} removals, of which {staying} are said to stay", all.len());
     assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
-    assert_eq!(project.drifted(), [""; 0]);
+    let refresh = project.run(&["refresh", "--all"]);
+    assert!(project.drifted().is_empty(), "{}", refresh.all());
 }

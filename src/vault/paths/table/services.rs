@@ -53,7 +53,8 @@ pub static MONGODB_ATLAS: Group = Group { types: &["mongodbatlas"], rows: &[
 
 #[rustfmt::skip]
 pub static TERRAFORM: Group = Group { types: &["terraform"], rows: &[
-    connection("connection", &["config"]).resets().withheld(&[("token", "")]),
+    // Until it is written, a read of it makes Vault drop the connection.
+    connection("connection", &["config"]).resets().only_named().withheld(&[("token", "")]),
     // Each write of a role for an organisation or a team replaces that one's token.
     object("role", &["role/*"]).irreversible().reach(Reach::MayCallOut).sticky(&["credential_type"]),
 ]};

@@ -44,7 +44,8 @@ pub static MOUNTS: Group = Group { types: &[], rows: &[
 pub static SETTINGS: Group = Group { types: &[], rows: &[
     setting("quota settings", &["sys/quotas/config"]).resets(),
     object("quota", &["sys/quotas/rate-limit/*"]).resets().exclusive(),
-    object("quota", &["sys/quotas/lease-count/*", "sys/quotas/*/*"]).resets().exclusive().optional(),
+    object("quota", &["sys/quotas/lease-count/*"]).resets().exclusive().optional(),
+    object("quota", &["sys/quotas/*/*"]).resets().exclusive().never_imported(),
     object("CORS settings", &["sys/config/cors"]).resets(),
     object("audited header", &["sys/config/auditing/request-headers/*"]).resets().folded(),
     object("UI header", &["sys/config/ui/headers/*"]).resets().read(Read::Never).only_named().optional(),
