@@ -307,7 +307,10 @@ impl WorkingState {
                 };
                 // An edit resets the field, which is drift if the parent declares a value for it.
                 if next.is_none() || declared.is_none() {
-                    compare::set(read_back, &path, Some(values[field].clone()));
+                    // A `tune` shows the TTL that the mount inherits, where the mount shows 0.
+                    let inherits = next.is_some() && is_config && field.ends_with("_ttl");
+                    let value = if inherits { 0.into() } else { values[field].clone() };
+                    compare::set(read_back, &path, Some(value));
                 }
             }
         }

@@ -40,7 +40,7 @@ fn edits(word: &str, other_vault: &str) -> Vec<(String, Value)> {
         "countersign/state/store": "git", "countersign/state/branch": word, "countersign/state/remote": word, "countersign/state/committer": "A <a@example.test>",
         "countersign/approval/vault": "auto", "countersign/approval/removal": "auto", "countersign/approval/required": 2, "countersign/approval/approvers": [word],
         "countersign/secrets/store": "env", "countersign/secrets/mount": word, "countersign/secrets/prefix": "other",
-        "countersign/vault/address": other_vault, "countersign/vault/namespace": word, "countersign/vault/refresh": refresh, "countersign/vault/concurrency": 1,
+        "countersign/vault/address": other_vault, "countersign/vault/namespace": word, "countersign/vault/refresh": refresh, "countersign/vault/concurrency": 1, "countersign/vault/rehearse": true,
         "countersign/vault/auth/method": "approle", "countersign/vault/auth/mount": word, "countersign/vault/auth/role": word, "countersign/vault/auth/audience": word,
         "countersign/tofu/binary": "tofu", "countersign/tofu/concurrency": 1, "countersign/comment/template": "app/main.tf",
         "policy/path": format!("sys/policies/acl/{word}"), "policy/name": word, "policy/data/policy": format!("# {word}"), "policy/namespace": word, "policy/revision": 1,
@@ -129,6 +129,13 @@ impl Rig {
         for (number, vault) in vaults.iter().enumerate() {
             let writes = writes.clone();
             vault.proxy.intercept(move |request, pass| {
+                // A read would show that the write was not carried out.
+                let own = format!("{} ", request.path());
+                if request.method == "GET"
+                    && writes.lock().unwrap().iter().any(|write| write.contains(&own))
+                {
+                    return Response::json(403, json!({"errors": ["permission denied"]}));
+                }
                 if request.method == "GET" || request.path().ends_with("capabilities-self") {
                     return pass();
                 }

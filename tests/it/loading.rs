@@ -31,7 +31,7 @@ fn every_problem_is_reported_in_one_run_and_nothing_is_sent_or_stored() {
         ),
         ("template", "path: a/l\ndata:\n  id: <x:id>\n", "3", "add `x` to `dependencies`"),
         ("dots", "data: {}\npath: a/../sys/seal\n", "2", "`..`"),
-        ("query", "data: {}\npath: a/m?version=1\n", "2", "`?`"),
+        ("query", "data: {}\npath: a/m?version=1\n", "2", "a query"),
         ("revision", "path: a/n\ndata: {}\nrevision: -1\n", "3", "whole number"),
         ("method", "path: a/o\ndata: {}\nmethod: PUT\n", "3", "use one of POST, GET"),
         ("number", "path: a/p\ndata:\n  version: 1.10\n", "3", "put it in quotes"),

@@ -91,3 +91,33 @@ pub async fn omit_unchanged(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::address::Address;
+    use crate::vault::paths::kinds::Engine;
+
+    #[test]
+    fn state_without_digests_tells_an_unchanged_cloud_key_from_a_new_one() {
+        let fields = |key: &str, retries: u8| {
+            let fields = json!({"access_key": "id", "secret_key": key, "max_retries": retries});
+            fields.as_object().unwrap().clone()
+        };
+        let entry = |retries| Entry {
+            address: Address::root("aws/config/root"),
+            engine: Some(Engine { path: "aws".into(), r#type: "aws".into() }),
+            data: fields("<secret:aws.key>", retries),
+            ..Entry::default()
+        };
+        let (old, new) = (entry(1), entry(2));
+        let body = Some(digest::of_json(&json!(fields("first", 1))));
+        let replies = Replies { body, ..Replies::default() };
+        let is_unchanged = |key| {
+            let body = fields(key, 2);
+            last_sent([&old, &new], &replies, &body, Mask { salt: "s" })
+                == digests(new.kind(), &body)
+        };
+        assert_eq!(["first", "second"].map(is_unchanged), [true, false]);
+    }
+}
