@@ -125,7 +125,7 @@ impl Rig {
             serde_json::from_str(&files.to_string().replace("applied", "approved")).unwrap();
         write_all(&project, &files);
 
-        let writes = Arc::new(Mutex::new(BTreeSet::new()));
+        let writes = Arc::new(Mutex::new(BTreeSet::<String>::new()));
         for (number, vault) in vaults.iter().enumerate() {
             let writes = writes.clone();
             vault.proxy.intercept(move |request, pass| {

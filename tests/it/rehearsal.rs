@@ -60,6 +60,7 @@ fn manifests_that_validate_and_that_vault_refuses_are_all_caught_in_vaults_words
         ("auth/jwt/config", "jwt_validation_pubkeys: [not-a-key]"),
         ("auth/userpass/users/no-password", "token_ttl: 1h"),
         ("auth/kubernetes/role/no-account", "bound_service_account_namespaces: [a]"),
+        ("auth/cert/certs/long", "certificate: '<secret:a.b>', token_ttl: 2h, token_max_ttl: 1h"),
         ("auth/cert/certs/no-pem", "certificate: text"),
         ("auth/token/roles/suffix", "path_suffix: '..'"),
         ("sys/policies/acl/reed", "policy: 'path \"a\" { capabilities = [\"reed\"] }'"),

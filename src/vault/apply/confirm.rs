@@ -46,8 +46,7 @@ pub struct Earlier {
     read_back: Value,
     /// The fields that the manifest has not changed, and that the server returns in another form.
     reworded: Vec<String>,
-    /// The top-level fields that the manifest has added or changed, and that the server should now show
-    /// differently. A higher `revision` accepts the server's spelling.
+    /// The top-level fields that the manifest has added or changed.
     edited: Vec<String>,
 }
 
@@ -59,13 +58,10 @@ impl Earlier {
             let top = name.split('.').next().unwrap_or_default();
             old.data.get(top).zip(new.data.get(top)).is_some_and(|(then, now)| mask.same(then, now))
         };
-        let should_show = |name: &&String| {
-            old.revision == new.revision && !is_unchanged(name) && !old.reworded.contains(name)
-        };
         Self {
             read_back: replies.read_back.clone().unwrap_or_default(),
             reworded: old.reworded.iter().filter(is_unchanged).cloned().collect(),
-            edited: new.data.keys().filter(should_show).cloned().collect(),
+            edited: new.data.keys().filter(|name| !is_unchanged(name)).cloned().collect(),
         }
     }
 }

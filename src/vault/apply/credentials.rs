@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::base::digest;
 use crate::base::error::{Error, Result};
+use crate::base::json::as_text;
 use crate::vault::compare;
 use crate::vault::paths::kinds::Kind;
 use crate::vault::paths::mask::{self, Mask};
@@ -75,7 +76,7 @@ pub async fn omit_unchanged(
         && is_half
         && unchanged.contains_key(field)
         && !is_empty(id)
-        && request.body.get(field) != Some(id)
+        && request.body.get(field).map(as_text) != Some(as_text(id))
     {
         return Err(Error::new(
             format!("the secret is new, but `{field}` still names a key that Vault has replaced"),

@@ -372,6 +372,8 @@ mod tests {
             ("bound_subject", "system:serviceaccount:vault-secrets:operator"),
             ("policy_arns", "arn:aws:secretsmanager:eu-west-1:1:secret:app"),
             ("policy", r#"path "a" { denied_parameters = { "password" = ["x"] } }"#),
+            ("policy", r#"# resets the password "ops""#),
+            ("env", "USE_OAUTH=1"),
             ("description", "token: for the CI"),
             ("creation_statements", r#"CREATE USER {{name}} IDENTIFIED BY "{{password}}""#),
             ("userdn", "ou=secrets,dc=example"),

@@ -86,8 +86,8 @@ const PROSE_FIELDS: [&str; 7] = [
 /// Fields that pass settings of any name to another program.
 const OPEN_FIELDS: [&str; 3] = ["env", "args", "headers"];
 
-/// Inside one of `OPEN_FIELDS`, a setting is secret if its name ends in one of these too.
-const OPEN_ENDINGS: [&str; 7] = ["auth", "cred", "creds", "pw", "salt", "signature", "license"];
+/// Inside one of `OPEN_FIELDS`, a setting is secret if the last word of its name is one of these too.
+const OPEN_ENDINGS: [&str; 6] = ["auth", "cred", "creds", "pw", "salt", "signature"];
 
 /// `name=value`, `name: value`, `"name": ["value"` and `--name value`. A bare colon does not count, because
 /// ARNs and the subjects of identity tokens are full of them.
@@ -196,7 +196,7 @@ pub fn is_secret_flag(item: &Value) -> bool {
 
 /// The literal secrets inside `text`, which is in the field `field`.
 pub fn secrets_in<'t>(field: &str, text: &'t str) -> Vec<&'t str> {
-    let mut found = inline_passwords(text);
+    let mut found = inline_passwords(text, PROSE_FIELDS.contains(&field));
     if PROSE_FIELDS.contains(&field) || !(text.contains(['=', ' ', '"'])) {
         return found;
     }
@@ -211,8 +211,8 @@ pub fn secrets_in<'t>(field: &str, text: &'t str) -> Vec<&'t str> {
             !rest.trim_start_matches("N'").starts_with(if is_open { "{{" } else { "{" })
                 && !["true", "false"].contains(&value);
         let may_be_secret = || {
-            let name = name.to_lowercase();
-            may_have_secret(value) || OPEN_ENDINGS.iter().any(|ending| name.ends_with(ending))
+            let last = name.rsplit(['_', '-', '.']).next().unwrap_or_default().to_lowercase();
+            may_have_secret(value) || OPEN_ENDINGS.contains(&last.as_str())
         };
         // Only a field of its own can be the `id` of a token.
         let is_named_so = name != "id" && is_secret_field(name, &value.into());
@@ -259,10 +259,11 @@ fn settings_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// The literal passwords in a URL, a connection string or an SQL statement. Vault's own
 /// placeholders, such as `{{password}}`, do not count.
-fn inline_passwords(text: &str) -> Vec<&str> {
+fn inline_passwords(text: &str, is_prose: bool) -> Vec<&str> {
     let lower = text.to_ascii_lowercase();
     let mut found = Vec::new();
-    let quoted = ["password '", "password \"", "identified by '", "identified by \""];
+    let quoted = ["password '", "identified by '", "password \"", "identified by \""];
+    let quoted = quoted.into_iter().filter(|marker| !(is_prose && marker.ends_with('"')));
     for marker in
         ["password=", "password = ", "pwd=", "secret=", "token="].into_iter().chain(quoted)
     {

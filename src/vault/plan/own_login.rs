@@ -14,7 +14,6 @@ use crate::vault::access::part::{Part, Sort, moved_mount};
 use crate::vault::access::policy::DENY;
 use crate::vault::access::{listed, login};
 use crate::vault::paths::hierarchy::covered_by;
-use crate::vault::paths::values::is_empty;
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// A token that lasts fewer seconds may not see an apply through.
@@ -101,15 +100,16 @@ impl OwnLogin {
         let is_own = |method: &Entry| {
             covered_by(&method.address).is_some_and(|own| own.to_string() == *mount)
         };
-        let method = index.resources.values().find(|own| is_own(own));
-        let own_type = method.and_then(|own| own.data.get("type")).map(as_text);
-        let own_type = own_type.as_deref().unwrap_or(mount.trim_start_matches("auth/"));
+        let mut methods = index.resources.values().filter(|own| is_own(own));
+        let declared_type = methods.find_map(|own| own.data.get("type")).map(as_text);
+        let own_type = declared_type.as_deref().unwrap_or(mount.trim_start_matches("auth/"));
         // A mount that is not declared, and is not named after its type, may have any.
-        let is_sure = method.is_some() || ["approle", "jwt", "kubernetes"].contains(&own_type);
+        let is_sure =
+            declared_type.is_some() || ["approle", "jwt", "kubernetes"].contains(&own_type);
         let may_be_own = |accessor: &String| {
-            let source =
-                Template::parse(accessor).map(|template| index.resources.get(&template.source));
-            source.is_none_or(|method| method.is_some_and(is_own))
+            Template::parse(accessor)
+                .and_then(|template| index.resources.get(&template.source))
+                .is_none_or(is_own)
         };
         listed("auth_method_types").iter().any(|name| name == own_type || !is_sure)
             || listed("auth_method_accessors").iter().any(may_be_own)
@@ -122,7 +122,8 @@ impl OwnLogin {
     fn is_narrowed_by_new(&self, new: &Entry) -> bool {
         let Some(Part::Detail { path, .. }) = Part::of("", new) else { return false };
         let kept = listed::items(new).flat_map(|(_, item)| listed::texts(Some(item)));
-        let kept = BTreeSet::from_iter(kept.chain(["default".to_owned()]));
+        let kept =
+            BTreeSet::from_iter(kept.map(|name| name.to_lowercase()).chain(["default".to_owned()]));
         match path.as_str() {
             "policies" => !(&self.policies - &self.identity_policies).is_subset(&kept),
             path => ["role-id", "bind", "bound", "password"].iter().any(|word| path.contains(word)),
@@ -166,15 +167,17 @@ impl OwnLogin {
 
 /// Whether the role `new` gives its tokens fewer requests or seconds than an apply may need, and `old` did not.
 fn cuts_tokens_short(old: Option<&Entry>, new: &Entry) -> bool {
-    let is_new = |field: &str| old.and_then(|old| old.data.get(field)) != new.data.get(field);
-    new.data.iter().filter(|(field, value)| is_new(field) && !is_empty(value)).any(
-        |(field, value)| {
-            let is_short = || quantity(&as_text(value)).is_some_and(|seconds| seconds < SHORT_TTL);
-            match field.trim_start_matches("token_") {
-                "num_uses" => true,
-                "ttl" | "max_ttl" | "explicit_max_ttl" => is_short(),
-                _ => false,
-            }
-        },
-    )
+    // 0 sets no limit.
+    let limit = |entry: &Entry, field: &str| {
+        quantity(&as_text(entry.data.get(field)?)).filter(|own| *own > 0.0)
+    };
+    new.data.keys().any(|field| {
+        let Some(now) = limit(new, field) else { return false };
+        let is_low = match field.trim_start_matches("token_") {
+            "num_uses" => true,
+            "ttl" | "max_ttl" | "explicit_max_ttl" => now < SHORT_TTL,
+            _ => false,
+        };
+        is_low && old.and_then(|old| limit(old, field)).is_none_or(|then| now < then)
+    })
 }

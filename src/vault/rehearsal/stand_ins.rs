@@ -49,12 +49,13 @@ impl Bodies {
     /// Whether the server might say `words` both of a stand-in and of its absence.
     pub fn may_cause(&self, words: &str) -> bool {
         let words = words.to_lowercase();
-        self.left_out.iter().any(|field| {
-            let last = field.rsplit('_').next().unwrap_or_default();
-            FORMATS.contains(&last)
-                || words.contains(field)
-                || words.contains(&field.replace('_', " "))
-        })
+        let is_named =
+            |field: &String| words.contains(field) || words.contains(&field.replace('_', " "));
+        let has_a_format =
+            |field: &String| FORMATS.contains(&field.rsplit('_').next().unwrap_or_default());
+        // A name of one word may occur in any sentence.
+        let names_another = self.first.keys().any(|field| field.contains('_') && is_named(field));
+        self.left_out.iter().any(|field| is_named(field) || (has_a_format(field) && !names_another))
     }
 }
 

@@ -235,6 +235,12 @@ fn removing_or_narrowing_what_the_apply_logs_in_with_raises_own_login() {
         ("auth/approle/role/ci/policies", "token_policies: [ci]", false),
         ("auth/approle/role/ci/token-bound-cidrs", "token_bound_cidrs: [10.0.0.0/8]", true),
         ("identity/mfa/login-enforcement/e", "auth_method_types: [approle]", true),
+        ("auth/approle/role/ci/policies", "token_policies: [CI]", false),
+        (
+            "identity/mfa/login-enforcement/e",
+            "auth_method_accessors: [auth_approle_0123abcd]",
+            true,
+        ),
         ("identity/mfa/login-enforcement/e", "auth_method_types: [userpass]", false),
     ] {
         let raised = alarms(project.declare(all.clone() + &at(path, data)), path);
