@@ -44,6 +44,10 @@ fn configuration(vault: &Vault, manifests: &str) -> Vec<(String, Value)> {
             .contains(&name.as_str())
                 && !name.ends_with("_time")
         });
+        if path.starts_with("sys/policies/") {
+            // OpenBao counts and dates the writes of each policy.
+            fields.retain(|name, _| name != "version" && name != "modified");
+        }
         for (name, value) in fields {
             match name.as_str() {
                 "aliases" => {
