@@ -10,7 +10,8 @@ use crate::engine::project::folder::Project;
 use crate::model::address::clean_path;
 use crate::vault::WorkingState;
 use crate::vault::import::drafts::{self, Draft};
-use crate::vault::import::listing::{self, Listing, ObjectLister, Unmanaged};
+use crate::vault::import::lister::ObjectLister;
+use crate::vault::import::listing::{self, Listing, Unmanaged};
 
 #[derive(Serialize)]
 pub struct Inventory {

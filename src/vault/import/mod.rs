@@ -3,5 +3,6 @@
 
 pub mod drafts;
 pub mod gitops;
+pub mod lister;
 pub mod listing;
 pub mod minimal_body;
