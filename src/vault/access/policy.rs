@@ -9,25 +9,18 @@ use serde_json::Value;
 use super::hcl;
 use super::pattern::Pattern;
 use crate::base::json::as_text;
+use crate::model::capabilities::Capabilities;
 
-const CAPABILITIES: [&str; 11] = [
-    "create",
-    "read",
-    "update",
-    "patch",
-    "delete",
-    "list",
-    "sudo",
-    "subscribe",
-    "recover",
-    "scan",
-    DENY,
-];
 pub const DENY: &str = "deny";
+
+/// The words that a rule's `capabilities` may have. `deny` is the last.
+fn capability_words() -> impl Iterator<Item = &'static str> {
+    Capabilities::NAMES.into_iter().chain([DENY])
+}
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Rule {
-    /// Indexes into `CAPABILITIES`.
+    /// Positions in `capability_words`.
     granted: BTreeSet<usize>,
     /// The rule's other settings, such as `allowed_parameters`, in a form that does not depend on
     /// formatting or order.
@@ -43,7 +36,7 @@ pub struct Policy {
 
 impl Rule {
     pub fn capabilities(&self) -> Vec<&'static str> {
-        self.granted.iter().map(|index| CAPABILITIES[*index]).collect()
+        self.granted.iter().filter_map(|index| capability_words().nth(*index)).collect()
     }
 
     /// Merges another rule for the same pattern. Capabilities add up, and `deny` overrides all
@@ -51,7 +44,7 @@ impl Rule {
     fn add(&mut self, other: &Self) {
         self.granted.extend(&other.granted);
         self.conditions.extend(other.conditions.iter().cloned());
-        let deny = CAPABILITIES.len() - 1;
+        let deny = Capabilities::NAMES.len();
         if self.granted.contains(&deny) {
             *self = Self { granted: [deny].into(), conditions: BTreeSet::new() };
         }
@@ -83,9 +76,8 @@ impl Rule {
             };
             for name in names {
                 rule.granted.insert(
-                    CAPABILITIES
-                        .iter()
-                        .position(|known| *known == name)
+                    capability_words()
+                        .position(|known| known == name)
                         .ok_or_else(|| format!("`{name}` is not a capability"))?,
                 );
             }
