@@ -106,6 +106,11 @@ mapping! {
 }
 
 impl Auth {
+    /// Whether a run's token comes from a login, and so is revoked when the run ends.
+    pub fn logs_in(&self) -> bool {
+        self.method != AuthMethod::Token
+    }
+
     /// The path of the auth method that runs log in to, such as `auth/jwt`. `None` for a given token.
     pub fn mount_path(&self) -> Option<String> {
         let default = match self.method {

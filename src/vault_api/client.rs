@@ -200,7 +200,7 @@ impl Client {
         if let Err(error) = &mut result {
             let path = format!("{}{}", request.namespace, request.path);
             match error.failure {
-                Failure::Electing => _ = self.standbys.forget_leader(),
+                Failure::Electing => self.standbys.forget_leader(),
                 Failure::Unreachable | Failure::Sealed if leader.is_some() => {
                     self.standbys.forget_leader();
                     error.failure = Failure::Electing;

@@ -155,10 +155,10 @@ impl Connection {
         let login = Login::new(&self.env, &self.config.auth);
         let client = Client::new(http, settings, login, &self.cancel);
         let cluster = client.cluster().await?;
-        if client.login.logs_in() {
+        if client.logs_in() {
             client.log_in().await?;
         } else {
-            client.login.token.replace(client.login.given_token()?);
+            client.use_token(&client.login.given_token()?);
         }
         Ok((client, cluster))
     }

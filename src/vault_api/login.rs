@@ -40,11 +40,6 @@ impl Login {
         }
     }
 
-    /// Whether the token comes from a login, and not from the user.
-    pub fn logs_in(&self) -> bool {
-        self.config.method != AuthMethod::Token
-    }
-
     pub fn is_expiring(&self) -> bool {
         self.replace_at.get().is_some_and(|due| Instant::now() >= due)
     }

@@ -75,10 +75,7 @@ impl Route {
     /// Whether a GET has no side effects. A route that generates credentials accepts GET and
     /// perhaps POST, but it accepts no DELETE and has no `config` segment.
     pub fn is_safe_to_read(&self) -> bool {
-        self.can_get && self.can_post && (self.can_delete || self.is_config())
-    }
-
-    pub fn is_config(&self) -> bool {
-        self.template.split('/').any(|segment| segment == "config")
+        let is_setting = self.template.split('/').any(|segment| segment == "config");
+        self.can_get && self.can_post && (self.can_delete || is_setting)
     }
 }

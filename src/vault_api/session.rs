@@ -18,7 +18,7 @@ const LOGINS_PER_REQUEST: usize = 5;
 impl Client {
     /// Whether the token comes from a login, and so is revoked when the run ends.
     pub fn logs_in(&self) -> bool {
-        self.login.logs_in()
+        self.login.config.logs_in()
     }
 
     /// Makes later requests with `token`.

@@ -52,10 +52,10 @@ impl Standbys {
         self.leader.borrow().clone()
     }
 
-    /// Goes back to the configured address. Returns whether requests went elsewhere until now.
-    pub fn forget_leader(&self) -> bool {
+    /// Goes back to the configured address.
+    pub fn forget_leader(&self) {
         self.is_leader_sought.set(false);
-        self.leader.take().is_some()
+        self.leader.take();
     }
 
     /// Whether `path`, with its namespace, is in a mount that a standby may not know yet.

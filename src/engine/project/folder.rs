@@ -57,7 +57,6 @@ pub struct Project {
 }
 
 impl Project {
-    /// The name of the environment, if the project has environments.
     /// Whether pull requests are rehearsed. The job's variable can only switch that on.
     pub fn rehearses(&self) -> Result<bool> {
         match self.env.get("COUNTERSIGN_REHEARSE").map(str::trim) {
@@ -70,6 +69,7 @@ impl Project {
         }
     }
 
+    /// The name of the environment, if the project has environments.
     pub fn environment(&self) -> Option<&str> {
         Some(&self.config.environment()?.name)
     }

@@ -1,7 +1,5 @@
 //! Carries out a removal: deletes or forgets one entry's object.
 
-use serde_json::Map;
-
 use super::confirm;
 use super::requests::Requests;
 use super::saver::VaultSaver;
@@ -39,8 +37,7 @@ pub async fn remove(
         }
         requests.identify(&mut entry).await;
         let replies = saver.working.borrow().replies(&key).cloned().unwrap_or_default();
-        let nothing = Map::new();
-        let request = requests.for_removal(&entry, &replies, &nothing);
+        let request = requests.for_removal(&entry, &replies);
         let deleted = requests.with_traffic_lock(&entry, delete(&request)).await;
         if deleted.is_err() && request.wrote.get() {
             saver.edit(|working| working.keep_intent(&key));

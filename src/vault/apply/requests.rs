@@ -2,6 +2,7 @@
 //! changes.
 
 use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
@@ -58,17 +59,13 @@ impl<'a> Requests<'a> {
         Box::pin(work).await
     }
 
-    /// Builds the request that deletes the entry's object. `nothing` is an empty mapping.
-    pub fn for_removal<'r>(
-        &'r self,
-        entry: &'r Entry,
-        replies: &Replies,
-        nothing: &'r Map<String, Value>,
-    ) -> ResourceRequest<'r> {
+    /// Builds the request that deletes the entry's object.
+    pub fn for_removal<'r>(&'r self, entry: &'r Entry, replies: &Replies) -> ResourceRequest<'r> {
+        static NOTHING: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
         ResourceRequest {
             repeat: Repeat::Safe,
             redactor: Redactor::default(),
-            ..self.build(entry, replies, entry.data.clone(), nothing)
+            ..self.build(entry, replies, entry.data.clone(), &NOTHING)
         }
     }
 

@@ -74,12 +74,12 @@ pub fn body(object: &Object, route: Option<&Route>) -> Map<String, Value> {
             continue;
         };
         let is_in_path = field == "id"
-            || field == "type" && kind.write == Write::Versioned
+            || (field == "type" && kind.write == Write::Versioned)
+            || (field == "issuer_name" && kind.write == Write::Merge)
             || (field == "name" && !kind.natural_key.contains(&"name"));
         let default = real_default(field, &live)
             .or(kind.default_of(field).filter(|_| schema.default.is_null()));
         let default = default.unwrap_or_else(|| schema.default.clone());
-        let is_in_path = is_in_path || (kind.write == Write::Merge && field == "issuer_name");
         let is_default = if is_empty(&default) {
             is_empty(value)
         } else {

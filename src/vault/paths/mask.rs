@@ -222,6 +222,7 @@ pub fn collect_secrets(masked: &Value, sent: &Value, redactor: &mut Redactor) {
         _ if is_partly_masked(masked) || has_template(masked) => {
             redactor.add_json(sent);
             // A server may echo just the password of a connection string.
+            // The search is widest in `env`, where a setting may have any name.
             sent.as_str()
                 .into_iter()
                 .flat_map(|text| secrets_in("env", text))

@@ -6,7 +6,7 @@ use crate::input::config::Auth;
 use crate::model::alarm::Alarm;
 use crate::model::change::Action;
 use crate::model::settings::Method;
-use crate::vault::paths::kinds::{Shape, Write};
+use crate::vault::paths::kinds::Write;
 use crate::vault::stored::index::{Entry, VaultIndex};
 
 /// Call this after the access diffs are attached. A deletion has `irreversible` from its own planner.
@@ -47,9 +47,7 @@ pub(super) fn raise(plan: &mut VaultPlan, index: &VaultIndex, auth: &Auth) {
 /// may be any command to the server.
 fn cannot_be_undone(entry: &Entry) -> bool {
     let kind = entry.kind();
-    let may_be_a_command = !kind.is_known
-        && entry.address.path.starts_with("sys/")
-        && matches!(entry.shape, None | Some(Shape::Action));
+    let may_be_a_command = entry.may_be_unknown_action() && entry.address.path.starts_with("sys/");
     entry.method == Method::Post
         && (may_be_a_command || (kind.irreversible && kind.write == Write::Once))
 }

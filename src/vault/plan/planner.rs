@@ -13,7 +13,7 @@ use super::removal::{self, RemovalPlanner};
 use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
 use super::{access_diffs, alarms, diff, refusals, rotation};
 use crate::base::error::{Error, Problem, Result};
-use crate::input::config::{Auth, AuthMethod};
+use crate::input::config::Auth;
 use crate::input::manifest::{Manifests, Resource};
 use crate::model::change::{Action, Certainty, Change, Loss};
 use crate::model::diff::{Field, Shown};
@@ -45,7 +45,7 @@ impl Planner<'_> {
     }
 
     fn cautions(&self, entry: &Entry, resource: &Resource) -> Vec<String> {
-        cautions(entry, resource, self.manifests, self.auth.method != AuthMethod::Token)
+        cautions(entry, resource, self.manifests, self.auth.logs_in())
     }
 
     /// `renamed` maps Workspaces' old names to their new ones. The removals of `handed_over` will

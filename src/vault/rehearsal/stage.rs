@@ -283,8 +283,7 @@ impl<'a> Stage<'a> {
             Some((_, Err(why))) => return Ok(Tried::Skipped(why)),
             Some((entry, Ok(replies))) => (entry, replies),
         };
-        let nothing = Map::new();
-        let request = self.requests.for_removal(entry, &replies, &nothing);
+        let request = self.requests.for_removal(entry, &replies);
         match self.requests.with_traffic_lock(entry, removal::delete(&request)).await {
             Ok(_) => Ok(Tried::Accepted),
             Err(error) => self.judge(entry, &request, error),

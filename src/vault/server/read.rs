@@ -69,9 +69,9 @@ pub async fn read(
 /// Asks the server what sort of path `address` is. `None` if the server does not say.
 pub async fn shape_of(client: &Client, address: &Address) -> Option<Shape> {
     let route = client.describe(address).await.ok()??;
-    Some(match (route.can_get && route.can_post && route.can_delete, route.is_config()) {
-        (true, _) => Shape::Object,
-        (false, true) if route.can_get && route.can_post => Shape::Setting,
+    Some(match (route.is_safe_to_read(), route.can_delete) {
+        (true, true) => Shape::Object,
+        (true, false) => Shape::Setting,
         (false, _) => Shape::Action,
     })
 }

@@ -184,11 +184,15 @@ impl Entry {
         self.retired.as_ref().map_or(key, |retired| &retired.name)
     }
 
+    /// Whether neither the table nor the server rules out that the path is an action.
+    pub fn may_be_unknown_action(&self) -> bool {
+        !self.kind().is_known && matches!(self.shape, None | Some(Shape::Action))
+    }
+
     /// Whether sending the entry's request destroys data, as a KV `destroy` does.
     pub fn erases(&self) -> bool {
         let kind = self.kind();
-        let may_be_an_action = !kind.is_known && matches!(self.shape, None | Some(Shape::Action));
-        let may_erase = may_be_an_action
+        let may_erase = self.may_be_unknown_action()
             && !kind.secret
             && sounds_destructive(&self.address, self.engine.as_ref());
         self.method == Method::Post && (kind.erases || may_erase)
