@@ -73,7 +73,13 @@ fn convert(
             }
         }
         Yaml::List(items) => {
-            items.iter().map(|item| convert(item, field, passwords, has_tags)).collect()
+            let field_after = |item: &Node| match secrecy::is_secret_flag(&item.text().into()) {
+                true => secrecy::AFTER_FLAG,
+                false => field,
+            };
+            let fields = [field].into_iter().chain(items.iter().map(field_after));
+            let convert = |(item, field)| convert(item, field, passwords, has_tags);
+            items.iter().zip(fields).map(convert).collect()
         }
         Yaml::Map(entries) => {
             let mut mapping = serde_yaml::Mapping::new();

@@ -83,6 +83,9 @@ const PROSE_FIELDS: [&str; 7] = [
     "generated_role_rules",
 ];
 
+/// The field that the list item after a secret flag, such as `--token`, is taken to be in.
+pub const AFTER_FLAG: &str = "password";
+
 /// Fields that pass settings of any name to another program.
 const OPEN_FIELDS: [&str; 3] = ["env", "args", "headers"];
 
@@ -122,7 +125,13 @@ pub fn literal_password(name: &str, value: &Value) -> Option<String> {
         Value::Object(fields) => fields
             .iter()
             .find_map(|(inner, field)| Some(format!("{name}.{}", literal_password(inner, field)?))),
-        Value::Array(items) => items.iter().find_map(|item| literal_password(name, item)),
+        Value::Array(items) => {
+            let is_flags_value = |pair: &[Value]| {
+                is_secret_flag(&pair[0]) && literal_password(AFTER_FLAG, &pair[1]).is_some()
+            };
+            let inside = items.iter().find_map(|item| literal_password(name, item));
+            inside.or_else(|| items.windows(2).any(is_flags_value).then(|| name.to_owned()))
+        }
         Value::String(text)
             if !["", "true", "false"].contains(&text.as_str()) && Template::of(value).is_none() =>
         {

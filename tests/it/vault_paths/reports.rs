@@ -177,6 +177,27 @@ fn a_plugins_version_is_part_of_its_identity() {
 }
 
 #[test]
+fn the_value_after_a_secret_flag_is_hidden_by_render_and_import_and_warned_of() {
+    let plugins = tempfile::tempdir().unwrap();
+    let folder = plugins.path().canonicalize().unwrap();
+    let vault = Vault::start_with(&[&format!("-dev-plugin-dir={}", folder.display())]);
+    std::fs::write(folder.join("demo"), "").unwrap();
+    let (path, project) = ("sys/plugins/catalog/secret/demo", Project::on(&vault));
+    for flag in ["--token", "--db-pass", "-p"] {
+        let args = ["--level", "verbose", flag, "canary"];
+        vault.post(path, json!({"command": "demo", "sha256": "a".repeat(64), "args": args}));
+        project.run(&["import", "sys/plugins"]).exits(0).lacks("canary").says("FILL IN: `args`");
+        project.declare(at(path, &format!("command: demo, args: {}", json!(args))));
+        project.run(&["validate"]).exits(0).says("`args` contains a literal password");
+        for format in ["text", "json"] {
+            project.run(&["render", "--format", format]).exits(0).lacks("canary").says("verbose");
+        }
+    }
+    project.declare(at(path, "command: demo, args: [--token, '<secret:demo.token>']"));
+    project.run(&["render"]).exits(0).says("<secret:demo.token>").lacks("literal password");
+}
+
+#[test]
 fn what_dies_with_the_login_is_announced_and_is_no_success() {
     let vault = Vault::start();
     let project = logged_in(&vault, json!({}));
