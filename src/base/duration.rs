@@ -2,6 +2,29 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+pub const HOW_TO_WRITE: &str = "write it like `30m`, `1h` or `7d`";
+/// The longest duration that users may give where it is added to a date.
+pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// `seconds` as users would write it, such as `1d12h`.
+pub fn words(seconds: u64) -> String {
+    let (mut text, mut rest) = (String::new(), seconds);
+    for (unit, length) in [('d', 86_400), ('h', 3600), ('m', 60), ('s', 1)] {
+        if rest >= length || (length == 1 && text.is_empty()) {
+            text += &format!("{}{unit}", rest / length);
+            rest %= length;
+        }
+    }
+    text
+}
+
+/// The time `seconds` after `start`, or the latest time that there is.
+pub fn after(start: Timestamp, seconds: u64) -> Timestamp {
+    start.checked_add(Duration::from_secs(seconds)).unwrap_or(Timestamp::MAX)
+}
+
 pub fn parse(text: &str) -> Option<Duration> {
     let text = text.trim();
     // Rust's integer parser accepts a leading `+`, which is not allowed here.

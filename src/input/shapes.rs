@@ -119,13 +119,26 @@ mapping! {
     }
 }
 
+/// A duration in whole seconds, of at least `shortest`.
+pub fn seconds(shortest: u64) -> impl Shape<Value = u64> {
+    Text.then(move |text, slot| match duration::parse(&text) {
+        Some(span) if span > duration::LONGEST => {
+            slot.reject(format!("`{}` is over 100 years", slot.name), "use a shorter time")
+        }
+        Some(span) if span.as_secs() >= shortest => Some(span.as_secs()),
+        Some(_) => slot.reject(
+            format!("`{}` is under {shortest}s", slot.name),
+            format!("use `{shortest}s` or more"),
+        ),
+        None => slot.reject(format!("`{text}` is not a duration"), duration::HOW_TO_WRITE),
+    })
+}
+
 fn interval(text: String, slot: Slot<'_>) -> Option<Duration> {
     match duration::parse(&text) {
         Some(interval) if interval >= Duration::from_secs(60) => Some(interval),
         Some(_) => slot.reject(format!("the interval `{text}` is under 1m"), "use `1m` or more"),
-        None => {
-            slot.reject(format!("`{text}` is not a duration"), "write it like `30m`, `1h` or `7d`")
-        }
+        None => slot.reject(format!("`{text}` is not a duration"), duration::HOW_TO_WRITE),
     }
 }
 

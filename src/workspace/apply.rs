@@ -137,6 +137,7 @@ async fn apply_and_publish(
         published_at: before.published_at.clone().or(published_at.clone()),
         deletion_policy: workspace.spec.deletion_policy,
         refresh: workspace.spec.refresh,
+        timeout_seconds: workspace.spec.timeout,
         ..before.clone()
     };
     let saver = StateSaver::new(name, session, index, sealed);

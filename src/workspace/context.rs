@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::diff::tree::Tree;
 use super::kept_owners::KeptOwners;
@@ -13,7 +14,7 @@ use super::module::inspect::Dialect;
 use super::module::oci::Registries;
 use super::module::package::Package;
 use super::module::upstream::{Asker, Upstreams};
-use super::stored::parts::ProviderCredentials;
+use super::stored::parts::{ProviderCredentials, WorkspaceIndex};
 use super::tofu::command::Tofu;
 use super::tofu::fetch::RootModules;
 use super::tofu::init_cache::InitCache;
@@ -56,6 +57,18 @@ impl WorkspaceContext<'_> {
             registries: &self.tools.registries,
             env: self.env,
         }
+    }
+
+    /// How long one `tofu` command of the Workspace `name` may run.
+    pub(super) fn timeout_of(&self, name: &NodeName) -> Result<Option<Duration>> {
+        let continued = self.manifests.workspace_continuing(name);
+        let seconds = match continued.and_then(|name| self.manifests.workspaces.get(name)) {
+            Some(workspace) => workspace.spec.timeout,
+            None => {
+                WorkspaceIndex::read(self.contents, name)?.and_then(|index| index.timeout_seconds)
+            }
+        };
+        Ok(seconds.map(Duration::from_secs))
     }
 
     /// The credentials of the last apply of the Workspace `name`. `None` without the state key.

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::debug_log;
 use crate::base::env::Env;
 use crate::base::error::Problem;
 use crate::base::files;
@@ -194,10 +195,14 @@ impl Withheld {
             is_mentioned(name) || is_for_tofu(name) || !(is_explained || is_of_ci(name))
         });
         let names = first_few(names, 10);
+        let mut next_step = "if it needs one, pass it with `vars`, `varsFrom`, `backend.configFrom` or a Provider's `envFrom`".to_owned();
+        if names.contains("TF_LOG") {
+            next_step += &format!("; for a redacted debug log, set {}=debug", debug_log::VARIABLE);
+        }
         (!names.is_empty()).then(|| {
             Problem::new(
                 format!("`tofu` did not get these variables of the job: {names}"),
-                "if it needs one, pass it with `vars`, `varsFrom`, `backend.configFrom` or a Provider's `envFrom`",
+                next_step,
             )
         })
     }

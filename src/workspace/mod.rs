@@ -3,6 +3,7 @@
 mod apply;
 mod as_applied;
 mod context;
+mod debug_log;
 mod describe;
 mod diff;
 pub mod environment;

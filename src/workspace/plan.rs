@@ -16,7 +16,7 @@ use super::step::{Edits, PlanMode, WorkspaceStep};
 use super::stored::code::Rest;
 use super::stored::parts::{SealedWorkspace, WorkspaceIndex};
 use super::{describe, listing, state_moves, upgrade};
-use crate::base::error::{Error, Problem, Result};
+use crate::base::error::{Error, Problem, Result, suggest};
 use crate::base::text::first_few;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Loss};
@@ -105,6 +105,36 @@ fn bare_change(step: &WorkspaceStep, sealed: &SealedWorkspace) -> Change {
     }
 }
 
+/// Fails if `replace` names a resource that the plan does not make anew. `tofu` passes over such an address.
+fn check_replaced(workspace: &Workspace, run: &TofuRun) -> Result<()> {
+    let (sealed, planned) = (&run.made_from.sealed, &run.planned.json.resource_changes);
+    let is_made = |address: &&str| {
+        planned.iter().any(|own| {
+            own.address == *address && own.change.actions.iter().any(|action| action == "create")
+        })
+    };
+    let problem = |address: &str| {
+        let known = sealed.resources();
+        let known = || known.iter().map(|(own, _)| own.as_str());
+        let next_step = match known()
+            .find(|own| own.strip_prefix(address).is_some_and(|key| key.starts_with('[')))
+        {
+            Some(instance) => format!("name one instance, such as `{instance}`"),
+            None => suggest(
+                address,
+                known().filter(|own| *own != address),
+                "correct the address, or remove this item",
+            ),
+        };
+        let message = format!("`replace` names `{address}`, and the module has no such resource");
+        Some(Problem::at(&workspace.spec.replace.get(address)?.place, message, next_step))
+    };
+    let wanted = sealed.to_replace(&run.made_from.inputs.spec);
+    Error::check(
+        wanted.into_iter().filter(|address| !is_made(address)).filter_map(problem).collect(),
+    )
+}
+
 impl Planning<'_> {
     fn provisional(self) -> WorkspaceStep {
         self.step.provisional(self.change)
@@ -154,7 +184,8 @@ impl Planning<'_> {
         let index = WorkspaceIndex::read(context.contents, &step.stored_as)?.unwrap_or_default();
         let location = context.sources.store.location(&workspace.outputs_secret());
         let is_index_stale = index.parents != context.graph.parents(&workspace.name)
-            || index.published_at != location;
+            || index.published_at != location
+            || index.timeout_seconds != workspace.spec.timeout;
         step.has_work = step.change.is_some() || step.stamps.is_some() || is_index_stale;
         Ok(step)
     }
@@ -419,6 +450,7 @@ impl Planning<'_> {
         if is_provisional {
             return Ok(self.provisional());
         }
+        check_replaced(self.workspace, &run)?;
         self.step.warnings.append(&mut run.planned.warnings);
         if listing::is_only_volatile(context, &run, self.staleness.edits)? {
             run.planned.has_changes = false;

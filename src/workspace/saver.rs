@@ -2,6 +2,7 @@
 //! once that write is in the store.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
@@ -154,6 +155,8 @@ impl<'a> StateSaver<'a> {
         run: &mut TofuRun,
     ) -> Result<Vec<String>> {
         let applied = run.apply(context, self).await;
+        // The apply may have made new secrets.
+        self.sealed.borrow().add_marked_to(&mut run.guard);
         if run.was_overtaken {
             return applied;
         }
@@ -192,7 +195,7 @@ impl<'a> StateSaver<'a> {
     }
 
     pub fn record_outputs(&self, run: &mut TofuRun) {
-        // The apply may have made new secrets.
+        // Only now is it known what a backend that is kept has.
         self.sealed.borrow().add_marked_to(&mut run.guard);
         let outputs = run.outputs(&self.sealed.borrow());
         self.sealed.borrow_mut().outputs = outputs;
@@ -208,6 +211,7 @@ impl<'a> StateSaver<'a> {
         let sealed = self.sealed.get_mut();
         (index.outputs_secret, index.published_at) = (Some(secret), published_at);
         (sealed.complete, sealed.attempt, sealed.destruction) = (true, None, None);
+        sealed.note_replaced(|_| true);
         sealed.end_apply();
         self.stage()
     }
@@ -224,6 +228,10 @@ impl TofuStateStore for StateSaver<'_> {
         self.sealed.borrow_mut().confirm_saved();
         // If the save fails, the staged state goes to the recovery file.
         self.stage().is_ok() && self.session.save().await.is_ok()
+    }
+
+    fn note_renewed(&self, addresses: &BTreeSet<String>) {
+        self.sealed.borrow_mut().note_replaced(|own| addresses.contains(own));
     }
 
     fn note_abnormal_exit(&self) {

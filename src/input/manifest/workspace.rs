@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::module::module_source;
@@ -11,7 +12,7 @@ use crate::input::shapes::{
     self, GATE_MODE, Mention, NON_EMPTY, identifier, plain_name, secret_ref,
 };
 use crate::input::yaml::{
-    Choice, Flag, Json, List, Node, Object, Shape, ShapeExt, Slot, Text, mapping, section,
+    Choice, Count, Flag, Json, List, Node, Object, Shape, ShapeExt, Slot, Text, mapping, section,
 };
 use crate::model::ids::NodeName;
 use crate::model::settings::{DeletionPolicy, GateMode, RefreshSetting, SecretRef};
@@ -56,6 +57,10 @@ mapping! {
         /// The attributes that differ in every plan, such as `terraform_data.build.input`. An approval
         /// covers any value of them.
         volatile: Vec<Mention> = List(Text.then(attribute)).or_default(),
+        /// Resources to replace although nothing about them has changed, once for each `revision`.
+        replace: BTreeMap<String, Replacement> = List(section().then(replacement)).then(by_address).or_default(),
+        /// How long one `tofu` command may run before it is interrupted, such as `30m`. No limit by default.
+        timeout: Option<u64> = shapes::seconds(1).optional(),
         /// Existing resources to import.
         imports: Vec<Import> = List(section().then(import)).or_default(),
         /// Where the module's outputs are published.
@@ -135,6 +140,22 @@ mapping! {
     }
 }
 
+mapping! {
+    struct ReplaceFields {
+        /// The address of one instance of a resource, such as `random_pet.web[0]`.
+        address: String = Text.required(),
+        /// Increase this number to replace the resource again.
+        revision: u64 = Count.required(),
+    }
+}
+
+/// One item of `replace`, without its address.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    pub revision: u64,
+    pub place: Place,
+}
+
 /// Where one variable's value comes from.
 #[derive(Clone, Debug)]
 pub struct VarSource {
@@ -212,6 +233,35 @@ fn attribute(name: String, slot: Slot<'_>) -> Option<Mention> {
         format!("`volatile` names `{name}`, which is no attribute"),
         "write a resource's address and an attribute, like `terraform_data.build.input`",
     )
+}
+
+fn replacement(fields: ReplaceFields, slot: Slot<'_>) -> Option<(String, Replacement)> {
+    const STEP: &str = r#"[\w&&\D][\w-]*\.[\w&&\D][\w-]*(\[(\d+|"([^"\\\n]|\\.)*")\])?"#;
+    let (address, at) = (fields.address.trim(), slot.field("address"));
+    let is_instance =
+        Regex::new(&format!(r"^({STEP}\.)*{STEP}$")).is_ok_and(|pattern| pattern.is_match(address));
+    if !is_instance {
+        return at.reject(
+            format!("`replace` names `{address}`, which is no managed resource's address"),
+            r#"write it as a plan shows it, like `random_pet.web[0]` or `module.db.aws_instance.main["a"]`"#,
+        );
+    }
+    let place = at.node.place.clone();
+    Some((address.to_owned(), Replacement { revision: fields.revision, place }))
+}
+
+fn by_address(
+    items: Vec<(String, Replacement)>,
+    slot: Slot<'_>,
+) -> Option<BTreeMap<String, Replacement>> {
+    let mut all = BTreeMap::new();
+    for (address, item) in items {
+        if all.insert(address.clone(), item.clone()).is_some() {
+            let message = format!("`replace` lists `{address}` twice");
+            slot.reader.report_at(&item.place, message, "keep one item, and raise its `revision`");
+        }
+    }
+    Some(all)
 }
 
 /// Reads one item of `varsFrom` into the variable's name and its source. The name has the position

@@ -55,6 +55,7 @@ impl TofuRun {
         };
         let mut finished = tokio::join!(apply, follow).0?;
         self.was_overtaken = finished.errors.iter().any(Diagnostic::says_overtaken);
+        state_store.note_renewed(&finished.renewed);
         if finished.is_abnormal {
             state_store.note_abnormal_exit();
         }

@@ -6,8 +6,9 @@ use std::path::Path;
 use super::generate::{self, BACKEND_FILE, PREFIX};
 use crate::base::error::{Error, ErrorKind, Place, Problem};
 use crate::base::text::first_few;
-use crate::base::{files, redact};
+use crate::base::{duration, files, redact};
 use crate::model::sources::Module;
+use crate::workspace::debug_log;
 use crate::workspace::diff::guard::Guard;
 use crate::workspace::diff::volatile::without_keys;
 use crate::workspace::environment::Withheld;
@@ -37,7 +38,21 @@ impl Explainer<'_> {
     /// `plan` is what the failed command has planned so far.
     pub fn failure_of(&self, finished: &TofuOutput, plan: &TofuPlan) -> Error {
         let mut problems = self.problems(&finished.errors, plan);
-        if problems.is_empty() {
+        if let Some(timeout) = finished.timed_out {
+            let end = match finished.code {
+                Some(_) => "was interrupted, and what it had done is in the state",
+                None => "did not stop when it was interrupted, and was killed",
+            };
+            let message = format!(
+                "`tofu` ran into its `timeout` of {}: it {end}",
+                duration::words(timeout.as_secs())
+            );
+            let next_step = format!(
+                "raise `timeout`, or set {}=debug to see what it waits for",
+                debug_log::VARIABLE
+            );
+            problems.insert(0, Problem::new(message, next_step));
+        } else if problems.is_empty() {
             let ended =
                 finished.code.map_or("was killed".into(), |code| format!("exited with {code}"));
             problems.push(Problem::new(

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::custody::{Custody, foreign_backend};
 use super::generate::{PREFIX, found_by_module};
-use super::inputs::Goal;
+use super::inputs::{Goal, RunInputs};
 use super::work_dir::{Planned, TofuRun};
 use crate::base::error::{Error, Result};
 use crate::model::diff::{ResourceAction, ResourceChange};
@@ -55,6 +55,7 @@ impl TofuRun {
         // With `-detailed-exitcode`, 0 means no changes and 2 means changes.
         if !matches!(finished.code, Some(0 | 2)) {
             let may_be_early = on_failure == OnFailure::Diagnose
+                && finished.timed_out.is_none()
                 && !finished.errors.iter().any(|error| error.is_about_variables())
                 && self.read_only(context, &["validate", "-no-color"]).await?.code == Some(0);
             // Only the plan, which `tofu` writes even then, says which instance has failed a condition.
@@ -100,8 +101,14 @@ impl TofuRun {
         // The apply takes the lock of a backend that is kept, and refuses a plan from an older state.
         let mut args = vec!["plan", "-json", "-lock=false", "-detailed-exitcode", &out];
         let destroys = self.made_from.goal == Goal::Destroy;
+        let RunInputs { sealed, inputs, .. } = &self.made_from;
+        let replaced = Vec::from_iter(
+            sealed.to_replace(&inputs.spec).iter().map(|own| format!("-replace={own}")),
+        );
         if destroys {
             args.push("-destroy");
+        } else {
+            args.extend(replaced.iter().map(String::as_str));
         }
         loop {
             let planned = self.read_only(context, &args).await?;
@@ -109,7 +116,11 @@ impl TofuRun {
             if !exposed.is_subset(&self.sensitive_outputs) {
                 self.sensitive_outputs.extend(exposed);
                 self.write_generated()?;
-            } else if planned.code == Some(1) && destroys && !args.contains(&"-refresh=false") {
+            } else if planned.code == Some(1)
+                && planned.timed_out.is_none()
+                && destroys
+                && !args.contains(&"-refresh=false")
+            {
                 // A data source may read something that has been destroyed already.
                 args.push("-refresh=false");
             } else {

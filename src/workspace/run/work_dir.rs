@@ -18,6 +18,7 @@ use crate::model::globs::{Case, Globs};
 use crate::model::pin::Pin;
 use crate::secrets::{Output, Outputs};
 use crate::workspace::context::WorkspaceContext;
+use crate::workspace::debug_log::DebugLog;
 use crate::workspace::diff::guard::Guard;
 use crate::workspace::diff::items::Diff;
 use crate::workspace::environment;
@@ -48,6 +49,16 @@ pub struct TofuRun {
     /// The root outputs that have turned out to derive from a secret.
     pub(super) sensitive_outputs: BTreeSet<String>,
     env: BTreeMap<String, String>,
+    debug_log: Option<DebugLog>,
+}
+
+impl Drop for TofuRun {
+    fn drop(&mut self) {
+        if let Some(log) = &self.debug_log {
+            // There is no log if no command was started, and a run must not fail for want of one.
+            let _ = log.keep(&self.guard);
+        }
+    }
 }
 
 /// What `tofu plan` has found.
@@ -69,6 +80,13 @@ impl TofuRun {
         let tofu = context.tools.tofu(&made_from.inputs.spec.tofu);
         let program = tofu.program().await?.clone();
         let folder = Folder::claim(context.folders.home, &made_from.name)?;
+        let debug_log =
+            DebugLog::if_wanted(context.env, context.folders.home, &folder.path, &made_from.name)?;
+        if let Some(log) = &debug_log {
+            context
+                .progress
+                .log(&made_from.name, &format!("the debug log goes to {}", log.path.display()));
+        }
         let RunInputs { package, surroundings, inputs, sealed, .. } = &mut made_from;
         let others = surroundings.around(package, context.folders.checkout)?;
         copy::lay_out(&folder.top(), package, &others, context.folders.checkout)?;
@@ -85,7 +103,8 @@ impl TofuRun {
             was_overtaken: false,
             observer: Observer::of(others),
             sensitive_outputs: BTreeSet::new(),
-            env: BTreeMap::new(),
+            env: debug_log.iter().flat_map(DebugLog::variables).collect(),
+            debug_log,
             made_from,
             tofu,
             program,
@@ -232,6 +251,7 @@ impl TofuRun {
             env: &self.environment(context, args[0]),
             state_store: matches!(self.custody, Custody::Served).then_some(state_store),
             log: &log,
+            timeout: context.timeout_of(&self.made_from.name)?,
         };
         self.tofu.run(command).await
     }

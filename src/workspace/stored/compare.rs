@@ -19,7 +19,7 @@ const SETTINGS_OF_RUN: usize = 4;
 
 /// The fields of `spec` that a diff shows as they are. The pattern names every field, so that the
 /// compiler asks how a new one is shown. Those bound to `_` have diff lines of their own.
-fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 9] {
+fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 10] {
     let AppliedSpec {
         module: _,
         providers: _,
@@ -37,6 +37,7 @@ fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 9] {
         workspace_name,
         tofu,
         volatile,
+        replace,
     } = spec;
     let if_set = |is_unset: bool, value: Value| if is_unset { Value::Null } else { value };
     [
@@ -44,6 +45,7 @@ fn settings(spec: &AppliedSpec) -> [(&'static str, Value); 9] {
         ("workspaceName", json!(workspace_name)),
         ("tofu", if_set(is_default(tofu), json!(tofu))),
         ("volatile", if_set(volatile.is_empty(), json!(volatile))),
+        ("replace", if_set(replace.is_empty(), json!(replace))),
         ("dependsOn", json!(depends_on)),
         ("refresh", json!(refresh)),
         ("approval", json!(approval)),

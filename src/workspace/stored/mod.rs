@@ -4,5 +4,6 @@ pub mod code;
 pub mod compare;
 mod kept;
 pub mod parts;
+mod replaced;
 pub mod spec;
 pub mod unconfirmed;

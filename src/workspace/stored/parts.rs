@@ -37,6 +37,9 @@ pub struct WorkspaceIndex {
     /// store is read-only.
     pub published_at: Option<String>,
     pub refresh: Option<RefreshSetting>,
+    /// The manifest's `timeout`, for the destroy after the manifest is gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout_seconds: Option<u64>,
     pub resources: usize,
     /// The first few of [`SealedWorkspace::kept_marks`], by which another Workspace finds that a state is taken.
     #[serde(skip_serializing_if = "is_default")]
@@ -73,6 +76,9 @@ pub struct SealedWorkspace {
     /// The resources that a killed or crashed `tofu` may have created without saving them. Maps
     /// each address to the id that it had before, or to null.
     pub unconfirmed: BTreeMap<String, Value>,
+    /// The highest revision of `replace` that has been carried out, by address.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaced: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

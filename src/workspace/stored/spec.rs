@@ -40,6 +40,9 @@ pub struct AppliedSpec {
     pub tofu: TofuChoice,
     #[serde(default, skip_serializing_if = "is_default")]
     pub volatile: Vec<String>,
+    /// The revision of each item of `replace`, by its address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replace: BTreeMap<String, u64>,
 }
 
 impl AppliedSpec {
@@ -114,6 +117,11 @@ impl From<&Spec> for AppliedSpec {
             workspace_name: spec.workspace_name.clone(),
             tofu: spec.tofu.clone(),
             volatile: names(&spec.volatile),
+            replace: spec
+                .replace
+                .iter()
+                .map(|(address, own)| (address.clone(), own.revision))
+                .collect(),
         }
     }
 }

@@ -60,6 +60,7 @@ impl SealedWorkspace {
         for (address, id) in self.resources() {
             if self.unconfirmed.get(&address).is_some_and(|before| *before != id) {
                 self.unconfirmed.remove(&address);
+                self.note_replaced(|own| own == address);
             }
         }
     }

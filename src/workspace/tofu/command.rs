@@ -1,7 +1,7 @@
 //! Starts `tofu`, serves its state, and reads its output.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::rc::Rc;
@@ -16,11 +16,11 @@ use tokio::sync::{Mutex, OnceCell};
 use super::backend::{Backend, Call};
 use super::diagnostic::Diagnostic;
 use super::program::{Program, Wanted};
-use crate::base::digest;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::progress::Cancel;
 use crate::base::watchdog::Watchdog;
+use crate::base::{digest, duration};
 use crate::model::sources::TofuChoice;
 
 /// How long to keep reading output after `tofu` has exited. A process that it started may keep the
@@ -30,6 +30,9 @@ const DRAIN: Duration = Duration::from_secs(2);
 /// process of a job, and `tofu` before Countersign.
 const SIGNAL_ECHO: Duration = Duration::from_millis(300);
 
+/// After its timeout, `tofu` gets as long again to stop and to save its state, within these bounds.
+const TIME_TO_STOP: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(120)];
+
 /// Where one `tofu` command reads and writes the Workspace's state.
 #[async_trait(?Send)]
 pub trait TofuStateStore {
@@ -38,6 +41,9 @@ pub trait TofuStateStore {
     async fn store(&self, state: String) -> bool;
     /// Called if `tofu` was killed or crashed, and so may have changed more than it has saved.
     fn note_abnormal_exit(&self) {}
+
+    /// Called with the addresses of the resources that an apply has created or destroyed.
+    fn note_renewed(&self, _addresses: &BTreeSet<String>) {}
 }
 
 /// One `tofu` program.
@@ -63,6 +69,8 @@ pub struct TofuCommand<'a> {
     pub state_store: Option<&'a dyn TofuStateStore>,
     /// Gets each line of progress: the address that it starts with, and the rest.
     pub log: &'a dyn Fn(&str, &str),
+    /// When to interrupt the command.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -77,6 +85,10 @@ pub struct TofuOutput {
     pub read_state: bool,
     /// Whether `tofu` was killed or crashed, and so may have changed more than it has saved.
     pub is_abnormal: bool,
+    /// The timeout, if the command has reached it.
+    pub timed_out: Option<Duration>,
+    /// The addresses of the resources that it has created or destroyed.
+    pub renewed: BTreeSet<String>,
     /// Whether `tofu` said that it got a signal.
     was_interrupted: bool,
 }
@@ -182,22 +194,12 @@ impl Tofu {
             }
             std::future::pending::<()>().await;
         };
-        // `tofu` must get exactly one signal: a second would make it abandon the resource that it is
-        // working on.
-        let (has_signal, sent_signal) = (Cell::new(false), Cell::new(false));
-        let interrupt = async {
-            self.cancel.after(SIGNAL_ECHO).await;
-            if !has_signal.get() {
-                sent_signal.set(true);
-                interrupt(id);
-            }
-            std::future::pending::<()>().await;
-        };
+        let signals = Signals::default();
         let read_stdout = async {
             let mut lines = BufReader::new(stdout?).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
                 finished.parse_line(&String::from_utf8_lossy(&line), command.log);
-                has_signal.set(finished.was_interrupted);
+                signals.has_one.set(finished.was_interrupted);
             }
             Some(())
         };
@@ -217,21 +219,49 @@ impl Tofu {
         tokio::select! {
             _ = self.cancel.within_grace(ended) => {}
             () = serve => {}
-            () = interrupt => {}
+            () = signals.interrupt(id, &self.cancel, command.timeout) => {}
         }
         let code =
             status.transpose().context(&failed, "run it again")?.and_then(|ended| ended.code());
         // A signal from elsewhere may have killed the providers too, in the middle of their work.
-        let is_cut_short = code == Some(1) && finished.was_interrupted && !sent_signal.get();
+        let is_cut_short = code == Some(1) && finished.was_interrupted && !signals.was_sent.get();
         let is_abnormal = is_cut_short || !matches!(code, Some(0 | 1));
-        if code.is_some() && !self.cancel.is_requested() {
+        let timed_out = command.timeout.filter(|_| signals.has_timed_out.get());
+        if code.is_some() && !self.cancel.is_requested() && timed_out.is_none() {
             watchdog.dismiss().await;
         }
         let stderr = String::from_utf8_lossy(&stderr_bytes).into_owned();
         if finished.errors.is_empty() {
             finished.errors = Diagnostic::in_text(&stderr);
         }
-        Ok(TofuOutput { code, stderr, read_state, is_abnormal, ..finished })
+        Ok(TofuOutput { code, stderr, read_state, is_abnormal, timed_out, ..finished })
+    }
+}
+
+/// Gives `tofu` exactly one signal: a second would make it abandon the resource that it is working on.
+#[derive(Default)]
+struct Signals {
+    /// Whether `tofu` has said that it got a signal.
+    has_one: Cell<bool>,
+    was_sent: Cell<bool>,
+    has_timed_out: Cell<bool>,
+}
+
+impl Signals {
+    /// Interrupts the process `id` when the run is cancelled or `timeout` is over. Returns only if the
+    /// process has outlived its timeout for so long that it has to be killed.
+    async fn interrupt(&self, id: Option<u32>, cancel: &Cancel, timeout: Option<Duration>) {
+        let limit = timeout.unwrap_or(duration::LONGEST);
+        self.has_timed_out
+            .set(tokio::time::timeout(limit, cancel.after(SIGNAL_ECHO)).await.is_err());
+        if !self.has_one.get() {
+            self.was_sent.set(true);
+            interrupt(id);
+        }
+        if !self.has_timed_out.get() {
+            std::future::pending::<()>().await;
+        }
+        tokio::time::sleep(limit.clamp(TIME_TO_STOP[0], TIME_TO_STOP[1])).await;
     }
 }
 
@@ -273,6 +303,12 @@ impl TofuOutput {
         let address =
             message["hook"]["resource"]["addr"].as_str().filter(|own| text.starts_with(own));
         let (address, rest) = text.split_at(address.map_or(0, str::len));
+        let hook = &message["hook"];
+        if message["type"] == "apply_complete"
+            && (hook["action"] == "create" || hook["action"] == "delete")
+        {
+            self.renewed.extend(hook["resource"]["addr"].as_str().map(str::to_owned));
+        }
         match message["type"].as_str().unwrap_or_default() {
             "diagnostic" => match Diagnostic::deserialize(&message["diagnostic"]) {
                 Ok(warning) if warning.severity == "warning" => self.warnings.push(warning),

@@ -59,6 +59,7 @@ async fn fetch(module: &RemoteModule, tofu: &Tofu, env: &Env, folder: Folder) ->
         args: &["get".into(), "-no-color".into()],
         env: &variables,
         state_store: None,
+        timeout: None,
         log: &|_, _| {},
     };
     let finished = tofu.run(command).await?;
