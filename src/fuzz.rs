@@ -1,7 +1,7 @@
 //! Seeded fuzz tests for Countersign's own parsers. No input may cause a panic, and each test also
 //! checks a property of the input that its parser accepts. `scripts/soak` runs many more rounds.
 
-use crate::approval::command::ApprovalCommand;
+use crate::approval::comment::{self, CommentCommand};
 use crate::base::duration;
 use crate::base::json::lookup;
 use crate::input::config::Config;
@@ -143,10 +143,11 @@ fn a_command_is_the_first_thing_in_its_comment() {
             "/countersign approve ab12",
             "\n/countersign reject ab12\nwhy",
             "> /countersign approve ab12",
+            "/countersign pause a —reason “b c” --for=2h",
         ],
         20_000,
         |text| {
-            if let Some(Ok(command)) = ApprovalCommand::parse(text) {
+            if let Some(CommentCommand::Approval(Ok(command))) = comment::parse(text) {
                 let words: Vec<String> =
                     text.split_whitespace().take(3).map(str::to_lowercase).collect();
                 assert_eq!(

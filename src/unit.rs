@@ -78,6 +78,11 @@ pub trait StepRunner<Step> {
     /// Works out what the step will really do, now that everything it depends on has run.
     async fn prepare(&self, step: &Step, upstream: Upstream) -> Result<Prepared<Self::Work>>;
 
+    /// Whether a run that is killed can leave the step's work in the state, although the step has not ended.
+    fn saves_before_it_ends(&self, _step: &Step) -> bool {
+        true
+    }
+
     /// Makes the change, and stages its result in `session`.
     async fn run(&self, step: &Step, work: Self::Work, session: &Session<'_>) -> Result<Done>;
 }

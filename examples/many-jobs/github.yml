@@ -152,7 +152,7 @@ jobs:
     permissions:
       contents: write # the state branch
       pull-requests: write # reviews, and the result comment
-      issues: write # the drift issue
+      issues: write # the issues about drift and failed applies
       actions: read # whether a lock's run has ended
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2

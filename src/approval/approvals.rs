@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::quorum::Teams;
 use crate::model::change::Change;
 use crate::model::ids::{CommitId, Fingerprint};
+use crate::state::format::journal::MergedPull;
 use crate::state::format::record::{Grant, Held, ProjectRecord};
 
 #[derive(Default)]
@@ -31,6 +32,8 @@ pub struct Approvals {
     pub unattributed: Option<CommitId>,
     /// The merged pull requests that were read, newest first.
     pub pull_requests: Vec<u64>,
+    /// Those of `pull_requests` that may have brought a change, with their reviews, oldest first.
+    pub merged: Vec<MergedPull>,
     /// The commit up to which every merged pull request has been read.
     pub reviewed_commit: Option<CommitId>,
 }
@@ -81,8 +84,19 @@ impl Grant {
     }
 
     pub fn for_held(held: &Held, approvers: Vec<String>) -> Self {
-        let Held { name, unit, fingerprint, pull_request, parts, cause, .. } = held.clone();
-        Self { name, unit, fingerprint, approvers, pull_request, parts, cause, ..Self::default() }
+        let Held { name, unit, fingerprint, pull_request, parts, cause, commanded_at, .. } =
+            held.clone();
+        Self {
+            name,
+            unit,
+            fingerprint,
+            approvers,
+            pull_request,
+            parts,
+            cause,
+            commanded_at,
+            ..Self::default()
+        }
     }
 
     /// What was known of the approvers' teams when the grant was made.

@@ -6,17 +6,12 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::approvals::Approvals;
-use super::quorum::{Requirements, Teams, Voter};
+use super::only::{self, Member};
+use super::quorum::{Requirement, Requirements, Teams, Voter};
 use crate::forge::{Comment, LastEdit};
 use crate::model::ids::PlanId;
-use crate::state::format::record::{Grant, Held, HoldReason};
-
-const WORD: &str = "/countersign";
-const USAGE: &str =
-    "write `/countersign approve PLAN_ID` or `/countersign reject PLAN_ID`, with the whole id";
-
-const NOT_FIRST_LINE: &str =
-    "a command counts only as the first line of a comment, outside any quote or code block";
+use crate::model::rules::{Effect, Need, Require, Rulebook};
+use crate::state::format::record::{ApprovalSettings, Grant, Held, HoldReason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -28,6 +23,8 @@ pub enum Verb {
 pub struct ApprovalCommand {
     pub verb: Verb,
     pub plan_id: PlanId,
+    /// The names after `--only`. Empty means the whole plan.
+    pub only: Vec<String>,
 }
 
 /// Who gave a command, and where.
@@ -42,6 +39,7 @@ pub struct Sender<'a> {
     pub pull_request: Option<u64>,
     /// Identifies the comment or the run, so that the command counts once.
     pub key: &'a str,
+    pub time: Timestamp,
 }
 
 impl Sender<'_> {
@@ -56,28 +54,33 @@ impl Sender<'_> {
 }
 
 impl ApprovalCommand {
-    /// `None` if the text does not mention the command. Only the first line can be a command, so
-    /// that nothing before it can make it a quote, code or hidden text.
-    pub fn parse(comment: &str) -> Option<Result<Self, String>> {
-        if !comment.contains(WORD) {
-            return None;
-        }
-        let first = comment.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
-        let is_indented_code = first.starts_with("    ") || first.contains('\t');
-        if is_indented_code {
-            return Some(Err(NOT_FIRST_LINE.into()));
-        }
-        Some(match first.split_whitespace().collect::<Vec<_>>()[..] {
-            [WORD, "approve", id] => Ok(Self { verb: Verb::Approve, plan_id: PlanId::typed(id) }),
-            [WORD, "reject", id] => Ok(Self { verb: Verb::Reject, plan_id: PlanId::typed(id) }),
-            [WORD, ..] => Err(USAGE.into()),
-            _ => Err(NOT_FIRST_LINE.into()),
-        })
-    }
-
     /// Whether the command's plan id is one of those that were posted for `held`.
     pub fn names(&self, held: &Held) -> bool {
         held.plan_ids.contains(&self.plan_id)
+    }
+
+    /// Whether the command is for `held`, with or without `--only`.
+    fn picks(&self, held: &Held) -> bool {
+        self.names(held) && only::picks(&self.only, held.unit.as_ref(), &held.name)
+    }
+
+    fn check_only(&self, approvals: &Approvals) -> Result<(), String> {
+        let granted: HashSet<_> = approvals.grants.iter().map(|grant| &grant.fingerprint).collect();
+        let waiting = approvals.held.iter().filter(|held| !granted.contains(&held.fingerprint));
+        // A rejection needs nothing else to be rejected with it.
+        let waiting: HashSet<_> =
+            waiting.filter(|_| self.verb == Verb::Approve).map(|held| &held.name).collect();
+        let members = approvals.held.iter().filter(|held| self.names(held)).map(|held| Member {
+            name: &held.name,
+            unit: held.unit.clone(),
+            waits_for: held.waits_for.iter().filter(|name| waiting.contains(name)).collect(),
+        });
+        match &Vec::from_iter(members)[..] {
+            [] => Ok(()),
+            members => {
+                only::check(&self.plan_id, &self.only, members).map_err(|error| error.inline())
+            }
+        }
     }
 
     /// Records the command in `approvals`, or says why it does not count.
@@ -87,6 +90,7 @@ impl ApprovalCommand {
         requirements: &Requirements<'_>,
         approvals: &mut Approvals,
     ) -> Result<(), String> {
+        self.check_only(approvals)?;
         self.admit(sender, requirements, &approvals.held)?;
         let past_tense = match self.verb {
             Verb::Approve => {
@@ -99,7 +103,14 @@ impl ApprovalCommand {
             }
         };
         approvals.spent_commands.push(sender.key.to_owned());
-        approvals.commands.push(format!("{} {past_tense} plan {}", sender.user, self.plan_id));
+        let part = if self.only.is_empty() {
+            String::new()
+        } else {
+            format!(", only {}", self.only.join(", "))
+        };
+        approvals
+            .commands
+            .push(format!("{} {past_tense} plan {}{part}", sender.user, self.plan_id));
         Ok(())
     }
 
@@ -111,7 +122,7 @@ impl ApprovalCommand {
         held: &[Held],
     ) -> Result<(), String> {
         let user = sender.user;
-        let named: Vec<&Held> = held.iter().filter(|held| self.names(held)).collect();
+        let named: Vec<&Held> = held.iter().filter(|held| self.picks(held)).collect();
         if named.is_empty() {
             return Err("no held plan has that id: it is mistyped, or the plan has changed or \
                         been applied since"
@@ -137,7 +148,7 @@ impl ApprovalCommand {
         approvals: &mut Approvals,
     ) {
         let user = sender.user;
-        for held in approvals.held.iter_mut().filter(|held| self.names(held)) {
+        for held in approvals.held.iter_mut().filter(|held| self.picks(held)) {
             let requirement = requirements.of(&held.fingerprint);
             if requirement.admit(&sender.voter(held.may_be_by(user)), sender.teams).is_err() {
                 continue;
@@ -147,6 +158,7 @@ impl ApprovalCommand {
             if !held.approvers.iter().any(|approver| approver == user) {
                 held.approvers.push(user.to_owned());
             }
+            held.commanded_at.insert(user.to_owned(), sender.time);
             match requirement.check(&held.approvers, sender.teams) {
                 Ok(()) => {
                     held.reason = HoldReason::ApprovalRequired;
@@ -165,16 +177,17 @@ impl ApprovalCommand {
         let named: HashSet<_> = approvals
             .held
             .iter()
-            .filter(|held| self.names(held))
+            .filter(|held| self.picks(held))
             .map(|held| &held.fingerprint)
             .collect();
         approvals.grants.retain(|grant| !named.contains(&grant.fingerprint));
 
         let mut named: Vec<&mut Held> =
-            approvals.held.iter_mut().filter(|held| self.names(held)).collect();
+            approvals.held.iter_mut().filter(|held| self.picks(held)).collect();
         // A plan id may also cover what other pull requests left held. Reject only the changes of
         // the pull request on which the command was written, if it has any.
-        if named.iter().any(|held| held.pull_request == sender.pull_request) {
+        if self.only.is_empty() && named.iter().any(|held| held.pull_request == sender.pull_request)
+        {
             named.retain(|held| held.pull_request == sender.pull_request);
         }
         for held in named {
@@ -183,8 +196,29 @@ impl ApprovalCommand {
                 format!("{} rejected it; only the id `{}` releases it", sender.user, self.plan_id);
             held.plan_ids = vec![self.plan_id.clone()];
             held.approvers.clear();
+            held.commanded_at.clear();
         }
     }
+}
+
+/// Who may pause and resume: whoever the settings, or a group that a rule or a check names, let approve.
+pub fn requirement_to_pause<'a>(
+    settings: &'a ApprovalSettings,
+    rulebook: &Rulebook,
+) -> Requirement<'a> {
+    let effects = rulebook
+        .rules
+        .iter()
+        .map(|rule| &rule.effect)
+        .chain(rulebook.checks.iter().map(|check| &check.failure));
+    let need = |require: &Require| Need {
+        require: require.clone(),
+        source: String::new(),
+        why: String::new(),
+    };
+    let groups =
+        effects.filter_map(Effect::require).map(need).chain(rulebook.need_of_owners(String::new()));
+    Requirement { groups: groups.collect(), ..Requirement::of(settings) }
 }
 
 /// Says why `comment` cannot be a command, whatever its text. Only comments written after
@@ -236,7 +270,11 @@ mod tests {
             .known
             .insert(guarded, Requirement { count: 2, from: &security, groups: Vec::new() });
 
-        let command = ApprovalCommand { verb: Verb::Approve, plan_id: judged.plan.id.clone() };
+        let command = ApprovalCommand {
+            verb: Verb::Approve,
+            plan_id: judged.plan.id.clone(),
+            only: Vec::new(),
+        };
         for (user, is_released) in [("w1", false), ("s1", false), ("w2", false), ("s2", true)] {
             let teams = &Teams::default();
             let sender = Sender {
@@ -246,42 +284,12 @@ mod tests {
                 teams,
                 pull_request: None,
                 key: user,
+                time: Timestamp::UNIX_EPOCH,
             };
             command.carry_out(&sender, &requirements, &mut approvals).unwrap();
             let gate = Gate::new(&judged, &approvals);
             assert!(gate.is_granted(&changes[0]));
             assert_eq!(gate.is_granted(&changes[1]), is_released, "after {user}");
-        }
-    }
-
-    #[test]
-    fn only_a_plain_first_line_is_a_command() {
-        let approve =
-            Some(Ok(ApprovalCommand { verb: Verb::Approve, plan_id: PlanId::new("ab12") }));
-        for comment in
-            ["/countersign approve ab12", "\r\n /countersign  approve AB12 \r\n\r\nLooks right."]
-        {
-            assert_eq!(ApprovalCommand::parse(comment), approve);
-        }
-        assert_eq!(
-            ApprovalCommand::parse("/countersign reject ab12"),
-            Some(Ok(ApprovalCommand { verb: Verb::Reject, plan_id: PlanId::new("ab12") }))
-        );
-        assert_eq!(ApprovalCommand::parse("Looks right."), None);
-        let refused = [
-            "> /countersign approve ab12",
-            "```\n/countersign approve ab12\n```",
-            "    /countersign approve ab12",
-            "`/countersign approve ab12`",
-            "> said\n/countersign approve ab12",
-            "<!--\n/countersign approve ab12\n-->",
-            "do not /countersign approve ab12",
-            "/countersign approve",
-            "/countersign approve ab12 not",
-            "/countersign apply ab12",
-        ];
-        for comment in refused {
-            assert!(matches!(ApprovalCommand::parse(comment), Some(Err(_))), "{comment}");
         }
     }
 }

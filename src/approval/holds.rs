@@ -137,7 +137,7 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
     let Authorship { authors, pull_request, unattributed } = match change.cause {
         Cause::Manifest => authorship(gate, change),
         // A repair has no author, even if the same run also applies someone's merge.
-        Cause::Drift => Authorship::default(),
+        Cause::Drift | Cause::Rotation => Authorship::default(),
     };
     Held {
         name: change.name.clone(),
@@ -147,6 +147,8 @@ fn record_of(gate: &Gate<'_>, change: &Change, new_ids: &[PlanId]) -> Held {
         parts: change.parts(),
         approvers,
         cause: change.cause,
+        commanded_at: earlier.map(|held| held.commanded_at.clone()).unwrap_or_default(),
+        waits_for: gate.judged.plan.waits_for.get(&change.name).cloned().unwrap_or_default(),
         needs: gate.judged.rules.requirement(change).map(Requirement::needs).unwrap_or_default(),
         reason,
         message,
@@ -238,6 +240,14 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
         return (HoldReason::PlanChangedSinceApproval, mismatch.to_owned() + &unstable(change));
     }
     let own_refusal = change.fingerprint.as_ref().and_then(|own| approvals.refusals.get(own));
+    if let Some(drift) =
+        change.overwrites.as_ref().filter(|_| earlier.is_none() && own_refusal.is_none())
+    {
+        return (
+            HoldReason::ApprovalRequired,
+            format!("it would undo {}, so it needs approval", drift.summary()),
+        );
+    }
     let groups = requirement.map(|requirement| requirement.groups).unwrap_or_default();
     if let (Some(earlier), None) = (earlier.filter(|held| held.needs.groups == groups), own_refusal)
     {
@@ -254,7 +264,7 @@ fn reason(gate: &Gate<'_>, change: &Change) -> (HoldReason, String) {
             "it waits for promotion"
         }
         Cause::Drift => "this repair needs approval",
-        Cause::Manifest => {
+        Cause::Manifest | Cause::Rotation => {
             own_refusal.or(approvals.refusal.as_ref()).map_or("it needs approval", String::as_str)
         }
     };
@@ -268,6 +278,11 @@ fn why_lapsed(grant: &Grant, change: &Change) -> String {
         return "it was approved under Countersign 0.1, whose approvals did not cover the code that \
                 a Workspace downloads, its credentials, its `tofu`, or where its outputs go"
             .into();
+    }
+    if let Some(drift) =
+        change.overwrites.as_ref().filter(|_| change.differences_from(&grant.parts).is_empty())
+    {
+        return format!("it would undo {}, which its approval did not cover", drift.summary());
     }
     if let Some(AgainstOutline::Beyond(outline, ways)) = &change.outline
         && *outline == grant.fingerprint

@@ -11,18 +11,24 @@
 //! | `quorum` | May this user approve, and have enough users done so? |
 //! | `request`, `pull_status` | What are reviewers asked for, and what does the commit status say? |
 //! | `review`, `merges` | Which grants do the reviews of merged pull requests give? |
+//! | `comment` | What does a `/countersign` comment ask for? |
 //! | `command`, `operator` | Which grants do `/countersign approve` and `apply --approve` give? |
+//! | `only` | Can this part of a plan be released by itself? |
 //! | `gate` | Does this change run now? |
 //! | `holds` | What is recorded of a change that has to wait, and which ids release it? |
 //! | `record` | Which grants and held changes are left after the run? |
+//! | `origins` | Which pull request has brought this change? |
 
 mod approvals;
 pub mod command;
+pub mod comment;
 mod gate;
 pub mod holds;
 mod matching;
 pub mod merges;
+pub mod only;
 pub mod operator;
+pub mod origins;
 pub mod pull_status;
 pub mod quorum;
 pub mod record;

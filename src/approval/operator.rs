@@ -1,9 +1,11 @@
 //! `apply --approve ID`: whoever has the state key releases exactly the changes that the id names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::approvals::{Approvals, Basis};
+use super::only::{self, Member};
 use super::rules::JudgedPlan;
+use crate::base::error::Result;
 use crate::model::change::Change;
 use crate::model::ids::{PlanId, UnitId};
 use crate::model::plan::Plan;
@@ -11,9 +13,10 @@ use crate::state::format::record::Grant;
 
 pub fn approve(
     id: &PlanId,
+    only: &[String],
     actor: &str,
     JudgedPlan { plan, record, .. }: &JudgedPlan,
-) -> Approvals {
+) -> Result<Approvals> {
     let approvers = || vec![actor.to_owned()];
     let named = changes_named(id, plan);
     let gated = named.iter().flatten().filter(|change| change.is_gated());
@@ -38,7 +41,22 @@ pub fn approve(
     } else {
         Basis::Mismatch(format!("the plan is now {}, not {id}", plan.id))
     };
-    Approvals { basis, grants, ..Approvals::none(record) }
+    if basis == Basis::Override && !only.is_empty() {
+        let granted: HashSet<_> = record.grants.iter().map(|grant| &grant.fingerprint).collect();
+        let waiting =
+            plan.gated().filter(|change| !change.approvable_as().any(|own| granted.contains(own)));
+        let waiting: HashSet<_> = waiting.map(|change| &change.name).collect();
+        let of_grants = grants.iter().map(|grant| (&grant.name, grant.unit.clone()));
+        let all =
+            named.iter().flatten().map(|change| (&change.name, change.unit())).chain(of_grants);
+        let members = all.map(|(name, unit)| {
+            let before = plan.waits_for.get(name).into_iter().flatten();
+            Member { name, unit, waits_for: before.filter(|name| waiting.contains(name)).collect() }
+        });
+        only::check(id, only, &Vec::from_iter(members))?;
+        grants.retain(|grant| only::picks(only, grant.unit.as_ref(), &grant.name));
+    }
+    Ok(Approvals { basis, grants, ..Approvals::none(record) })
 }
 
 /// The changes of `plan` whose fingerprints hash to `id`.

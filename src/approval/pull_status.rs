@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::request::{ApprovalRequest, approvable, merged_earlier};
 use super::review::Reviews;
 use super::rules::{JudgedPlan, Rules};
+use crate::base::error::Problem;
 use crate::base::text::first_few;
 use crate::forge::CheckState;
 use crate::model::change::Change;
 use crate::model::ids::NodeName;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Remark};
 use crate::model::rules::Need;
 
 const NOT_NEEDED: &str = "No approval is needed";
@@ -179,6 +180,21 @@ pub fn excuse_earlier_denials(all: &mut [JudgedPlan]) {
                 first_few(names, 10)
             ));
         }
+    }
+}
+
+/// A Workspace whose apply has failed is planned again in every plan. If that fails too, it must not fail a
+/// pull request that leaves the Workspace alone, so there the failure becomes a warning.
+pub fn excuse_earlier_failures(plan: &mut Plan) {
+    let is_earlier = |failure: &mut Remark| {
+        !failure.is_denial && plan.failed_earlier.contains(failure.name.as_str())
+    };
+    for Remark { name, message, .. } in plan.failures.extract_if(.., is_earlier) {
+        let first = message.lines().next().unwrap_or_default();
+        plan.warnings.push(Problem::new(
+            format!("`{name}` has been failing since an earlier merge, and this pull request does not change it: {first}"),
+            "see the issue about the failed apply, or `countersign status`",
+        ));
     }
 }
 

@@ -24,6 +24,8 @@ pub enum StepResult {
     /// The step has a change that could not be fully planned, or its unit was locked. The node's
     /// grants and held changes stay, and this run's authors are remembered for it.
     Postponed,
+    /// The step would have run, but is paused. It counts as postponed, except that it is no longer held.
+    Paused,
     /// The step has no change, and its unit was locked. The node's grants and held changes stay.
     Unseen,
 }
@@ -78,22 +80,30 @@ pub fn after_run(record: &mut ProjectRecord, gate: &Gate<'_>, run: &RunResults<'
             _ => None,
         })
         .collect();
-    record
-        .grants
-        .retain(|grant| !is_concluded(&grant.node()) || unfinished.contains(&grant.fingerprint));
-    record.held.retain(|held| !is_concluded(&held.node()));
-    record.held.extend(run.held.iter().cloned());
+    // A run that has overlapped with this one may have stored grants and held changes for a later commit.
+    let known: HashSet<&Fingerprint> =
+        gate.grants().chain(&gate.judged.record.grants).map(|grant| &grant.fingerprint).collect();
+    record.grants.retain(|grant| {
+        !is_concluded(&grant.node())
+            || unfinished.contains(&grant.fingerprint)
+            || !known.contains(&grant.fingerprint)
+    });
+    replace_held(record, gate, run.held, is_concluded);
+    let released = release_paused(record, gate, run.steps);
     record.held.sort_by(|a, b| (&a.unit, &a.name).cmp(&(&b.unit, &b.name)));
 
     // A run that only repairs has read neither the forge nor the manifests' edits.
     if *coverage != Coverage::Repairs {
         defer_authors(record, gate, run.steps);
         remember_what_was_read(record, gate.approvals);
-        record.settings = Some(settings_after(&gate.judged.rules.settings, coverage, run));
+        if record.settings == gate.judged.record.settings || record.settings.is_none() {
+            record.settings = Some(settings_after(&gate.judged.rules.settings, coverage, run));
+        }
         record.denied.retain(|_| !coverage.is_whole());
         let denials = gate.judged.plan.failures.iter().filter(|failure| failure.is_denial);
         record.denied.extend(denials.map(|failure| failure.name.clone()));
     }
+    remember(&mut record.deferred, &released);
 }
 
 /// Writes into `record` what a later run could not find out, after a run that has waited for another
@@ -106,6 +116,49 @@ pub fn after_waiting(record: &mut ProjectRecord, in_force: &Settings, push: Opti
         let deferred = Deferred { name: None, authors: vec![author.clone()], pull_request: None };
         remember(&mut record.deferred, &[deferred]);
     }
+}
+
+/// Replaces the held changes that this run knew of, and whose nodes it has concluded, by `held`. Where another
+/// run has held or released a node's change meanwhile, that stands.
+fn replace_held(
+    record: &mut ProjectRecord,
+    gate: &Gate<'_>,
+    held: &[Held],
+    is_concluded: impl Fn(&NodeId) -> bool,
+) {
+    let keys = |all: &[Held]| -> HashSet<(NodeId, Fingerprint)> {
+        all.iter().map(|held| (held.node(), held.fingerprint.clone())).collect()
+    };
+    let (before, now) = (keys(&gate.judged.record.held), keys(&record.held));
+    let touched: HashSet<&NodeId> =
+        before.symmetric_difference(&now).map(|(node, _)| node).collect();
+    record.held.retain(|old| !is_concluded(&old.node()) || touched.contains(&old.node()));
+    record.held.extend(held.iter().filter(|new| !touched.contains(&new.node())).cloned());
+}
+
+/// Drops the held changes that have their approval now, and wait only for a pause. Returns their authors, who
+/// must not approve such a change if it is held again.
+fn release_paused(
+    record: &mut ProjectRecord,
+    gate: &Gate<'_>,
+    steps: &[(NodeId, StepResult)],
+) -> Vec<Deferred> {
+    let granted: HashSet<&Fingerprint> = gate.grants().map(|grant| &grant.fingerprint).collect();
+    let paused: HashSet<&NodeId> = steps
+        .iter()
+        .filter(|(_, result)| *result == StepResult::Paused)
+        .map(|(node, _)| node)
+        .collect();
+    let released = record.held.extract_if(.., |held| {
+        paused.contains(&held.node()) && granted.contains(&held.fingerprint)
+    });
+    released
+        .map(|Held { name, authors, pull_request, .. }| Deferred {
+            name: Some(name),
+            authors,
+            pull_request,
+        })
+        .collect()
 }
 
 fn add_new_grants(record: &mut ProjectRecord, Gate { judged, approvals, .. }: &Gate<'_>) {
@@ -166,14 +219,17 @@ fn defer_authors(
             .filter(|(_, result)| !result.is_conclusive())
             .filter_map(|(node, _)| node.name())
             .collect();
-        record
-            .deferred
-            .retain(|deferred| deferred.name.as_ref().is_some_and(|name| open.contains(name)));
+        record.deferred.retain(|deferred| {
+            deferred.name.as_ref().is_some_and(|name| open.contains(name))
+                || !judged.record.deferred.contains(deferred)
+        });
     }
     if approvals.authors.is_empty() {
         return;
     }
-    let postponed = steps.iter().filter(|(_, result)| *result == StepResult::Postponed);
+    let postponed = steps
+        .iter()
+        .filter(|(_, result)| matches!(result, StepResult::Postponed | StepResult::Paused));
     let mut names: Vec<Option<NodeName>> =
         postponed.map(|(node, _)| node.name().cloned()).collect();
     if !is_whole {

@@ -7,6 +7,7 @@ use super::quorum::{Requirement, Requirements};
 use super::settings::Transition;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::text::first_few;
+use crate::model::alarm::Alarm;
 use crate::model::change::{Action, Change, ChangeKind, Doubt, Gating, Loss};
 use crate::model::diff::ResourceAction;
 use crate::model::ids::Fingerprint;
@@ -153,6 +154,10 @@ impl Rules {
 
     /// What the change needs, if it is gated. It may be denied too.
     pub fn requirement(&self, change: &Change) -> Option<Requirement<'_>> {
+        // A rotation's schedule was approved with its manifest.
+        if change.is_rotation() {
+            return None;
+        }
         let (groups, base) = (self.groups_needed(change), self.base_requirement());
         let count = match self.is_gated_plainly(change) {
             true => base.count,
@@ -278,9 +283,21 @@ impl Rules {
     }
 
     fn is_gated_as_risk(&self, change: &Change) -> bool {
+        change.is_risky() && self.gates_risks(change.kind)
+    }
+
+    fn gates_risks(&self, kind: ChangeKind) -> bool {
         let Settings { edition, approval, .. } = &self.settings.in_force;
-        let is_exempt = change.kind == ChangeKind::Vault && approval.vault == GateMode::Auto;
-        *edition >= Edition::TWO && change.is_risky() && !is_exempt
+        *edition >= Edition::TWO && !(kind == ChangeKind::Vault && approval.vault == GateMode::Auto)
+    }
+
+    /// Whether an approval of a change in Vault is only for the hand edit that its reviewers were shown.
+    pub fn gates_overwrites(&self) -> bool {
+        let names_it = |rule: &Rule| {
+            rule.effect.require().is_some() && rule.r#match.alarms.contains(&Alarm::OverwritesDrift)
+        };
+        self.gates_risks(ChangeKind::Vault)
+            || self.settings.in_force.rulebook.rules.iter().any(names_it)
     }
 
     fn is_gated_by_settings(&self, change: &Change) -> bool {

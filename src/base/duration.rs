@@ -20,6 +20,15 @@ pub fn words(seconds: u64) -> String {
     text
 }
 
+/// Parses the `--for` of a pause.
+pub fn of_pause(text: &str) -> Result<Duration, String> {
+    match parse(text) {
+        Some(length) if length.as_secs() > 0 && length <= LONGEST => Ok(length),
+        Some(_) => Err("a pause lasts at least 1s, and at most 100 years".into()),
+        None => Err(format!("`{text}` is not a duration; {HOW_TO_WRITE}")),
+    }
+}
+
 /// The time `seconds` after `start`, or the latest time that there is.
 pub fn after(start: Timestamp, seconds: u64) -> Timestamp {
     start.checked_add(Duration::from_secs(seconds)).unwrap_or(Timestamp::MAX)

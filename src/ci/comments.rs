@@ -14,6 +14,7 @@ use crate::base::error::{ErrorKind, Result};
 use crate::base::retry::{Try, retry, tries};
 use crate::forge::{Comment, Flavor, Forge, Host, Issue, LastEdit, Topic};
 use crate::render::markdown;
+use crate::render::markdown::Destination;
 
 /// A forge client that caches, for one run, the token's user and who has write access.
 pub struct ForgeSession {
@@ -81,14 +82,44 @@ impl ForgeSession {
         Ok(Thread { session: self, topic, comments: self.client.comments(topic).await? })
     }
 
-    /// The oldest open issue that has the project's drift marker and was opened by the token's
-    /// user.
-    pub async fn drift_issue(&self, project: &str) -> Result<Option<Issue>> {
-        let marker = markdown::marker("drift", project);
-        let mut issues = self.client.open_issues().await?;
-        issues.retain(|issue| issue.body.lines().next().map(str::trim_end) == Some(&marker));
+    /// The open issues that Countersign has opened for any project, oldest first. A token that may not list
+    /// issues cannot have opened any.
+    pub async fn own_issues(&self) -> Result<Vec<Issue>> {
+        let mut issues = match self.client.open_issues().await {
+            Err(error) if error.kind == ErrorKind::Forbidden => Vec::new(),
+            issues => issues?,
+        };
+        issues.retain(|issue| issue.body.starts_with(markdown::MARKER_START));
         let me = if issues.is_empty() { "" } else { self.me().await? };
-        Ok(issues.into_iter().filter(|issue| issue.author == me).min_by_key(|issue| issue.number))
+        issues.retain(|issue| issue.author == me);
+        issues.sort_by_key(|issue| issue.number);
+        Ok(issues)
+    }
+}
+
+/// Identifies a comment among the spent commands, so that it is carried out only once.
+pub fn key_of(topic: Topic, comment: &Comment) -> String {
+    format!("comment {}/{}", topic.number(), comment.id)
+}
+
+/// Why a command is refused if the forge does not say what its sender may do.
+pub fn may_not_ask_about(user: &str) -> String {
+    format!(
+        "the token may not ask whether {user} has write access (on Gitea, its user must administer the \
+ repository); fix that and post a new command"
+    )
+}
+
+/// Those of `issues` whose first line is `marker`.
+pub fn marked<'i>(issues: &'i [Issue], marker: &'i str) -> impl Iterator<Item = &'i Issue> {
+    issues.iter().filter(move |issue| issue.body.lines().next().map(str::trim_end) == Some(marker))
+}
+
+/// The project or environment, for the title of an issue.
+pub fn place_in_title(destination: &Destination<'_>) -> String {
+    match (destination.project, destination.environment) {
+        (project, None) | ("default", Some(project)) => project.to_owned(),
+        (project, Some(environment)) => format!("{project}, {environment}"),
     }
 }
 

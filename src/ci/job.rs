@@ -36,6 +36,8 @@ pub enum Work {
     Applied(Box<Report>),
     /// The event needs no work. Contains the reason.
     Skipped(String),
+    /// The job has carried out a command that applies nothing. Contains a sentence about that.
+    Noted(String),
     /// The approval command that started this run was not carried out.
     Refused {
         why: String,

@@ -71,7 +71,7 @@ pub fn write_outputs(host: &Host, env: &Env, work: &Result<Work>) -> Result<()> 
             report.count(Outcome::Applied),
             report.held.len(),
         ),
-        Ok(Work::Skipped(_)) => ("skipped", String::new(), 0, 0),
+        Ok(Work::Skipped(_) | Work::Noted(_)) => ("skipped", String::new(), 0, 0),
         Ok(Work::Refused { .. }) => ("refused", String::new(), 0, 0),
         Err(_) => ("failed", String::new(), 0, 0),
     };

@@ -7,11 +7,14 @@ mod comments;
 mod dispatch;
 mod drift_issue;
 mod event;
+mod failure_issue;
+mod issues;
 mod job;
 mod job_output;
 mod multi_job;
 mod on_default_branch;
 mod on_pull_request;
+mod operations;
 mod post_result;
 mod teams;
 

@@ -150,6 +150,9 @@ async fn plan_each(
 ) -> Result<Vec<JudgedPlan>> {
     let mut all = all_or_error(projects, engine::dry_run_all(projects, request, live).await)?;
     pull_status::excuse_earlier_denials(&mut all);
+    for judged in &mut all {
+        pull_status::excuse_earlier_failures(&mut judged.plan);
+    }
     Ok(all)
 }
 

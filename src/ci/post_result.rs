@@ -13,6 +13,7 @@ use crate::engine::Project;
 use crate::forge::{Host, Topic};
 use crate::render::markdown::{self, Destination};
 
+#[derive(Clone)]
 pub struct ResultComment<'a> {
     work: &'a Result<Work>,
     /// This job's targets, joined with spaces. Empty for a job that applies the whole project.
@@ -44,6 +45,12 @@ impl<'a> ResultComment<'a> {
             marker: markdown::marker(&format!("result run={}{job}", host.run_id()), project),
             targets,
         }
+    }
+
+    /// The same comment for another view of the job's result.
+    pub fn of_work<'w>(&self, work: &'w Result<Work>) -> ResultComment<'w> {
+        let Self { targets, marker, environment, .. } = self.clone();
+        ResultComment { work, targets, marker, environment }
     }
 
     /// The comment's text, or `None` if the job was skipped or its command was refused.

@@ -26,7 +26,12 @@ impl ApprovalSource for Operator<'_> {
         let (console, plan) = (&self.context.console, &judged.plan);
         console.warnings(&plan.warnings);
         if let Some(id) = &self.args.approve {
-            return Ok(operator::approve(&PlanId::typed(id), &self.project.actor(), judged));
+            return operator::approve(
+                &PlanId::typed(id),
+                &self.args.only,
+                &self.project.actor(),
+                judged,
+            );
         }
         if console.is_interactive()
             && !self.args.auto_approve

@@ -2,11 +2,13 @@
 //! `--help`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::base::duration;
 use crate::engine::PlanRequest;
-use crate::engine::commands::access::Moment;
+use crate::engine::commands::history::Moment;
 use crate::engine::plan::request::Selection;
 use crate::forge::Flavor;
 use crate::input::config::StoreKind;
@@ -18,7 +20,7 @@ use crate::model::capabilities::Capabilities;
     version,
     about,
     after_help = "Exit codes: 0 done, 1 error, 2 changes (with --detailed-exitcode), 3 held for \
-                  approval or for another environment, 4 locked."
+                  approval or for another environment, or paused, 4 locked."
 )]
 pub struct Arguments {
     /// The project's folder
@@ -43,8 +45,12 @@ pub enum Command {
     Apply(ApplyArgs),
     /// Do what the CI's event asks for: plan and comment, or apply and report
     Ci(CiArgs),
-    /// Look for drift in the units that are due, and repair it where `mode` is `apply`
+    /// Look for drift in the units that are due, repair it where `mode` is `apply`, and rotate credentials
     Refresh(RefreshArgs),
+    /// Stop applying, repairing and rotating something, as during an incident
+    Pause(PauseArgs),
+    /// End a pause, and show which hand edits will be undone
+    Resume(ResumeArgs),
     /// Print manifests for what lives in Vault already
     Import {
         /// A mount, a folder such as sys/policies/acl, or one object [default: everything]
@@ -101,6 +107,8 @@ impl Command {
             | Self::Doctor(output)
             | Self::Apply(ApplyArgs { output, .. })
             | Self::Refresh(RefreshArgs { output, .. })
+            | Self::Pause(PauseArgs { output, .. })
+            | Self::Resume(ResumeArgs { output, .. })
             | Self::State(
                 StateCommand::Log { output, .. }
                 | StateCommand::Show { output, .. }
@@ -245,6 +253,9 @@ pub struct ApplyArgs {
     /// Release the gated changes of exactly this plan; recorded as an override
     #[arg(long, value_name = "PLAN_ID")]
     pub approve: Option<String>,
+    /// With --approve: release only these resources or Workspaces of that plan
+    #[arg(long, value_name = "NAME", num_args = 1.., requires = "approve")]
+    pub only: Vec<String>,
     /// Apply although HEAD lacks the last applied commit
     #[arg(long)]
     pub allow_behind: bool,
@@ -268,9 +279,35 @@ pub struct RefreshArgs {
     /// Also list what lives in Vault and is in no manifest
     #[arg(long)]
     pub unmanaged: bool,
-    /// Exit with 2 if there is drift, and with 1 if something could not be checked
+    /// Exit with 2 if there is drift or a credential has expired, and with 1 if something could not be checked
     #[arg(long)]
     pub detailed_exitcode: bool,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Args)]
+pub struct PauseArgs {
+    /// A resource, a Workspace or `vault` [default: the whole project]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Why, for whoever finds the pause
+    #[arg(long, value_name = "TEXT")]
+    pub reason: String,
+    /// End the pause by itself after this time, such as 48h
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration::of_pause)]
+    pub length: Option<Duration>,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    /// What was paused [default: everything]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub reason: Reason,
     #[command(flatten)]
     pub output: FormatArg,
 }
@@ -354,6 +391,12 @@ pub enum StateCommand {
         /// Only the latest N writes
         #[arg(short = 'n', long, value_name = "N")]
         limit: Option<usize>,
+        /// Only what has happened to this resource or Workspace, with each change and its reviews
+        #[arg(long, value_name = "NAME")]
+        name: Option<String>,
+        /// Only from this date, time or serial on
+        #[arg(long, value_name = "DATE|SERIAL", value_parser = Moment::parse_start)]
+        since: Option<Moment>,
         #[command(flatten)]
         output: FormatArg,
     },

@@ -17,7 +17,7 @@ use crate::state::recovery;
 pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
     let CliContext { dir, env, console, .. } = context;
     let mut finished = ci::run(&context.invocation(args.scope.request())).await;
-    let refreshed = finished.refreshed.filter(|refreshed| !refreshed.units.is_empty());
+    let refreshed = finished.refreshed.filter(|refreshed| !refreshed.is_empty());
     if let Some(refreshed) = &refreshed {
         console.text(&render::refresh::text(refreshed));
     }
@@ -27,23 +27,7 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
             finished.warnings.extend(problems_of_all(&Vec::from_iter(
                 plans.iter().map(|plan| (plan.environment_name(), &plan.warnings[..])),
             )));
-            // Only the `Route` and `Field` findings of the live check become annotations.
-            let mistakes = plans
-                .iter()
-                .flat_map(|plan| plan.findings.iter().flatten())
-                .filter(|finding| finding.kind <= FindingKind::Field);
-            let mistakes: Vec<Problem> = mistakes
-                .map(|finding| Problem {
-                    place: finding.place.clone(),
-                    ..Problem::new(&finding.message, "")
-                })
-                .collect();
-            console.raw(&ci::annotations("warning", &mistakes, dir, env));
-            let failures = plans.iter().flat_map(|plan| &plan.failures);
-            let rehearsals = plans.iter().flat_map(|plan| &plan.rehearsal);
-            let problems = failures.flat_map(|failure| failure.problems.clone());
-            let problems = Vec::from_iter(problems.chain(rehearsals.flat_map(Rehearsal::problems)));
-            console.raw(&ci::annotations("error", &problems, dir, env));
+            annotate(context, &plans);
             let waiting =
                 finished.approval.as_ref().filter(|status| status.state != CheckState::Success);
             if let Some(status) = waiting {
@@ -64,6 +48,10 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
         Ok(Work::Applied(report)) => {
             console.text(&text::report(&report));
             exit_of(&report)
+        }
+        Ok(Work::Noted(said)) => {
+            console.text(&format!("Nothing was applied: {}.\n", escape::visible(&said)));
+            Exit::Done
         }
         Ok(Work::Skipped(why)) => {
             console.text(&format!("Nothing to do: {}.\n", escape::visible(&why)));
@@ -92,4 +80,25 @@ pub async fn run(context: &CliContext, args: &args::CiArgs) -> Exit {
     } else {
         Exit::Failed
     }
+}
+
+/// Makes the CI show the plans' mistakes at their lines.
+fn annotate(CliContext { dir, env, console, .. }: &CliContext, plans: &[Plan]) {
+    // Only the `Route` and `Field` findings of the live check become annotations.
+    let mistakes = plans
+        .iter()
+        .flat_map(|plan| plan.findings.iter().flatten())
+        .filter(|finding| finding.kind <= FindingKind::Field);
+    let mistakes: Vec<Problem> = mistakes
+        .map(|finding| Problem {
+            place: finding.place.clone(),
+            ..Problem::new(&finding.message, "")
+        })
+        .collect();
+    console.raw(&ci::annotations("warning", &mistakes, dir, env));
+    let failures = plans.iter().flat_map(|plan| &plan.failures);
+    let rehearsals = plans.iter().flat_map(|plan| &plan.rehearsal);
+    let problems = failures.flat_map(|failure| failure.problems.clone());
+    let problems = Vec::from_iter(problems.chain(rehearsals.flat_map(Rehearsal::problems)));
+    console.raw(&ci::annotations("error", &problems, dir, env));
 }

@@ -7,7 +7,7 @@ use super::apply::apply;
 use super::args::{self, Command, GraphFormat, OutputsFormat, SchemaOf};
 use super::context::CliContext;
 use super::exit::Exit;
-use super::{access, init, inspect, refresh, state};
+use super::{access, init, inspect, pause, refresh, state};
 use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::{Error, Result};
 use crate::ci;
@@ -30,6 +30,8 @@ pub async fn dispatch(context: &CliContext, command: &Command) -> Result<Exit> {
         Command::Apply(args) => Box::pin(apply(context, args)).await,
         Command::Ci(args) => Ok(Box::pin(super::ci::run(context, args)).await),
         Command::Refresh(args) => Box::pin(refresh::refresh(context, args)).await,
+        Command::Pause(args) => Box::pin(pause::pause(context, args)).await,
+        Command::Resume(args) => Box::pin(pause::resume(context, args)).await,
         Command::Import { paths } => Box::pin(refresh::import(context, paths)).await,
         Command::Access(command) => Box::pin(access::run(context, command)).await,
         Command::Status(output) => inspect::status(context, output).await,

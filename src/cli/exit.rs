@@ -34,5 +34,5 @@ pub fn exit_of_checks(refreshed: &Refreshed) -> Exit {
         CheckResult::Locked => Exit::Locked,
         CheckResult::Checked | CheckResult::NotDue => Exit::Done,
     });
-    exits.fold(Exit::Done, Exit::or)
+    exits.chain(refreshed.rotations.iter().map(exit_of)).fold(Exit::Done, Exit::or)
 }

@@ -12,6 +12,7 @@ mod covered;
 pub mod exit;
 mod init;
 mod inspect;
+mod pause;
 pub mod process;
 pub mod refresh;
 mod state;

@@ -29,7 +29,7 @@ pub async fn refresh(context: &CliContext, args: &args::RefreshArgs) -> Result<E
         || refreshed.unmanaged.as_ref().is_some_and(|inventory| !inventory.unchecked.is_empty());
     let detail = match args.detailed_exitcode {
         true if has_gaps => Exit::Failed,
-        true if refreshed.has_drift() => Exit::Changes,
+        true if refreshed.has_drift() || refreshed.has_expired() => Exit::Changes,
         _ => Exit::Done,
     };
     Ok(exit_of_checks(&refreshed)

@@ -10,6 +10,8 @@ use super::exit::Exit;
 use crate::base::env::PICKED_ENVIRONMENT;
 use crate::base::error::{Error, Problem, Result};
 use crate::base::text::first_few;
+use crate::engine::commands::history::Moment;
+use crate::engine::commands::log::events;
 use crate::engine::commands::projects;
 use crate::engine::commands::state::{self, IfRenamed, Initialized, Opened};
 use crate::engine::{Project, Source};
@@ -29,8 +31,11 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
     let project = context.project().await?;
     let open = || Opened::open(&project);
     let message = match command {
-        StateCommand::Log { limit, output } => {
-            return log(context, &open().await?, *limit, output).await;
+        StateCommand::Log { limit, name, since, output } => {
+            return match name {
+                Some(name) => log_of(context, &open().await?, name, (*limit, *since), output).await,
+                None => log(context, &open().await?, (*limit, *since), output).await,
+            };
         }
         StateCommand::Show { unit, sealed, tofu, .. } => {
             let view = match unit.as_deref() {
@@ -216,13 +221,34 @@ fn settled(name: &str, how: Settlement) -> String {
     }
 }
 
+/// How many entries of the log to print, and from when on.
+type Span = (Option<usize>, Option<Moment>);
+
+async fn log_of(
+    context: &CliContext,
+    opened: &Opened<'_>,
+    name: &str,
+    (limit, since): Span,
+    output: &FormatArg,
+) -> Result<Exit> {
+    let mut entries = events(opened, name, since).await?;
+    entries.truncate(limit.unwrap_or(usize::MAX));
+    if output.is_json() {
+        context.console.raw(&render::json(&json!({"entries": entries})));
+    } else {
+        context.console.text(&render::events::text(&entries));
+    }
+    Ok(Exit::Done)
+}
+
 async fn log(
     context: &CliContext,
     opened: &Opened<'_>,
-    limit: Option<usize>,
+    (limit, since): Span,
     output: &FormatArg,
 ) -> Result<Exit> {
     let mut heads = opened.history().await?;
+    heads.retain(|head| since.is_none_or(|since| since.has_begun_by(head)));
     heads.truncate(limit.unwrap_or(usize::MAX));
     if output.is_json() {
         let entry = |head: &Head| {

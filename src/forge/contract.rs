@@ -148,7 +148,8 @@ pub trait Forge {
     async fn open_issues(&self) -> Result<Vec<Issue>>;
 
     /// Opens an issue. Like [`Forge::post`], it is not retried after a timeout or a server error.
-    async fn open_issue(&self, title: &str, body: &str) -> Result<()>;
+    /// If the forge does not accept `assignee`, the issue has none. Returns its number.
+    async fn open_issue(&self, title: &str, body: &str, assignee: Option<&str>) -> Result<u64>;
 
     async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()>;
     /// The pull request's reviews, oldest first.
@@ -167,6 +168,11 @@ pub trait Forge {
 
     /// Compares `setup` with the forge's settings, as far as the token may read them.
     async fn misfits(&self, setup: &Setup<'_>) -> Result<Misfits>;
+
+    /// The cron expressions of the default branch's schedules. `None` if the CI files have them.
+    async fn schedules(&self) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
 
     /// The address of this run's page, where the job's variables are not enough to tell it.
     async fn run_url(&self) -> Option<String> {

@@ -88,8 +88,8 @@ impl Forge for Gitea {
         self.0.open_issues().await
     }
 
-    async fn open_issue(&self, title: &str, body: &str) -> Result<()> {
-        self.0.open_issue(title, body).await
+    async fn open_issue(&self, title: &str, body: &str, assignee: Option<&str>) -> Result<u64> {
+        self.0.open_issue(title, body, assignee).await
     }
 
     async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()> {

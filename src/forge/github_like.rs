@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::api::{Api, Body};
 use super::contract::{CheckState, Comment, CommitStatus, Issue, PullRequest};
 use super::host::Host;
 use crate::base::error::Result;
@@ -152,16 +152,24 @@ impl GitHubLike {
             .collect())
     }
 
-    pub async fn open_issue(&self, title: &str, body: &str) -> Result<()> {
-        self.api
-            .write::<Value>(
-                Method::POST,
-                &format!("{}/issues", self.repo),
-                json!({"title": title, "body": body}),
-                Repeat::Never,
-            )
-            .await
-            .map(drop)
+    pub async fn open_issue(&self, title: &str, body: &str, assignee: Option<&str>) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Wire {
+            number: u64,
+        }
+        let (path, mut issue) =
+            (format!("{}/issues", self.repo), json!({"title": title, "body": body}));
+        let plain = issue.clone();
+        if let Some(user) = assignee {
+            issue["assignees"] = json!([user]);
+            let reply =
+                self.api.exchange(Method::POST, &path, &Body::Json(issue), Repeat::Never).await?;
+            // The user may be a bot, or may have no access to the repository.
+            if reply.status != 422 {
+                return Ok(self.api.parse::<Wire>(&Method::POST, &path, &reply)?.number);
+            }
+        }
+        Ok(self.api.write::<Wire>(Method::POST, &path, plain, Repeat::Never).await?.number)
     }
 
     pub async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()> {

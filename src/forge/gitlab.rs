@@ -289,16 +289,40 @@ impl Forge for GitLab {
             .collect())
     }
 
-    async fn open_issue(&self, title: &str, body: &str) -> Result<()> {
-        self.api
-            .write::<Value>(
-                Method::POST,
-                &format!("{}/issues", self.project),
-                json!({"title": title, "description": body}),
-                Repeat::Never,
-            )
-            .await
-            .map(drop)
+    async fn open_issue(&self, title: &str, body: &str, assignee: Option<&str>) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Wire {
+            iid: u64,
+        }
+        let mut issue = json!({"title": title, "description": body});
+        if let Some(user) = assignee
+            && let Ok(found) =
+                self.api.get::<Value>(&format!("/users?username={}", http::encode(user))).await
+            && let Some(id) = found[0]["id"].as_u64()
+        {
+            issue["assignee_ids"] = json!([id]);
+        }
+        Ok(self
+            .api
+            .write::<Wire>(Method::POST, &format!("{}/issues", self.project), issue, Repeat::Never)
+            .await?
+            .iid)
+    }
+
+    async fn schedules(&self) -> Result<Option<Vec<String>>> {
+        #[derive(Deserialize)]
+        struct Wire {
+            cron: String,
+            r#ref: String,
+        }
+        let branch = self.default_branch().await?;
+        let all: Vec<Wire> = self
+            .api
+            .list(&format!("{}/pipeline_schedules?scope=active", self.project), None)
+            .await?;
+        let own =
+            all.into_iter().filter(|wire| wire.r#ref.trim_start_matches("refs/heads/") == branch);
+        Ok(Some(own.map(|wire| wire.cron).collect()))
     }
 
     async fn edit_issue(&self, number: u64, body: &str, close: bool) -> Result<()> {

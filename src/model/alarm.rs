@@ -17,6 +17,8 @@ pub enum Alarm {
     Irreversible,
     /// A new Workspace's module has a backend, and the manifest does not say what to do with it.
     OwnBackend,
+    /// The change undoes something that was changed by hand.
+    OverwritesDrift,
     /// Someone else can now log in to a role, or belong to a group, that carries policies.
     WiderLogin,
     /// A new wildcard reaches beyond the mounts and folders that the same plan creates.
@@ -24,7 +26,7 @@ pub enum Alarm {
 }
 
 impl Alarm {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Root,
         Self::Sudo,
         Self::WritesToSys,
@@ -32,13 +34,14 @@ impl Alarm {
         Self::OwnLogin,
         Self::Irreversible,
         Self::OwnBackend,
+        Self::OverwritesDrift,
         Self::WiderLogin,
         Self::NewWildcard,
     ];
 
     /// Whether only a change in Vault can have the alarm.
     pub fn is_of_vault(self) -> bool {
-        self != Self::OwnBackend
+        !matches!(self, Self::OwnBackend | Self::OverwritesDrift)
     }
 
     /// Whether a policy that cannot be read may hide the alarm.
@@ -47,7 +50,11 @@ impl Alarm {
             Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::NewWildcard => {
                 true
             }
-            Self::OwnLogin | Self::Irreversible | Self::OwnBackend | Self::WiderLogin => false,
+            Self::OwnLogin
+            | Self::Irreversible
+            | Self::OwnBackend
+            | Self::OverwritesDrift
+            | Self::WiderLogin => false,
         }
     }
 
@@ -57,7 +64,7 @@ impl Alarm {
             Self::Root | Self::Sudo | Self::WritesToSys | Self::DenyRemoved | Self::OwnBackend => {
                 true
             }
-            Self::OwnLogin | Self::Irreversible => true,
+            Self::OwnLogin | Self::Irreversible | Self::OverwritesDrift => true,
             Self::WiderLogin | Self::NewWildcard => false,
         }
     }
@@ -71,6 +78,7 @@ impl Alarm {
             Self::OwnLogin => "own login",
             Self::Irreversible => "irreversible",
             Self::OwnBackend => "own backend",
+            Self::OverwritesDrift => "overwrites drift",
             Self::WiderLogin => "wider login",
             Self::NewWildcard => "new wildcard",
         }

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::access::Access;
 use super::alarm::Alarm;
 use super::diff::{Addresses, Counts, Field, ResourceChange};
+use super::drift::Drift;
 use super::facts::Facts;
 use super::ids::{Fingerprint, NodeId, NodeName, UnitId};
+use super::pause::Pause;
 use super::rules::{CheckRun, Needs};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +45,9 @@ pub enum Action {
     Read,
     Delete,
     Forget,
+    /// Only a rotation has this action and the next.
+    Rotate,
+    Revoke,
 }
 
 impl Action {
@@ -56,6 +61,8 @@ impl Action {
             Self::Read => ("read", "read"),
             Self::Delete => ("delete", "deleted"),
             Self::Forget => ("forget", "forgotten"),
+            Self::Rotate => ("rotate", "rotated"),
+            Self::Revoke => ("revoke", "revoked"),
         }
     }
 }
@@ -76,6 +83,8 @@ pub enum Cause {
     Manifest,
     /// The change is a repair: it undoes something that was changed outside Countersign.
     Drift,
+    /// A credential's `rotate` asks for a new one.
+    Rotation,
 }
 
 impl Cause {
@@ -84,7 +93,7 @@ impl Cause {
     pub fn is_edit(self) -> bool {
         match self {
             Self::Manifest => true,
-            Self::Drift => false,
+            Self::Drift | Self::Rotation => false,
         }
     }
 }
@@ -193,6 +202,10 @@ pub struct Change {
     pub alarms: BTreeSet<Alarm>,
     pub doubt: Option<Doubt>,
     pub gating: Gating,
+    /// The pause that keeps the change from running.
+    pub pause: Option<Pause>,
+    /// The hand edit that the change undoes.
+    pub overwrites: Option<Drift>,
     pub diff: Vec<Field>,
     /// A digest of the new values that `diff` hides, if they are known. It is not salted, so it only tells
     /// within one run whether two changes hide the same, and is never written anywhere.
@@ -233,12 +246,16 @@ impl Change {
         self.cause == Cause::Drift
     }
 
+    pub fn is_rotation(&self) -> bool {
+        self.cause == Cause::Rotation
+    }
+
     /// Whether planning this change needs access to Vault and to the sealed state. The `plan`
     /// command cannot plan such a change.
     pub fn needs_vault_to_plan(&self) -> bool {
         match self.cause {
             Cause::Manifest => false,
-            Cause::Drift => self.kind == ChangeKind::Vault,
+            Cause::Drift | Cause::Rotation => self.kind == ChangeKind::Vault,
         }
     }
 
@@ -322,10 +339,10 @@ impl Change {
         let of = |add, change, destroy| Counts { add, change, destroy, ..Counts::default() };
         if self.kind != ChangeKind::Workspace {
             return match self.action {
-                Action::Create => of(1, 0, 0),
+                Action::Create | Action::Rotate => of(1, 0, 0),
                 Action::Update => of(0, 1, 0),
                 Action::Replace => of(1, 0, 1),
-                Action::Delete => of(0, 0, 1),
+                Action::Delete | Action::Revoke => of(0, 0, 1),
                 Action::Rename | Action::Read | Action::Forget => Counts::default(),
             };
         }

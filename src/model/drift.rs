@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::diff::{Counts, ResourceChange, Shown};
 use super::ids::NodeName;
+use crate::base::text::first_few;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,6 +53,18 @@ pub struct Difference {
 }
 
 impl Drift {
+    /// What was changed, in a few words.
+    pub fn summary(&self) -> String {
+        let fields = self.fields.iter().map(|field| &field.name);
+        let names = fields.chain(self.resources.iter().map(|own| &own.address));
+        match self.deleted {
+            true => "its deletion by hand".into(),
+            false => {
+                format!("the hand edit of {}", first_few(names.map(|name| format!("`{name}`")), 5))
+            }
+        }
+    }
+
     /// What a repair would add, change and destroy.
     pub fn counts(&self) -> Counts {
         if self.resources.is_empty() {
@@ -76,6 +89,13 @@ impl DriftCheck {
         );
         self.drift.sort_by(|a, b| a.name.cmp(&b.name));
         self
+    }
+
+    /// Puts `drift` in the place of whatever was known of its node.
+    pub fn note(&mut self, drift: Drift) {
+        self.settle(&[drift.name.as_str()].into());
+        let at = self.drift.partition_point(|own| own.name < drift.name);
+        self.drift.insert(at, drift);
     }
 
     /// Drops the drift and the unchecked entries of `names`, which were applied or removed from the

@@ -29,6 +29,12 @@ pub struct Plan {
     /// which it is posted, if any.
     #[serde(skip)]
     pub held_under: BTreeMap<Fingerprint, (PlanId, Option<u64>)>,
+    /// For each change that can be approved: the nearest such changes that it depends on.
+    #[serde(skip)]
+    pub waits_for: BTreeMap<NodeName, BTreeSet<NodeName>>,
+    /// The Workspaces whose last apply has failed, and whose manifest and code are as they were then.
+    #[serde(skip)]
+    pub failed_earlier: BTreeSet<NodeName>,
     /// Whether the files lack the last applied commit, so that its additions show as deletions.
     #[serde(skip)]
     pub is_behind: bool,
@@ -66,7 +72,7 @@ pub enum Coverage {
     Whole,
     /// The nodes that `--target` named and their dependencies, whether they change or not.
     Targets(BTreeSet<NodeName>),
-    /// Only drifted nodes and their dependants. Edits of manifests and settings are left out.
+    /// Only drifted or rotated nodes, and their dependants. Edits of manifests and settings are left out.
     Repairs,
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{Action, Change, ChangeKind};
 use super::diff::Addresses;
+use super::drift::Drift;
 use super::ids::{CommitId, NodeName, PlanId, UnitId};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -35,6 +36,12 @@ pub struct Report {
     /// The held changes that belong to no pull request.
     #[serde(skip)]
     pub unposted: Vec<Change>,
+    /// The repairs that were applied.
+    #[serde(skip)]
+    pub repaired: Vec<Change>,
+    /// From `Plan::failed_earlier`.
+    #[serde(skip)]
+    pub failed_earlier: BTreeSet<NodeName>,
     /// Whether the drift issue may have to change.
     #[serde(skip)]
     pub touches_drift_issue: bool,
@@ -52,6 +59,21 @@ pub struct ResultLine {
     /// What was done to the resources of a Workspace that was applied.
     #[serde(default)]
     pub resources: Addresses,
+    /// The hand edit that the change has undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwrote: Option<Drift>,
+}
+
+impl ResultLine {
+    pub fn new(
+        node: (ChangeKind, &NodeName),
+        action: Action,
+        outcome: Outcome,
+        detail: Option<String>,
+    ) -> Self {
+        let (kind, name) = (node.0, node.1.clone());
+        Self { name, kind, action, outcome, detail, resources: Addresses::new(), overwrote: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,7 +83,7 @@ pub enum Outcome {
     Failed,
     /// Failed, but the resource sets `ignore_failures`.
     Ignored,
-    /// The change, or one that it depends on, is waiting for approval.
+    /// The change, or one that it depends on, is waiting for approval or is paused.
     Held,
     Locked,
     /// Not tried, because something else failed.
@@ -108,6 +130,38 @@ impl Report {
             (true, None) => Verdict::Unchanged,
         };
         verdicts.fold(at_least, Verdict::max)
+    }
+
+    /// Adds the results of `earlier`, a rotation in the same job. What this run has planned again counts as
+    /// it has ended here.
+    pub fn follow(&mut self, mut earlier: Self) {
+        let names: BTreeSet<NodeName> = self.results.iter().map(|line| line.name.clone()).collect();
+        earlier
+            .results
+            .retain(|line| line.outcome == Outcome::Applied || !names.contains(&line.name));
+        self.results.splice(0..0, earlier.results);
+        earlier.notices.retain(|notice| !self.notices.contains(notice));
+        self.notices.splice(0..0, earlier.notices);
+        self.server = self.server.take().or(earlier.server);
+        self.locked_units.extend(earlier.locked_units);
+        if self.release_id.is_none()
+            && earlier.held.iter().all(|change| !names.contains(&change.name))
+        {
+            (self.release_id, self.held, self.unposted) =
+                (earlier.release_id, earlier.held, earlier.unposted);
+        }
+    }
+
+    /// The report for a pull request that has not touched the Workspaces that were failing already.
+    pub fn without_earlier_failures(&self) -> Self {
+        let mut report = self.clone();
+        let is_earlier = |line: &mut ResultLine| {
+            line.outcome == Outcome::Failed && self.failed_earlier.contains(&line.name)
+        };
+        for line in report.results.extract_if(.., is_earlier) {
+            report.notices.push(format!("`{}` has been failing since an earlier merge, and still is; the issue about the failed apply has the error", line.name));
+        }
+        report
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {

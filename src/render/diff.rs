@@ -21,8 +21,8 @@ pub struct Line {
 
 pub fn sign(action: Action) -> char {
     match action {
-        Action::Create => '+',
-        Action::Delete | Action::Forget => '-',
+        Action::Create | Action::Rotate => '+',
+        Action::Delete | Action::Forget | Action::Revoke => '-',
         Action::Replace => '!',
         Action::Update | Action::Rename | Action::Read => '~',
     }
@@ -49,6 +49,10 @@ pub fn lines(change: &Change) -> Vec<Line> {
     }
     change.diff.iter().for_each(|field| push_field(&mut lines, "", field));
     push_resources(&mut lines, &change.resources);
+    if let Some(drift) = &change.overwrites {
+        lines.push(Line { sign: '#', text: format!("this undoes {}", drift.summary()) });
+        lines.extend(differences(&drift.fields));
+    }
     lines
 }
 
@@ -211,12 +215,16 @@ pub fn flags(change: &Change) -> Vec<&'static str> {
     } else if change.is_gated() {
         flags.push("needs approval");
     }
+    if change.pause.is_some() {
+        flags.push("paused");
+    }
     if change.is_follow_up() {
         flags.push("follow-up");
     }
     match change.cause {
         Cause::Manifest => {}
         Cause::Drift => flags.push("repairs drift"),
+        Cause::Rotation => flags.push("rotation"),
     }
     if change.is_open_ended() {
         flags.push("provisional");

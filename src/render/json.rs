@@ -45,6 +45,7 @@ pub fn report(report: &Report) -> Value {
 pub fn refreshed(refreshed: &Refreshed) -> Value {
     let mut value = json!(refreshed);
     value["repairs"] = refreshed.repairs.as_ref().map(report).into();
+    value["rotations"] = refreshed.rotations.as_ref().map(report).into();
     value["drifted"] = refreshed.has_drift().into();
     value
 }
@@ -52,6 +53,8 @@ pub fn refreshed(refreshed: &Refreshed) -> Value {
 pub fn overview(overview: &Overview) -> Value {
     let mut value = json!(overview);
     value["held"] = overview.held.iter().map(|held| with_repair_flag(held, held.cause)).collect();
+    value["expiring"] =
+        json!(Vec::from_iter(overview.credentials.iter().filter(|own| own.expiring)));
     value
 }
 

@@ -38,6 +38,12 @@ fn manifest(draft: &Draft) -> String {
     format!("---\n{comments}{}", serde_yaml::to_string(&document).unwrap_or_default())
 }
 
+/// A manifest with only `path` and `data`.
+pub fn fragment(path: &str, data: &Value) -> String {
+    let document = Mapping::from_iter([("path".into(), path.into()), ("data".into(), yaml(data))]);
+    serde_yaml::to_string(&document).unwrap_or_default()
+}
+
 /// Converts JSON to YAML by hand. With `arbitrary_precision`, `serde_json` would serialize each
 /// number to YAML as a private mapping.
 fn yaml(value: &Value) -> serde_yaml::Value {

@@ -4,11 +4,13 @@
 mod access;
 mod diff;
 pub mod escape;
+pub mod events;
 pub mod expanded;
 pub mod graph;
 pub mod json;
 pub mod manifests;
 pub mod markdown;
+pub mod pause;
 pub mod reach;
 pub mod refresh;
 mod rehearsal;

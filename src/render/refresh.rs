@@ -5,10 +5,11 @@ use super::escape::visible;
 use super::text::{self, BOLD, DIM, GREEN, RED, YELLOW, indented, paint, quoted};
 use super::words::counted;
 use crate::engine::commands::refresh::{CheckResult, Refreshed, UnitCheck};
+use crate::model::ids::UnitId;
 
 pub fn text(refreshed: &Refreshed) -> String {
-    let mut text: String = refreshed.units.iter().map(unit).collect();
-    if refreshed.units.is_empty() {
+    let mut text: String = refreshed.units.iter().map(|own| unit(own, refreshed)).collect();
+    if refreshed.is_empty() {
         text += "Nothing was checked: no applied unit has a `refresh` setting. `--all` checks \
                  them anyway.\n";
     }
@@ -25,6 +26,22 @@ pub fn text(refreshed: &Refreshed) -> String {
         );
         text.extend(inventory.unchecked.iter().map(unchecked));
     }
+    if !refreshed.expiring.is_empty() {
+        text += &format!(
+            "{}\n",
+            paint(
+                BOLD,
+                &format!(
+                    "{} expired, or expiring within 14 days",
+                    counted(refreshed.expiring.len(), "credential")
+                )
+            )
+        );
+        text.extend(refreshed.expiring.iter().map(text::credential));
+    }
+    if let Some(report) = refreshed.rotations.as_ref().filter(|report| !report.results.is_empty()) {
+        text += &format!("\n{}", text::report(report));
+    }
     if let Some(report) = &refreshed.repairs {
         text += &format!("\n{}", text::report(report));
     }
@@ -35,7 +52,7 @@ fn unchecked((name, why): (&String, &String)) -> String {
     format!("  {} {}: {}\n", paint(YELLOW, "could not check"), visible(name), visible(why))
 }
 
-fn unit(unit: &UnitCheck) -> String {
+fn unit(unit: &UnitCheck, refreshed: &Refreshed) -> String {
     let check = &unit.check;
     let earlier_drift = if check.drift.is_empty() {
         String::new()
@@ -55,6 +72,9 @@ fn unit(unit: &UnitCheck) -> String {
                 .map_or("another run wrote it during the check".into(), ToString::to_string),
         ),
         (CheckResult::Failed, ..) => paint(RED, &format!("the refresh failed{earlier_drift}")),
+        (CheckResult::Checked, 0, 0) if unit.name == UnitId::Vault && refreshed.has_expired() => {
+            paint(RED, "a credential has expired")
+        }
         (CheckResult::Checked, 0, 0) => paint(GREEN, "no drift"),
         (CheckResult::Checked, 0, unchecked) => {
             paint(YELLOW, &format!("could not check {unchecked}"))

@@ -8,6 +8,7 @@ use super::markdown::{self, Destination};
 use super::text;
 use crate::approval::quorum::Requirement;
 use crate::base::error::{Error, Place, Problem};
+use crate::engine::commands::pause::{HandEdit, Resumed};
 use crate::engine::commands::status::{Overview, UnitOverview};
 use crate::model::access::{Access, PathAccess};
 use crate::model::alarm::Alarm;
@@ -16,6 +17,8 @@ use crate::model::diff::{Field, ResourceAction, ResourceChange, Shown};
 use crate::model::drift::{Difference, Drift, DriftCheck};
 use crate::model::finding::{Finding, FindingKind};
 use crate::model::ids::{Fingerprint, NodeName, PlanId};
+use crate::model::lifetime::{Credential, RotationProblem};
+use crate::model::pause::Pause;
 use crate::model::plan::*;
 use crate::model::report::{Outcome, Report, ResultLine};
 
@@ -183,13 +186,76 @@ fn overview_with(text: &str, fields: Vec<Difference>, resources: Vec<ResourceCha
         failure: Some(word()),
         ..DriftCheck::default()
     };
+    let (name, time) = (NodeName::new(word()), jiff::Timestamp::UNIX_EPOCH);
+    let pause = Pause {
+        name: Some(name.clone()),
+        reason: word(),
+        by: word(),
+        since: time,
+        until: Some(time),
+        pull_request: None,
+    };
+    let credential = Credential {
+        name,
+        what: "token",
+        issued_at: Some(time),
+        expires_at: Some(time),
+        expired: true,
+        expiring: true,
+        rotates_at: None,
+        revokes_at: vec![None],
+        problem: Some(RotationProblem { failed: true, message: word() }),
+    };
     Overview {
         units: vec![UnitOverview {
             name: word(),
             last_check: Some(check),
             ..UnitOverview::default()
         }],
+        pauses: vec![pause],
+        credentials: vec![credential],
         ..Overview::default()
+    }
+}
+
+/// The end of the pauses in `overview`, with its drift.
+fn resumed_with(text: &str, overview: &Overview) -> Resumed {
+    let (word, check) = (|| format!("a{text}z"), overview.units[0].last_check.clone().unwrap());
+    let edit = HandEdit {
+        drift: check.drift[0].clone(),
+        is_repaired: true,
+        path: Some(word()),
+        place: Some(word()),
+    };
+    Resumed {
+        lifted: overview.pauses.clone(),
+        pauses: overview.pauses.clone(),
+        hand_edits: vec![edit],
+        unchecked: check.unchecked,
+    }
+}
+
+fn report_with(text: &str, change: &Change, fields: &[Difference]) -> Report {
+    let word = || format!("a{text}z");
+    let line = |outcome| ResultLine {
+        name: NodeName::new(word()),
+        kind: ChangeKind::Vault,
+        action: Action::Create,
+        outcome,
+        detail: Some(word()),
+        resources: [(ResourceAction::Replace, vec![word()])].into(),
+        overwrote: Some(Drift { fields: fields.to_vec(), ..Drift::default() }),
+    };
+    Report {
+        results: vec![line(Outcome::Applied), line(Outcome::Failed)],
+        held: vec![change.clone()],
+        unposted: vec![change.clone()],
+        repaired: vec![change.clone()],
+        release_id: Some(PlanId::new("id")),
+        server: Some(word()),
+        approvers: vec![word()],
+        notices: vec![word()],
+        ..Report::default()
     }
 }
 
@@ -197,7 +263,6 @@ fn overview_with(text: &str, fields: Vec<Difference>, resources: Vec<ResourceCha
 /// appear.
 fn render_everything(text: &str) -> (Vec<String>, String) {
     let word = || format!("a{text}z");
-    let name = || NodeName::new(word());
     let change = change_with(text);
     let fields = vec![Difference {
         name: word(),
@@ -224,25 +289,12 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
         }]),
         ..Plan::default()
     };
-    let line = |outcome| ResultLine {
-        name: name(),
-        kind: ChangeKind::Vault,
-        action: Action::Create,
-        outcome,
-        detail: Some(word()),
-        resources: [(ResourceAction::Replace, vec![word()])].into(),
-    };
-    let report = Report {
-        results: vec![line(Outcome::Applied), line(Outcome::Failed)],
-        held: vec![change.clone()],
-        release_id: Some(PlanId::new("id")),
-        server: Some(word()),
-        approvers: vec![word()],
-        notices: vec![word()],
-        ..Report::default()
-    };
+    let report = report_with(text, &change, &fields);
     let overview = overview_with(text, fields, change.resources.clone());
     let error = Error::new(word(), word());
+    let failure =
+        markdown::Failure { name: Some(word()), message: word(), origins: vec![(word(), Some(1))] };
+    let resumed = resumed_with(text, &overview);
     let destination = Destination {
         project: "default",
         limit: 65_000,
@@ -254,7 +306,7 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
         markdown::plan(&[&plan], None, &destination),
         markdown::result(&report, &marker, &destination),
         markdown::failure(&error, &marker, "plan", &destination),
-        markdown::drift_issue(&overview, std::slice::from_ref(&change), &destination),
+        markdown::drift_issue(&overview, Some(&report), &destination),
         markdown::request::write(
             &[markdown::request::Asked {
                 environment: None,
@@ -266,10 +318,15 @@ fn render_everything(text: &str) -> (Vec<String>, String) {
             &destination,
         ),
         Ok(markdown::refusal(&marker, &word(), &destination)),
+        markdown::repairs(&report.repaired, &marker, &destination),
+        markdown::failure_issue(&[failure], &marker, &destination),
+        Ok(markdown::paused(&overview.pauses, &marker, &destination)),
+        markdown::resumed(&resumed, &marker, &destination),
     ];
     let log = text::plan(&plan)
         + &text::report(&report)
         + &text::status(&overview)
+        + &super::pause::text(&resumed)
         + &text::errors(&error.problems);
     (comments.map(Result::unwrap).into(), for_log(&anstream::adapter::strip_str(&log).to_string()))
 }

@@ -1,22 +1,28 @@
 //! Renders plans, reports, status and errors as terminal text. The text always contains colour
 //! codes; the console strips them where colour is not wanted.
 
+use std::collections::BTreeSet;
+
 use anstyle::{AnsiColor, Style};
+use jiff::Timestamp;
 
 use super::escape::{visible, visible_lines};
 use super::words::{
-    counted, env_flag, fold_findings, outcome_words, plan_counts, report_counts, resource_results,
+    counted, env_flag, expiry, fold_findings, outcome_words, plan_counts, report_counts,
+    resource_results,
 };
 use super::{access, diff, rehearsal};
 use crate::base::digest;
 use crate::base::error::Problem;
 use crate::base::json::as_text;
 use crate::base::redact::HIDDEN;
+use crate::base::text::first_few;
 use crate::engine::commands::doctor::{Diagnosis, Health};
 use crate::engine::commands::status::Overview;
 use crate::model::change::{Change, Gating};
 use crate::model::finding::Finding;
 use crate::model::ids::PlanId;
+use crate::model::lifetime::Credential;
 use crate::model::plan::Plan;
 use crate::model::rehearsal::Rehearsal;
 use crate::model::report::{Outcome, Report};
@@ -275,6 +281,7 @@ pub fn report(report: &Report) -> String {
             quoted(&resource_results(&line.resources).join("; ")),
             quoted(line.detail.as_deref().unwrap_or_default())
         );
+        text.extend(line.overwrote.iter().map(|drift| indented(diff::differences(&drift.fields))));
     }
     if !report.held.is_empty() {
         text += &format!("\n{}\n\n", paint(BOLD, "Held for approval:"));
@@ -303,6 +310,9 @@ pub fn status(overview: &Overview) -> String {
         None => format!("Project {} has no state yet\n", overview.project),
     };
     text.extend(overview.waiting.iter().map(|waiting| paint(YELLOW, waiting) + "\n"));
+    text.extend(
+        overview.pauses.iter().map(|pause| paint(YELLOW, &format!("paused: {pause}")) + "\n"),
+    );
     for held in &overview.held {
         let id = held.plan_ids.last().map_or("", PlanId::as_str);
         text += &(paint(
@@ -358,7 +368,35 @@ pub fn status(overview: &Overview) -> String {
             format!("  {} {}\n{}", paint(RED, "failed"), visible(name), quoted(message))
         }));
     }
-    text
+    let shown = Vec::from_iter(
+        overview
+            .credentials
+            .iter()
+            .filter(|own| own.expiring || own.rotates_at.is_some() || !own.revokes_at.is_empty()),
+    );
+    if !shown.is_empty() {
+        text += &format!("\n{}\n", paint(BOLD, "Credentials"));
+    }
+    text + &shown.into_iter().map(credential).collect::<String>()
+}
+
+pub(super) fn credential(own: &Credential) -> String {
+    let style = match (own.expired, own.expiring) {
+        (true, _) => RED,
+        (_, true) => YELLOW,
+        _ => Style::new(),
+    };
+    let revocation = |time: &Option<Timestamp>| match time {
+        Some(time) => format!("    an earlier one is revoked by the first refresh after {time}\n"),
+        None => "    an earlier one stays valid until a refresh finds its readers up to date\n"
+            .to_owned(),
+    };
+    let line = paint(style, &format!("{} ({}) {}", own.name, own.what, expiry(own)));
+    let problem = own.problem.iter().map(|problem| quoted(&problem.message));
+    format!(
+        "  {line}\n{}",
+        own.revokes_at.iter().map(revocation).chain(problem).collect::<String>()
+    )
 }
 
 pub fn log(heads: &[Head]) -> String {
@@ -369,6 +407,15 @@ pub fn log(heads: &[Head]) -> String {
         let details = [
             ("commit", audit.commit.as_deref().map(digest::short).unwrap_or_default().to_owned()),
             ("pull request", pulls.join(", ")),
+            (
+                "concerns",
+                first_few(
+                    BTreeSet::from_iter(
+                        audit.changes.iter().map(|own| &own.name).filter(|name| !name.is_empty()),
+                    ),
+                    5,
+                ),
+            ),
             ("plan", audit.plan_id.as_deref().unwrap_or_default().to_owned()),
             ("approved by", audit.approvers.join(", ")),
             ("reason", audit.reason.clone().unwrap_or_default()),

@@ -6,6 +6,7 @@ use crate::base::text::first_few;
 use crate::model::change::{Change, ChangeKind};
 use crate::model::diff::{Addresses, Counts, ResourceAction};
 use crate::model::finding::{Finding, FindingKind};
+use crate::model::lifetime::Credential;
 use crate::model::plan::Plan;
 use crate::model::report::{Outcome, Report};
 
@@ -166,4 +167,19 @@ pub fn fold_findings(findings: &[Finding]) -> (Vec<&Finding>, Option<String>) {
 /// A count with its noun, such as "1 change" or "2 changes".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// When a credential expires, and what is done about that, such as "expires at …; rotation is due at …".
+pub fn expiry(credential: &Credential) -> String {
+    let verb = if credential.expired { "has expired" } else { "expires" };
+    let end =
+        credential.expires_at.map_or("does not expire".into(), |time| format!("{verb} at {time}"));
+    match credential.rotates_at {
+        Some(time) if credential.issued_at.is_some() => {
+            format!("{end}; its rotation is due at {time}")
+        }
+        Some(_) => format!("{end}; it is rotated"),
+        None if credential.expires_at.is_none() => end,
+        None => format!("{end}; to make a new one, raise its `revision`"),
+    }
 }

@@ -3,11 +3,14 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use super::State;
 use super::contents::{Contents, Edits, Part};
 use super::encoding::Bytes;
 use super::format::head::Audit;
-use super::format::record::Lock;
+use super::format::journal::LoggedChange;
+use super::format::record::{Lock, UnitStatus};
 use super::keys::StateKey;
 use super::recovery::{self, SentVersions};
 use super::reserve::DiskReserve;
@@ -20,11 +23,19 @@ pub struct Session<'a> {
     writer: &'a Writer<'a>,
     audit: Audit,
     lock: Lock,
-    /// The units that this run has locked.
+    /// The units that this run has locked at its start.
     pub units: BTreeSet<UnitId>,
     /// The units that this run wanted and another run has locked.
     pub refused: BTreeMap<UnitId, Lock>,
     unsaved: RefCell<Edits>,
+    /// The units to unlock with the next save, each with the status that it is left with.
+    releasing: RefCell<BTreeMap<UnitId, UnitStatus>>,
+    /// The units that were unlocked before the run's end, each with the state as that write left it.
+    released: RefCell<BTreeMap<UnitId, Rc<State>>>,
+    /// The changes that no write's audit record has yet.
+    unlogged: RefCell<Vec<LoggedChange>>,
+    /// Makes this session's writes run one at a time.
+    writing: tokio::sync::Mutex<()>,
     /// The error of a failed save. Once it is set, no new step may start.
     failure: RefCell<Option<Error>>,
     sent_versions: RefCell<SentVersions>,
@@ -49,31 +60,19 @@ impl<'a> Session<'a> {
         let reserve = if wanted.is_empty() { None } else { Some(DiskReserve::for_state(planned)?) };
 
         let lock_units = |contents: &mut Contents| {
+            if !wanted.is_empty() && contents.project()?.pauses != planned.project()?.pauses {
+                return Err(outdated("the pauses"));
+            }
             let mut refused = BTreeMap::new();
             for unit in wanted {
-                match contents.status(unit)?.lock {
-                    Some(other) if other.id != lock.id => {
-                        refused.insert(unit.clone(), other);
-                    }
-                    Some(_) => {}
-                    None if !contents.agrees_on(planned, unit) => {
-                        let message =
-                            format!("another run changed `{unit}` while this one was planning");
-                        return Err(Error::new(message, "run again").of_kind(ErrorKind::Outdated));
-                    }
-                    None => {
-                        contents.edit_status(unit, |status| status.lock = Some(lock.clone()))?;
-                    }
-                }
-            }
-            for ((unit, part), bytes) in intents {
-                if wanted.contains(unit) && !refused.contains_key(unit) {
-                    contents.set(unit, *part, bytes.clone());
-                }
+                refused.extend(
+                    lock_unit(contents, planned, unit, &lock, intents)?
+                        .map(|other| (unit.clone(), other)),
+                );
             }
             Ok(refused)
         };
-        let refused = writer.commit(&audit.named("lock"), lock_units).await?;
+        let refused = writer.commit(&audit.named("lock").listing(Vec::new()), lock_units).await?;
         let units = wanted.iter().filter(|unit| !refused.contains_key(*unit)).cloned().collect();
         Ok(Self {
             writer,
@@ -82,6 +81,10 @@ impl<'a> Session<'a> {
             units,
             refused,
             unsaved: RefCell::default(),
+            releasing: RefCell::default(),
+            released: RefCell::default(),
+            unlogged: RefCell::default(),
+            writing: tokio::sync::Mutex::default(),
             failure: RefCell::default(),
             sent_versions: RefCell::new(SentVersions::from(writer.state())),
             reserve,
@@ -103,6 +106,55 @@ impl<'a> Session<'a> {
         self.failure.borrow().is_some()
     }
 
+    /// The latest version of the state that this run has seen.
+    pub fn state(&self) -> Rc<State> {
+        self.writer.state()
+    }
+
+    /// Whether this run has the unit's lock, and is not about to give it up.
+    pub fn has_lock(&self, unit: &UnitId) -> bool {
+        self.units.contains(unit)
+            && !self.released.borrow().contains_key(unit)
+            && !self.releasing.borrow().contains_key(unit)
+    }
+
+    /// Makes the next save unlock `unit`, and leave it with `status`.
+    pub fn release(&self, unit: &UnitId, status: UnitStatus) {
+        self.releasing.borrow_mut().insert(unit.clone(), UnitStatus { lock: None, ..status });
+    }
+
+    /// Saves now, if a unit waits for its release.
+    pub async fn save_releases(&self) -> Result<()> {
+        if self.releasing.borrow().is_empty() { Ok(()) } else { self.save().await }
+    }
+
+    /// The units that a save has unlocked, each with the state as that save left it.
+    pub fn released(&self) -> BTreeMap<UnitId, Rc<State>> {
+        self.released.borrow().clone()
+    }
+
+    /// Locks a released `unit` again, and saves its `intents`. Returns the lock of another run, if one has it.
+    /// Fails as outdated if another run has changed the unit meanwhile.
+    pub async fn lock_again(&self, unit: &UnitId, intents: &Edits) -> Result<Option<Lock>> {
+        self.save_releases().await?;
+        let _turn = self.writing.lock().await;
+        let Some(left) = self.released.borrow().get(unit).cloned() else { return Ok(None) };
+        let lock = |contents: &mut Contents| {
+            lock_unit(contents, &left.contents, unit, &self.lock, intents)
+        };
+        let other = self.writer.commit(&self.audit.named("lock").listing(Vec::new()), lock).await?;
+        if other.is_none() {
+            self.released.borrow_mut().remove(unit);
+            self.sent_versions.borrow_mut().add(intents);
+        }
+        Ok(other)
+    }
+
+    /// Queues `change` for the audit record of the next write.
+    pub fn log(&self, change: LoggedChange) {
+        self.unlogged.borrow_mut().push(change);
+    }
+
     /// Queues a file for the next save. `None` deletes the file.
     pub fn stage(&self, unit: &UnitId, part: Part, bytes: Option<Bytes>) {
         self.unsaved.borrow_mut().insert((unit.to_owned(), part), bytes);
@@ -114,7 +166,7 @@ impl<'a> Session<'a> {
             return Err(failure);
         }
         let audit = self.audit.named("save");
-        let saved = self.cancel.within_grace(self.commit(&audit, |_| Ok(()))).await;
+        let saved = self.cancel.within_grace(self.commit(&audit, Write::Save, |_| Ok(()))).await;
         let saved = saved.unwrap_or_else(|| Err(interrupted()));
         saved.inspect_err(|error| *self.failure.borrow_mut() = Some(error.clone()))
     }
@@ -128,6 +180,7 @@ impl<'a> Session<'a> {
     ) -> Result<T> {
         // Free the reserved disk space for the last save.
         self.reserve = None;
+        self.releasing.take();
         let release = |contents: &mut Contents| {
             for unit in &self.units {
                 contents.edit_status(unit, |status| {
@@ -147,7 +200,7 @@ impl<'a> Session<'a> {
         let saved = tokio::select! {
             biased;
             () = give_up => Err(interrupted()),
-            saved = self.commit(audit, release) => saved,
+            saved = self.commit(audit, Write::Last, release) => saved,
         };
         let mut error = match saved {
             Ok(result) => {
@@ -192,11 +245,16 @@ impl<'a> Session<'a> {
     async fn commit<T>(
         &self,
         audit: &Audit,
+        write: Write,
         extra_edit: impl Fn(&mut Contents) -> Result<T>,
     ) -> Result<T> {
+        let _turn = self.writing.lock().await;
+        let changes = self.unlogged.borrow().clone();
+        let audit = Audit { merges: self.audit.merges.clone(), ..audit.clone() }.listing(changes);
         let edit = |contents: &mut Contents| {
-            let unsaved = self.unsaved.borrow();
-            for unit in self.units.iter().chain(unsaved.keys().map(|(unit, _)| unit)) {
+            let (unsaved, releasing) = (self.unsaved.borrow(), self.releasing.borrow());
+            let owned = self.units.iter().filter(|unit| !self.released.borrow().contains_key(unit));
+            for unit in owned.chain(unsaved.keys().map(|(unit, _)| unit)) {
                 if contents.status(unit)?.lock.is_none_or(|lock| lock.id != self.lock.id) {
                     return Err(Error::new(
                         format!("this run's lock on `{unit}` was broken, so it may not write"),
@@ -204,16 +262,68 @@ impl<'a> Session<'a> {
                     ));
                 }
             }
+            let before = contents.clone();
             for ((unit, part), bytes) in unsaved.iter() {
                 contents.set(unit, *part, bytes.clone());
             }
+            for (unit, left) in releasing.iter() {
+                contents.edit_status(unit, |status| status.clone_from(left))?;
+            }
+            if !releasing.is_empty() {
+                contents.edit_project(|record| record.begun_commit.clone_from(&audit.commit))?;
+            }
             self.sent_versions.borrow_mut().add(&unsaved);
-            Ok((unsaved.clone(), extra_edit(contents)?))
+            let released = Vec::from_iter(releasing.keys().cloned());
+            Ok((unsaved.clone(), released, extra_edit(contents)?, *contents != before))
         };
-        let (written, result) = self.writer.commit(audit, edit).await?;
+        let (written, released, result, has_written) =
+            if write == Write::Last && !audit.changes.is_empty() {
+                self.writer.record(&audit, edit).await?
+            } else {
+                self.writer.commit(&audit, edit).await?
+            };
         self.unsaved.borrow_mut().retain(|key, bytes| written.get(key) != Some(bytes));
+        for unit in released {
+            self.releasing.borrow_mut().remove(&unit);
+            self.released.borrow_mut().insert(unit, self.writer.state());
+        }
+        if has_written {
+            self.unlogged.borrow_mut().drain(..audit.changes.len());
+        }
         Ok(result)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Save,
+    Last,
+}
+
+/// Gives `unit` the `lock`, and its files in `intents`. Returns the lock of another run, if one has it.
+/// Fails if the unit is no longer as in `planned`.
+fn lock_unit(
+    contents: &mut Contents,
+    planned: &Contents,
+    unit: &UnitId,
+    lock: &Lock,
+    intents: &Edits,
+) -> Result<Option<Lock>> {
+    match contents.status(unit)?.lock {
+        Some(other) if other.id != lock.id => return Ok(Some(other)),
+        Some(_) => {}
+        None if !contents.agrees_on(planned, unit) => return Err(outdated(&format!("`{unit}`"))),
+        None => contents.edit_status(unit, |status| status.lock = Some(lock.clone()))?,
+    }
+    for ((_, part), bytes) in intents.iter().filter(|((own, _), _)| own == unit) {
+        contents.set(unit, *part, bytes.clone());
+    }
+    Ok(None)
+}
+
+fn outdated(what: &str) -> Error {
+    Error::new(format!("another run changed {what} while this one was planning"), "run again")
+        .of_kind(ErrorKind::Outdated)
 }
 
 fn interrupted() -> Error {

@@ -112,10 +112,19 @@ impl<'a> Writer<'a> {
         self.commit_as(&self.key, audit, IfUnchanged::Skip, edit).await
     }
 
+    /// Like [`Writer::commit`], but writes even unchanged contents, for the sake of `audit`.
+    pub async fn record<T>(
+        &self,
+        audit: &Audit,
+        edit: impl Fn(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
+        self.commit_as(&self.key, audit, IfUnchanged::Write, edit).await
+    }
+
     /// Writes the same contents again, so that they do not expire in a store with a retention
     /// period.
     pub async fn renew(&self, audit: &Audit) -> Result<()> {
-        self.commit_as(&self.key, &audit.named("renew"), IfUnchanged::Write, |_| Ok(())).await
+        self.record(&audit.named("renew"), |_| Ok(())).await
     }
 
     /// Encrypts and signs the state with `new` from now on. The old key signs the change of key.

@@ -1,4 +1,5 @@
-//! Warnings about manifests that are valid, and probably not what their author meant.
+//! What only the table of paths can tell about a manifest: warnings of what its author probably did not mean,
+//! and fields that its path cannot have.
 
 use serde_json::{Map, Value};
 
@@ -6,7 +7,9 @@ use super::paths::hierarchy::Hierarchy;
 use super::paths::kinds::{self, Kind, Read, Write};
 use super::paths::secrecy;
 use crate::base::error::Problem;
+use crate::input::manifest::resource::OnRemoval;
 use crate::input::manifest::{Manifests, Resource};
+use crate::model::lifetime::Issued;
 use crate::model::settings::Method;
 
 pub fn lints(manifests: &Manifests) -> Vec<Problem> {
@@ -105,4 +108,56 @@ fn misses_kv_data(
         format!("`{path}` is a KV version 2 path without `data/`, which Vault answers with 404"),
         next_step,
     ))
+}
+
+/// A problem for each `rotate` and each `deletion_policy: revoke` on a resource that cannot have it.
+pub fn check_credentials(manifests: &Manifests) -> Vec<Problem> {
+    const ISSUING: &str = "remove it; it is for a request that issues a token, a secret id, a certificate or leased credentials. If this is one, declare its mount";
+    let hierarchy = std::cell::LazyCell::new(|| Hierarchy::of(manifests));
+    let mut problems = Vec::new();
+    for resource in manifests.resources.values() {
+        let revokes = resource.deletion_policy == OnRemoval::Revoke;
+        if resource.rotate.is_none() && !revokes {
+            continue;
+        }
+        let (name, data) = (&resource.name, &resource.data);
+        let issued = hierarchy.kind(&resource.address).issues;
+        let of_both = match issued {
+            None => Some(("issues no credential", ISSUING)),
+            Some(Issued::Ca) => Some((
+                "makes a CA",
+                "remove it; `status` warns before a CA expires, and a higher `revision` makes a new one",
+            )),
+            Some(_) => None,
+        };
+        let is_chosen = match issued {
+            Some(Issued::Token) => data.contains_key("id"),
+            _ => resource.address.path.ends_with("/custom-secret-id"),
+        };
+        let chosen = is_chosen.then_some((
+            "chooses its own value, so a new one would be the same",
+            "let Vault generate the value",
+        ));
+        if let Some((why, next_step)) = of_both.or(chosen).filter(|_| resource.rotate.is_some()) {
+            problems.push(Problem::at(
+                &resource.rotate_place,
+                format!("`{name}` cannot have `rotate`: it {why}"),
+                next_step,
+            ));
+        }
+        let is_final = issued == Some(Issued::Unrevocable)
+            || data.get("type").is_some_and(|own| own == "batch");
+        let lasting = is_final.then_some((
+            "issues something that Vault cannot revoke",
+            "remove it, and keep the lifetime short",
+        ));
+        if let Some((why, next_step)) = of_both.or(lasting).filter(|_| revokes) {
+            problems.push(Problem::at(
+                &resource.deletion_policy_place,
+                format!("`{name}` cannot have `deletion_policy: revoke`: it {why}"),
+                next_step,
+            ));
+        }
+    }
+    problems
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Map, Value};
 
 use super::compare;
+use super::issued::reply;
 use super::paths::hierarchy::covered_by;
 use super::paths::kinds::Write;
 use super::paths::mount;
@@ -16,10 +17,13 @@ use super::stored::replies::{Replies, SealedReplies};
 use crate::base::error::{Error, Result, suggest};
 use crate::model::change::Action;
 use crate::model::ids::{NodeName, UnitId};
+use crate::model::lifetime::Lifetime;
 use crate::model::settings::Method;
 use crate::state::{self, Contents, Edits, Keys, Part, StateKey};
+use crate::vault::stored::issuance::Issuance;
 use crate::vault_api::Cluster;
 
+#[derive(Clone)]
 pub struct WorkingState {
     pub index: VaultIndex,
     sealed: SealedReplies,
@@ -48,13 +52,42 @@ impl WorkingState {
         })
     }
 
-    pub fn files(&self, key: &StateKey) -> Result<Edits> {
+    pub fn files(&mut self, key: &StateKey) -> Result<Edits> {
+        self.index.lifetimes = self.lifetimes();
         let files = self
             .sealed
             .files(key)?
             .into_iter()
             .chain([(Part::Index, Some(state::to_json(&self.index)?))]);
         Ok(files.map(|(part, bytes)| ((UnitId::Vault, part), bytes)).collect())
+    }
+
+    /// The times of the issued credentials, by their entries' keys.
+    pub fn lifetimes(&self) -> BTreeMap<String, Lifetime> {
+        let of = |(key, entry): (&String, &Entry)| {
+            // What issues a credential has no read-back, which spares most entries the search of the table.
+            let replies =
+                self.replies(key).filter(|own| own.read_back.is_none() && entry.is_confirmed())?;
+            Some((key.clone(), reply::lifetime(entry, replies)?))
+        };
+        self.index.resources.iter().filter_map(of).collect()
+    }
+
+    /// The entry `name` with its replies, if it has issued a credential.
+    pub fn issuing(&self, name: &str) -> Option<(&Entry, &Replies)> {
+        self.index
+            .resources
+            .get(name)
+            .filter(|entry| entry.kind().issues.is_some())
+            .zip(self.replies(name))
+    }
+
+    pub fn has_read_back(&self, key: &str) -> bool {
+        self.replies(key).is_some_and(|replies| replies.read_back.is_some())
+    }
+
+    pub fn issuance_mut(&mut self, name: &str) -> &mut Issuance {
+        &mut self.replies_mut(name).issuance
     }
 
     /// Every stored reply as JSON, with secrets unmasked.
@@ -99,7 +132,15 @@ impl WorkingState {
         if how == Settlement::Happened {
             (entry.data, entry.revision) = (intent.data, intent.revision);
             // The old reply no longer describes what is in Vault.
-            self.sealed.resources.remove(name);
+            let replaced = self
+                .sealed
+                .resources
+                .remove(name)
+                .map(|old| old.issuance.replaced)
+                .unwrap_or_default();
+            if !replaced.is_empty() {
+                self.issuance_mut(name).replaced = replaced;
+            }
         } else if intent.creates {
             self.remove(name);
         }

@@ -171,6 +171,13 @@ impl ApiError {
         self.failure == Failure::Uncertain
     }
 
+    /// Whether the token, secret id or lease that the request names does not exist, or its role does not.
+    pub fn names_no_credential(&self) -> bool {
+        let words = ["invalid accessor", "failed to find accessor entry", "invalid lease"];
+        let lacks_role = self.mentions("role \"") && self.mentions("does not exist");
+        self.status().is_some() && (lacks_role || words.iter().any(|words| self.mentions(words)))
+    }
+
     /// Whether no mount or namespace contains the path.
     pub fn has_no_mount(&self) -> bool {
         self.status() == Some(404)

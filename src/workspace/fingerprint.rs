@@ -152,6 +152,15 @@ pub fn fingerprint_rename(
     Ok(change)
 }
 
+/// A digest of what the repository says of a Workspace: its inputs without the values from elsewhere.
+pub fn declaration(context: &WorkspaceContext<'_>, inputs: &Inputs) -> Result<String> {
+    let Inputs { spec, module, providers, var_files, .. } = inputs;
+    Ok(context
+        .keys
+        .plan_key()?
+        .digest(json!([spec, module, providers, var_files]).to_string().as_bytes()))
+}
+
 /// The credentials, the binary and the secret store, each null for the default.
 fn means(context: &WorkspaceContext<'_>, inputs: &Inputs) -> [Value; 3] {
     let tofu = context.tools.tofu(&inputs.spec.tofu);

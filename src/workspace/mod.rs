@@ -14,6 +14,7 @@ mod kept_owners;
 mod listing;
 pub mod module;
 mod outputs;
+mod overwrite;
 mod plan;
 mod preview;
 mod removal;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::context::WorkspaceContext;
 use super::diff::masked_plan;
-use super::fingerprint::{conceal, fingerprint, fingerprint_rename};
+use super::fingerprint::{conceal, declaration, fingerprint, fingerprint_rename};
 use super::inputs::{Resolved, credentials, resolve};
 use super::preview::{Outline, approved_earlier, preview};
 use super::run::inputs::{Goal, RunInputs, Surroundings};
@@ -15,13 +15,14 @@ use super::staleness::Staleness;
 use super::step::{Edits, PlanMode, WorkspaceStep};
 use super::stored::code::Rest;
 use super::stored::parts::{SealedWorkspace, WorkspaceIndex};
-use super::{describe, listing, state_moves, upgrade};
+use super::{describe, listing, overwrite, state_moves, upgrade};
 use crate::base::error::{Error, Problem, Result, suggest};
 use crate::base::text::first_few;
 use crate::input::manifest::Workspace;
 use crate::model::change::{Action, Certainty, Change, ChangeKind, Doubt, Loss};
 use crate::model::settings::Edition;
 use crate::model::sources::{Backend, Module, OciModule};
+use crate::unit::NodeStep;
 
 /// Whether anything that the Workspace depends on has a change that is not applied yet.
 #[derive(Clone, Copy)]
@@ -67,6 +68,13 @@ pub async fn plan(
     }
 
     let resolved = resolve(context, workspace, &sealed, mode).await?;
+    step.declaration = declaration(context, &resolved.inputs)?;
+    let status = context.contents.status(&step.stored_unit())?;
+    step.has_failed_before = status.failed_with.as_ref() == Some(&step.declaration)
+        && matches!(parents, Parents::Applied(_));
+    if step.has_failed_before {
+        change.notes.push("its last apply failed, and every apply tries it again".into());
+    }
     change.target = resolved.inputs.module_name();
     change.diff = resolved.inputs.diff(sealed.inputs.as_ref());
     let staleness = Staleness::of(context, &step, (&resolved, &sealed), mode).await?;
@@ -409,6 +417,7 @@ impl Planning<'_> {
         ));
         self.change.unknown_variables = unknown;
         self.show(run)?;
+        overwrite::mark(&mut self.change, &run.planned.json);
         self.expect_outputs(run);
         // The rewrite for the preview causes warnings of its own.
         let warnings =
@@ -460,6 +469,7 @@ impl Planning<'_> {
         run.keep_files_of_unchanged();
         run.shrink();
         if listing::is_listed(&mut self.change, &mut self.step.notice, &run, self.staleness.edits) {
+            overwrite::mark(&mut self.change, &run.planned.json);
             self.change.outline =
                 outline.map(|outline| outline.compare(context, &self.change, &run));
             self.step.change = Some(fingerprint(context, self.change, &run)?);

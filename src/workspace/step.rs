@@ -45,6 +45,10 @@ pub struct WorkspaceStep {
     pub failure: Option<Error>,
     /// Whether applying the step would write anything, listed as a change or not.
     pub has_work: bool,
+    /// From `fingerprint::declaration`.
+    pub declaration: String,
+    /// Whether the last apply failed with the same declaration, and nothing that it depends on is changing.
+    pub has_failed_before: bool,
     /// Whether `tofu` planned the Workspace, and so has seen any drift.
     pub ran_tofu: bool,
     /// Whether the step was planned with `PlanMode::Always`. Planning it again must use the same

@@ -13,7 +13,7 @@ use crate::testing::{deletion, edit, judged, provisional, repair, rules, workspa
 
 /// The names of the changes that run on `apply --approve id`. `None` if the id is refused.
 fn released(id: &PlanId, judged: &JudgedPlan) -> Option<BTreeSet<String>> {
-    let approvals = operator::approve(id, "operator", judged);
+    let approvals = operator::approve(id, &[], "operator", judged).unwrap();
     let gate = Gate::new(judged, &approvals);
     let granted = judged
         .plan
@@ -89,7 +89,8 @@ fn a_wrong_id_fails_unless_the_run_can_hold_something_instead() {
     ];
     for (changes, goes_on) in table {
         let judged = judged(changes, &rules(GateMode::Destructive), &ProjectRecord::default());
-        let approvals = operator::approve(&PlanId::typed("deadbeef"), "operator", &judged);
+        let approvals =
+            operator::approve(&PlanId::typed("deadbeef"), &[], "operator", &judged).unwrap();
         assert_eq!(
             Gate::new(&judged, &approvals).check_approved_id().is_ok(),
             goes_on,

@@ -165,8 +165,9 @@ impl Team {
             teams: &Teams::default(),
             pull_request: None,
             key: &self.events.to_string(),
+            time: Timestamp::UNIX_EPOCH,
         };
-        let outcome = ApprovalCommand { verb, plan_id }.carry_out(
+        let outcome = ApprovalCommand { verb, plan_id, only: Vec::new() }.carry_out(
             &sender,
             &judged.requirements(),
             &mut approvals,

@@ -7,16 +7,17 @@ use jiff::Timestamp;
 
 use crate::approval::Approvals;
 use crate::approval::command::{ApprovalCommand, Sender, Verb, check_comment};
+use crate::approval::comment::{CommentCommand, parse};
 use crate::approval::quorum::Requirements;
 use crate::base::error::{ErrorKind, Result};
-use crate::ci::comments::{ForgeSession, Thread};
+use crate::ci::comments::{ForgeSession, Thread, key_of, marked, may_not_ask_about};
 use crate::ci::event::StartedBy;
 use crate::engine::Project;
 use crate::forge::{Comment, Host, Topic};
 use crate::model::ids::PlanId;
 use crate::render::markdown;
 use crate::render::markdown::marker::MARKER_START;
-use crate::state::format::record::Held;
+use crate::state::format::record::{self, Held};
 
 pub struct CommandReader<'a> {
     pub session: &'a ForgeSession,
@@ -40,6 +41,7 @@ struct FoundCommand {
     user: String,
     /// The command, or the reason why it is not valid.
     command: Result<ApprovalCommand, String>,
+    time: Timestamp,
     topic: Option<Topic>,
     started_this_run: bool,
 }
@@ -119,10 +121,7 @@ impl CommandReader<'_> {
         let can_write = approvals.held.iter().any(|held| command.names(held))
             && match self.session.can_write(user).await {
                 Err(error) if error.kind == ErrorKind::Forbidden => {
-                    return Ok(Err(format!(
-                        "the token may not ask whether {user} has write access (on Gitea, its \
-                         user must administer the repository); fix that and post a new command"
-                    )));
+                    return Ok(Err(may_not_ask_about(user)));
                 }
                 answer => answer?,
             };
@@ -136,6 +135,7 @@ impl CommandReader<'_> {
             user,
             countersign: self.session.me().await?,
             can_write,
+            time: found.time,
             pull_request: topic.and_then(Topic::pull),
             key,
         };
@@ -153,7 +153,12 @@ impl CommandReader<'_> {
                 // A rerun has the same key, so it does not count as a new approval.
                 key: format!("run {run}"),
                 user: self.session.client.starter().await?,
-                command: Ok(ApprovalCommand { verb: Verb::Approve, plan_id: plan_id.clone() }),
+                command: Ok(ApprovalCommand {
+                    verb: Verb::Approve,
+                    plan_id: plan_id.clone(),
+                    only: Vec::new(),
+                }),
+                time: record::now(),
                 topic: None,
                 started_this_run: true,
             });
@@ -175,11 +180,11 @@ impl CommandReader<'_> {
             _ => {}
         }
         if needs_issue {
-            match self.session.drift_issue(&self.project.config.name).await {
-                // A token that may not list issues cannot have opened a drift issue.
-                Err(error) if error.kind == ErrorKind::Forbidden => {}
-                issue => topics.extend(issue?.map(|issue| Topic::Issue(issue.number))),
-            }
+            let (issues, marker) = (
+                self.session.own_issues().await?,
+                markdown::marker("drift", &self.project.config.name),
+            );
+            topics.extend(marked(&issues, &marker).next().map(|issue| Topic::Issue(issue.number)));
         }
         Ok(topics)
     }
@@ -195,7 +200,10 @@ impl CommandReader<'_> {
         let others =
             thread.comments.iter().filter(|comment| !comment.body.starts_with(MARKER_START));
         let mentions: Vec<_> = others
-            .filter_map(|comment| Some((comment, ApprovalCommand::parse(&comment.body)?)))
+            .filter_map(|comment| match parse(&comment.body)? {
+                CommentCommand::Approval(command) => Some((comment, command)),
+                CommentCommand::Operation(_) => None,
+            })
             .collect();
         if mentions.is_empty() {
             return Ok(Vec::new());
@@ -219,7 +227,7 @@ impl CommandReader<'_> {
             if is_another_projects || is_refused {
                 continue;
             }
-            let key = format!("comment {}/{}", topic.number(), comment.id);
+            let key = key_of(topic, comment);
             if spent.contains(&key) {
                 continue;
             }
@@ -227,6 +235,7 @@ impl CommandReader<'_> {
             found.push(FoundCommand {
                 key,
                 user: comment.author.clone(),
+                time: comment.created_at,
                 command: check_comment(comment, &last_edit, counts_from).and(command),
                 started_this_run: *self.started_by == StartedBy::Comment { topic, id: comment.id },
                 topic: Some(topic),

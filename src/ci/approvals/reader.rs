@@ -9,15 +9,17 @@ use super::commands::CommandReader;
 use crate::approval::merges::{self, Merge, Push, ReviewedRequest};
 use crate::approval::quorum::Requirements;
 use crate::approval::record::SeenPush;
+use crate::approval::review::latest_by_user;
 use crate::approval::{Approvals, JudgedPlan};
 use crate::base::error::{Error, Result};
 use crate::base::retry;
 use crate::ci::comments::ForgeSession;
 use crate::ci::event::{StartedBy, Trigger};
 use crate::engine::{ApprovalSource, Project};
-use crate::forge::{Flavor, PullRequest, Topic};
+use crate::forge::{Flavor, PullRequest, Review, Stance, Topic};
 use crate::model::change::Gating;
 use crate::model::ids::CommitId;
+use crate::state::format::journal::{LoggedReview, MergedPull};
 use crate::state::format::record::ProjectRecord;
 
 /// How many commits of the default branch are searched for merged pull requests, at most.
@@ -32,6 +34,8 @@ pub struct ApprovalReader<'a> {
     /// The pull requests and issues that were read. The run's result is posted there, even if the
     /// run fails.
     pub topics: BTreeSet<Topic>,
+    /// The merged pull requests that no earlier run has read.
+    pub merged: BTreeSet<u64>,
     /// Why the approvals could not be read, if they could not.
     pub failure: Option<String>,
 }
@@ -60,7 +64,14 @@ impl<'a> ApprovalReader<'a> {
         session: &'a Result<ForgeSession>,
         trigger: &'a Trigger,
     ) -> Self {
-        Self { project, session, trigger, topics: BTreeSet::new(), failure: None }
+        Self {
+            project,
+            session,
+            trigger,
+            topics: BTreeSet::new(),
+            merged: BTreeSet::new(),
+            failure: None,
+        }
     }
 
     async fn read(&mut self, judged: &JudgedPlan) -> Result<Approvals> {
@@ -122,10 +133,14 @@ impl<'a> ApprovalReader<'a> {
         let since = judged.record.reviewed_commit.as_ref();
         let needs_grants = merges::may_need_grants(&judged.plan);
         let may_have_waited = self.project.config.environments.waited_for().next().is_some();
+        let has_edits = !judged.plan.failures.is_empty()
+            || !judged.plan.coverage.is_whole()
+            || judged.plan.changes.iter().any(|change| change.cause.is_edit());
         let limit = match since {
             // No reviews are needed, and no earlier merge's comment says that this environment waits.
             // Look up only the latest merge, to post the result there.
-            _ if !needs_grants && !may_have_waited => 1,
+            None if !needs_grants && !may_have_waited => 1,
+            Some(_) if !needs_grants && !may_have_waited && !has_edits => 1,
             Some(_) => LOOK_BACK,
             None => FIRST_LOOK_BACK,
         };
@@ -154,6 +169,10 @@ impl<'a> ApprovalReader<'a> {
             commits.get(limit).or(since),
         );
         self.topics.extend(unread.iter().map(|pull| Topic::Pull(pull.number)));
+        self.merged.extend(unread.iter().map(|pull| pull.number));
+        for pull in unread.iter().filter(|_| has_edits) {
+            approvals.merged.push(merged_pull(session, pull).await);
+        }
         if needs_grants {
             let mut pulls = Vec::new();
             for pull in unread {
@@ -165,6 +184,25 @@ impl<'a> ApprovalReader<'a> {
             merges::grant_reviewed(approvals, judged, &pulls);
         }
         Ok(())
+    }
+}
+
+/// The pull request with its reviews, for the audit trail. An ungated change does not wait for those.
+async fn merged_pull(session: &ForgeSession, pull: &PullRequest) -> MergedPull {
+    let logged = |Review { user, stance, time, .. }| {
+        let state = match stance {
+            Stance::Approve => "approved",
+            Stance::RequestChanges => "requested changes",
+            Stance::Dismissed => "dismissed",
+        };
+        LoggedReview { user, state: state.into(), time }
+    };
+    let reviews = session.client.reviews(pull.number).await.ok();
+    MergedPull {
+        number: pull.number,
+        author: pull.author.clone(),
+        merged_at: pull.merged_at,
+        reviews: reviews.map(|all| latest_by_user(all).into_iter().map(logged).collect()),
     }
 }
 

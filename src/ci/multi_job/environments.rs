@@ -17,6 +17,7 @@ use crate::model::report::{EnvironmentResult, Outcome, ResultLine};
 use crate::render::markdown::{self, Destination};
 
 /// The job that applies one environment, or some targets in it.
+#[derive(Clone)]
 pub struct EnvironmentJob {
     pub name: String,
     /// All environments in their order. Empty if the config does not load.

@@ -176,6 +176,7 @@ impl Share for ApplyShare {
 pub fn shrink_lines(results: &mut [ResultLine]) {
     for line in results {
         line.resources.clear();
+        line.overwrote = None;
         if line.detail.is_some() {
             line.detail = Some("see its job's log".into());
         }

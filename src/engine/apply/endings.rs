@@ -7,6 +7,7 @@ use crate::base::error::Error;
 use crate::engine::plan::step::Step;
 use crate::model::change::{Action, Certainty, Change, Gating};
 use crate::model::ids::{NodeName, UnitId};
+use crate::model::pause::Pause;
 use crate::model::report::Outcome;
 use crate::state::format::record::Lock;
 use crate::unit::Done;
@@ -23,7 +24,10 @@ pub enum Ending {
     Deferred(NodeName),
     /// The node is moving to or from another project, and waits for `state take`.
     HandedOver,
+    Paused(Box<Pause>),
     Locked(Lock),
+    /// Another run has changed the unit while this one had unlocked it to wait for a Workspace.
+    Overtaken,
     /// The step was not started. `cause` is the node whose step blocked it, if there is one.
     Stopped {
         outcome: Outcome,
@@ -45,13 +49,17 @@ impl Ending {
         Self::Held(Box::new(Change { gating: Gating::Gated, ..change }))
     }
 
+    pub fn paused(pause: &Pause) -> Self {
+        Self::Paused(Box::new(pause.clone()))
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Done(_) => Outcome::Applied,
             Self::Failed(_) => Outcome::Failed,
             Self::Ignored(_) => Outcome::Ignored,
-            Self::Held(_) | Self::Deferred(_) | Self::HandedOver => Outcome::Held,
-            Self::Locked(_) => Outcome::Locked,
+            Self::Held(_) | Self::Deferred(_) | Self::HandedOver | Self::Paused(_) => Outcome::Held,
+            Self::Locked(_) | Self::Overtaken => Outcome::Locked,
             Self::Stopped { outcome, .. } => *outcome,
         }
     }
@@ -82,7 +90,7 @@ impl Ending {
 }
 
 /// For each step, its ending if the plan alone shows that it will not run: the step is locked,
-/// known to fail, denied, or gated without a grant, or it depends on such a step. `locks` are the
+/// paused, known to fail, denied, or gated without a grant, or it depends on such a step. `locks` are the
 /// locks of other runs.
 pub fn before_start(
     steps: &[Step],
@@ -164,23 +172,30 @@ fn own_obstacle(step: &Step, gate: &Gate<'_>, locks: &BTreeMap<UnitId, Lock>) ->
     if step.handover.is_some() {
         return Some(Ending::HandedOver);
     }
+    let paused = step.pause.as_ref().map(Ending::paused);
     if let Some(error) = step.failure() {
-        return Some(Ending::failed(step, error.clone()));
+        return paused.or_else(|| Some(Ending::failed(step, error.clone())));
     }
-    let change = step.listed_change()?;
+    let Some(change) = step.listed_change() else {
+        return paused.filter(|_| step.change().is_some());
+    };
     match gate.decide(change) {
+        // A paused edit can be approved already. Nobody is asked to approve the repair of what a pause protects.
+        _ if paused.is_some() && !change.cause.is_edit() => paused,
         Decision::Deny(why) => Some(Ending::Failed(why)),
         // After `--approve` with a wrong id, a change that has a grant is skipped and keeps the grant.
-        Decision::Hold if gate.is_granted(change) => None,
+        Decision::Hold if gate.is_granted(change) => paused,
         // A provisional change meets the gate again once it has been planned for real.
-        Decision::Hold if !change.is_provisional() => Some(Ending::held(change.clone())),
-        Decision::Hold | Decision::Run(_) => None,
+        Decision::Hold if !change.is_provisional() => {
+            Some(Ending::held(Change { pause: step.pause.clone(), ..change.clone() }))
+        }
+        Decision::Hold | Decision::Run(_) => paused,
     }
 }
 
 /// The latest plan of a step's change. A Workspace may have been planned again during the run, and
 /// then held.
-pub fn final_change<'e>((step, ending): &'e Ended<'_>) -> Option<&'e Change> {
+pub fn final_change<'e>(step: &'e Step, ending: &'e Ending) -> Option<&'e Change> {
     match ending {
         Ending::Held(change) => Some(change),
         _ => step.listed_change(),

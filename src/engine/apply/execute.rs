@@ -1,11 +1,14 @@
 //! Runs the steps that have not ended yet, and returns how every step ended.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::endings::{Ended, Ending};
+use super::logging;
+use super::unlock::Unlocker;
 use crate::approval::{Decision, Gate};
 use crate::base::error::{ErrorKind, Result};
 use crate::engine::plan::checking::Checker;
@@ -14,21 +17,27 @@ use crate::engine::plan::schedule::Schedule;
 use crate::engine::plan::step::{Step, Task};
 use crate::model::change::Change;
 use crate::model::ids::{NodeName, UnitId};
+use crate::model::pause::Pause;
+use crate::model::plan::Coverage;
 use crate::model::report::Outcome;
 use crate::model::rules::Check;
 use crate::state::Session;
+use crate::state::format::journal::{LoggedChange, LoggedOutcome};
 use crate::state::format::record::Grant;
 use crate::unit::{Done, Prepared, StepRunner, Upstream};
 use crate::vault::Applier;
 
 pub struct Executor<'a, 's> {
-    pub context: &'a RunContext<'a>,
-    pub gate: &'a Gate<'a>,
+    context: &'a RunContext<'a>,
+    gate: &'a Gate<'a>,
     /// The checks for a Workspace that is planned again.
-    pub checks: &'a [&'a Check],
+    checks: &'a [&'a Check],
     /// `None` if no step concerns Vault.
-    pub vault: Option<&'a Applier<'a>>,
-    pub session: &'s Session<'s>,
+    vault: Option<&'a Applier<'a>>,
+    session: &'s Session<'s>,
+    unlocker: Unlocker<'a, 's>,
+    /// The state's serial, and the pauses that it has.
+    pauses: RefCell<(u64, Vec<Pause>)>,
 }
 
 pub struct Executed<'a> {
@@ -36,6 +45,15 @@ pub struct Executed<'a> {
     pub ended: Vec<Ended<'a>>,
     /// The grants of the gated changes that were started.
     pub used_grants: Vec<&'a Grant>,
+    /// The changes that were applied, as they were last planned.
+    pub applied: Vec<Change>,
+}
+
+/// What the gate has let through for one step.
+#[derive(Default)]
+struct Passed<'a> {
+    grants: Vec<&'a Grant>,
+    changes: Vec<Change>,
 }
 
 /// The units to lock: those with work, and those with a step that waits for work.
@@ -60,16 +78,48 @@ pub async fn units_with_work(
     units
 }
 
-impl<'a> Executor<'a, '_> {
+impl<'a, 's> Executor<'a, 's> {
+    pub fn new(
+        context: &'a RunContext<'a>,
+        gate: &'a Gate<'a>,
+        checks: &'a [&'a Check],
+        vault: Option<&'a Applier<'a>>,
+        session: &'s Session<'s>,
+        steps: &[Step],
+    ) -> Self {
+        let unlocker = Unlocker::new(context, gate, vault, session, steps);
+        Self { context, gate, checks, vault, session, unlocker, pauses: RefCell::default() }
+    }
+
+    /// Stages what is left for the run's last write. Returns the units whose result is stored already.
+    pub fn finish(self) -> Result<BTreeSet<UnitId>> {
+        if let Some(vault) = self.vault
+            && self.session.units.contains(&UnitId::Vault)
+            && !self.session.released().contains_key(&UnitId::Vault)
+        {
+            vault.finish(self.session)?;
+        }
+        Ok(self.unlocker.recorded())
+    }
+
     /// Runs each step that has no ending in `endings`, which comes from `endings::before_start`.
-    pub async fn run(&self, steps: &'a [Step], mut endings: Vec<Option<Ending>>) -> Executed<'a> {
+    pub async fn run(&self, steps: &'a [Step], endings: Vec<Option<Ending>>) -> Executed<'a> {
+        let work = async {
+            let executed = self.run_steps(steps, endings).await;
+            self.unlocker.stop();
+            executed
+        };
+        tokio::join!(work, self.unlocker.run()).0
+    }
+
+    async fn run_steps(&self, steps: &'a [Step], mut endings: Vec<Option<Ending>>) -> Executed<'a> {
         let mut schedule = Schedule::new(steps, self.context.bounds());
         let mut running = FuturesUnordered::new();
         // Whether the step, or anything that it depends on, has changed something in this run.
         let mut has_changed = vec![false; steps.len()];
         // The first failure in Vault stops new work in Vault. Independent Workspaces go on.
         let mut vault_failure: Option<&NodeName> = None;
-        let mut used_grants = Vec::new();
+        let (mut used_grants, mut applied, mut running_in_vault) = (Vec::new(), Vec::new(), 0);
         loop {
             while let Some(index) = schedule.start_next() {
                 let step = &steps[index];
@@ -83,18 +133,30 @@ impl<'a> Executor<'a, '_> {
                 has_changed[index] = step.after.iter().any(|before| has_changed[*before]);
                 let upstream =
                     if has_changed[index] { Upstream::Changed } else { Upstream::AsPlanned };
+                if !step.is_workspace() {
+                    running_in_vault += 1;
+                    self.unlocker.note_vault_is_busy();
+                }
                 running.push(async move { (index, self.run_step(step, upstream).await) });
             }
-            let Some((index, (ending, grants))) = running.next().await else { break };
+            if running_in_vault == 0 && !running.is_empty() {
+                self.unlocker.note_progress(steps, &endings);
+            }
+            let Some((index, (ending, passed))) = running.next().await else { break };
             let step = &steps[index];
+            running_in_vault -= usize::from(!step.is_workspace());
             match &ending {
-                Ending::Done(done) => has_changed[index] |= done.action.is_some(),
-                // One object that cannot be repaired must not keep the others drifted, and a denial
-                // stops only its dependants.
+                Ending::Done(done) => {
+                    has_changed[index] |= done.action.is_some();
+                    applied.extend(passed.changes);
+                }
+                // One object that cannot be repaired or rotated must not hold up the others, and a
+                // denial stops only its dependants.
                 Ending::Failed(error)
                     if error.kind != ErrorKind::Denied
                         && !step.is_workspace()
-                        && !step.change().is_some_and(Change::is_repair) =>
+                        && !step.change().is_some_and(Change::is_repair)
+                        && self.gate.judged.plan.coverage != Coverage::Repairs =>
                 {
                     vault_failure.get_or_insert(step.name());
                 }
@@ -103,12 +165,12 @@ impl<'a> Executor<'a, '_> {
             if step.listed_change().is_some() && matches!(ending, Ending::Done(_)) {
                 self.context.project.progress.advance(step.name());
             }
-            used_grants.extend(grants);
+            used_grants.extend(passed.grants);
             endings[index] = Some(ending);
             schedule.finish(index);
         }
         let ended = steps.iter().zip(endings).filter_map(|(step, ending)| Some((step, ending?)));
-        Executed { ended: ended.collect(), used_grants }
+        Executed { ended: ended.collect(), used_grants, applied }
     }
 
     fn is_cancelled(&self) -> bool {
@@ -143,25 +205,58 @@ impl<'a> Executor<'a, '_> {
         }
     }
 
-    /// The step's ending, and the grants that it used.
-    async fn run_step(&self, step: &Step, upstream: Upstream) -> (Ending, Vec<&'a Grant>) {
+    /// The pause that is in force for `step` now, as far as this run has seen. One may begin during the run.
+    fn pause_of(&self, step: &Step) -> Result<Option<Ending>> {
+        let state = self.session.state();
+        if self.pauses.borrow().0 != state.head.serial {
+            self.pauses.replace((state.head.serial, state.contents.project()?.pauses_in_force()));
+        }
+        Ok(step.pause.as_ref().or(step.pause_among(&self.pauses.borrow().1)).map(Ending::paused))
+    }
+
+    async fn run_task(
+        &self,
+        step: &Step,
+        upstream: Upstream,
+        passed: &mut Passed<'a>,
+    ) -> Result<Ending> {
         let workspaces = self.context.for_workspaces();
-        let mut grants = Vec::new();
+        if let Some(vault) =
+            self.vault.filter(|_| !step.is_workspace() && !self.session.has_lock(&UnitId::Vault))
+        {
+            if let Task::Write(write) = &step.task
+                && !vault.has_work(write).await
+            {
+                return Ok(Ending::Done(Done::default()));
+            }
+            if let Some(refused) = self.unlocker.lock_vault(vault).await? {
+                return Ok(refused);
+            }
+        }
+        match (&step.task, self.vault) {
+            (Task::Write(own), Some(vault)) => {
+                self.through_gate(vault, (step, &**own), upstream, passed).await
+            }
+            (Task::Remove(own), Some(vault)) => {
+                self.through_gate(vault, (step, &**own), upstream, passed).await
+            }
+            (Task::Workspace(own), _) => {
+                Box::pin(self.through_gate(&workspaces, (step, &**own), upstream, passed)).await
+            }
+            (Task::RemoveWorkspace(own), _) => {
+                Box::pin(self.through_gate(&workspaces, (step, &**own), upstream, passed)).await
+            }
+            (_, None) => Ok(Ending::Done(Done::default())),
+        }
+    }
+
+    async fn run_step(&self, step: &Step, upstream: Upstream) -> (Ending, Passed<'a>) {
+        let mut passed = Passed::default();
         let has_work = self.session.units.contains(&step.unit());
-        let result = match (&step.task, self.vault) {
-            (Task::Write(write), Some(vault)) if has_work => {
-                self.through_gate(vault, &**write, upstream, &mut grants).await
-            }
-            (Task::Remove(removal), Some(vault)) if has_work => {
-                self.through_gate(vault, &**removal, upstream, &mut grants).await
-            }
-            (Task::Workspace(step), _) if has_work => {
-                Box::pin(self.through_gate(&workspaces, &**step, upstream, &mut grants)).await
-            }
-            (Task::RemoveWorkspace(removal), _) if has_work => {
-                Box::pin(self.through_gate(&workspaces, &**removal, upstream, &mut grants)).await
-            }
-            _ => Ok(Ending::Done(Done::default())),
+        let result = if has_work {
+            self.run_task(step, upstream, &mut passed).await
+        } else {
+            Ok(Ending::Done(Done::default()))
         };
         if let (Ok(Ending::Done(_)), Task::Write(write)) = (&result, &step.task)
             && has_work
@@ -175,30 +270,57 @@ impl<'a> Executor<'a, '_> {
             true => Ending::Failed(error),
             false => Ending::failed(step, error),
         });
-        (ending, grants)
+        (ending, passed)
     }
 
     /// Every change of a unit passes the gate here, as it is about to run.
     async fn through_gate<S, R: StepRunner<S>>(
         &self,
         runner: &R,
-        step: &S,
+        (step, task): (&Step, &S),
         upstream: Upstream,
-        grants: &mut Vec<&'a Grant>,
+        passed: &mut Passed<'a>,
     ) -> Result<Ending> {
-        let Prepared { changes, work } = runner.prepare(step, upstream).await?;
+        let Prepared { changes, work } = runner.prepare(task, upstream).await?;
         let checker =
             Checker { context: self.context, rules: &self.gate.judged.rules, checks: self.checks };
+        let mut logged = Vec::new();
+        let has_effect = !changes.is_empty() || step.change().is_some();
+        match self.pause_of(step)? {
+            Some(paused) if has_effect => return Ok(paused),
+            // Even a plan without changes makes `tofu` write, and publishes outputs.
+            Some(_) if step.is_workspace() => return Ok(Ending::Done(Done::default())),
+            _ => {}
+        }
         for mut change in changes {
             if change.facts.tofu_plan.is_some() {
                 Box::pin(checker.check_workspace(&mut change)).await?;
             }
             match self.gate.decide(&change) {
-                Decision::Run(grant) => grants.extend(grant),
+                Decision::Run(grant) => {
+                    logged.push(logging::entry(self.gate, &change, step.change(), grant));
+                    passed.grants.extend(grant);
+                    passed.changes.push(change);
+                }
                 Decision::Hold => return Ok(Ending::held(change)),
                 Decision::Deny(why) => return Ok(Ending::Failed(why)),
             }
         }
-        runner.run(step, work, self.session).await.map(Ending::Done)
+        for entry in logged.iter().filter(|_| runner.saves_before_it_ends(task)) {
+            let mut started = LoggedChange { outcome: LoggedOutcome::Started, ..entry.clone() };
+            started.shorten();
+            self.session.log(started);
+        }
+        let done = runner.run(task, work, self.session).await;
+        for entry in logged {
+            self.session.log(match &done {
+                Ok(Done { action: Some(action), .. }) => {
+                    LoggedChange { action: action.to_string(), ..entry }
+                }
+                Ok(_) => entry,
+                Err(_) => LoggedChange { outcome: LoggedOutcome::Failed, overwrote: None, ..entry },
+            });
+        }
+        done.map(Ending::Done)
     }
 }

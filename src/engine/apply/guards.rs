@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::endings::Ending;
 use crate::base::digest;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::ownership::Others;
 use crate::engine::plan::step::{Step, Task};
@@ -51,8 +51,9 @@ pub async fn check_commit(
                         digest::short(applied)
                     ),
                     "run the workflow on the branch's latest commit; to go back, revert in a pull \
-                     request",
-                ));
+ request",
+                )
+                .of_kind(ErrorKind::Outdated));
             }
         }
     }

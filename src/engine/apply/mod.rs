@@ -3,6 +3,7 @@
 mod endings;
 mod execute;
 pub mod guards;
+mod logging;
 mod record;
 mod report;
 pub mod run;
@@ -10,3 +11,4 @@ mod status;
 #[cfg(test)]
 mod tests;
 pub mod turn;
+mod unlock;

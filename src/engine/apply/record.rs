@@ -2,10 +2,12 @@
 //! commit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use super::endings::{Ended, Ending};
+use super::endings::{Ended, Ending, final_change};
 use super::status::UnitRun;
 use super::turn;
+use crate::approval::origins::{self, Left};
 use crate::approval::record::{RunResults, StepResult, after_run};
 use crate::approval::{Decision, Gate};
 use crate::base::error::Result;
@@ -21,7 +23,7 @@ use crate::model::plan::Coverage;
 use crate::model::settings::GateMode;
 use crate::state::format::places::Places;
 use crate::state::format::record::{Held, ProjectRecord};
-use crate::state::{Audit, Contents, Part, Writer};
+use crate::state::{Audit, Contents, Part, State, Writer};
 
 pub struct Finished<'a> {
     pub context: &'a RunContext<'a>,
@@ -30,6 +32,10 @@ pub struct Finished<'a> {
     pub held: &'a [Held],
     /// The units that this run had locked.
     pub locked: &'a BTreeSet<UnitId>,
+    /// The units that this run has unlocked before its end, each with the state as it left that unit.
+    pub released: BTreeMap<UnitId, Rc<State>>,
+    /// Those of `released` whose status has this run's result already.
+    pub recorded: BTreeSet<UnitId>,
     /// What the run applies, if it is that of an environment and does more than repair.
     pub revision: Option<&'a str>,
 }
@@ -57,6 +63,12 @@ impl Finished<'_> {
                 self.gate,
                 &RunResults { steps: &steps, held: self.held, workspaces: &workspaces },
             );
+            if self.gate.judged.plan.coverage != Coverage::Repairs {
+                origins::after_run(record, self.gate, &self.nodes_left());
+            }
+            record
+                .begun_commit
+                .take_if(|begun| applies_commit || Some(&*begun) == self.context.project.commit());
             if let Some(revision) =
                 self.revision.filter(|_| self.gate.approvals.mismatch().is_none())
             {
@@ -95,6 +107,27 @@ impl Finished<'_> {
         contents.set_places(&Places { leaving, ..places })
     }
 
+    /// How the run has left each node that it could look at.
+    fn nodes_left(&self) -> Vec<(&NodeName, Left<'_>)> {
+        let mut nodes = Vec::new();
+        for (step, ending) in self.ended {
+            let change = final_change(step, ending).filter(|change| change.cause.is_edit());
+            match ending {
+                Ending::Done(_) => nodes.push((step.name(), Left::Applied)),
+                _ if change.is_some() || ending.error().is_some() || step.failure().is_some() => {
+                    nodes.push((
+                        step.name(),
+                        Left::Waiting(change.and_then(|change| change.fingerprint.as_ref())),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let settings = self.held.iter().filter(|held| held.unit.is_none());
+        nodes.extend(settings.map(|held| (&held.name, Left::Waiting(Some(&held.fingerprint)))));
+        nodes
+    }
+
     fn result_of(&self, step: &Step, ending: &Ending) -> StepResult {
         let change = step.change();
         let is_unplanned = step.failure().is_some()
@@ -109,8 +142,11 @@ impl Finished<'_> {
         }
         match ending {
             Ending::Done(_) | Ending::Held(_) | Ending::HandedOver => StepResult::Settled,
-            Ending::Locked(_) if change.is_none() && !is_unplanned => StepResult::Unseen,
-            Ending::Locked(_) => StepResult::Postponed,
+            Ending::Paused(_) => StepResult::Paused,
+            Ending::Locked(_) | Ending::Overtaken if change.is_none() && !is_unplanned => {
+                StepResult::Unseen
+            }
+            Ending::Locked(_) | Ending::Overtaken => StepResult::Postponed,
             _ if is_unplanned => StepResult::Postponed,
             // If a repair that Vault refuses kept its grant, it would fail every later apply.
             Ending::Failed(_) | Ending::Ignored(_)
@@ -129,11 +165,21 @@ impl Finished<'_> {
 
     fn record_statuses(&self, contents: &mut Contents) -> Result<()> {
         let coverage = &self.gate.judged.plan.coverage;
-        let mut by_unit: BTreeMap<UnitId, Vec<&Ended<'_>>> = BTreeMap::new();
-        for ended in self.ended {
-            by_unit.entry(ended.0.unit()).or_default().push(ended);
+        let mut by_unit: BTreeMap<UnitId, Vec<(&Step, &Ending)>> = BTreeMap::new();
+        for (step, ending) in self.ended {
+            by_unit.entry(step.unit()).or_default().push((step, ending));
         }
         for (unit, steps) in &by_unit {
+            let known = match self.released.get(unit) {
+                Some(left) => Some(&left.contents),
+                None => (!self.locked.contains(unit)).then_some(&self.context.contents),
+            };
+            // What another run has made of the unit meanwhile is newer than this run's result.
+            let is_overtaken = known.is_some_and(|known| !contents.agrees_on(known, unit))
+                && contents.status(unit)?.lock.is_none();
+            if self.recorded.contains(unit) || is_overtaken {
+                continue;
+            }
             let (first, ending) = steps[0];
             let is_done = matches!(ending, Ending::Done(_));
             if is_done && first.stored_unit() != *unit {
@@ -141,22 +187,7 @@ impl Finished<'_> {
                 contents.set(unit, Part::Status, renamed);
                 contents.set(&first.stored_unit(), Part::Status, None);
             }
-            if is_done && first.is_workspace() && first.is_removal() {
-                contents.set(unit, Part::Status, None);
-                continue;
-            }
-            let run = UnitRun {
-                steps,
-                coverage,
-                rules: &self.gate.judged.rules,
-                had_lock: self.locked.contains(unit),
-                was_cancelled: self.context.project.cancel.is_requested(),
-                has_rejection: self
-                    .held
-                    .iter()
-                    .any(|held| held.unit.as_ref() == Some(unit) && held.is_rejected()),
-                refresh: self.context.refresh_of(unit),
-            };
+            let run = UnitRun::of(self.context, self.gate, steps, self.locked.contains(unit));
             contents.edit_status(unit, |status| run.record(status))?;
         }
         if coverage.is_whole() {

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::endings::{Ended, Ending, final_change};
 use super::execute::Executed;
+use super::logging;
 use crate::approval::holds::{self, Holds};
-use crate::approval::{Approvals, Basis, Decision, Gate, JudgedPlan};
+use crate::approval::{Approvals, Basis, Decision, Gate, JudgedPlan, origins};
 use crate::model::change::{Action, Change, ChangeKind};
-use crate::model::diff::Addresses;
 use crate::model::ids::{NodeId, NodeName, PlanId, UnitId};
 use crate::model::plan::Plan;
 use crate::model::report::{Outcome, Report, ResultLine, Verdict};
+use crate::state::format::journal::LoggedChange;
 use crate::state::format::record::{Held, HoldReason, Lock};
 use crate::state::{Audit, Contents};
 
@@ -20,6 +21,8 @@ pub struct Conclusion {
     pub held: Vec<Held>,
     /// The pull requests whose approvals the run used.
     approved_in: BTreeSet<u64>,
+    /// The change of the settings, if the run has applied one.
+    pub settings: Option<LoggedChange>,
 }
 
 /// `before` is the state that the plan was made from.
@@ -35,9 +38,11 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
         })
         .collect();
     // A change that loosens the approval settings has no step. Storing the settings applies it.
+    let mut settings = None;
     let loosening = rules.settings.loosening.as_ref().map(|change| match gate.decide(change) {
         Decision::Run(grant) => {
             used.extend(grant);
+            settings = Some(logging::entry(gate, change, None, grant));
             (change, Outcome::Applied)
         }
         Decision::Hold | Decision::Deny(_) => {
@@ -48,7 +53,10 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
     let held_units: BTreeSet<UnitId> = held.iter().filter_map(Change::unit).collect();
     let unit_ids = held_units.into_iter().map(|unit| {
         let id = PlanId::of(
-            ended.iter().filter(|(step, _)| step.unit() == unit).filter_map(final_change),
+            ended
+                .iter()
+                .filter(|(step, _)| step.unit() == unit)
+                .filter_map(|(step, ending)| final_change(step, ending)),
         );
         (unit, id)
     });
@@ -60,9 +68,12 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
         project: plan.project.clone(),
         plan_id: plan.id.clone(),
         results: lines(plan, ended, loosening, &records, release_id.as_ref()),
+        repaired: executed.applied.iter().filter(|change| change.is_repair()).cloned().collect(),
+        failed_earlier: plan.failed_earlier.clone(),
         held: shown,
         approvers: approvers.into_iter().cloned().collect(),
         touches_drift_issue: has_drift_on_record(before)
+            || !executed.applied.is_empty()
             || records.iter().chain(&record.held).any(|held| held.pull_request.is_none()),
         notices: gate.approvals.commands.iter().chain(&plan.notices).cloned().collect(),
         release_id,
@@ -71,18 +82,26 @@ pub fn conclude(gate: &Gate<'_>, executed: &Executed<'_>, before: &Contents) -> 
     };
     let failed_tests =
         plan.failures.iter().filter(|own| own.is_denial && rules.failed_tests.contains(&own.name));
-    report.results.extend(failed_tests.map(|failure| ResultLine {
-        name: NodeName::new(&failure.name),
-        kind: ChangeKind::Settings,
-        action: Action::Read,
-        outcome: Outcome::Failed,
-        detail: Some(failure.message.clone()),
-        resources: Addresses::new(),
+    report.results.extend(failed_tests.map(|failure| {
+        let name = NodeName::new(&failure.name);
+        ResultLine::new(
+            (ChangeKind::Settings, &name),
+            Action::Read,
+            Outcome::Failed,
+            Some(failure.message.clone()),
+        )
     }));
+    note_overwrites(&mut report, &executed.applied);
     note_locks(&mut report, ended);
     report.concerns = concerned_pull_requests(gate.judged, &records, report.verdict());
+    // A change that has waited for a pause, or has failed before, is reported where it came from.
+    let late = executed.applied.iter().filter(|change| change.cause.is_edit());
+    report.concerns.extend(
+        late.flat_map(|change| origins::of(gate, &change.name, change.fingerprint.as_ref())),
+    );
     Conclusion {
         report,
+        settings,
         held: records,
         approved_in: used.iter().filter_map(|grant| grant.pull_request).collect(),
     }
@@ -154,7 +173,9 @@ fn lines(
                 let action = if step.is_removal() { Action::Forget } else { Action::Create };
                 (action, Some("waits for `state take`".into()))
             }
-            Ending::Locked(lock) => (
+            Ending::Paused(pause) => (planned.unwrap_or_default(), Some(pause.to_string())),
+ Ending::Overtaken => (planned.unwrap_or_default(), Some("another run has changed Vault while this one waited for a Workspace; the next apply does the rest".into())),
+ Ending::Locked(lock) => (
                 planned.or(follow_ups.get(step.name()).copied())?,
                 Some(locked(&step.unit(), lock)),
             ),
@@ -168,28 +189,31 @@ fn lines(
             }
         };
         let kind = if step.is_workspace() { ChangeKind::Workspace } else { ChangeKind::Vault };
-        Some(ResultLine {
-            name: step.name().clone(),
-            kind,
-            action,
-            outcome: ending.outcome(),
-            detail,
-            resources: if let Ending::Done(done) = ending {
-                done.resources.clone()
-            } else {
-                Addresses::new()
-            },
-        })
+        let mut line = ResultLine::new((kind, step.name()), action, ending.outcome(), detail);
+        if let Ending::Done(done) = ending {
+            line.resources.clone_from(&done.resources);
+        }
+        Some(line)
     };
-    let of_settings = loosening.map(|(change, outcome)| ResultLine {
-        name: change.name.clone(),
-        kind: change.kind,
-        action: change.action,
-        outcome,
-        detail: why_held(change),
-        resources: Addresses::new(),
+    let of_settings = loosening.map(|(change, outcome)| {
+        ResultLine::new((change.kind, &change.name), change.action, outcome, why_held(change))
     });
     ended.iter().filter_map(line).chain(of_settings).collect()
+}
+
+/// Makes the line of each of the `applied` changes say which hand edit it has undone.
+fn note_overwrites(report: &mut Report, applied: &[Change]) {
+    let undone: HashMap<_, _> = applied
+        .iter()
+        .filter_map(|change| Some((&change.name, change.overwrites.as_ref()?)))
+        .collect();
+    for line in report.results.iter_mut().filter(|line| line.outcome == Outcome::Applied) {
+        if let Some(drift) = undone.get(&line.name) {
+            let said = format!("it overwrote {}", drift.summary());
+            line.detail = joined(&Vec::from_iter(line.detail.take().into_iter().chain([said])));
+            line.overwrote = Some((*drift).clone());
+        }
+    }
 }
 
 fn joined(notes: &[String]) -> Option<String> {

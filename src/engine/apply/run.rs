@@ -10,14 +10,14 @@ use super::guards::{self, OldCommit};
 use super::turn::{self, Turn};
 use super::{record, report};
 use crate::approval::record::{SeenPush, after_waiting, open_repairs};
-use crate::approval::{Approvals, Gate, JudgedPlan};
+use crate::approval::{Approvals, Gate, JudgedPlan, origins};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::engine::checks;
 use crate::engine::plan::builder::{self, Planned};
 use crate::engine::plan::checking::Checker;
 use crate::engine::plan::context::RunContext;
 use crate::engine::plan::judging;
-use crate::engine::plan::request::{Checks, PlanRequest, Selection};
+use crate::engine::plan::request::{Checks, Overwrites, PlanRequest, Selection};
 use crate::engine::plan::step::{Step, vault_steps};
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
@@ -26,6 +26,7 @@ use crate::input::config::StoreKind;
 use crate::model::ids::{NodeId, UnitId};
 use crate::model::report::Report;
 use crate::model::rules::Check;
+use crate::state::format::record::ProjectRecord;
 use crate::state::store::contract::Fetched;
 use crate::state::{Audit, Contents, Edits, Session, Writer};
 use crate::vault::Applier;
@@ -96,8 +97,8 @@ pub async fn plan_and_apply(
         ..project.audit(options.reason.as_deref())
     };
     let revision = match (project.environment(), &options.request.selection) {
-        (None, _) | (_, Selection::Repairs) => None,
-        (Some(_), _) => Some(project.revision().await?),
+        (Some(_), selection) if selection.applies_edits() => Some(project.revision().await?),
+        _ => None,
     };
     let (store, mut first) = match fetched {
         Some((store, snapshot)) if snapshot.files.is_empty() => (store, None),
@@ -120,12 +121,10 @@ pub async fn plan_and_apply(
             None => store.load().await?,
         };
         let state = project.require_state(snapshot, &*store, &keys).await?;
-        guards::check_commit(
-            project,
-            options.old_commit,
-            state.contents.project()?.applied_commit.as_ref(),
-        )
-        .await?;
+        let ProjectRecord { applied_commit, begun_commit, .. } = state.contents.project()?;
+        for commit in [applied_commit, begun_commit] {
+            guards::check_commit(project, options.old_commit, commit.as_ref()).await?;
+        }
         let writer = Writer::new(&*store, key, state).await?;
         if let Some(forge) = options.forge {
             guards::free_dead_locks(&writer, forge, &audit).await?;
@@ -211,8 +210,11 @@ async fn attempt_once(
     request: &PlanRequest,
     source: &mut dyn ApprovalSource,
 ) -> Result<Report> {
-    let mut request = PlanRequest { checks: Checks::Approved, ..request.clone() };
-    request.repairs.extend(open_repairs(&context.contents.project()?));
+    let mut request =
+        PlanRequest { checks: Checks::Approved, overwrites: Overwrites::Live, ..request.clone() };
+    if !matches!(request.selection, Selection::Rotations) {
+        request.repairs.extend(open_repairs(&context.contents.project()?));
+    }
     let mut planned = builder::build(context, &request).await?;
     let JudgedPlan { rules, record, .. } = &mut planned.judged;
     if turn == Turn::Wait && rules.settings.loosening.is_some() {
@@ -239,29 +241,23 @@ async fn attempt_once(
         Some((unit, lock))
     });
     let mut endings = endings::before_start(&planned.steps, &gate, &locks.collect());
-    let session = lock_units(context, &planned, &endings, vault.as_ref(), writer, &audit).await?;
+    let of_run = Audit { merges: origins::candidates(&gate), ..audit.clone() };
+    let session = lock_units(context, &planned, &endings, vault.as_ref(), writer, &of_run).await?;
     if session.units.contains(&UnitId::Vault) {
         guards::fail_conflicts(context, &planned.steps, &mut endings).await;
     }
 
     project.progress.begin(plan.changes.len());
-    let executor = Executor {
-        context,
-        gate: &gate,
-        checks: &checks,
-        vault: vault.as_ref(),
-        session: &session,
-    };
+    let executor = Executor::new(context, &gate, &checks, vault.as_ref(), &session, &planned.steps);
     let executed = executor.run(&planned.steps, endings).await;
     project.progress.end();
-    if let Some(vault) = &vault
-        && session.units.contains(&UnitId::Vault)
-    {
-        vault.finish(&session)?;
-    }
+    let (released, recorded) = (session.released(), executor.finish()?);
 
     let conclusion = report::conclude(&gate, &executed, &context.contents);
     let locked = session.units.clone();
+    if let Some(settings) = conclusion.settings.clone() {
+        session.log(settings);
+    }
     let final_audit = conclusion.audit(&audit, &approvals);
     let run = record::Finished {
         context,
@@ -269,6 +265,8 @@ async fn attempt_once(
         ended: &executed.ended,
         held: &conclusion.held,
         locked: &locked,
+        released,
+        recorded,
         revision,
     };
     let displaced = session.end(&final_audit, |contents| run.record(contents)).await?;
@@ -339,7 +337,7 @@ async fn lock_units<'w>(
     if project.cancel.is_requested() {
         return Err(Error::new("the run was interrupted before it wrote anything", "run it again"));
     }
-    record::keep_renamed_manual(planned, writer, audit).await?;
+    record::keep_renamed_manual(planned, writer, &audit.listing(Vec::new())).await?;
     let session = Session::begin(
         writer,
         &context.contents,

@@ -3,8 +3,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::endings::{Ended, Ending, final_change};
-use crate::approval::{Judgement, Rules};
+use super::endings::{Ending, final_change};
+use crate::approval::{Gate, Judgement, Rules};
+use crate::engine::plan::context::RunContext;
 use crate::engine::plan::step::{Step, Task};
 use crate::model::change::Change;
 use crate::model::drift::DriftCheck;
@@ -12,13 +13,13 @@ use crate::model::ids::NodeName;
 use crate::model::plan::{Coverage, hash_of};
 use crate::model::report::Outcome;
 use crate::model::settings::RefreshSetting;
-use crate::state::format::record::{ApplyResult, LastPlan, UnitStatus};
+use crate::state::format::record::{ApplyResult, Held, LastPlan, UnitStatus};
 use crate::unit::Done;
 
 /// What a run did in one unit.
 pub struct UnitRun<'a> {
     /// Never empty.
-    pub steps: &'a [&'a Ended<'a>],
+    pub steps: &'a [(&'a Step, &'a Ending)],
     pub coverage: &'a Coverage,
     pub rules: &'a Rules,
     pub had_lock: bool,
@@ -28,7 +29,28 @@ pub struct UnitRun<'a> {
     pub refresh: Option<RefreshSetting>,
 }
 
-impl UnitRun<'_> {
+impl<'a> UnitRun<'a> {
+    pub fn of(
+        context: &RunContext<'_>,
+        gate: &'a Gate<'_>,
+        steps: &'a [(&'a Step, &'a Ending)],
+        had_lock: bool,
+    ) -> Self {
+        let is_rejected = |(_, ending): &(_, &Ending)| match ending {
+            Ending::Held(change) => gate.held_before(change).is_some_and(Held::is_rejected),
+            _ => false,
+        };
+        Self {
+            steps,
+            coverage: &gate.judged.plan.coverage,
+            rules: &gate.judged.rules,
+            had_lock,
+            was_cancelled: context.project.cancel.is_requested(),
+            has_rejection: steps.iter().any(is_rejected),
+            refresh: steps.first().and_then(|(step, _)| context.refresh_of(&step.unit())),
+        }
+    }
+
     pub fn record(&self, status: &mut UnitStatus) {
         // Another run owns the lock. That run records the unit's status, and replaces this result.
         if status.lock.is_some() {
@@ -37,7 +59,16 @@ impl UnitRun<'_> {
             }
             return;
         }
-        if self.steps.iter().any(|(_, ending)| matches!(ending, Ending::Locked(_))) {
+        if self
+            .steps
+            .iter()
+            .any(|(_, ending)| matches!(ending, Ending::Locked(_) | Ending::Overtaken))
+        {
+            return;
+        }
+        // A Workspace that is gone leaves no status.
+        if let [(Step { task: Task::RemoveWorkspace(_), .. }, Ending::Done(_))] = self.steps {
+            *status = UnitStatus::default();
             return;
         }
 
@@ -47,17 +78,37 @@ impl UnitRun<'_> {
         // A run that looked at a part of the unit says nothing about what failed in the rest.
         let names: HashSet<&str> =
             self.steps.iter().map(|(step, _)| step.name().as_str()).collect();
-        status
-            .failures
-            .retain(|name, _| !self.coverage.is_whole() && !names.contains(name.as_str()));
+        let paused = self.steps.iter().filter(|(_, ending)| matches!(ending, Ending::Paused(_)));
+        let paused: HashSet<&str> = paused.map(|(step, _)| step.name().as_str()).collect();
+        status.failures.retain(|name, _| {
+            paused.contains(name.as_str())
+                || (!self.coverage.is_whole() && !names.contains(name.as_str()))
+        });
         let result = self.result(status);
         status.failures.extend(self.steps.iter().filter_map(|(step, ending)| {
             Some((step.name().to_string(), ending.error()?.to_string()))
         }));
         status.waiting = self.steps.iter().find_map(|(step, ending)| match ending {
             Ending::Stopped { cause, .. } if step.change().is_some() => cause.clone(),
+            Ending::Paused(_) if !step.change().is_some_and(Change::is_repair) => {
+                Some(step.name().clone())
+            }
             _ => None,
         });
+        for (step, ending) in self.steps {
+            if let Some(drift) =
+                step.new_drift.as_ref().filter(|_| !matches!(ending, Ending::Done(_)))
+            {
+                status.check.get_or_insert_default().note(drift.clone());
+            }
+            match (&step.task, ending) {
+                (Task::Workspace(own), Ending::Failed(_)) => {
+                    status.failed_with = Some(own.declaration.clone());
+                }
+                (_, Ending::Done(_)) => status.failed_with = None,
+                _ => {}
+            }
+        }
         if let Some(check) = &mut status.check {
             self.settle_drift(check);
         }
@@ -76,7 +127,7 @@ impl UnitRun<'_> {
 
     fn last_plan(&self) -> Option<LastPlan> {
         let mut changes: Vec<&Change> =
-            self.steps.iter().copied().filter_map(final_change).collect();
+            self.steps.iter().filter_map(|(step, ending)| final_change(step, ending)).collect();
         // A plan lists a denied change as a failure, and no id releases it.
         changes.retain(|change| !matches!(self.rules.judge(change), Judgement::Deny(_)));
         if changes.is_empty() {

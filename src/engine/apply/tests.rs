@@ -115,7 +115,8 @@ fn a_run_that_starts_nothing_reports_each_change_once_and_never_as_applied() {
         let unchanged = VaultWrite { name: NodeName::new("unchanged"), ..VaultWrite::default() };
         steps.push(Step::new(Task::Write(Box::new(unchanged)), Vec::new()));
         let judged = plan_of(&steps);
-        let approvals = operator::approve(&PlanId::typed("deadbeef"), "operator", &judged);
+        let approvals =
+            operator::approve(&PlanId::typed("deadbeef"), &[], "operator", &judged).unwrap();
         let gate = Gate::new(&judged, &approvals);
         let locks = if random.bool() { locked(UnitId::Vault) } else { BTreeMap::new() };
         let ended = steps
@@ -123,9 +124,12 @@ fn a_run_that_starts_nothing_reports_each_change_once_and_never_as_applied() {
             .zip(before_start(&steps, &gate, &locks))
             .map(|(step, ending)| (step, ending.unwrap()))
             .collect();
-        let report =
-            conclude(&gate, &Executed { ended, used_grants: Vec::new() }, &Contents::default())
-                .report;
+        let report = conclude(
+            &gate,
+            &Executed { ended, used_grants: Vec::new(), applied: Vec::new() },
+            &Contents::default(),
+        )
+        .report;
 
         let reported: Vec<_> =
             report.results.iter().map(|line| (&line.name, line.action)).collect();

@@ -1,11 +1,13 @@
 //! Whether it is an environment's turn to apply, and what its run tells the environments after it.
 
+use std::collections::HashSet;
+
 use super::endings::{Ended, Ending, final_change};
 use crate::approval::JudgedPlan;
 use crate::approval::settings::Transition;
 use crate::base::error::Result;
 use crate::engine::project::folder::Project;
-use crate::model::ids::NodeId;
+use crate::model::ids::{NodeId, NodeName};
 use crate::model::report::Outcome;
 use crate::state::format::record::{Held, Order, ProjectRecord};
 use crate::state::{Audit, Writer};
@@ -61,7 +63,7 @@ pub async fn skips_an_environment(
     Ok(!standing.is_ok_and(|standing| standing.waiting.is_none()))
 }
 
-/// Notes whether the run has applied `revision` whole. Held repairs and ignored failures do not count
+/// Notes whether the run has applied `revision` whole. Pauses, held repairs and ignored failures do not count
 /// against that. A run that saw only a part can show that it has not, but never that it has.
 pub fn record(
     record: &mut ProjectRecord,
@@ -70,11 +72,20 @@ pub fn record(
     ended: &[Ended<'_>],
     held: &[Held],
 ) {
+    let paused = ended
+        .iter()
+        .filter(|(step, ending)| step.pause.is_some() || matches!(ending, Ending::Paused(_)));
+    let paused: HashSet<&NodeName> = paused.map(|(step, _)| step.name()).collect();
+    let is_paused = |(step, ending): &Ended<'_>| {
+        paused.contains(step.name())
+            || matches!(ending, Ending::Stopped { cause: Some(cause), .. } if paused.contains(cause))
+    };
     let falls_short = |ended: &Ended<'_>| match ended.1.outcome() {
+        Outcome::Held if is_paused(ended) => false,
         Outcome::Failed | Outcome::Interrupted => true,
         Outcome::Held | Outcome::Locked => {
             matches!(ended.1, Ending::HandedOver)
-                || final_change(ended).is_some_and(|change| change.cause.is_edit())
+                || final_change(ended.0, &ended.1).is_some_and(|change| change.cause.is_edit())
         }
         // What is skipped follows a failure, which counts or is ignored.
         Outcome::Applied | Outcome::Ignored | Outcome::Skipped => false,

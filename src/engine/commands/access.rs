@@ -2,19 +2,14 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
-
+use super::history::{History, Moment, index_digest};
 use super::state::Opened;
 use crate::base::error::{Error, Result};
 use crate::engine::project::access_tests::unknown_principal;
 use crate::engine::project::folder::Project;
 use crate::model::capabilities::Capabilities;
-use crate::model::ids::UnitId;
 use crate::model::reach::{Answer, Reacher, Via, Write};
-use crate::state::{Head, Part, State};
-use crate::vault::VaultIndex;
+use crate::state::Head;
 use crate::vault::access::estate::Estate;
 use crate::vault::access::query;
 
@@ -32,27 +27,6 @@ impl Question {
                 None => Err(unknown_principal(name, estate, 0).into()),
             },
         }
-    }
-}
-
-/// The point in the history that `--at` names.
-#[derive(Clone, Copy)]
-pub enum Moment {
-    Serial(u64),
-    Time(Timestamp),
-}
-
-impl Moment {
-    /// A date stands for the end of that day in UTC.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let end_of_day = || {
-            let date = Date::strptime("%Y-%m-%d", text).ok()?;
-            Offset::UTC.to_timestamp(date.at(23, 59, 59, 999_999_999)).ok()
-        };
-        let time = || text.parse().ok().or_else(end_of_day).map(Self::Time);
-        text.parse().ok().map(Self::Serial).or_else(time).ok_or_else(|| {
-            "write a date like 2026-03-31, a time like 2026-03-31T12:00:00Z, or a serial from `state log`".into()
-        })
     }
 }
 
@@ -83,18 +57,6 @@ pub async fn from_history(
     Ok(Answer { at: Some(write_of(&history.heads[at])), ..answer })
 }
 
-struct History<'a> {
-    opened: &'a Opened<'a>,
-    /// Every write, newest first, with the whole chain checked.
-    heads: Vec<Head>,
-    /// The store's versions by the digest of their Vault index, newest first.
-    versions: HashMap<String, Vec<String>>,
-}
-
-fn index_digest(head: &Head) -> Option<&String> {
-    head.files.get(&Part::Index.path(&UnitId::Vault))
-}
-
 fn write_of(Head { serial, time, audit, .. }: &Head) -> Write {
     Write {
         serial: *serial,
@@ -106,53 +68,10 @@ fn write_of(Head { serial, time, audit, .. }: &Head) -> Write {
     }
 }
 
-impl<'a> History<'a> {
-    async fn of(opened: &'a Opened<'a>) -> Result<Self> {
-        let mut versions: HashMap<String, Vec<String>> = HashMap::new();
-        for (version, bytes) in opened.store.history().await? {
-            if let Some(digest) = Head::parse(&bytes).ok().as_ref().and_then(index_digest) {
-                versions.entry(digest.clone()).or_default().push(version);
-            }
-        }
-        Ok(Self { heads: opened.history().await?, opened, versions })
-    }
-
-    fn position_of(&self, moment: Moment) -> Result<usize> {
-        let is_meant = |head: &Head| match moment {
-            Moment::Serial(serial) => head.serial == serial,
-            Moment::Time(time) => head.time <= time,
-        };
-        self.heads.iter().position(is_meant).ok_or_else(|| {
-            let (latest, first) =
-                (&self.opened.state.head, self.heads.last().unwrap_or(&self.opened.state.head));
-            let message = format!(
-                "the history has no such write: it goes from serial {} at {} to serial {}",
-                first.serial, first.time, latest.serial
-            );
-            Error::new(message, "pick a serial or a date from `countersign state log`")
-        })
-    }
-
+impl History<'_> {
     /// The estate as of the write at `position`. `None` if the store no longer has its files.
     async fn estate(&self, position: usize) -> Result<Option<Estate>> {
-        let Some(digest) = index_digest(&self.heads[position]) else {
-            return Ok(Some(Estate::default()));
-        };
-        let Opened { store, state: latest, .. } = self.opened;
-        let of = |state: &State| Ok(Some(Estate::applied(&VaultIndex::read(&state.contents)?)));
-        if index_digest(&latest.head) == Some(digest) {
-            return of(latest);
-        }
-        // Any version with this digest has the index that the checked head was signed with.
-        for version in self.versions.get(digest).into_iter().flatten() {
-            let opened = State::open(store.load_earlier(version).await?, &latest.head.project)
-                .ok()
-                .flatten();
-            if let Some(state) = opened.filter(|state| index_digest(&state.head) == Some(digest)) {
-                return of(&state);
-            }
-        }
-        Ok(None)
+        Ok(self.index(position).await?.as_ref().map(Estate::applied))
     }
 
     /// Goes back from the write at `start`, and notes for each rule the apply that granted it.
@@ -194,14 +113,5 @@ impl<'a> History<'a> {
             }
         }
         Ok(())
-    }
-
-    /// A run saves its results as it goes, and only its last write names the approvers.
-    fn end_of_run(&self, position: usize) -> &Head {
-        let own = &self.heads[position];
-        let later = self.heads[..=position].iter().rev();
-        let mut of_run = later
-            .filter(|head| head.audit.plan_id == own.audit.plan_id && own.audit.plan_id.is_some());
-        of_run.find(|head| head.audit.operation == "apply").unwrap_or(own)
     }
 }

@@ -76,6 +76,8 @@ pub struct CiFiles {
     /// The GitHub environments of the jobs that have the state key.
     pub environments: Vec<String>,
     pub updates: Vec<Problem>,
+    /// The cron expressions of the workflows that apply. `None` if no workflow does.
+    pub schedules: Option<Vec<String>>,
 }
 
 pub async fn read(project: &Project) -> CiFiles {
@@ -162,6 +164,14 @@ impl CiFiles {
             }
         }
         let (events, whole) = (&workflow["on"], &workflow["concurrency"]);
+        if !applying.is_empty() {
+            let crons = events["schedule"]
+                .as_sequence()
+                .into_iter()
+                .flatten()
+                .filter_map(|own| own["cron"].as_str());
+            self.schedules.get_or_insert_default().extend(crons.map(str::to_owned));
+        }
         let cancels = |concurrency: &Value| concurrency["cancel-in-progress"] == true;
         if events.get("pull_request_review").is_some()
             && (cancels(whole) || planning.iter().any(|job| cancels(&job["concurrency"])))

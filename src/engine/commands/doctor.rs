@@ -4,6 +4,7 @@
 use serde::Serialize;
 
 use super::ci_files::{self, CiFiles};
+use super::schedule;
 use crate::base::error::{Error, Problem, Result};
 use crate::engine::plan::builder;
 use crate::engine::plan::context::RunContext;
@@ -19,8 +20,8 @@ use crate::state::format::record::Order;
 use crate::state::store::LocalStore;
 use crate::state::store::contract::Store;
 use crate::state::{self, Keys, PLAN_KEY, STATE_KEY, State};
+use crate::vault::VaultIndex;
 use crate::vault::rehearsal::server::Server;
-use crate::vault::{Applier, WorkingState};
 use crate::vault_api::PREFIXES;
 use crate::{git, workspace};
 
@@ -132,7 +133,9 @@ async fn of_project(project: &Project) -> Vec<Diagnosis> {
     found.push(diagnosis("forge", Health::Failed, of_forge(project, keys.state.is_some()).await));
     found.extend(of_checks(project));
     found.extend(of_teams(project).await);
-    found.extend(of_ci_setup(project).await);
+    let files = ci_files::read(project).await;
+    found.extend(of_schedule(&run, files.schedules.clone()).await);
+    found.extend(of_ci_setup(project, files).await);
     found
 }
 
@@ -189,9 +192,32 @@ fn of_variables(project: &Project) -> Vec<Diagnosis> {
     found
 }
 
+/// `in_files` are the workflows' schedules. `None` if nothing is rotated or expires.
+async fn of_schedule(run: &RunContext<'_>, in_files: Option<Vec<String>>) -> Option<Diagnosis> {
+    let (manifests, index) = (&run.loaded.manifests, VaultIndex::read(&run.contents).ok()?);
+    if !schedule::is_needed(manifests, &index) {
+        return None;
+    }
+    let on_forge = async { run.project.host.as_ref()?.forge().ok()?.schedules().await.ok()? };
+    let checked = match on_forge.await.or(in_files).as_deref().map(schedule::longest_gap) {
+        Some(Ok(gap)) => Error::check(schedule::problems(manifests, &index, gap))
+            .map(|()| "it runs often enough for every rotation and lifetime".to_owned()),
+        Some(Err(expression)) => Err(Error::new(
+            format!("cannot read the schedule `{expression}`"),
+            "check yourself that it runs often enough",
+        )),
+        None if manifests.resources.values().all(|own| own.rotate.is_none()) => return None,
+        None => Err(Error::new(
+            "only a scheduled run rotates credentials, and no schedule can be seen from here",
+            "on GitLab, run `doctor` in a job; without CI, run `countersign refresh` regularly",
+        )),
+    };
+    Some(diagnosis("schedule", Health::Warning, checked))
+}
+
 /// Checks the CI files, and the forge's settings if this is a job that can ask for them.
-async fn of_ci_setup(project: &Project) -> Vec<Diagnosis> {
-    let CiFiles { names, environments, updates } = ci_files::read(project).await;
+async fn of_ci_setup(project: &Project, files: CiFiles) -> Vec<Diagnosis> {
+    let CiFiles { names, environments, updates, .. } = files;
     let mut found = Vec::new();
     if !names.is_empty() {
         let checked =
@@ -289,7 +315,7 @@ fn of_keys(
 async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
     let client = run.project.vault.client().await?;
     let cluster = run.project.vault.cluster().await?;
-    crate::vault::VaultIndex::read(&run.contents)?.require_cluster(cluster)?;
+    VaultIndex::read(&run.contents)?.require_cluster(cluster)?;
     match client.read(&crate::model::address::Address::root("auth/token/lookup-self")).await {
         Err(error) if !error.is_about_path() => return Err(error.into()),
         _ if run.keys.state.is_none() || !can_plan => return Ok("logged in".into()),
@@ -310,14 +336,8 @@ async fn of_vault(run: &RunContext<'_>, can_plan: bool) -> Result<String> {
             .collect(),
     )?;
     let (writes, removals) = vault_steps(&planned.steps);
-    let applier = Applier::new(
-        &run.loaded.manifests,
-        &run.sources,
-        client,
-        &run.lineage,
-        WorkingState::open(&run.contents, run.keys)?,
-    );
-    applier
+    run.applier()
+        .await?
         .check_rights(&writes, &removals)
         .await
         .map(|()| "logged in, and no capability that the plan needs is missing".into())

@@ -3,8 +3,13 @@
 pub mod access;
 pub mod ci_files;
 pub mod doctor;
+pub mod history;
 pub mod import;
+pub mod log;
+pub mod pause;
 pub mod projects;
 pub mod refresh;
+pub mod rotation;
+mod schedule;
 pub mod state;
 pub mod status;

@@ -9,6 +9,7 @@ use crate::engine::project::folder::Project;
 use crate::input::manifest::Manifests;
 use crate::input::shapes::{NAME_RULE, is_plain_name};
 use crate::model::ids::{NodeId, NodeName, UnitId};
+use crate::model::pause::Pause;
 use crate::model::settings::GateMode;
 use crate::state::format::record::Settings;
 use crate::state::{Audit, Contents, Move, Part, State, Writer};
@@ -95,6 +96,17 @@ pub async fn take(
 
     let given = &giver.state.contents;
     given.refuse_if_locked(nodes.iter().filter_map(NodeId::unit).collect::<BTreeSet<_>>())?;
+    let is_taken = |pause: &Pause| {
+        nodes.iter().any(|node| {
+            node.unit().zip(node.name()).is_some_and(|(unit, name)| pause.covers(&unit, name))
+        })
+    };
+    if let Some(pause) = given.project()?.pauses_in_force().into_iter().find(is_taken) {
+        return Err(Error::new(
+            format!("in `{from}`, {pause}"),
+            "resume it there first, since a pause does not move",
+        ));
+    }
     let (mut resources, mut workspaces) = (Vec::new(), Vec::new());
     for node in &nodes {
         match node {
@@ -118,7 +130,12 @@ pub async fn take(
     };
     let said =
         |words: String| Some(reason.map_or(words.clone(), |reason| format!("{words}: {reason}")));
-    taker.edit("take", said(format!("taken from {from}")).as_deref(), copy).await?;
+    let audit = taker.audit("take", said(format!("taken from {from}")).as_deref());
+    taker
+        .writer()
+        .await?
+        .commit(&audit.about(nodes.iter().filter_map(NodeId::name).map(NodeName::as_str)), copy)
+        .await?;
     giver.drop_nodes(&nodes, "give", said(format!("handed to {to}")).as_deref()).await?;
     Ok(nodes)
 }

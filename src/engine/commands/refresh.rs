@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::import;
+use super::rotation::expiry::update_lifetimes;
+use super::rotation::run::{Issuing, has_work, issue, revoke};
+use super::state::Opened;
+use super::{import, status};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::engine::apply::guards::OldCommit;
@@ -20,6 +23,7 @@ use crate::engine::project::loaded::Loaded;
 use crate::model::change::Cause;
 use crate::model::drift::{Drift, DriftCheck};
 use crate::model::ids::{NodeId, UnitId};
+use crate::model::lifetime::Credential;
 use crate::model::report::Report;
 use crate::model::settings::{RefreshMode, RefreshSetting};
 use crate::state::format::record::{self, ApplyResult, Held, LastPlan, Lock, UnitStatus};
@@ -46,12 +50,49 @@ pub struct Refreshed {
     pub unmanaged: Option<import::Inventory>,
     #[serde(skip)]
     pub repairs: Option<Report>,
+    #[serde(skip)]
+    pub rotations: Option<Report>,
+    /// The credentials that have expired, or will within 14 days.
+    pub expiring: Vec<Credential>,
+    #[serde(skip)]
+    has_rotations: bool,
     /// The nodes whose drift is to be repaired, or whose held repair is to be planned again.
     #[serde(skip)]
     to_repair: BTreeSet<NodeId>,
 }
 
 impl Refreshed {
+    pub fn is_empty(&self) -> bool {
+        self.units.is_empty() && self.expiring.is_empty() && self.rotations.is_none()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expiring.iter().any(|own| own.expired)
+    }
+
+    async fn begin_rotation(
+        &self,
+        project: &Project,
+        loaded: &Loaded,
+        options: &ApplyOptions<'_>,
+    ) -> Option<Issuing> {
+        if self.has_rotations { Some(issue(project, loaded, options).await) } else { None }
+    }
+
+    /// Call this after the job's apply, which may have brought a reader up to date.
+    async fn end_rotation(
+        &mut self,
+        project: &Project,
+        loaded: &Loaded,
+        begun: Option<Issuing>,
+    ) -> Result<()> {
+        if let Some(issuing) = begun {
+            let (report, contents) = Box::pin(revoke(project, loaded, issuing)).await?;
+            (self.rotations, self.expiring) = (Some(report), expiring(&contents)?);
+        }
+        Ok(())
+    }
+
     pub fn has_drift(&self) -> bool {
         self.units.iter().any(|unit| !unit.check.drift.is_empty())
     }
@@ -78,11 +119,12 @@ pub enum CheckResult {
     Failed,
 }
 
-/// Checks for drift, then repairs it. Manifest edits that are not applied yet stay unapplied.
+/// Checks for drift, rotates what is due, and repairs. Manifest edits that are not applied yet stay unapplied.
 pub async fn refresh(project: &Project, options: &RefreshOptions) -> Result<Refreshed> {
     let work = async {
         let (loaded, fetched) = project.load().await?;
         let mut refreshed = check(project, &loaded, fetched, options).await?;
+        let rotation = refreshed.begin_rotation(project, &loaded, &ApplyOptions::default()).await;
         if !refreshed.to_repair.is_empty() {
             let request = PlanRequest {
                 selection: Selection::Repairs,
@@ -94,12 +136,13 @@ pub async fn refresh(project: &Project, options: &RefreshOptions) -> Result<Refr
             refreshed.repairs =
                 Some(plan_and_apply(project, &loaded, None, &options, &mut NoApprovals).await?);
         }
+        refreshed.end_rotation(project, &loaded, rotation).await?;
         Ok(refreshed)
     };
     project.vault.while_logged_in(work).await
 }
 
-/// Checks the units that are due, then applies as after a merge, with the repairs added. The
+/// Checks the units that are due, rotates, and applies as after a merge, with the repairs added. The
 /// checks are `None` if the run failed before it had recorded them.
 pub async fn on_schedule(
     project: &Project,
@@ -112,9 +155,18 @@ pub async fn on_schedule(
             targets: options.request.selection.targets().to_vec(),
             ..RefreshOptions::default()
         };
-        let refreshed = check(project, &loaded, fetched, &due).await?;
+        let mut refreshed = check(project, &loaded, fetched, &due).await?;
         options.request.repairs.clone_from(&refreshed.to_repair);
-        Ok((Some(refreshed), plan_and_apply(project, &loaded, None, &options, source).await))
+        // The rotation comes first, so that the apply holds a gated reader under the same id as everything else.
+        let rotation = refreshed.begin_rotation(project, &loaded, &options).await;
+        let mut applied = plan_and_apply(project, &loaded, None, &options, source).await;
+        let ended = refreshed.end_rotation(project, &loaded, rotation).await;
+        if let Ok(report) = &mut applied
+            && let Some(rotations) = refreshed.rotations.take()
+        {
+            report.follow(rotations);
+        }
+        Ok((Some(refreshed), applied.and_then(|report| ended.map(|()| report))))
     };
     project.vault.while_logged_in(work).await.unwrap_or_else(|error| (None, Err(error)))
 }
@@ -149,9 +201,16 @@ async fn check(
     let recorded = record_checks(&context, &writer, &checks).await?;
     checks.retain(|unit, _| recorded.contains(unit));
 
+    let has_vault = options.targets.is_empty()
+        || options.targets.iter().any(|target| target == UnitId::VAULT_NAME);
+    if has_vault {
+        update_lifetimes(&context, &writer).await?;
+    }
     let contents = &writer.state().contents;
     let mut refreshed = Refreshed {
         project: name.clone(),
+        expiring: expiring(contents)?,
+        has_rotations: has_vault && has_work(contents)?,
         to_repair: to_repair(&context, &checks, &contents.project()?.held, options),
         ..Refreshed::default()
     };
@@ -174,6 +233,10 @@ async fn check(
         refreshed.unmanaged = Some(import::unmanaged(&context).await?);
     }
     Ok(refreshed)
+}
+
+fn expiring(contents: &Contents) -> Result<Vec<Credential>> {
+    Ok(status::credentials(contents)?.into_iter().filter(|own| own.expiring).collect())
 }
 
 /// Whether the unit is applied, still declared, and among those that the options ask about.
@@ -311,4 +374,15 @@ fn to_repair(
         );
     }
     nodes
+}
+
+/// The resources whose repair under `mode: apply` has failed, for a retry. A Workspace that has failed is planned anyway.
+pub async fn failed_repairs(project: &Project) -> Result<BTreeSet<NodeId>> {
+    if project.config.vault.refresh.is_none_or(|setting| setting.mode != RefreshMode::Apply) {
+        return Ok(BTreeSet::new());
+    }
+    let UnitStatus { failures, check, .. } =
+        Opened::open(project).await?.state.contents.status(&UnitId::Vault)?;
+    let drifted = check.into_iter().flat_map(|check| check.drift).map(|drift| drift.name);
+    Ok(drifted.filter(|name| failures.contains_key(name.as_str())).map(NodeId::Resource).collect())
 }

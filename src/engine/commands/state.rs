@@ -220,11 +220,11 @@ impl<'a> Opened<'a> {
         Ok(self.workspace(name)?.outputs.into_iter().map(for_display).collect())
     }
 
-    async fn writer(&self) -> Result<Writer<'_>> {
+    pub(super) async fn writer(&self) -> Result<Writer<'_>> {
         Writer::new(&*self.store, self.keys.state_key()?, self.state.clone()).await
     }
 
-    fn audit(&self, operation: &str, reason: Option<&str>) -> Audit {
+    pub(super) fn audit(&self, operation: &str, reason: Option<&str>) -> Audit {
         Audit { r#override: true, ..self.project.audit(reason).named(operation) }
     }
 
@@ -297,7 +297,8 @@ impl<'a> Opened<'a> {
             }
             contents.edit_project(|record| approval::record::forget(record, nodes))
         };
-        self.edit(operation, reason, drop_all).await
+        let names = nodes.iter().filter_map(NodeId::name).map(NodeName::as_str);
+        self.writer().await?.commit(&self.audit(operation, reason).about(names), drop_all).await
     }
 
     /// Pins the keys that the environments in `after` have now. Returns those environments' names.
@@ -369,7 +370,7 @@ impl<'a> Opened<'a> {
                 )),
             }
         };
-        self.edit("settle", reason, settle).await
+        self.writer().await?.commit(&self.audit("settle", reason).about([name]), settle).await
     }
 
     pub async fn recover(&self, file: &Path, reason: Option<&str>) -> Result<()> {

@@ -11,11 +11,16 @@ use crate::base::text::first_few;
 use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::model::drift::DriftCheck;
-use crate::model::ids::{PlanId, UnitId};
+use crate::model::ids::{NodeName, PlanId, UnitId};
+use crate::model::lifetime::{Credential, Lifetime};
+use crate::model::pause::Pause;
 use crate::model::settings::RefreshMode;
+use crate::state::Contents;
+use crate::state::format::journal::OpenMerge;
 use crate::state::format::record::{
     ApplyResult, Held, LastApply, LastPlan, Lock, Order, ProjectRecord, UnitStatus,
 };
+use crate::vault::VaultIndex;
 
 #[derive(Default, Serialize)]
 pub struct Overview {
@@ -31,6 +36,12 @@ pub struct Overview {
     /// Every change that waits for approval, a change of the settings included.
     #[serde(skip)]
     pub held: Vec<Held>,
+    pub pauses: Vec<Pause>,
+    /// Each issued credential that expires or is rotated.
+    pub credentials: Vec<Credential>,
+    /// The merged pull requests with changes that are not applied yet.
+    #[serde(skip)]
+    pub open_merges: Vec<OpenMerge>,
 }
 
 #[derive(Default, Serialize)]
@@ -68,6 +79,7 @@ pub async fn overview(project: &Project) -> Result<Overview> {
     let contents = state.as_ref().map(|state| state.contents.clone()).unwrap_or_default();
     let record = contents.project()?;
     let cycles = loaded.graph.cycles();
+    let (pauses, credentials) = (record.pauses_in_force(), credentials(&contents)?);
     let unit_of = |name: &str| loaded.manifests.node(name)?.unit();
     let names: BTreeSet<UnitId> =
         loaded.manifests.names().filter_map(unit_of).chain(contents.units()).collect();
@@ -83,7 +95,18 @@ pub async fn overview(project: &Project) -> Result<Overview> {
             .iter()
             .find(|cycle| cycle.iter().any(|member| unit_of(member).as_ref() == Some(&name)))
             .map(|cycle| format!("{} -> {}", cycle.join(" -> "), cycle[0]));
-        let conditions = conditions(&status, held, cycle);
+        let mut conditions = conditions(&status, held, cycle);
+        // A pause may be for a name that is no longer declared.
+        let is_own = |pause: &&Pause| {
+            pause.name.as_ref().is_none_or(|own| {
+                let stored = || {
+                    if contents.has_workspace(own) { UnitId::workspace(own) } else { UnitId::Vault }
+                };
+                unit_of(own).unwrap_or_else(stored) == name
+            })
+        };
+        add_pauses(&mut conditions, &status, &Vec::from_iter(pauses.iter().filter(is_own)));
+        add_expiry(&mut conditions, if name == UnitId::Vault { &credentials } else { &[] });
         let UnitStatus {
             last_plan,
             last_apply,
@@ -114,8 +137,37 @@ pub async fn overview(project: &Project) -> Result<Overview> {
         project: project.config.name.clone(),
         serial: state.map(|state| state.head.serial),
         held: record.held,
+        open_merges: record.open_merges,
+        pauses,
+        credentials,
         units,
     })
+}
+
+pub fn credentials(contents: &Contents) -> Result<Vec<Credential>> {
+    let (index, now) = (VaultIndex::read(contents)?, Timestamp::now());
+    let mut problems = contents.status(&UnitId::Vault)?.rotation_problems;
+    let of = |(name, lifetime): (&String, &Lifetime)| {
+        let rotation = index.resources.get(name).filter(|entry| entry.retired.is_none())?.rotate;
+        let whole_seconds =
+            |time: Timestamp| Timestamp::from_second(time.as_second()).unwrap_or(time);
+        (rotation.is_some() || lifetime.expires_at.is_some() || !lifetime.overlaps.is_empty()).then(
+            || Credential {
+                name: NodeName::new(name),
+                what: lifetime.issued.words(),
+                issued_at: lifetime.issued_at.map(whole_seconds),
+                expires_at: lifetime.expires_at.map(whole_seconds),
+                expired: lifetime.has_expired(now),
+                expiring: lifetime.expires_soon(now),
+                rotates_at: rotation
+                    .and_then(|rotation| lifetime.rotates_at(rotation))
+                    .map(whole_seconds),
+                revokes_at: lifetime.overlaps.iter().map(|end| end.map(whole_seconds)).collect(),
+                problem: problems.remove(name.as_str()),
+            },
+        )
+    };
+    Ok(index.lifetimes.iter().filter_map(of).collect())
 }
 
 async fn waiting(project: &Project, record: &ProjectRecord) -> Option<String> {
@@ -182,9 +234,59 @@ fn ready(status: &UnitStatus, held: Option<&Held>, cycle: Option<&str>) -> Condi
     }
 }
 
+/// How many names a condition's message has.
+const NAMED: usize = 5;
+
+/// `conditions` start with `Ready`.
+fn add_pauses(conditions: &mut Vec<Condition>, status: &UnitStatus, pauses: &[&Pause]) {
+    let waits_for = |pause: &&&Pause| {
+        status.waiting.as_ref().is_some_and(|name| {
+            pause.name.as_ref().is_none_or(|own| own == name || **own == *UnitId::VAULT_NAME)
+        })
+    };
+    if let Some(pause) =
+        pauses.iter().find(waits_for).filter(|_| conditions[0].reason == "DependencyNotReady")
+    {
+        conditions[0] = Condition::new(
+            "Ready",
+            "False",
+            "Paused",
+            format!("a change waits until {} is resumed", pause.subject()),
+        );
+    }
+    conditions.push(match pauses {
+        [] => Condition::new("Paused", "False", "NotPaused", ""),
+        _ => Condition::new(
+            "Paused",
+            "True",
+            "Paused",
+            Vec::from_iter(pauses.iter().map(ToString::to_string)).join("; "),
+        ),
+    });
+}
+
+/// `conditions` start with `Ready`.
+fn add_expiry(conditions: &mut Vec<Condition>, credentials: &[Credential]) {
+    let names = |pick: fn(&&Credential) -> bool| {
+        first_few(credentials.iter().filter(pick).map(|own| &own.name), NAMED)
+    };
+    let (expired, expiring) = (names(|own| own.expired), names(|own| own.expiring));
+    let failing = names(|own| own.problem.as_ref().is_some_and(|problem| problem.failed));
+    let (reason, names) =
+        if expired.is_empty() { ("RotationFailed", &failing) } else { ("Expired", &expired) };
+    if !names.is_empty() && conditions[0].status == "True" {
+        conditions[0] = Condition::new("Ready", "False", reason, names);
+    }
+    conditions.push(match (expired.is_empty(), expiring.is_empty()) {
+        (false, _) => Condition::new("Expiring", "True", "Expired", expired),
+        (true, false) => Condition::new("Expiring", "True", "ExpiresSoon", expiring),
+        (true, true) => Condition::new("Expiring", "False", "NothingExpires", ""),
+    });
+}
+
 fn drifted(check: Option<&DriftCheck>) -> Condition {
-    const NAMED: usize = 5;
-    match check.filter(|check| check.time.is_some()) {
+    // An apply or a resume can record drift before any refresh has run.
+    match check.filter(|check| check.time.is_some() || !check.drift.is_empty()) {
         None => Condition::new("Drifted", "Unknown", "NotChecked", ""),
         Some(check) if !check.drift.is_empty() => Condition::new(
             "Drifted",

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use jiff::Timestamp;
+
 use super::checking::Checker;
 use super::context::RunContext;
 use super::ownership::Others;
@@ -10,8 +12,8 @@ use super::proving::Proving;
 use super::request::{Checks, PlanRequest, Selection};
 use super::step::{Step, Task};
 use super::{
-    follow_ups, handovers, judging, kept_states, order, out_of_sight, places, repairs, select,
-    workspaces,
+    follow_ups, handovers, judging, kept_states, order, out_of_sight, overwrites, places, repairs,
+    rotations, select, waits, workspaces,
 };
 use crate::approval::JudgedPlan;
 use crate::base::error::{Error, Problem, Result};
@@ -44,7 +46,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     let mut rules =
         judging::rules_of(context, &record, &renames_in(&steps), &|claim| proving.is_void(claim))?;
 
-    let (mut steps, coverage) = selected(context, request, steps).await?;
+    let (mut steps, coverage) = selected(context, request, steps, &index).await?;
     let mut failures = Vec::new();
     if coverage == Coverage::Repairs {
         rules.settings.loosening = None;
@@ -53,6 +55,13 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     }
     drop(proving);
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
+    if matches!(request.selection, Selection::Rotations) {
+        rotations::add(&mut steps, &index);
+    }
+    let pauses = [record.pauses_in_force(), request.pauses.clone()].concat();
+    for step in &mut steps {
+        step.pause = step.pause_among(&pauses).cloned();
+    }
     judging::describe_vault(context.loaded, &mut steps, &index, &rules);
     let mut warnings = context.loaded.manifests.warnings.clone();
     warnings.extend(context.project.vault.overridden_address());
@@ -73,13 +82,9 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     out_of_sight::mark(context, request, &mut steps, &index, &others, &owners).await?;
     plan.warnings.extend(check_ownership(context, &mut steps, &index, &others).await?);
     kept_states::refuse_shared(context, &steps).await?;
+    overwrites::mark(context, request.overwrites, &mut steps, &index, &rules).await?;
     plan.notices = handovers::notices(&steps);
-    for step in &steps {
-        if let Task::Workspace(workspace) = &step.task {
-            plan.warnings.extend(workspace.warnings.iter().cloned());
-            plan.notices.extend(workspace.notice.clone());
-        }
-    }
+    note_workspaces(&mut plan, &steps);
     plan.warnings.extend(places::unbound_namespace(context, &index));
     plan.notices
         .extend(judging::new_rules(&rules, &record).filter(|_| plan.coverage != Coverage::Repairs));
@@ -94,6 +99,8 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     drop_follow_ups_of_failures(&mut plan, context.loaded);
     plan.changes.extend(rules.settings.loosening.clone());
     rules.mark(&mut plan.changes, &record);
+    waits::note_approvals(&mut plan, &steps);
+    waits::note_pauses(&mut plan, &steps, &pauses);
     plan.warnings.splice(0..0, plan.rule_warnings());
     let held = record.held.iter().filter_map(|held| {
         Some((held.fingerprint.clone(), (held.plan_ids.last()?.clone(), held.pull_request)))
@@ -101,6 +108,17 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     plan.held_under = held.collect();
     finish(&mut plan, &steps);
     Ok(Planned { judged: JudgedPlan { plan, rules, record }, renamed: renames_in(&steps), steps })
+}
+
+/// Adds to `plan` what the Workspaces' steps have to say besides their changes.
+fn note_workspaces(plan: &mut Plan, steps: &[Step]) {
+    for step in steps {
+        if let Task::Workspace(workspace) = &step.task {
+            plan.warnings.extend(workspace.warnings.iter().cloned());
+            plan.notices.extend(workspace.notice.clone());
+            plan.failed_earlier.extend(workspace.has_failed_before.then(|| workspace.name.clone()));
+        }
+    }
 }
 
 /// Whether the repository has other projects, with comments of their own.
@@ -149,6 +167,7 @@ async fn selected(
     context: &RunContext<'_>,
     request: &PlanRequest,
     steps: Vec<Step>,
+    index: &VaultIndex,
 ) -> Result<(Vec<Step>, Coverage)> {
     Ok(match &request.selection {
         Selection::All => (steps, Coverage::Whole),
@@ -159,6 +178,11 @@ async fn selected(
         }
         Selection::Repairs => {
             let names = Box::pin(repairable_alone(context, &request.repairs)).await?;
+            (select::writes_of(steps, &names), Coverage::Repairs)
+        }
+        Selection::Rotations => {
+            let credentials = rotations::with_work(index, Timestamp::now());
+            let names = Box::pin(rotatable_alone(context, &credentials)).await?;
             (select::writes_of(steps, &names), Coverage::Repairs)
         }
     })
@@ -180,8 +204,31 @@ async fn repairable_alone(
         manifests.resources.get(name).is_some_and(|resource| !resource.templates.is_empty())
     };
     selected.retain(|name| is_repaired(name) || fed.contains(name) || !has_templates(name));
+    let pending = with_edits(context, &selected).await?;
+    let waiting = graph.with_dependants(|name| pending.contains(name));
+    Ok(selected.difference(&waiting).map(|name| NodeName::new(*name)).collect())
+}
+
+/// The nodes that a rotation may touch: `credentials` and their readers, without any node that has an unapplied
+/// edit or takes a value from one. An edit of a role that waits for approval does not stop its secret id's rotation.
+async fn rotatable_alone(
+    context: &RunContext<'_>,
+    credentials: &BTreeSet<NodeName>,
+) -> Result<BTreeSet<NodeName>> {
+    let loaded = context.loaded;
+    let mut selected = loaded.fed_by(|name| credentials.contains(name));
+    selected.extend(loaded.manifests.names().filter(|name| credentials.contains(*name)));
+    let pending = with_edits(context, &selected).await?;
+    let waiting = loaded.fed_by(|name| pending.contains(name));
+    let free =
+        selected.into_iter().filter(|name| !pending.contains(*name) && !waiting.contains(name));
+    Ok(free.map(NodeName::new).collect())
+}
+
+/// Those of `selected`, and of the nodes that they depend on, that have an unapplied edit or cannot be planned.
+async fn with_edits(context: &RunContext<'_>, selected: &HashSet<&str>) -> Result<HashSet<String>> {
     if selected.is_empty() {
-        return Ok(BTreeSet::new());
+        return Ok(HashSet::new());
     }
 
     let selection = Selection::Targets(selected.iter().map(ToString::to_string).collect());
@@ -198,10 +245,10 @@ async fn repairable_alone(
             && (!change.is_follow_up() || change.is_carried_over())
     };
     let edited = plan.changes.iter().filter(is_edit).map(|change| change.name.as_str());
-    let pending: HashSet<&str> =
-        edited.chain(plan.failures.iter().map(|failure| failure.name.as_str())).collect();
-    let waiting = graph.with_dependants(|name| pending.contains(name));
-    Ok(selected.difference(&waiting).map(|name| NodeName::new(*name)).collect())
+    Ok(edited
+        .chain(plan.failures.iter().map(|failure| failure.name.as_str()))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// A step for every node that is declared or in the state. Vault's steps are planned already.
@@ -254,7 +301,7 @@ fn refuse_to_remove_everything(
     request: &PlanRequest,
     steps: &[Step],
 ) -> Result<()> {
-    let may_remove = !matches!(request.selection, Selection::Repairs);
+    let may_remove = request.selection.applies_edits();
     if context.loaded.manifests.is_empty()
         && !steps.is_empty()
         && may_remove

@@ -11,7 +11,8 @@ use crate::secrets::Sources;
 use crate::state::format::places::Places;
 use crate::state::store::Store;
 use crate::state::{Contents, Keys, State};
-use crate::vault::{DriftChecker, DriftFindings, WorkingState};
+use crate::vault::{Applier, DriftChecker, DriftFindings, VaultIndex, WorkingState};
+use crate::vault_api::Client;
 use crate::workspace::{Tools, WorkspaceContext};
 
 pub struct RunContext<'a> {
@@ -93,19 +94,33 @@ impl<'a> RunContext<'a> {
         self.loaded.refresh_of(unit, &self.project.config)
     }
 
+    /// The client, if the server is the one that `index` was applied to. On another, everything would look deleted.
+    pub async fn bound_client(&self, index: &VaultIndex) -> Result<&'a Client> {
+        let client = self.project.vault.client().await?;
+        index.require_cluster(self.project.vault.cluster().await?).map(|()| client)
+    }
+
+    /// An applier for questions about the Vault unit as the state has it.
+    pub async fn applier(&self) -> Result<Applier<'_>> {
+        let working = WorkingState::open(&self.contents, self.keys)?;
+        let client = self.bound_client(&working.index).await?;
+        Ok(Applier::new(&self.loaded.manifests, &self.sources, client, &self.lineage, working))
+    }
+
     /// Compares the Vault resources that `wanted` picks with what the server has now.
     pub async fn check_vault_drift(&self, wanted: impl Fn(&str) -> bool) -> Result<DriftFindings> {
-        let working = WorkingState::open(&self.contents, self.keys)?;
-        // On another cluster every resource would look deleted.
-        working.index.require_cluster(self.project.vault.cluster().await?)?;
-        let client = self.project.vault.client().await?;
-        DriftChecker {
-            client,
-            working: &working,
-            lineage: &self.lineage,
-            concurrency: self.bounds().vault,
-        }
-        .check(wanted)
-        .await
+        self.check_drift_of(&WorkingState::open(&self.contents, self.keys)?, wanted).await
+    }
+
+    /// As [`Self::check_vault_drift`], for a caller that has opened the unit's state.
+    pub async fn check_drift_of(
+        &self,
+        working: &WorkingState,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<DriftFindings> {
+        let client = self.bound_client(&working.index).await?;
+        DriftChecker { client, working, lineage: &self.lineage, concurrency: self.bounds().vault }
+            .check(wanted)
+            .await
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::approval::Rules;
 use crate::model::ids::{NodeId, NodeName};
+use crate::model::pause::Pause;
 use crate::model::rules::Check;
 use crate::workspace::{PlanMode, WorkspaceStep};
 
@@ -19,6 +20,9 @@ pub struct PlanRequest {
     pub rehearse: Rehearse,
     /// The nodes to check for drift again. Each one that is still drifted gets a repair.
     pub repairs: BTreeSet<NodeId>,
+    pub overwrites: Overwrites,
+    /// Pauses that hold for this run alone, besides those in the state.
+    pub pauses: Vec<Pause>,
 }
 
 /// Which nodes are planned.
@@ -31,6 +35,18 @@ pub enum Selection {
     /// Only the request's `repairs` and what follows from them, for a run that applies no edit.
     /// Such a plan has no removals and no change of the approval settings.
     Repairs,
+    /// Like `Repairs`, for the credentials that are due for rotation and for what reads them.
+    Rotations,
+}
+
+/// How a plan knows of the hand edits that its changes in Vault would undo.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Overwrites {
+    /// From the drift that is on record.
+    #[default]
+    AsRecorded,
+    /// An apply also reads each object that it would change.
+    Live,
 }
 
 /// Whether Workspaces are planned with `tofu`.
@@ -78,10 +94,14 @@ impl Selection {
         if targets.is_empty() { Self::All } else { Self::Targets(targets.to_vec()) }
     }
 
+    pub fn applies_edits(&self) -> bool {
+        matches!(self, Self::All | Self::Targets(_))
+    }
+
     pub fn targets(&self) -> &[String] {
         match self {
             Self::Targets(targets) => targets,
-            Self::All | Self::Repairs => &[],
+            Self::All | Self::Repairs | Self::Rotations => &[],
         }
     }
 }

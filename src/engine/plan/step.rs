@@ -3,7 +3,9 @@
 use std::ops::Deref;
 
 use crate::model::change::Change;
+use crate::model::drift::Drift;
 use crate::model::ids::{Fingerprint, NodeId};
+use crate::model::pause::Pause;
 use crate::unit::NodeStep;
 use crate::vault::{VaultRemoval, VaultWrite};
 use crate::workspace::{WorkspaceRemoval, WorkspaceStep};
@@ -27,6 +29,10 @@ pub struct Step {
     pub inside: Vec<usize>,
     /// Set if the step neither runs nor is listed, because it waits for `state take`.
     pub handover: Option<Handover>,
+    /// The pause that was in force for the node when the plan was made.
+    pub pause: Option<Pause>,
+    /// Drift that the apply has found, and that no refresh has recorded.
+    pub new_drift: Option<Drift>,
 }
 
 /// Why a step does not run: its node is on the way between this project and another.
@@ -53,7 +59,7 @@ impl Deref for Step {
 
 impl Step {
     pub fn new(task: Task, after: Vec<usize>) -> Self {
-        Self { task, after, inside: Vec::new(), handover: None }
+        Self { task, after, inside: Vec::new(), handover: None, pause: None, new_drift: None }
     }
 
     pub fn node(&self) -> NodeId {
@@ -71,6 +77,15 @@ impl Step {
     /// The step's change, if the plan shows it as a change of its own.
     pub fn listed_change(&self) -> Option<&Change> {
         if self.is_listed() && self.handover.is_none() { self.change() } else { None }
+    }
+
+    /// The first of `pauses` that covers the node, by its new name or its old one.
+    pub fn pause_among<'p>(&self, pauses: &'p [Pause]) -> Option<&'p Pause> {
+        let previous =
+            self.change().and_then(|change| change.previous_name.as_deref()).unwrap_or(self.name());
+        pauses.iter().find(|pause| {
+            pause.covers(&self.unit(), self.name()) || pause.covers(&self.stored_unit(), previous)
+        })
     }
 
     /// The fingerprint that a grant for this step would have.

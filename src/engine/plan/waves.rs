@@ -90,7 +90,7 @@ impl Work<'_> {
 }
 
 /// A removal may depend on a step that is listed after it, so the steps' own order is not enough.
-fn dependency_order(steps: &[Step]) -> Vec<usize> {
+pub fn dependency_order(steps: &[Step]) -> Vec<usize> {
     let numbers: Vec<String> = (0..steps.len()).map(|index| index.to_string()).collect();
     let edges = steps.iter().zip(&numbers).flat_map(|(step, own)| {
         step.after.iter().map(|before| (own.as_str(), numbers[*before].as_str(), Edge::Declared))

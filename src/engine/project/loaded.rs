@@ -47,6 +47,7 @@ impl Loaded {
         let graph = Graph::new(manifests.names(), links.edges);
         problems.extend(links.problems);
         problems.extend(vault::check_writers(&manifests));
+        problems.extend(vault::check_credentials(&manifests));
         for cycle in graph.cycles() {
             let message = format!("DependencyCycle: {} -> {}", cycle.join(" -> "), cycle[0]);
             problems.push(Problem {
@@ -120,12 +121,16 @@ impl Loaded {
     }
 
     /// The name of the node that gives `template` its value.
-    fn source_of<'a>(&'a self, template: &'a Template) -> &'a str {
-        let publisher = self
-            .manifests
-            .secret_of(template)
-            .and_then(|secret| self.manifests.publisher_of(&secret.name));
-        publisher.map_or(&template.source, |publisher| publisher.name.as_str())
+    pub fn source_of<'a>(&'a self, template: &'a Template) -> &'a str {
+        let Some(secret) = self.manifests.secret_of(template) else { return &template.source };
+        let writer = || {
+            self.secret_writers
+                .iter()
+                .find(|(_, written)| **written == secret.name)
+                .map(|(name, _)| name)
+        };
+        let publisher = self.manifests.publisher_of(&secret.name).map(|publisher| &publisher.name);
+        publisher.or_else(writer).map_or(&template.source, NodeName::as_str)
     }
 }
 

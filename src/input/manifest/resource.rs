@@ -5,15 +5,17 @@ use std::ops::Deref;
 use serde_json::{Map, Value, json};
 
 use super::references::Finder;
+use crate::base::duration;
 use crate::base::error::Place;
-use crate::input::shapes::{Mention, string};
+use crate::input::shapes::{self, Mention, string};
 use crate::input::yaml::{
     Choice, Count, Flag, List, Node, Object, Shape, ShapeExt, Slot, Text, Unchecked, mapping,
     section,
 };
 use crate::model::address::{Address, LIST_QUERY, clean_namespace, clean_path};
 use crate::model::ids::NodeName;
-use crate::model::settings::{DeletionPolicy, Method};
+use crate::model::lifetime::Rotation;
+use crate::model::settings::Method;
 use crate::model::template::Template;
 
 mapping! {
@@ -41,15 +43,62 @@ mapping! {
         method: Method = Choice(&[("POST", Method::Post), ("GET", Method::Get)])
             .with_schema(|| json!({"enum": ["POST", "GET", "post", "get"]}))
             .or_default(),
-        /// With `orphan`, removing the manifest leaves the object in Vault.
-        deletion_policy: DeletionPolicy = Choice(&DELETION_POLICIES).or(DeletionPolicy::Destroy),
+        /// With `orphan`, removing the manifest leaves the object in Vault. With `revoke`, it revokes the
+        /// token, secret id or certificate that the request has issued.
+        deletion_policy: OnRemoval = Choice(&DELETION_POLICIES).or(OnRemoval::Delete),
+        /// When to replace the token, secret id or certificate that the request has issued.
+        rotate: Option<Rotation> = section().then(rotation).optional(),
         /// The environments that have this resource; all by default.
         _environments as "environments": Option<Node> = Unchecked(List(Text)).optional(),
     }
 }
 
-const DELETION_POLICIES: [(&str, DeletionPolicy); 2] =
-    [("delete", DeletionPolicy::Destroy), ("orphan", DeletionPolicy::Orphan)];
+/// What removing a resource's manifest does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnRemoval {
+    Delete,
+    Orphan,
+    Revoke,
+}
+
+const DELETION_POLICIES: [(&str, OnRemoval); 3] =
+    [("delete", OnRemoval::Delete), ("orphan", OnRemoval::Orphan), ("revoke", OnRemoval::Revoke)];
+
+mapping! {
+    struct RotateFields {
+        /// Issue a new one once the current one is this old, such as `30d`.
+        every: Option<u64> = shapes::seconds(1).optional(),
+        /// Issue a new one this long before the current one expires, such as `7d`.
+        before: Option<u64> = shapes::seconds(1).optional(),
+        /// How long the old one stays valid once its readers have the new one. By default half of `every` or
+        /// `before`, and at most `1d`.
+        overlap: Option<u64> = shapes::seconds(0).optional(),
+    }
+}
+
+fn rotation(
+    RotateFields { every, before, overlap }: RotateFields,
+    slot: Slot<'_>,
+) -> Option<Rotation> {
+    if !slot.has("every") && !slot.has("before") {
+        return slot.reject(
+            "`rotate` has neither `every` nor `before`",
+            "write it like `{every: 30d, overlap: 1d}` or `{before: 7d}`",
+        );
+    }
+    let (period, name) = [(every, "every"), (before, "before")]
+        .into_iter()
+        .filter_map(|(period, name)| Some((period?, name)))
+        .min()?;
+    let overlap_seconds = overlap.unwrap_or((period / 2).min(86_400));
+    if overlap_seconds >= period {
+        return slot.field("overlap").reject(
+            format!("`overlap` is as long as `{name}` or longer, so the old one would not be revoked in time"),
+            format!("make it shorter than {}", duration::words(period)),
+        );
+    }
+    Some(Rotation { every_seconds: every, before_seconds: before, overlap_seconds })
+}
 
 /// A checked Vault resource. It dereferences to the fields as they were written. In `data`,
 /// templates are not resolved yet, and for a GET, which sends no body, `data` is empty.
@@ -60,6 +109,8 @@ pub struct Resource {
     /// Each template in `data`.
     pub templates: Vec<(Template, Place)>,
     pub place: Place,
+    pub rotate_place: Place,
+    pub deletion_policy_place: Place,
     fields: ResourceFields,
     /// Where each key of `data` is written.
     places: Vec<(String, Place)>,
@@ -98,7 +149,7 @@ impl Resource {
     }
 
     pub fn is_orphaned_on_removal(&self) -> bool {
-        self.deletion_policy == DeletionPolicy::Orphan
+        self.deletion_policy == OnRemoval::Orphan
     }
 
     /// Finds the templates in the manifest `node`, which this resource was read from. `in_text` says
@@ -133,7 +184,7 @@ impl Resource {
         // deletes the object when its manifest is removed.
         if slot.node.get("deletion_policy").is_some_and(Node::is_null) {
             slot.field("deletion_policy")
-                .report("`deletion_policy` is empty", "use one of delete, orphan");
+                .report("`deletion_policy` is empty", "use one of delete, orphan, revoke");
         }
         let is_read = slot
             .node
@@ -158,6 +209,7 @@ impl Resource {
             }
             _ => fields.data.clear(),
         }
+        let place_of = |name| slot.field(name).node.place.clone();
         let namespace = read_namespace(&fields.namespace, slot.field("namespace"));
         let address =
             Address { path: read_path(&fields, slot.field("path"))?, namespace: namespace? };
@@ -169,6 +221,8 @@ impl Resource {
             fields,
             places,
             literal_fields: Vec::new(),
+            rotate_place: place_of("rotate"),
+            deletion_policy_place: place_of("deletion_policy"),
         })
     }
 }

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use super::destination::{Destination, Diff, Heading, Row};
 use super::fit::{Cut, cut, fit, render};
-use super::result::{errors, remark, result_words};
+use super::result::{errors, overwritten, remark, result_words};
 use crate::base::error::Result;
 use crate::base::lists;
 use crate::model::report::{EnvironmentResult, Outcome, Report, Verdict};
-use crate::render::escape::{code, prose};
+use crate::render::escape::{code, html_code, prose};
 use crate::render::words::{env_flag, report_counts};
 
 const TEMPLATE: &str = include_str!("environment_results.md.j2");
@@ -35,6 +35,8 @@ struct EnvironmentView<'a> {
     notices: Vec<String>,
     errors: Cut<'a, Diff>,
     held: Cut<'a, Diff>,
+    overwritten: Cut<'a, Diff>,
+    html_name: String,
     release_id: Option<String>,
     waiting: Option<String>,
     env_flag: String,
@@ -49,6 +51,7 @@ struct Part<'a> {
     counts: String,
     errors: Vec<Diff>,
     held: Vec<Diff>,
+    overwritten: Vec<Diff>,
 }
 
 impl<'a> Part<'a> {
@@ -72,7 +75,15 @@ impl<'a> Part<'a> {
             block: destination.block("text", error.lines()),
         });
         let errors = of_job.chain(errors(&result.results, destination)).collect();
-        Self { name, result, word, counts, errors, held: destination.folded_diffs(&result.held) }
+        Self {
+            name,
+            result,
+            word,
+            counts,
+            errors,
+            held: destination.folded_diffs(&result.held),
+            overwritten: overwritten(&result.results, destination),
+        }
     }
 
     fn view(
@@ -95,6 +106,8 @@ impl<'a> Part<'a> {
             notices: result.notices.iter().map(|notice| prose(notice)).collect(),
             errors: cut(&self.errors, error_cap),
             held: cut(&self.held, diff_cap),
+            overwritten: cut(&self.overwritten, diff_cap),
+            html_name: html_code(self.name),
             // The results come from a comment that people can edit.
             release_id: result
                 .release_id
@@ -143,7 +156,11 @@ pub fn environment_results(
         })
         .collect();
     let most = |count: fn(&Part<'_>) -> usize| parts.iter().map(count).max().unwrap_or(0);
-    let caps = [rows.len(), most(|part| part.held.len()), most(|part| part.errors.len())];
+    let caps = [
+        rows.len(),
+        most(|part| part.held.len().max(part.overwritten.len())),
+        most(|part| part.errors.len()),
+    ];
     let body =
         fit(destination.limit - marker.len() - 1, caps, |[row_cap, diff_cap, error_cap]| {
             let view = View {

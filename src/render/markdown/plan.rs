@@ -146,6 +146,8 @@ struct PlanView<'a> {
     has_killed: bool,
     /// Whether merging alone applies something, or asks for its approval.
     has_own_changes: bool,
+    /// How many changes are paused, in words. Empty if none is.
+    paused: String,
     /// Whether the repository is likely to have other projects, with comments of their own.
     has_neighbours: bool,
 }
@@ -441,6 +443,7 @@ pub fn plan(
                 released_too: in_words(released_too),
                 has_own_changes: changes.len() > released_too + for_command,
                 waits_for_command: for_command > 0,
+                paused: in_words(count(|change| change.pause.is_some())),
                 has_killed: count(Change::follows_a_kill) > 0,
                 has_neighbours: plans.iter().any(|plan| plan.has_neighbours)
                     || (destination.project != "default" && environments.is_empty()),

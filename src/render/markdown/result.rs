@@ -9,7 +9,8 @@ use crate::model::change::Action;
 use crate::model::diff::ResourceAction;
 use crate::model::plan::Remark;
 use crate::model::report::{Outcome, Report, ResultLine, Verdict};
-use crate::render::escape::{code, prose};
+use crate::render::diff;
+use crate::render::escape::{code, html_code, prose};
 use crate::render::words::{env_flag, outcome_words, report_counts, resource_results};
 
 const RESULT: &str = include_str!("result.md.j2");
@@ -51,6 +52,7 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
         notices: &'a [String],
         errors: Cut<'a, Diff>,
         results: Cut<'a, Row>,
+        overwritten: Cut<'a, Diff>,
         held: Cut<'a, Diff>,
         release_id: Option<&'a str>,
         failed: bool,
@@ -59,13 +61,14 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
     }
     let errors = errors(&report.results, destination);
     let rows = rows(&report.results);
+    let overwritten = overwritten(&report.results, destination);
     let held = destination.folded_diffs(&report.held);
     let verdict = report_counts(report);
     let approvers: Vec<String> = report.approvers.iter().map(|name| code(name)).collect();
     let notices: Vec<String> = report.notices.iter().map(|notice| prose(notice)).collect();
     let body = fit(
         destination.limit - marker.len() - 1,
-        [held.len(), rows.len(), errors.len()],
+        [held.len().max(overwritten.len()), rows.len(), errors.len()],
         |[diff_cap, row_cap, error_cap]| {
             let view = View {
                 heading: destination.heading(),
@@ -76,6 +79,7 @@ pub fn result(report: &Report, marker: &str, destination: &Destination<'_>) -> R
                 notices: &notices,
                 errors: cut(&errors, error_cap),
                 results: cut(&rows, row_cap),
+                overwritten: cut(&overwritten, diff_cap),
                 held: cut(&held, diff_cap),
                 release_id: report.release_id.as_deref(),
                 waiting: report.waiting.as_deref().map(prose),
@@ -96,6 +100,15 @@ pub(super) fn errors(results: &[ResultLine], destination: &Destination<'_>) -> V
     let failed = results.iter().filter(|line| is_error(line));
     destination
         .errors(failed.map(|line| Remark::new(&line.name, line.detail.clone().unwrap_or_default())))
+}
+
+/// The hand edits that the applied changes have undone, so that someone can make them again.
+pub(super) fn overwritten(results: &[ResultLine], destination: &Destination<'_>) -> Vec<Diff> {
+    let diff = |line: &ResultLine| {
+        let summary = format!("The hand edit of {} that was overwritten", html_code(&line.name));
+        destination.diff(summary, &diff::differences(&line.overwrote.as_ref()?.fields))
+    };
+    results.iter().filter_map(diff).collect()
 }
 
 /// The rows of the table of results. What was not applied comes first.

@@ -149,6 +149,9 @@ fn alarms(changes: &[&Change]) -> Vec<String> {
                     ": the apply logs in with it, so no later apply may be able to revert this"
                 }
                 Alarm::Irreversible => ": a revert does not bring back what this ends",
+                Alarm::OverwritesDrift => {
+                    ": it undoes a hand edit; to keep that, put it in the manifest"
+                }
                 Alarm::OwnBackend => {
                     ": its module may have a state already, which this plan ignores"
                 }

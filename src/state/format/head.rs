@@ -11,10 +11,13 @@ use crate::base::error::{Context, Error, Result};
 use crate::model::ids::{CommitId, PlanId};
 use crate::state::encoding::{Bytes, to_json};
 use crate::state::errors::tampered;
+use crate::state::format::journal::{LoggedChange, MergedPull};
 use crate::state::keys::{Keys, PLAN_KEY, STATE_KEY, StateKey};
 
 /// The format version of every new write. All earlier versions, from 1 on, can still be read.
 pub const FORMAT_VERSION: u64 = 2;
+/// How many bytes of changes with their values one write records. Every write's record is kept for good.
+const ROOM_FOR_CHANGES: usize = 128 << 10;
 /// The operations that copy the state to another store, and to another name.
 pub const MIGRATE: &str = "migrate";
 pub const RENAME: &str = "rename";
@@ -64,9 +67,37 @@ pub struct Audit {
     /// Whether the actor used the state key to bypass a review or to edit the state.
     pub r#override: bool,
     pub reason: Option<String>,
+    /// What has happened to each resource or Workspace since the run's previous write.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<LoggedChange>,
+    /// The pull requests that `changes` name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub merges: Vec<MergedPull>,
 }
 
 impl Audit {
+    /// A copy of this record for a command that does the same to each of `names`.
+    pub fn about<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Self {
+        let logged = |name| LoggedChange::by_command(&self.operation, name);
+        Self { changes: names.into_iter().map(logged).collect(), ..self.clone() }
+    }
+
+    /// A copy of this record with `changes`, and with those of its `merges` that they name.
+    pub fn listing(&self, mut changes: Vec<LoggedChange>) -> Self {
+        let mut room = ROOM_FOR_CHANGES;
+        for change in &mut changes {
+            match room.checked_sub(json!(change).to_string().len()) {
+                Some(left) => room = left,
+                None => change.shorten(),
+            }
+        }
+        let mut merges = self.merges.clone();
+        merges.retain(|pull| {
+            changes.iter().any(|change| change.pull_requests.contains(&pull.number))
+        });
+        Self { changes, merges, ..self.clone() }
+    }
+
     /// A copy of this record with another `operation`.
     pub fn named(&self, operation: &str) -> Self {
         Self { operation: operation.to_owned(), ..self.clone() }

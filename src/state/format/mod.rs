@@ -3,6 +3,7 @@
 
 pub mod check_files;
 pub mod head;
+pub mod journal;
 pub mod places;
 pub mod record;
 pub mod upgrade;

@@ -12,8 +12,11 @@ use crate::model::change::{Action, Cause};
 use crate::model::diff::Counts;
 use crate::model::drift::DriftCheck;
 use crate::model::ids::{CommitId, Fingerprint, NodeId, NodeName, PlanId, UnitId};
+use crate::model::lifetime::RotationProblem;
+use crate::model::pause::Pause;
 use crate::model::rules::{Needs, Rulebook};
 use crate::model::settings::{ApprovalMode, Edition, GateMode, RefreshSetting};
+use crate::state::format::journal::OpenMerge;
 
 pub const PROJECT_FILE: &str = "project.json";
 
@@ -53,9 +56,23 @@ pub struct ProjectRecord {
     /// The names of the changes and access tests that the last apply had a denial for.
     #[serde(skip_serializing_if = "is_default")]
     pub denied: BTreeSet<String>,
+    /// Those that have ended by themselves stay until the next pause or resume.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pauses: Vec<Pause>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub open_merges: Vec<OpenMerge>,
+    /// The commit of a run that has applied and unlocked some units, and has not ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub begun_commit: Option<CommitId>,
 }
 
 impl ProjectRecord {
+    pub fn pauses_in_force(&self) -> Vec<Pause> {
+        let now = Timestamp::now();
+        self.pauses.iter().filter(|pause| pause.is_in_force(now)).cloned().collect()
+    }
+
     /// Whether this is only the copy that `state migrate` or `state rename` left behind.
     pub fn has_moved(&self) -> bool {
         self.moved_to.is_some() || self.renamed_to.is_some()
@@ -151,6 +168,9 @@ pub struct Grant {
     /// Whether the grant is from `apply --approve`, which meets every `require`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub r#override: bool,
+    /// When each of `approvers` gave their command. One who approved by review is not listed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commanded_at: BTreeMap<String, Timestamp>,
 }
 
 impl Grant {
@@ -188,6 +208,12 @@ pub struct Held {
     /// The groups that have to approve, for a run that has not planned the change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: Needs,
+    /// When each of `approvers` gave their command.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commanded_at: BTreeMap<String, Timestamp>,
+    /// From `Plan::waits_for`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits_for: BTreeSet<NodeName>,
 }
 
 /// A placeholder in [`Held::authors`] for a commit that was pushed without any run seeing who
@@ -229,6 +255,12 @@ pub struct UnitStatus {
     pub waiting: Option<NodeName>,
     /// The result of the last drift check, without the nodes that have been applied since.
     pub check: Option<DriftCheck>,
+    /// For a Workspace whose last apply failed: a digest of its manifest and code at that time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_with: Option<String>,
+    /// By credential. Only the next rotation clears these, since no other run tries one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rotation_problems: BTreeMap<NodeName, RotationProblem>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

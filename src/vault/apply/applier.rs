@@ -80,6 +80,26 @@ impl<'a> Applier<'a> {
             .is_ok_and(|resolved| self.is_sent(step, &resolved.body))
     }
 
+    /// The body that the resource `name` would be sent with now. `None` if a value is not known yet.
+    pub async fn body_of(&self, name: &str) -> Option<Map<String, Value>> {
+        Some(self.resolver().body(self.manifests.resources.get(name)?).await.ok()?.body)
+    }
+
+    /// Whether it is certain that Vault has the step's resource with its templates' current values.
+    pub async fn is_current(&self, step: &VaultWrite) -> bool {
+        let was_sent = self
+            .saver
+            .working
+            .borrow()
+            .replies(&step.name)
+            .is_some_and(|own| own.body.is_some() && !own.lost);
+        was_sent && step.failure.is_none() && !self.has_work(step).await
+    }
+
+    pub fn into_working_state(self) -> WorkingState {
+        self.saver.working.into_inner()
+    }
+
     fn is_recorded(&self, step: &VaultWrite) -> bool {
         self.saver.working.borrow().index.resources.get(step.name.as_str()) == Some(&step.entry)
     }
@@ -124,7 +144,8 @@ impl<'a> Applier<'a> {
     ) -> Result<Edits> {
         let mut working = self.saver.working.borrow_mut();
         working.rename(writes, renamed_workspaces);
-        for step in writes.iter().filter(|step| step.sends()) {
+        // A rotation saves a mark of its own, which no other plan takes for an unknown outcome.
+        for step in writes.iter().filter(|step| step.sends() && !step.is_rotation()) {
             working.intend_write(
                 step,
                 // The server may yet say that the request is safe to repeat, and it is then sent with no
@@ -145,6 +166,16 @@ impl<'a> Applier<'a> {
             working.intend_removal(step);
         }
         working.files(key)
+    }
+
+    /// Stages the state for a release of the unit's lock before the run ends.
+    pub fn stage_for_release(&self, session: &Session<'_>) -> Result<()> {
+        self.saver.stage_for_release(session)
+    }
+
+    /// The files with the intents that are still open, to save when the unit is locked again.
+    pub fn open_intents(&self, key: &StateKey) -> Result<Edits> {
+        self.saver.working.borrow_mut().files(key)
     }
 
     /// Stages the state as the run leaves it.
@@ -189,6 +220,10 @@ impl StepRunner<VaultWrite> for Applier<'_> {
         Ok(Prepared { changes, work })
     }
 
+    fn saves_before_it_ends(&self, step: &VaultWrite) -> bool {
+        repeat_of(&step.entry) == Repeat::Never
+    }
+
     async fn run(&self, step: &VaultWrite, work: WriteWork, session: &Session<'_>) -> Result<Done> {
         if self.follows_repair(step) {
             self.saver.edit(|working| working.replies_mut(&step.name).follows_repair = false);
@@ -221,6 +256,10 @@ impl StepRunner<VaultRemoval> for Applier<'_> {
         // The deletion that ends a replacement has passed the gate as part of that replacement.
         let changes = if step.is_listed { vec![step.change.clone()] } else { Vec::new() };
         Ok(Prepared { changes, work: () })
+    }
+
+    fn saves_before_it_ends(&self, _: &VaultRemoval) -> bool {
+        false
     }
 
     async fn run(&self, step: &VaultRemoval, (): (), session: &Session<'_>) -> Result<Done> {

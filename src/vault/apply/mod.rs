@@ -9,5 +9,6 @@ pub mod remember;
 pub mod removal;
 pub mod requests;
 pub mod resolve;
+mod rotate;
 mod saver;
 mod sender;

@@ -7,10 +7,13 @@ use crate::base::error::Result;
 use crate::model::change::Action;
 use crate::state::Session;
 use crate::unit::Done;
+use crate::vault::issued::reply;
+use crate::vault::issued::server::Issuer;
 use crate::vault::paths::kinds::{self, Read};
 use crate::vault::plan::step::VaultRemoval;
 use crate::vault::server::request::ResourceRequest;
 use crate::vault::server::write;
+use crate::vault::stored::replies::Replies;
 
 /// Deletes the step's object, unless it is only to be forgotten, and drops its entry.
 pub async fn remove(
@@ -29,6 +32,9 @@ pub async fn remove(
             notes: vec!["another resource declares the same object".into()],
             ..Done::by(Action::Forget)
         };
+    } else if entry.revoke && step.change.action == Action::Delete {
+        let replies = saver.working.borrow().replies(&key).cloned().unwrap_or_default();
+        done = revoke_all(Issuer { client: requests.client, entry: &entry }, &replies).await?;
     } else if step.change.action == Action::Delete {
         // Save forgotten entries first. This DELETE may destroy their objects, as deleting a
         // mount destroys its CA, and after a crash the state would still list them.
@@ -57,6 +63,29 @@ pub async fn remove(
     saver.forgotten.set(saver.forgotten.get() + usize::from(step.change.action == Action::Forget));
     saver.save_if_due(session).await?;
     Ok(done)
+}
+
+/// Revokes every credential of a resource. The one in use goes last, so that it stays valid if Vault refuses.
+async fn revoke_all(issuer: Issuer<'_>, replies: &Replies) -> Result<Done> {
+    let current = issuer.entry.kind().issues.and_then(|issued| reply::handle(issued, replies));
+    let lost = match &replies.issuance.unanswered {
+        Some(mark) => issuer.find_marked(mark).await?.unwrap_or_default(),
+        None => Vec::new(),
+    };
+    for handle in
+        replies.issuance.replaced.iter().map(|own| &own.handle).chain(&lost).chain(&current)
+    {
+        issuer.revoke(handle).await?;
+    }
+    Ok(match current {
+        Some(_) => Done::by(Action::Revoke),
+        None => Done {
+            notes: vec![
+                "the state has nothing to revoke it by, so it stays valid until it expires".into(),
+            ],
+            ..Done::by(Action::Forget)
+        },
+    })
 }
 
 /// Deletes the object, and fails if it is still there. Returns `false` if it cannot be deleted.

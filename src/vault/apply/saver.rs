@@ -58,8 +58,20 @@ impl VaultSaver {
 
     fn stage(&self, session: &Session<'_>) -> Result<()> {
         if self.dirty.replace(false) {
-            let files = self.working.borrow().files(session.key())?;
+            let files = self.working.borrow_mut().files(session.key())?;
             for ((unit, part), bytes) in files {
+                session.stage(&unit, part, bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages the state without the intents whose requests have not been sent, for other runs to see while
+    /// this one has no lock. The intents stay in memory.
+    pub fn stage_for_release(&self, session: &Session<'_>) -> Result<()> {
+        let mut left = self.working.borrow().clone();
+        if left.withdraw_unsent_intents() | self.dirty.replace(false) {
+            for ((unit, part), bytes) in left.files(session.key())? {
                 session.stage(&unit, part, bytes);
             }
         }

@@ -1,6 +1,7 @@
 //! Writes one resource to Vault and records the result. Intents and results are saved in an order
 //! that leaves the state correct wherever the run crashes.
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::confirm::Earlier;
@@ -8,7 +9,7 @@ use super::deliver::{Delivered, deliver};
 use super::requests::Requests;
 use super::resolve::Resolved;
 use super::saver::VaultSaver;
-use super::{credentials, remember};
+use super::{credentials, remember, rotate};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::base::retry::Repeat;
@@ -16,6 +17,7 @@ use crate::state::Session;
 use crate::unit::Done;
 use crate::vault::compare::{self, Changed};
 use crate::vault::drift::repair;
+use crate::vault::issued::reply;
 use crate::vault::paths::kinds::{Omitted, Read};
 use crate::vault::paths::mask::Mask;
 use crate::vault::plan::step::VaultWrite;
@@ -69,7 +71,16 @@ impl Sender<'_> {
         }
 
         let earlier = Earlier::of(old.as_ref(), &entry, &replies, self.mask);
-        let delivered = self.send_with_intent(step, &request, &earlier, session).await?;
+        let delivered = if step.is_rotation() {
+            let delivered =
+                rotate::issue(self.saver, (&step.name, &entry), &mut request, session).await?;
+            replies.issuance = self.saver.working.borrow_mut().issuance_mut(&step.name).clone();
+            replies.issuance.unanswered = None;
+            delivered
+        } else {
+            self.send_with_intent(step, &request, &earlier, session).await?
+        };
+        reply::note_issue(&entry, &mut replies, &delivered.reply, Timestamp::now());
         (replies.body, replies.credentials) = (Some(sent.0), sent.1);
         remember::reply(&request, &mut replies, delivered, entry.method);
         let leftovers = self.record_write(step, &entry, replies, &drifted);

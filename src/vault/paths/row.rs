@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::model::lifetime::Issued;
+
 pub use crate::vault_api::Guard;
 
 /// How an object is created and updated.
@@ -110,6 +112,8 @@ pub struct Row {
     pub irreversible: bool,
     /// What the request makes has a lease, which ends with the token that asked for it.
     pub is_leased: bool,
+    /// The credential that each request issues.
+    pub issues: Option<Issued>,
     /// Vault needs the object to revoke the leases of its mount.
     pub revokes_leases: bool,
     /// Every value in the body is a secret.
@@ -171,6 +175,7 @@ pub const fn object(what: &'static str, patterns: Names) -> Row {
         erases: false,
         irreversible: false,
         is_leased: false,
+        issues: None,
         revokes_leases: false,
         secret: false,
         folds_case: false,
@@ -222,7 +227,7 @@ pub const fn remote(what: &'static str, patterns: Names) -> Row {
 
 /// A row for an action that makes credentials in another system.
 pub const fn credentials(patterns: Names) -> Row {
-    remote("operation", patterns).leased()
+    remote("operation", patterns).leased().issues(Issued::Lease)
 }
 
 /// A row for paths about which nothing is known. Their object may be the only copy of something.
@@ -284,6 +289,10 @@ impl Row {
 
     pub const fn leased(self) -> Self {
         Self { is_leased: true, ..self }
+    }
+
+    pub const fn issues(self, issued: Issued) -> Self {
+        Self { issues: Some(issued), ..self }
     }
 
     pub const fn secret(self) -> Self {

@@ -3,11 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::diff;
-use crate::base::digest;
 use crate::base::json::lookup;
+use crate::base::{digest, duration};
 use crate::model::change::{Action, Change, ChangeKind};
 use crate::model::diff::Field;
 use crate::model::ids::{Fingerprint, NodeName};
+use crate::model::lifetime::Rotation;
 use crate::model::settings::Method;
 use crate::vault::paths::mask::Mask;
 use crate::vault::stored::index::Entry;
@@ -38,6 +39,12 @@ impl ChangeBuilder<'_> {
             });
             if entry.orphan {
                 described["orphan"] = true.into();
+            }
+            if entry.revoke {
+                described["revoke"] = true.into();
+            }
+            if let Some(rotation) = entry.rotate {
+                described["rotate"] = json!(rotation);
             }
             described
         };
@@ -71,13 +78,38 @@ impl ChangeBuilder<'_> {
 
 /// The changes to a manifest's fields other than `data`.
 pub fn envelope_diff(old: &Entry, new: &Entry) -> impl Iterator<Item = Field> {
-    let policy = |entry: &Entry| if entry.orphan { "orphan" } else { "delete" };
     [
         Field::changed("(path)", old.address.to_string(), new.address.to_string()),
         Field::changed("(method)", json!(old.method), json!(new.method)),
         Field::changed("(revision)", old.revision, new.revision),
-        Field::changed("(deletion_policy)", policy(old), policy(new)),
+        Field::changed("(deletion_policy)", old.deletion_policy(), new.deletion_policy()),
+        rotation_diff(Some(old), new),
     ]
     .into_iter()
     .flatten()
+}
+
+/// The line that shows a new or changed `rotate`.
+pub fn rotation_diff(old: Option<&Entry>, new: &Entry) -> Option<Field> {
+    let words = |entry: &Entry| {
+        let Rotation { every_seconds, before_seconds, overlap_seconds } = entry.rotate?;
+        let parts = [
+            ("every", every_seconds),
+            ("before", before_seconds),
+            ("overlap", Some(overlap_seconds)),
+        ];
+        let parts = parts
+            .into_iter()
+            .filter_map(|(name, seconds)| Some(format!("{name} {}", duration::words(seconds?))));
+        Some(Vec::from_iter(parts).join(", "))
+    };
+    Field::changed("(rotate)", old.and_then(words), words(new))
+}
+
+/// How an applied entry differs from its earlier version. `lineage` is that of the state that has both.
+pub fn applied_diff(old: Option<&Entry>, new: Option<&Entry>, lineage: &str) -> Vec<Field> {
+    let empty = Map::new();
+    let [before, after] = [old, new].map(|entry| entry.map_or(&empty, |entry| &entry.data));
+    let envelope = old.zip(new).into_iter().flat_map(|(old, new)| envelope_diff(old, new));
+    envelope.chain(diff::fields(before, after, Mask { salt: lineage })).collect()
 }

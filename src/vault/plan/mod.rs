@@ -3,7 +3,7 @@
 pub mod access_diffs;
 mod alarms;
 mod cautions;
-mod change;
+pub mod change;
 pub mod diff;
 pub mod facts;
 mod own_login;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 
 use super::cautions::{cautions, of_second_ca};
-use super::change::{ChangeBuilder, envelope_diff};
+use super::change::{ChangeBuilder, envelope_diff, rotation_diff};
 use super::owners::Owners;
 use super::pair::{Pairing, pair_all};
 use super::removal::{self, RemovalPlanner};
@@ -14,6 +14,7 @@ use super::step::{Sending, VaultPlan, VaultRemoval, VaultWrite};
 use super::{access_diffs, alarms, diff, refusals, rotation};
 use crate::base::error::{Error, Problem, Result};
 use crate::input::config::Auth;
+use crate::input::manifest::resource::OnRemoval;
 use crate::input::manifest::{Manifests, Resource};
 use crate::model::change::{Action, Certainty, Change, Loss};
 use crate::model::diff::{Field, Shown};
@@ -121,6 +122,8 @@ impl Planner<'_> {
             revision: resource.revision,
             ignore_failures: resource.ignore_failures,
             orphan: resource.is_orphaned_on_removal(),
+            revoke: resource.deletion_policy == OnRemoval::Revoke,
+            rotate: resource.rotate,
             dependencies: resource
                 .dependencies
                 .iter()
@@ -137,6 +140,9 @@ impl Planner<'_> {
         let mut change =
             self.changes().build(&step.name, action, &step.entry, None, Some(&resource.data));
         change.notes = self.cautions(&step.entry, resource);
+        let revokes =
+            Field::changed("(deletion_policy)", Value::Null, step.entry.revoke.then_some("revoke"));
+        change.diff.splice(0..0, rotation_diff(None, &step.entry).into_iter().chain(revokes));
         change.loss = Loss::data_if(step.entry.erases());
         step.change = Some(change);
         step.sending = Sending::Always;
@@ -224,8 +230,9 @@ impl Planner<'_> {
     ) -> Option<Change> {
         let sends = step.sending != Sending::AsFollowUp;
         let is_renamed = old_name != step.name;
+        let settings = |entry: &Entry| (entry.deletion_policy(), entry.rotate);
         let action = match resource.method {
-            _ if !sends && old.orphan != step.entry.orphan => Action::Update,
+            _ if !sends && settings(old) != settings(&step.entry) => Action::Update,
             _ if !sends && is_renamed => Action::Rename,
             _ if !sends => return None,
             Method::Get => Action::Read,
@@ -252,9 +259,13 @@ impl Planner<'_> {
         }
         change.notes = self.cautions(&step.entry, resource);
         if resource.method == Method::Post && step.entry.kind().write == Write::Once {
-            change
-                .notes
-                .push("the request is sent again; what the earlier one made stays valid".into());
+            let earlier = match step.entry.rotate {
+                Some(_) => {
+                    "a refresh revokes what the earlier one made, once its readers have the new one and the overlap is over"
+                }
+                None => "what the earlier one made stays valid",
+            };
+            change.notes.push(format!("the request is sent again; {earlier}"));
             change.notes.extend(of_second_ca(&step.entry, self.manifests));
         }
         if step.moved_from.is_some() {
@@ -299,7 +310,7 @@ impl Planner<'_> {
         removal: VaultRemoval,
         old: &Entry,
     ) -> VaultRemoval {
-        let action = if old.method == Method::Get && resource.method == Method::Get {
+        let action = if old.method == Method::Get && resource.method == Method::Get && !old.revoke {
             Action::Read
         } else {
             Action::Replace
@@ -313,6 +324,9 @@ impl Planner<'_> {
         change.notes = self.cautions(&step.entry, resource);
         change.notes.extend(match removal.change.action {
             _ if action == Action::Read => None,
+            Action::Delete if old.revoke => {
+                Some(format!("what {} has issued is revoked once the new one exists", old.address))
+            }
             Action::Delete => Some(format!("{} is deleted once the new one exists", old.address)),
             _ => Some(format!("{} is forgotten: {}", old.address, removal.change.notes.join("; "))),
         });

@@ -56,6 +56,7 @@ impl<'a> RemovalPlanner<'a> {
         let shared =
             self.owners.of_entry(old).map(|owner| format!("the project `{owner}` manages it too"));
         let why_kept = match kind.removal {
+            _ if old.revoke => None,
             _ if old.method == Method::Get => Some("it was only read"),
             _ if old.orphan => Some("its `deletion_policy` is orphan"),
             Removal::Forget(why) => Some(why),
@@ -77,12 +78,20 @@ impl<'a> RemovalPlanner<'a> {
         let mut change = self.changes.build(old.name(&key), action, old, Some(old), None);
         change.loss = Loss::data_if(why_kept.is_none() && kind.is_precious());
         if why_kept.is_none() {
-            change.alarms.extend(kind.irreversible.then_some(Alarm::Irreversible));
+            change.alarms.extend((kind.irreversible || old.revoke).then_some(Alarm::Irreversible));
+            change.notes.extend(old.revoke.then(|| {
+                "its `deletion_policy` is revoke: what it has issued is revoked".to_owned()
+            }));
             change.notes.extend(why_destructive(old).map(str::to_owned));
         }
         if let Some(why) = why_kept {
             change.diff.clear();
             change.notes.push(why.to_owned());
+        }
+        let overlapping =
+            self.index.lifetimes.get(&key).is_some_and(|own| !own.overlaps.is_empty());
+        if overlapping && why_kept.is_some() {
+            change.notes.push("what its last rotation has replaced stays valid too".into());
         }
         if old.is_outcome_unknown() {
             change.notes.push(
@@ -111,7 +120,7 @@ impl<'a> RemovalPlanner<'a> {
             change,
             successor,
             is_listed: true,
-            was_made_once: kind.write == Write::Once && old.method == Method::Post,
+            was_made_once: kind.write == Write::Once && old.method == Method::Post && !old.revoke,
             ignore_failures: old.ignore_failures,
         }
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+use crate::base::digest;
 use crate::base::error::Error;
 use crate::model::address::Address;
-use crate::model::change::Change;
-use crate::model::ids::{NodeName, UnitId};
+use crate::model::change::{Action, Cause, Change};
+use crate::model::ids::{Fingerprint, NodeName, UnitId};
+use crate::model::lifetime::Lifetime;
 use crate::unit::{Done, NodeStep};
 use crate::vault::compare::Changed;
 use crate::vault::stored::index::Entry;
@@ -67,6 +69,29 @@ impl VaultWrite {
     /// Whether the plan has a request for this resource. If not, a follow-up may still send one.
     pub fn sends(&self) -> bool {
         self.change.is_some() && self.sending != Sending::AsFollowUp
+    }
+
+    pub fn is_rotation(&self) -> bool {
+        self.change.as_ref().is_some_and(Change::is_rotation)
+    }
+
+    /// Makes the step issue a new credential, unless it has a change already.
+    pub fn rotate(&mut self, lifetime: &Lifetime) {
+        if self.change.is_some() || self.failure.is_some() {
+            return;
+        }
+        let meaning =
+            json!({"rotation": self.name, "address": self.entry.address, "of": lifetime.issued_at});
+        self.change = Some(Change {
+            name: self.name.clone(),
+            action: Action::Rotate,
+            what: lifetime.issued.words().into(),
+            target: self.entry.address.to_string(),
+            fingerprint: Some(Fingerprint::from_digest(digest::of_json(&meaning))),
+            cause: Cause::Rotation,
+            ..Change::default()
+        });
+        self.sending = Sending::Always;
     }
 }
 

@@ -59,7 +59,8 @@ impl Need {
 /// capability, that shows only when Vault refuses it.
 pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIndex) -> Vec<Need> {
     let mut needs = Vec::new();
-    for step in writes.iter().filter(|step| step.sends()) {
+    // One credential that the token may not rotate must not keep the others from their rotation.
+    for step in writes.iter().filter(|step| step.sends() && !step.is_rotation()) {
         let address = step.entry.address.clone();
         let kind = step.entry.kind();
         let exists = step.continues.is_some()
@@ -80,6 +81,7 @@ pub fn needs(writes: &[&VaultWrite], removals: &[&VaultRemoval], index: &VaultIn
     for step in removals.iter().filter(|step| step.change.action == Action::Delete) {
         if let Some(entry) = index.resources.get(&step.key)
             && !matches!(entry.kind().write, Write::ById { .. })
+            && !entry.revoke
         {
             needs.extend(Need::on(&step.change.name, entry.address.clone(), "delete"));
         }

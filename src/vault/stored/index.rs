@@ -11,6 +11,7 @@ use crate::base::error::Result;
 use crate::base::json::{as_text, is_default};
 use crate::model::address::Address;
 use crate::model::ids::{Fingerprint, UnitId};
+use crate::model::lifetime::{Lifetime, Rotation};
 use crate::model::settings::Method;
 use crate::model::template;
 use crate::state::{Contents, Part};
@@ -29,6 +30,10 @@ pub struct VaultIndex {
     pub login: Option<Login>,
     /// The key is the resource's name. A retired entry has a key such as `NAME (retired 1)`.
     pub resources: BTreeMap<String, Entry>,
+    /// The times of the issued credentials, by the same keys. They are copied from the sealed replies with
+    /// every write, so that `status` needs no key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lifetimes: BTreeMap<String, Lifetime>,
 }
 
 /// The server that the resources were applied to.
@@ -70,6 +75,11 @@ pub struct Entry {
     pub ignore_failures: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub orphan: bool,
+    /// Whether `deletion_policy` is `revoke`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revoke: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rotate: Option<Rotation>,
     /// The manifest's `data`, with secrets masked and templates unresolved.
     pub data: Map<String, Value>,
     /// Fields that the server returns in a form that cannot be compared with the manifest's value.
@@ -159,6 +169,17 @@ impl VaultIndex {
         Some(Cluster { id, namespace })
     }
 
+    /// The name of the resource that users mean by `text`: its name, or the path that it alone writes.
+    pub fn name_at(&self, text: &str) -> Option<&str> {
+        let path = text.trim_matches('/');
+        let mut at_path = self
+            .resources
+            .iter()
+            .filter(|(_, entry)| entry.retired.is_none() && entry.address.to_string() == path);
+        let by_path = || at_path.next().filter(|_| at_path.next().is_none());
+        self.resources.get_key_value(text).or_else(by_path).map(|(name, _)| name.as_str())
+    }
+
     pub fn hierarchy(&self) -> hierarchy::Hierarchy<'_> {
         hierarchy::Hierarchy::new(self.resources.iter().map(|(key, entry)| entry.item(key)))
     }
@@ -182,6 +203,22 @@ impl Entry {
     /// The name that users see. It differs from `key` only for a retired entry.
     pub fn name<'a>(&'a self, key: &'a str) -> &'a str {
         self.retired.as_ref().map_or(key, |retired| &retired.name)
+    }
+
+    /// The path of the entry's mount.
+    pub fn mount(&self) -> &str {
+        self.engine.as_ref().map_or_else(
+            || self.address.path.split('/').next().unwrap_or_default(),
+            |engine| &engine.path,
+        )
+    }
+
+    pub fn deletion_policy(&self) -> &'static str {
+        match (self.orphan, self.revoke) {
+            (true, _) => "orphan",
+            (_, true) => "revoke",
+            _ => "delete",
+        }
     }
 
     /// Whether neither the table nor the server rules out that the path is an action.

@@ -12,6 +12,7 @@ use crate::base::error::Result;
 use crate::base::json::{is_default, lookup};
 use crate::model::ids::UnitId;
 use crate::state::{Bytes, Contents, Keys, Part, StateKey};
+use crate::vault::stored::issuance::Issuance;
 
 /// Below this number of entries, rewriting the whole file is as cheap as keeping a second one.
 const LARGE: usize = 100;
@@ -21,6 +22,7 @@ struct File<T> {
     resources: BTreeMap<String, T>,
 }
 
+#[derive(Clone)]
 pub struct SealedReplies {
     pub resources: BTreeMap<String, Replies>,
     /// The entries and the ciphertext of `Part::Sealed`, as they were read.
@@ -121,6 +123,9 @@ pub struct Replies {
     /// The version of the server that gave `read_back`.
     #[serde(skip_serializing_if = "is_default")]
     pub server: String,
+    /// For a request that has issued a credential.
+    #[serde(skip_serializing_if = "is_default")]
+    pub issuance: Issuance,
 }
 
 impl Replies {

@@ -11,6 +11,8 @@ use crate::model::diff::ResourceAction;
 #[serde(default)]
 pub struct TofuPlan {
     pub resource_changes: Vec<PlannedResource>,
+    /// What the plan has found changed outside `tofu`.
+    pub resource_drift: Vec<PlannedResource>,
     pub output_changes: BTreeMap<String, Delta>,
     pub action_invocations: Vec<Invocation>,
     /// What `plantimestamp()` gives.

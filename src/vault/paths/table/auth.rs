@@ -1,10 +1,11 @@
 //! The auth methods that need no cloud and no directory.
 
+use crate::model::lifetime::Issued;
 use crate::vault::paths::row::{Group, Reach, Read, action, object, revocation, setting};
 
 #[rustfmt::skip]
 pub static TOKEN: Group = Group { types: &["token"], rows: &[
-    action("token", &["create", "create/*", "create-orphan"]),
+    action("token", &["create", "create/*", "create-orphan"]).issues(Issued::Token),
     object("token role", &["roles/*"]).defaults(&[("renewable", "true"), ("token_type", r#""default-service""#)]),
     revocation(&["revoke", "revoke-accessor", "revoke-orphan"]),
     revocation(&["revoke-self"]).reach(Reach::Server),
@@ -14,7 +15,7 @@ pub static TOKEN: Group = Group { types: &["token"], rows: &[
 
 #[rustfmt::skip]
 pub static APPROLE: Group = Group { types: &["approle"], rows: &[
-    action("secret id", &["role/*/secret-id", "role/*/custom-secret-id"]),
+    action("secret id", &["role/*/secret-id", "role/*/custom-secret-id"]).issues(Issued::SecretId),
     setting("role id", &["role/*/role-id"]).read(Read::Declared).sticky(&["role_id"]),
     // A role that is created again has another role id, and none of the secret ids.
     object("role", &["role/*"]).folded().irreversible().immutable(&[("local_secret_ids", "false")]).creation_only(&["local_secret_ids"])

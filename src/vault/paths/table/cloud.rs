@@ -1,5 +1,6 @@
 //! The secrets engines of clouds.
 
+use crate::model::lifetime::Issued;
 use crate::vault::paths::row::{
     Group, Reach, action, connection, credentials, erasure, object, remote, setting,
 };
@@ -30,7 +31,7 @@ pub static GCP: Group = Group { types: &["gcp"], rows: &[
     object("static account", &["static-account/*"]).precious().untried().only_named().reach(Reach::CallsOut).immutable(&[("secret_type", "access_token")]),
     object("impersonated account", &["impersonated-account/*"]).untried().reach(Reach::CallsOut),
     credentials(&["key/*", "roleset/*/key", "static-account/*/key"]),
-    remote("operation", &["token/*", "roleset/*/token", "static-account/*/token", "impersonated-account/*/token"]),
+    remote("operation", &["token/*", "roleset/*/token", "static-account/*/token", "impersonated-account/*/token"]).issues(Issued::Unrevocable),
     remote("operation", &["roleset/*/rotate", "roleset/*/rotate-key", "static-account/*/rotate-key"]).irreversible(),
 ]};
 

@@ -1,5 +1,6 @@
 //! The paths under `identity/`.
 
+use crate::model::lifetime::Issued;
 use crate::vault::paths::row::{
     BUILT_IN, Group, Read, Row, Write, action, erasure, object, setting,
 };
@@ -66,8 +67,9 @@ pub static IDENTITY: Group = Group { types: &[], rows: &[
     object("MFA enforcement", &["identity/mfa/login-enforcement/*"]),
 
     action("operation", &[
-        "identity/oidc/key/*/rotate", "identity/oidc/introspect", "identity/oidc/token/*", "identity/oidc/provider/*/authorize", "identity/oidc/provider/*/token", "identity/oidc/provider/*/userinfo",
+        "identity/oidc/key/*/rotate", "identity/oidc/introspect", "identity/oidc/provider/*/authorize", "identity/oidc/provider/*/token", "identity/oidc/provider/*/userinfo",
     ]),
+    action("operation", &["identity/oidc/token/*"]).issues(Issued::Unrevocable),
     Row { patterns: &["identity/oidc/key/default"], ..OIDC_KEY.kept(BUILT_IN).never_imported() },
     Row { patterns: &["identity/oidc/key/*"], ..OIDC_KEY.precious() },
     setting("OIDC settings", &["identity/oidc/config"]),

@@ -1,5 +1,6 @@
 //! The secrets engines that keep keys: transit, SSH and TOTP.
 
+use crate::model::lifetime::Issued;
 use crate::vault::paths::row::{Group, Read, Write, action, erasure, object, setting};
 
 #[rustfmt::skip]
@@ -24,7 +25,8 @@ pub static SSH: Group = Group { types: &["ssh"], rows: &[
     setting("SSH settings", &["config/issuers"]).read(Read::Declared).never_imported().optional().sticky(&["default"]),
     action("SSH CA", &["issuers/import", "issuers/import/*"]).precious().kept("the CA and its key stay").optional(),
     action("operation", &["creds/*"]).leased(),
-    action("operation", &["issue/*", "sign/*", "lookup", "verify"]),
+    action("operation", &["issue/*", "sign/*"]).issues(Issued::Unrevocable),
+    action("operation", &["lookup", "verify"]),
 ]};
 
 #[rustfmt::skip]

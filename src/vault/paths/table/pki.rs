@@ -1,5 +1,6 @@
 //! The PKI engine.
 
+use crate::model::lifetime::Issued;
 use crate::vault::paths::row::{
     Group, Reach, Read, Row, Write, action, erasure, object, revocation, setting,
 };
@@ -11,7 +12,7 @@ const CA_STAYS: &str = "the CA and its key stay";
 pub static PKI: Group = Group { types: &["pki"], rows: &[
     object("role", &["roles/*"]).resets(),
     object("role", &["cel/roles/*"]).untried().optional(),
-    action("CA", &["root/generate/*", "root/rotate/*", "intermediate/generate/*", "issuers/generate/**"]).precious().kept(CA_STAYS),
+    action("CA", &["root/generate/*", "root/rotate/*", "intermediate/generate/*", "issuers/generate/**"]).precious().kept(CA_STAYS).issues(Issued::Ca),
     setting("issuer settings", &["issuer/*"]).written(Write::Merge).read(Read::Declared).kept(CA_STAYS).sticky(&["issuer_name", "usage", "revocation_signature_algorithm"])
         .defaults(&[("leaf_not_after_behavior", r#""err""#)]),
     setting("key settings", &["key/*"]).written(Write::Merge).read(Read::Declared).kept(CA_STAYS).sticky(&["key_name"]).never_imported(),
@@ -24,7 +25,12 @@ pub static PKI: Group = Group { types: &["pki"], rows: &[
         "acme/account/*", "acme/authorization/*", "acme/challenge/*/*", "acme/new-account", "acme/new-order", "acme/order/**", "acme/orders", "roles/*/acme/**", "issuer/**/acme/**",
     ]).reach(Reach::CallsOut),
     action("PKI operation", &[
-        "issue/*", "sign/*", "sign-verbatim", "sign-verbatim/*", "cel/issue/*", "cel/sign/*", "root/sign-intermediate", "root/sign-self-issued", "root/replace", "intermediate/set-signed",
+        "issue/*", "sign/*", "sign-verbatim", "sign-verbatim/*", "cel/issue/*", "cel/sign/*",
+        "issuer/*/issue/*", "issuer/*/sign/*", "issuer/*/sign-verbatim", "issuer/*/sign-verbatim/*",
+    ]).issues(Issued::Certificate),
+    action("PKI operation", &["root/sign-intermediate", "issuer/*/sign-intermediate"]).issues(Issued::Ca),
+    action("PKI operation", &[
+        "root/sign-self-issued", "root/replace", "intermediate/set-signed",
         "intermediate/cross-sign", "issuer/*/**", "issuers/import/*", "keys/generate/*", "keys/import", "config/ca", "tidy-cancel", "ocsp", "crl/rotate", "crl/rotate-delta",
     ]),
 

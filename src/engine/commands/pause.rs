@@ -1,0 +1,327 @@
+//! `countersign pause` and `resume`. Neither needs a lock or manifests that load, since both are for incidents.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::state::Opened;
+use crate::base::duration;
+use crate::base::error::{Error, Problem, Result, suggest};
+use crate::base::text::first_few;
+use crate::engine::plan::context::RunContext;
+use crate::engine::project::loaded::Loaded;
+use crate::model::drift::{Drift, DriftCheck};
+use crate::model::ids::{NodeName, UnitId};
+use crate::model::pause::Pause;
+use crate::model::settings::RefreshMode;
+use crate::state::format::record;
+use crate::state::format::record::{ProjectRecord, UnitStatus};
+use crate::state::{Audit, Contents};
+use crate::vault::VaultIndex;
+use crate::workspace;
+
+/// A request to pause or to resume.
+#[derive(Clone, Default)]
+pub struct Order {
+    /// Empty for the whole project.
+    pub names: Vec<String>,
+    pub reason: Option<String>,
+    pub length: Option<Duration>,
+    /// `None` for the command line.
+    pub comment: Option<ByComment>,
+}
+
+#[derive(Clone)]
+pub struct ByComment {
+    pub user: String,
+    pub pull_request: Option<u64>,
+    /// Identifies the comment, so that it counts once.
+    pub key: String,
+}
+
+#[derive(Serialize)]
+pub struct Resumed {
+    #[serde(rename = "resumed")]
+    pub lifted: Vec<Pause>,
+    /// The pauses that are still in force.
+    pub pauses: Vec<Pause>,
+    #[serde(rename = "drift")]
+    pub hand_edits: Vec<HandEdit>,
+    /// What could not be checked for hand edits, and why.
+    pub unchecked: BTreeMap<String, String>,
+}
+
+/// Drift that a pause has protected.
+#[derive(Serialize)]
+pub struct HandEdit {
+    #[serde(flatten)]
+    pub drift: Drift,
+    /// Whether `mode: apply` repairs it. If not, only the next change to it undoes it.
+    pub is_repaired: bool,
+    /// The Vault path. `None` for a Workspace.
+    pub path: Option<String>,
+    /// Where its manifest is.
+    pub place: Option<String>,
+}
+
+impl Order {
+    fn audit(&self, opened: &Opened<'_>, operation: &str) -> Audit {
+        let audit = opened.audit(operation, self.reason.as_deref());
+        match &self.comment {
+            Some(ByComment { user, pull_request, .. }) => Audit {
+                actor: user.clone(),
+                pull_requests: Vec::from_iter(*pull_request),
+                r#override: false,
+                ..audit
+            },
+            None => audit,
+        }
+    }
+
+    fn spend(&self, record: &mut ProjectRecord) {
+        record.spent_commands.extend(self.comment.iter().map(|comment| comment.key.clone()));
+    }
+}
+
+/// The names that the project knows: those in its manifests, in its state and in its pauses.
+pub struct Names {
+    loaded: Loaded,
+    index: VaultIndex,
+    all: BTreeSet<String>,
+}
+
+impl Names {
+    pub fn of(opened: &Opened<'_>) -> Result<Self> {
+        let (loaded, _) = Loaded::read(&opened.project.root, &opened.project.config);
+        let (contents, index) = (&opened.state.contents, VaultIndex::read(&opened.state.contents)?);
+        let mut all: BTreeSet<String> =
+            loaded.manifests.names().chain([UnitId::VAULT_NAME]).map(str::to_owned).collect();
+        all.extend(index.resources.iter().map(|(key, entry)| entry.name(key).to_owned()));
+        all.extend(contents.workspaces().iter().map(NodeName::to_string));
+        all.extend(
+            contents
+                .project()?
+                .pauses
+                .into_iter()
+                .filter_map(|pause| Some(pause.name?.to_string())),
+        );
+        Ok(Self { loaded, index, all })
+    }
+
+    /// The name that `text` stands for. A resource can be given by its path too.
+    pub fn find(&self, text: &str) -> Option<NodeName> {
+        self.all
+            .get(text)
+            .map(String::as_str)
+            .or_else(|| self.index.name_at(text))
+            .map(NodeName::new)
+    }
+
+    /// A name for each of `texts`, or one `None` for the whole project if there are no texts.
+    pub fn resolve(&self, texts: &[String]) -> Result<Vec<Option<NodeName>>> {
+        let unknown = texts.iter().filter(|text| self.find(text).is_none()).map(|text| {
+            Problem::new(
+                format!("there is no resource or Workspace `{text}`"),
+                suggest(
+                    text,
+                    self.all.iter().map(String::as_str),
+                    "give the name that plans show, `vault`, or no name for the whole project",
+                ),
+            )
+        });
+        Error::check(unknown.collect())?;
+        let names = BTreeSet::from_iter(texts.iter().map(|text| self.find(text)));
+        Ok(if texts.is_empty() { vec![None] } else { Vec::from_iter(names) })
+    }
+}
+
+/// A new pause takes the place of an earlier one for the same name.
+pub async fn pause(opened: &Opened<'_>, order: &Order) -> Result<Vec<Pause>> {
+    let reason =
+        Vec::from_iter(order.reason.as_deref().unwrap_or_default().split_whitespace()).join(" ");
+    if reason.is_empty() {
+        return Err(Error::new(
+            "a pause needs a reason",
+            "say why with --reason, for whoever finds the pause later",
+        ));
+    }
+    let names = Names::of(opened)?.resolve(&order.names)?;
+    let (audit, since) = (order.audit(opened, "pause"), record::now());
+    // `since` is rounded down, and a pause must not be shorter than it was asked for.
+    let until = order.length.map(|length| duration::after(since, length.as_secs() + 1));
+    let pause = |name: &Option<NodeName>| Pause {
+        name: name.clone(),
+        reason: reason.clone(),
+        by: audit.actor.clone(),
+        pull_request: order.comment.as_ref().and_then(|comment| comment.pull_request),
+        since,
+        until,
+    };
+    let new = Vec::from_iter(names.iter().map(pause));
+    let add = |record: &mut ProjectRecord| {
+        record.pauses = record.pauses_in_force();
+        record.pauses.retain(|old| !names.contains(&old.name));
+        record.pauses.extend(new.clone());
+        order.spend(record);
+    };
+    opened
+        .writer()
+        .await?
+        .commit(&about(&audit, &new), |contents| contents.edit_project(add))
+        .await?;
+    Ok(new)
+}
+
+/// Records that the comment with this key was for others, so that it does not come to count here later.
+pub async fn pass_over(opened: &Opened<'_>, key: &str) -> Result<()> {
+    let spend = |contents: &mut Contents| {
+        contents.edit_project(|record| record.spent_commands.push(key.to_owned()))
+    };
+    opened.writer().await?.commit(&opened.project.audit(None).named("save"), spend).await
+}
+
+fn about(audit: &Audit, pauses: &[Pause]) -> Audit {
+    audit.about(pauses.iter().map(|pause| pause.name.as_deref().unwrap_or_default()))
+}
+
+/// The pauses that a resume of `names` ends. Without names, those are all.
+pub fn to_lift(opened: &Opened<'_>, names: &[String]) -> Result<Vec<Pause>> {
+    let mut pauses = opened.state.contents.project()?.pauses_in_force();
+    let in_force = first_few(pauses.iter().map(Pause::subject), 10);
+    let next_step = match pauses.is_empty() {
+        true => "nothing is paused".to_owned(),
+        false => format!("resume what is paused: {in_force}; without a name, every pause ends"),
+    };
+    let wanted = Vec::from_iter(Names::of(opened)?.resolve(names)?.into_iter().flatten());
+    let not_paused =
+        wanted.iter().filter(|name| pauses.iter().all(|pause| pause.name.as_ref() != Some(name)));
+    Error::check(
+        not_paused
+            .map(|name| Problem::new(format!("`{name}` has no pause of its own"), &next_step))
+            .collect(),
+    )?;
+    pauses.retain(|pause| {
+        names.is_empty() || pause.name.as_ref().is_some_and(|name| wanted.contains(name))
+    });
+    Ok(pauses)
+}
+
+/// Looks for the hand edits that the pauses have protected, records them, and ends the pauses.
+pub async fn resume(opened: &Opened<'_>, order: &Order) -> Result<Resumed> {
+    let (project, lifted) = (opened.project, to_lift(opened, &order.names)?);
+    let (writer, Names { loaded, index, .. }) = (opened.writer().await?, Names::of(opened)?);
+    let context =
+        RunContext::new(project, &loaded, &opened.keys, &*opened.store, Some(&opened.state))?;
+    let mut pauses = opened.state.contents.project()?.pauses_in_force();
+    pauses.retain(|pause| !lifted.contains(pause));
+    let is_freed = |unit: &UnitId, name: &str| {
+        lifted.iter().any(|pause| pause.covers(unit, name))
+            && !pauses.iter().any(|pause| pause.covers(unit, name))
+    };
+    let checks = project.vault.while_logged_in(look(&context, &index, &is_freed)).await;
+    let end = |contents: &mut Contents| {
+        for (unit, check) in &checks {
+            if contents.agrees_on(&context.contents, unit) {
+                contents.edit_status(unit, |status| {
+                    record_check(status, check, |name| is_freed(unit, name));
+                })?;
+            }
+        }
+        contents.edit_project(|record| {
+            record.pauses = record.pauses_in_force();
+            record.pauses.retain(|pause| !lifted.contains(pause));
+            order.spend(record);
+        })
+    };
+    writer.commit(&about(&order.audit(opened, "resume"), &lifted), end).await?;
+    let (mut hand_edits, mut unchecked) = (Vec::new(), BTreeMap::new());
+    for (unit, check) in checks {
+        let recorded = writer.state().contents.status(&unit)?.check.unwrap_or_default().drift;
+        let is_repaired =
+            context.refresh_of(&unit).is_some_and(|setting| setting.mode == RefreshMode::Apply);
+        hand_edits.extend(recorded.into_iter().filter(|drift| is_freed(&unit, &drift.name)).map(
+            |drift| {
+                HandEdit {
+                    path: index
+                        .resources
+                        .get(drift.name.as_str())
+                        .filter(|_| unit == UnitId::Vault)
+                        .map(|entry| entry.address.to_string()),
+                    place: loaded.manifests.place_of(&drift.name).map(ToString::to_string),
+                    is_repaired: is_repaired && drift.next_step.is_none(),
+                    drift,
+                }
+            },
+        ));
+        unchecked.extend(check.unchecked);
+    }
+    Ok(Resumed { lifted, pauses, hand_edits, unchecked })
+}
+
+/// Checks what is resumed for drift. A unit that cannot be checked has the reason under `unchecked`.
+async fn look(
+    context: &RunContext<'_>,
+    index: &VaultIndex,
+    is_freed: &dyn Fn(&UnitId, &str) -> bool,
+) -> Vec<(UnitId, DriftCheck)> {
+    let is_wanted = |unit: &UnitId| match unit {
+        UnitId::Vault => index.resources.keys().any(|name| is_freed(unit, name)),
+        UnitId::Workspace(name) => context.contents.has_workspace(name) && is_freed(unit, name),
+    };
+    let check_one = async |unit: UnitId| {
+        let check = async {
+            context.contents.refuse_if_locked([unit.clone()])?;
+            match &unit {
+                UnitId::Vault => context
+                    .check_vault_drift(|name| is_freed(&unit, name))
+                    .await
+                    .map(DriftCheck::from),
+                UnitId::Workspace(name) => {
+                    workspace::check_drift(&context.for_workspaces(), name).await
+                }
+            }
+        };
+        let failed = |error: Error| DriftCheck {
+            unchecked: [(unit.to_string(), error.inline())].into(),
+            ..DriftCheck::default()
+        };
+        let check = Box::pin(check).await.unwrap_or_else(failed);
+        (unit, check)
+    };
+    let units = context.contents.units().into_iter().filter(is_wanted);
+    stream::iter(units).map(check_one).buffered(context.bounds().workspaces).collect().await
+}
+
+/// Makes `status` have the drift that `check` has found among the nodes that `is_covered` picks.
+fn record_check(status: &mut UnitStatus, check: &DriftCheck, is_covered: impl Fn(&str) -> bool) {
+    let is_checked = |name: &str| {
+        is_covered(name)
+            && [name, UnitId::VAULT_NAME].iter().all(|own| !check.unchecked.contains_key(*own))
+    };
+    if let Some(recorded) = &mut status.check {
+        recorded.drift.retain(|drift| !is_checked(&drift.name));
+    }
+    for drift in &check.drift {
+        status.check.get_or_insert_default().note(drift.clone());
+    }
+}
+
+impl Resumed {
+    /// Pauses for the run that has carried out the resume, so that nothing is undone before anyone has read of it.
+    pub fn sparing(&self, now: Timestamp) -> Vec<Pause> {
+        let spare = |edit: &HandEdit| Pause {
+            name: Some(edit.drift.name.clone()),
+            reason:
+                "it was resumed in this run, which leaves its hand edit alone; the next run goes on"
+                    .into(),
+            by: "Countersign".into(),
+            since: now,
+            until: None,
+            pull_request: None,
+        };
+        self.hand_edits.iter().map(spare).collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! Asks Vault when the issued credentials expire.
+
+use jiff::Timestamp;
+
+use crate::base::error::Result;
+use crate::engine::plan::context::RunContext;
+use crate::model::ids::UnitId;
+use crate::model::lifetime::Issued;
+use crate::state::{Contents, Writer};
+use crate::vault::issued::reply;
+use crate::vault::issued::server::{Issuer, Standing};
+use crate::vault::{VaultIndex, WorkingState};
+
+/// Brings the recorded expiry up to date where Vault may know better: for what Countersign 0.1 has made, and for a
+/// token or a lease that its user may have renewed. What Vault does not answer stays as it is.
+pub async fn update_lifetimes(context: &RunContext<'_>, writer: &Writer<'_>) -> Result<()> {
+    let index = VaultIndex::read(&context.contents)?;
+    if index.resources.values().all(|entry| entry.kind().issues.is_none()) {
+        return Ok(());
+    }
+    let (mut working, now) =
+        (WorkingState::open(&context.contents, context.keys)?, Timestamp::now());
+    for (name, lifetime) in working.lifetimes() {
+        let may_be_renewed =
+            matches!(lifetime.issued, Issued::Token | Issued::Lease) && lifetime.expires_soon(now);
+        let is_unknown = lifetime.issued_at.is_none() && lifetime.expires_at.is_none();
+        if (may_be_renewed || is_unknown)
+            && let Some((entry, replies)) = working.issuing(&name)
+            && let Some(handle) = reply::handle(lifetime.issued, replies)
+            && let Ok(client) = context.bound_client(&index).await
+            && let Some(standing) = (Issuer { client, entry }).standing(&handle).await
+        {
+            let issuance = working.issuance_mut(&name);
+            match standing {
+                Standing::Valid { issued_at, expires_at } => {
+                    (issuance.at, issuance.expires_at) = (issuance.at.or(issued_at), expires_at);
+                }
+                Standing::Ended => {
+                    issuance.expires_at = Some(issuance.expires_at.map_or(now, |end| end.min(now)));
+                }
+            }
+        }
+    }
+    if working.lifetimes() == index.lifetimes {
+        return Ok(());
+    }
+    let files = working.files(&writer.key)?;
+    let save = |contents: &mut Contents| {
+        if contents.agrees_on(&context.contents, &UnitId::Vault)
+            && contents.status(&UnitId::Vault)?.lock.is_none()
+        {
+            for ((unit, part), bytes) in &files {
+                contents.set(unit, *part, bytes.clone());
+            }
+        }
+        Ok(())
+    };
+    writer.commit(&context.project.audit(None).named("refresh"), save).await
+}
