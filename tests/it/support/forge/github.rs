@@ -144,9 +144,13 @@ fn repository(world: &mut World, request: &Request, path: &str) -> Response {
             let open = world.issues.iter().filter(|(_, issue)| issue.is_open);
             paged(request, None, open.map(|(number, issue)| json!({"number": number, "user": {"login": BOT}, "body": issue.body})).chain(others).collect())
         }
-        ("POST", ["issues"]) => {
-            Response::json(201, json!({"number": world.add_issue(text("body"))}))
-        }
+        ("POST", ["issues"]) => match request.json()["assignees"][0].as_str() {
+            Some(user) if !can_write(user) => refuse(422, "Validation Failed"),
+            user => Response::json(
+                201,
+                json!({"number": world.add_issue(text("body"), user.map(str::to_owned))}),
+            ),
+        },
         ("PATCH", ["issues", n]) => {
             world.edit_issue(number(n), text("body"), text("state") == "closed");
             Response::json(200, json!({"number": number(n)}))

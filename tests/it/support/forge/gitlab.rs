@@ -9,6 +9,8 @@ use super::world::{Note, Pull, READ_ONLY_TOKEN, TEAMS_TOKEN, TOKEN, World, can_w
 pub const BOT: &str = "project_7_bot";
 /// The id of a child pipeline, which no status can name.
 pub const CHILD_PIPELINE: u64 = 4242;
+/// A user's id is the place in this list.
+const USERS: [&str; 4] = ["author", "reviewer", "second", "reader"];
 
 fn note(note: &Note) -> Value {
     json!({"id": note.id, "author": {"username": note.author}, "body": note.body, "created_at": note.created_at, "updated_at": note.updated_at, "system": false})
@@ -105,6 +107,10 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
             json!({"scopes": [if request.header("private-token") == TOKEN { "api" } else { "read_api" }]}),
         );
     }
+    if path == "/users" {
+        let named = USERS.iter().position(|user| *user == request.query()["username"]);
+        return paged(request, Vec::from_iter(named.map(|id| json!({"id": id}))));
+    }
     if path == "/user" {
         return Response::json(200, json!({"username": BOT}));
     }
@@ -163,8 +169,9 @@ pub fn answer(world: &mut World, request: &Request) -> Response {
             paged(request, open.map(|(iid, issue)| json!({"iid": iid, "author": {"username": BOT}, "description": issue.body})).collect())
         }
         ("POST", ["issues"]) => {
-            Response::json(201, json!({"iid": world.add_issue(text("description"))}))
-        }
+            let assignee = USERS.get(request.json()["assignee_ids"][0].as_u64().map_or(usize::MAX, |id| id as usize));
+ Response::json(201, json!({"iid": world.add_issue(text("description"), assignee.map(|user| (*user).to_owned()))})) }
+ ("GET", ["pipeline_schedules"]) => paged(request, world.schedules.iter().map(|cron| json!({"cron": cron, "ref": "refs/heads/main", "active": true})).collect()),
         ("PUT", ["issues", n]) => {
             world.edit_issue(number(n), text("description"), text("state_event") == "close");
             Response::json(200, json!({"iid": number(n)}))

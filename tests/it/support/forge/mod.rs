@@ -331,6 +331,27 @@ impl Team {
         }
     }
 
+    /// The number and the text of the one open issue of this kind (`drift`, `failure`).
+    #[track_caller]
+    pub fn open_issue(&self, kind: &str) -> Option<(u64, String)> {
+        let mut all = self.issues();
+        all.retain(|(_, body, is_open)| {
+            *is_open && body.starts_with(&format!("<!-- countersign:{kind}"))
+        });
+        assert!(all.len() < 2, "{all:#?}");
+        all.pop().map(|(number, body, _)| (number, body))
+    }
+
+    pub fn assignee(&self, issue: u64) -> Option<String> {
+        match &self.gitea {
+            Some(gitea) => gitea.repo(gitea::BOT, "GET", &format!("/issues/{issue}"), Value::Null)
+                ["assignee"]["login"]
+                .as_str()
+                .map(str::to_owned),
+            None => self.world().issues[&issue].assignee.clone(),
+        }
+    }
+
     /// Countersign's comments of one kind (`plan`, `approval`, `result`, `reply`), oldest first.
     pub fn comments(&self, pull: u64, kind: &str) -> Vec<String> {
         let all: Vec<(String, String)> = match &self.gitea {
@@ -344,8 +365,9 @@ impl Team {
                     .map(|comment| (text(&comment["user"]["login"]), text(&comment["body"])))
                     .collect()
             }
-            None => self.world().pulls[&pull]
-                .notes
+            None => self
+                .world()
+                .notes_of(pull)
                 .iter()
                 .map(|note| (note.author.clone(), note.body.clone()))
                 .collect(),

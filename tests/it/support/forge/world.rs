@@ -39,6 +39,7 @@ pub struct Pull {
 }
 
 pub struct Issue {
+    pub assignee: Option<String>,
     pub body: String,
     pub is_open: bool,
     pub notes: Vec<Note>,
@@ -73,6 +74,8 @@ pub struct World {
     pub pulls: BTreeMap<u64, Pull>,
     /// Numbered from [`FIRST_ISSUE`]. All are the bot's.
     pub issues: BTreeMap<u64, Issue>,
+    /// The cron expressions of GitLab's pipeline schedules.
+    pub schedules: Vec<String>,
     /// State and description, by commit and context.
     pub statuses: BTreeMap<(String, String), (String, String)>,
     pub runs: BTreeMap<u64, CiRun>,
@@ -114,9 +117,13 @@ impl World {
         }
     }
 
-    pub fn add_issue(&mut self, body: String) -> u64 {
+    pub fn notes_of(&self, number: u64) -> &[Note] {
+        self.issues.get(&number).map_or_else(|| &self.pulls[&number].notes, |issue| &issue.notes)
+    }
+
+    pub fn add_issue(&mut self, body: String, assignee: Option<String>) -> u64 {
         let number = FIRST_ISSUE + self.issues.len() as u64;
-        self.issues.insert(number, Issue { body, is_open: true, notes: Vec::new() });
+        self.issues.insert(number, Issue { body, is_open: true, assignee, notes: Vec::new() });
         number
     }
 
