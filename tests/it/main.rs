@@ -19,6 +19,7 @@ mod approval;
 mod clusters;
 mod comment;
 mod components;
+mod day_two;
 mod docs;
 mod drift;
 mod editions;

@@ -7,9 +7,11 @@ mod site;
 mod wire;
 
 mod cancel;
+mod hung;
 mod kill;
 mod model;
 mod race;
+mod rotation;
 mod store_outage;
 mod tofu;
 mod vault_outage;
