@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::command::{ApprovalCommand, Verb};
 use crate::base::duration;
+use crate::base::error::suggest;
 use crate::model::ids::PlanId;
 
 const WORD: &str = "/countersign";
@@ -71,7 +72,13 @@ pub fn parse(comment: &str) -> Option<CommentCommand> {
         "pause" => CommentCommand::Operation(rest.operation(OperationVerb::Pause)),
         "resume" => CommentCommand::Operation(rest.operation(OperationVerb::Resume)),
         "retry" => CommentCommand::Operation(rest.operation(OperationVerb::Retry)),
-        _ => CommentCommand::Approval(Err(format!("{USAGE}; {OTHER_USAGES}"))),
+        _ => match suggest(verb, ["pause", "resume", "retry"], "") {
+            // Whoever has mistyped one of these waits for a reply, even if nothing is held.
+            near if !near.is_empty() => {
+                CommentCommand::Operation(Err(format!("there is no command `{verb}`; {near}")))
+            }
+            _ => CommentCommand::Approval(Err(format!("{USAGE}; {OTHER_USAGES}"))),
+        },
     })
 }
 
@@ -253,6 +260,8 @@ mod tests {
             ("pause --reason x --until 2h", "no flag `--until`"),
             ("resume --for 2h", "no flag `--for`"),
             ("retry app", "takes no names"),
+            ("puase a --reason x", "did you mean `pause`?"),
+            ("pause --reason x --for 48", "with a unit"),
         ] {
             let error = operation(&format!("/countersign {text}")).unwrap_err();
             assert!(error.contains(why), "{text}: {error}");

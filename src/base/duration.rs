@@ -20,12 +20,17 @@ pub fn words(seconds: u64) -> String {
     text
 }
 
+/// Like [`parse`], where a bare number may as well mean hours or days as seconds.
+pub fn with_unit(text: &str) -> Option<Duration> {
+    parse(text).filter(|span| span.is_zero() || text.contains(char::is_alphabetic))
+}
+
 /// Parses the `--for` of a pause.
 pub fn of_pause(text: &str) -> Result<Duration, String> {
-    match parse(text) {
+    match with_unit(text) {
         Some(length) if length.as_secs() > 0 && length <= LONGEST => Ok(length),
         Some(_) => Err("a pause lasts at least 1s, and at most 100 years".into()),
-        None => Err(format!("`{text}` is not a duration; {HOW_TO_WRITE}")),
+        None => Err(format!("`{text}` is not a duration with a unit; {HOW_TO_WRITE}")),
     }
 }
 

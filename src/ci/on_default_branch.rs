@@ -124,10 +124,12 @@ async fn apply(
     {
         return Applied::of(Err(error));
     }
+    let has_targets = !invocation.request.selection.targets().is_empty();
     let (mut carried, mut warnings) = (CarriedOut::default(), Vec::new());
     if let Ok(session) = session
-        && let Err(error) =
-            (Operations { session, project, trigger, destination }).carry_out(&mut carried).await
+        && let Err(error) = (Operations { session, project, trigger, destination, has_targets })
+            .carry_out(&mut carried)
+            .await
     {
         if matches!(trigger.started_by, StartedBy::Comment { .. }) {
             return Applied::of(Err(error));

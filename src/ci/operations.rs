@@ -29,6 +29,7 @@ pub struct Operations<'a> {
     pub project: &'a Project,
     pub trigger: &'a Trigger,
     pub destination: &'a Destination<'a>,
+    pub has_targets: bool,
 }
 
 /// What the commands mean for the rest of the job.
@@ -74,8 +75,14 @@ impl Operations<'_> {
             let thread = &mut threads[at];
             let is_own = self.trigger.started_by
                 == StartedBy::Comment { topic: thread.topic, id: comment.id };
-            // Any run tries again what has failed.
-            if !is_own && operation.as_ref().is_ok_and(|own| own.verb == OperationVerb::Retry) {
+            let is_left = operation.as_ref().is_ok_and(|own| match own.verb {
+                OperationVerb::Pause => false,
+                // A later job of the same run would undo the hand edits that this one spares.
+                OperationVerb::Resume => self.has_targets,
+                // Any run tries again what has failed.
+                OperationVerb::Retry => true,
+            });
+            if is_left && !is_own {
                 continue;
             }
             let is_answered = record.spent_commands.contains(&key_of(thread.topic, &comment))
@@ -280,6 +287,18 @@ impl Operations<'_> {
         let (known, elsewhere) = (Names::of(opened)?, self.names_elsewhere(opened).await?);
         let in_force = opened.state.contents.project()?.pauses_in_force();
         let is_resume = operation.verb == OperationVerb::Resume;
+        let last_word = operation
+            .reason
+            .as_deref()
+            .and_then(|reason| reason.rsplit_once(' '))
+            .map(|(_, word)| word);
+        if let Some(word) = last_word
+            .filter(|word| is_resume && operation.names.is_empty() && known.find(word).is_some())
+        {
+            return Ok(Err(format!(
+                "`{word}` reads as part of the reason, so every pause would end; put the names before `--reason`"
+            )));
+        }
         let mut names = operation.names.clone();
         names.retain(|text| match known.find(text) {
             None => !elsewhere.known.contains(text),

@@ -32,9 +32,11 @@ pub async fn run(context: &CliContext, command: &StateCommand) -> Result<Exit> {
     let open = || Opened::open(&project);
     let message = match command {
         StateCommand::Log { limit, name, since, output } => {
+            let opened = open().await?;
+            since.map_or(Ok(()), |since| since.check_start(&opened.state.head))?;
             return match name {
-                Some(name) => log_of(context, &open().await?, name, (*limit, *since), output).await,
-                None => log(context, &open().await?, (*limit, *since), output).await,
+                Some(name) => log_of(context, &opened, name, (*limit, *since), output).await,
+                None => log(context, &opened, (*limit, *since), output).await,
             };
         }
         StateCommand::Show { unit, sealed, tofu, .. } => {

@@ -121,7 +121,7 @@ mapping! {
 
 /// A duration in whole seconds, of at least `shortest`.
 pub fn seconds(shortest: u64) -> impl Shape<Value = u64> {
-    Text.then(move |text, slot| match duration::parse(&text) {
+    Text.then(move |text, slot| match duration::with_unit(&text) {
         Some(span) if span > duration::LONGEST => {
             slot.reject(format!("`{}` is over 100 years", slot.name), "use a shorter time")
         }
@@ -130,7 +130,9 @@ pub fn seconds(shortest: u64) -> impl Shape<Value = u64> {
             format!("`{}` is under {shortest}s", slot.name),
             format!("use `{shortest}s` or more"),
         ),
-        None => slot.reject(format!("`{text}` is not a duration"), duration::HOW_TO_WRITE),
+        None => {
+            slot.reject(format!("`{text}` is not a duration with a unit"), duration::HOW_TO_WRITE)
+        }
     })
 }
 

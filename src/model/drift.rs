@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::diff::{Counts, ResourceChange, Shown};
 use super::ids::NodeName;
+use crate::base::error::Error;
 use crate::base::text::first_few;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +90,11 @@ impl DriftCheck {
         );
         self.drift.sort_by(|a, b| a.name.cmp(&b.name));
         self
+    }
+
+    /// The check of `unit`, which has ended with `error`.
+    pub fn of_failure(unit: &str, error: &Error) -> Self {
+        Self { unchecked: [(unit.to_owned(), error.inline())].into(), ..Self::default() }
     }
 
     /// Puts `drift` in the place of whatever was known of its node.

@@ -1,6 +1,8 @@
 //! When an issued credential expires, and when it is rotated. Times come from the caller. The serialized
 //! types are part of the state format, and contain no secrets.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -87,8 +89,15 @@ impl Lifetime {
             self.issued_at.map_or(Timestamp::UNIX_EPOCH, |start| after(start, every - early))
         });
         let by_expiry = self.expires_at.map(|end| {
-            let before = std::time::Duration::from_secs(rotation.before_seconds.unwrap_or(0));
-            end.checked_sub(before).unwrap_or(Timestamp::UNIX_EPOCH)
+            let life = self
+                .issued_at
+                .map_or(0, |start| end.duration_since(start).as_secs().max(0).unsigned_abs());
+            let before = Duration::from_secs(rotation.before_seconds.unwrap_or(life / 3));
+            let time = end.checked_sub(before).unwrap_or(Timestamp::UNIX_EPOCH);
+            // An `every` that fits into the lifetime is not cut short.
+            by_age
+                .filter(|age| rotation.before_seconds.is_none() && *age < end)
+                .map_or(time, |age| age.max(time))
         });
         // While a reader is stuck, new credentials would only pile up. The other readers need one all the
         // same when theirs is about to expire.
@@ -148,7 +157,9 @@ mod tests {
         for (every, before, expires, overlaps, due) in [
             (Some(100), None, None, &[][..], Some(1100)),
             (Some(86_400), None, None, &[], Some(1000 + 86_400 - 3600)),
-            (Some(100), None, Some(1050), &[], Some(1050)),
+            (Some(100), None, Some(1060), &[], Some(1040)),
+            (Some(100), None, Some(1120), &[], Some(1100)),
+            (Some(100), None, Some(1300), &[None], Some(1200)),
             (None, Some(30), Some(1050), &[], Some(1020)),
             (None, Some(30), None, &[], None),
             (Some(100), Some(30), Some(2000), &[Some(at(1010))], Some(1100)),

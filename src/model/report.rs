@@ -152,6 +152,10 @@ impl Report {
         }
     }
 
+    pub fn holds_repair_beside_others(&self) -> bool {
+        self.held.len() > 1 && self.held.iter().any(Change::is_repair)
+    }
+
     /// The report for a pull request that has not touched the Workspaces that were failing already.
     pub fn without_earlier_failures(&self) -> Self {
         let mut report = self.clone();

@@ -19,7 +19,7 @@ pub fn text(events: &[Event]) -> String {
 fn event(event: &Event) -> String {
     let name = if event.name.is_empty() { "the whole project" } else { &event.name };
     let remarks = [
-        (event.cause == Cause::Drift, " (repair)"),
+        (event.cause == Some(Cause::Drift), " (repair)"),
         (event.outcome == LoggedOutcome::Failed, " (failed)"),
         (event.outcome == LoggedOutcome::Started, " (started, with no record of its end)"),
         (event.r#override, " (override)"),

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::text::{BOLD, YELLOW, indented, paint};
 use super::{diff, manifests};
-use crate::engine::commands::pause::{HandEdit, Resumed};
+use crate::engine::commands::pause::{HandEdit, Resumed, UndoneBy};
 use crate::model::diff::Shown;
 use crate::render::escape::{visible, visible_lines};
 
@@ -12,14 +12,22 @@ use crate::render::escape::{visible, visible_lines};
 const SECRET: &str = "FILL IN: the secret that is in Vault now";
 
 pub fn fate(edit: &HandEdit) -> &'static str {
-    match edit.is_repaired {
-        true => "This will be undone by the next refresh, which repairs drift.",
-        false => "This will be undone by the next change to it, or by a repair.",
+    match edit.undone_by {
+        UndoneBy::Nothing => "The manifest has this now, so the next apply keeps it.",
+        UndoneBy::NextApply => {
+            "This will be undone by the next apply, for which a change is waiting."
+        }
+        UndoneBy::NextRefresh => "This will be undone by the next refresh, which repairs drift.",
+        UndoneBy::NextChange => "This will be undone by the next change to it, or by a repair.",
     }
 }
 
 pub fn how_to_keep(edit: &HandEdit) -> String {
-    let place = edit.place.as_ref().map(|place| format!(" at `{place}`")).unwrap_or_default();
+    let mut place = edit.place.as_ref().map(|place| format!(" at `{place}`")).unwrap_or_default();
+    if edit.is_shared {
+        place +=
+            " (other environments may share it, so put what is only for this one into a variable)";
+    }
     let gone = edit
         .drift
         .fields
@@ -28,9 +36,10 @@ pub fn how_to_keep(edit: &HandEdit) -> String {
         .map(|field| format!("`{}`", field.name));
     let gone = Vec::from_iter(gone).join(", ");
     match (&edit.path, edit.drift.deleted) {
-        (None, _) => format!(
-            "To keep it, change the module or its variables to match; the manifest is{place}."
-        ),
+        _ if edit.undone_by == UndoneBy::Nothing => String::new(),
+        (None, _) => {
+            format!("To keep it, change the module, or the variables in the manifest{place}.")
+        }
         (_, true) => format!("To keep it deleted, remove its manifest{place}."),
         _ if manifest(edit).is_none() => {
             format!("To keep it, remove {gone} from the manifest{place}.")
@@ -62,7 +71,10 @@ pub fn manifest(edit: &HandEdit) -> Option<String> {
         }
     }
     let has_fields = data.as_object().is_some_and(|fields| !fields.is_empty());
-    edit.path.as_ref().filter(|_| has_fields).map(|path| manifests::fragment(path, &data))
+    edit.path
+        .as_ref()
+        .filter(|_| has_fields && edit.undone_by != UndoneBy::Nothing)
+        .map(|path| manifests::fragment(path, &data))
 }
 
 /// A sentence for each thing that could not be checked, and for each pause that stays.
@@ -100,7 +112,7 @@ pub fn text(resumed: &Resumed) -> String {
         text.extend(manifest(edit).map(|yaml| format!("\n{}\n", visible_lines(&yaml))));
     }
     text.extend(remarks(resumed).map(|line| paint(YELLOW, &line) + "\n"));
-    if resumed.hand_edits.is_empty() && resumed.unchecked.is_empty() {
+    if resumed.hand_edits.is_empty() && remarks(resumed).next().is_none() {
         text += "Nothing was changed by hand, so nothing will be undone.\n";
     }
     text + "The next apply carries out the changes that have waited.\n"

@@ -8,7 +8,7 @@ use super::markdown::{self, Destination};
 use super::text;
 use crate::approval::quorum::Requirement;
 use crate::base::error::{Error, Place, Problem};
-use crate::engine::commands::pause::{HandEdit, Resumed};
+use crate::engine::commands::pause::{HandEdit, Resumed, UndoneBy};
 use crate::engine::commands::status::{Overview, UnitOverview};
 use crate::model::access::{Access, PathAccess};
 use crate::model::alarm::Alarm;
@@ -223,7 +223,8 @@ fn resumed_with(text: &str, overview: &Overview) -> Resumed {
     let (word, check) = (|| format!("a{text}z"), overview.units[0].last_check.clone().unwrap());
     let edit = HandEdit {
         drift: check.drift[0].clone(),
-        is_repaired: true,
+        undone_by: UndoneBy::NextRefresh,
+        is_shared: true,
         path: Some(word()),
         place: Some(word()),
     };

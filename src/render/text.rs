@@ -296,6 +296,9 @@ pub fn report(report: &Report) -> String {
             "To release what is held: countersign apply --approve {id}{}\n",
             env_flag(report.environment.as_deref())
         );
+        if report.holds_repair_beside_others() {
+            text += "That releases repairs too, which undo hand edits. To pick, add --only NAME…\n";
+        }
     }
     if let Some(waiting) = &report.waiting {
         text += &(paint(YELLOW, &format!("{waiting}. Run this again once it has.")) + "\n");

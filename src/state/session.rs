@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::State;
 use super::contents::{Contents, Edits, Part};
 use super::encoding::Bytes;
 use super::format::head::Audit;
@@ -14,6 +13,7 @@ use super::format::record::{Lock, UnitStatus};
 use super::keys::StateKey;
 use super::recovery::{self, SentVersions};
 use super::reserve::DiskReserve;
+use super::verified::State;
 use super::writer::Writer;
 use crate::base::error::{Error, ErrorKind, Problem, Result};
 use crate::base::progress::{Cancel, LAST_SAVE};

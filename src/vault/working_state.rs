@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::compare;
 use super::issued::reply;
+use super::issued::server::revocation;
 use super::paths::hierarchy::covered_by;
 use super::paths::kinds::Write;
 use super::paths::mount;
@@ -17,10 +18,10 @@ use super::stored::replies::{Replies, SealedReplies};
 use crate::base::error::{Error, Result, suggest};
 use crate::model::change::Action;
 use crate::model::ids::{NodeName, UnitId};
-use crate::model::lifetime::Lifetime;
+use crate::model::lifetime::{Lifetime, Rotation};
 use crate::model::settings::Method;
 use crate::state::{self, Contents, Edits, Keys, Part, StateKey};
-use crate::vault::stored::issuance::Issuance;
+use crate::vault::stored::issuance::{Issuance, Replaced};
 use crate::vault_api::Cluster;
 
 #[derive(Clone)]
@@ -379,7 +380,40 @@ impl WorkingState {
     /// Stores `entry` as applied, in place of the earlier entry and its intent.
     pub(super) fn record(&mut self, name: &str, entry: Entry) {
         self.unsent.remove(name);
+        // After a leak, a shorter overlap has to reach the credentials that were replaced earlier too.
+        if let Some((rotation, replies)) = entry.rotate.zip(self.sealed.resources.get_mut(name)) {
+            for own in &mut replies.issuance.replaced {
+                own.overlap_seconds = own.overlap_seconds.min(Some(rotation.overlap_seconds));
+            }
+        }
         self.index.resources.insert(name.to_owned(), entry);
+    }
+
+    /// Makes the rotation of `name` revoke what that resource has issued at an earlier path, after the overlap. The
+    /// earlier entry is dropped, so its removal has nothing left to do.
+    pub(super) fn inherit_credentials(&mut self, name: &str, rotation: Rotation) {
+        let is_earlier = |(_, entry): &(&String, &Entry)| {
+            entry.retired.as_ref().is_some_and(|own| own.name == name)
+                && entry.can_pass_on_credentials()
+        };
+        let earlier = Vec::from_iter(
+            self.index
+                .resources
+                .iter()
+                .filter(is_earlier)
+                .map(|(key, entry)| (key.clone(), entry.clone())),
+        );
+        for (key, entry) in earlier {
+            let replies = self.replies(&key).cloned().unwrap_or_default();
+            let current = entry.kind().issues.and_then(|issued| reply::handle(issued, &replies));
+            let current =
+                current.map(|handle| Replaced::new(handle, Some(rotation.overlap_seconds)));
+            for mut own in replies.issuance.replaced.into_iter().chain(current) {
+                own.revoke_at.get_or_insert(revocation(&entry, &own.handle).0);
+                self.issuance_mut(name).replaced.push(own);
+            }
+            self.remove(&key);
+        }
     }
 }
 

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::Value;
 
 use super::diff::guard::{Guard, names_a_credential};
+use super::diff::tree::Tree;
+use super::environment::DEBUG_LOG;
 use crate::base::env::Env;
 use crate::base::error::{Context, Error, Result};
 use crate::base::files;
 use crate::base::redact::{self, HIDDEN};
 
-pub const VARIABLE: &str = "COUNTERSIGN_TOFU_LOG";
 const LEVELS: [&str; 5] = ["trace", "debug", "info", "warn", "error"];
 
 /// A private key, or the rest of a line after a name that stands for a credential. Providers log their
@@ -32,17 +34,19 @@ pub struct DebugLog {
     pub path: PathBuf,
     /// The job's variables that are named like credentials, such as a cloud's secret key.
     credentials: Vec<String>,
+    /// The resources and data sources as the plan has read them, each with its type.
+    read: Vec<(String, Tree)>,
 }
 
 impl DebugLog {
     /// The log of the Workspace `name`, which runs in `folder`. `None` unless the job asks for one.
     pub fn if_wanted(env: &Env, home: &Path, folder: &Path, name: &str) -> Result<Option<Self>> {
-        let Some(level) = env.get(VARIABLE).map(|level| level.trim().to_lowercase()) else {
+        let Some(level) = env.get(DEBUG_LOG).map(|level| level.trim().to_lowercase()) else {
             return Ok(None);
         };
         if !LEVELS.contains(&level.as_str()) {
             let next_step = format!("use one of {}", LEVELS.join(", "));
-            return Err(Error::new(format!("{VARIABLE} cannot be `{level}`"), next_step));
+            return Err(Error::new(format!("{DEBUG_LOG} cannot be `{level}`"), next_step));
         }
         let logs = files::private_dir(home)?.join("logs");
         files::create_private_dir(&logs)?;
@@ -55,6 +59,7 @@ impl DebugLog {
             raw: folder.join("debug.log"),
             path: logs.join(format!("{name}.log")),
             credentials: credentials.map(|(_, value)| value.to_owned()).collect(),
+            read: Vec::new(),
         }))
     }
 
@@ -64,11 +69,27 @@ impl DebugLog {
         [("TF_LOG".into(), self.level.clone()), ("TF_LOG_PATH".into(), raw)]
     }
 
+    /// Notes the sensitive values in `text`, a JSON plan. What a data source has read is in no diff.
+    pub fn note_plan(&mut self, text: &str) {
+        let plan: Value = serde_json::from_str(text).unwrap_or_default();
+        let mut modules = vec![&plan["prior_state"]["values"]["root_module"]];
+        while let Some(module) = modules.pop() {
+            modules.extend(module["child_modules"].as_array().into_iter().flatten());
+            for own in module["resources"].as_array().into_iter().flatten() {
+                let tree = Tree::new(&own["values"], &Value::Null, &own["sensitive_values"]);
+                self.read.push((own["type"].as_str().unwrap_or_default().to_owned(), tree));
+            }
+        }
+    }
+
     /// Appends the redacted log to `path`. Call this last, when `guard` knows what the run has made too.
     pub fn keep(&self, guard: &Guard) -> Result<()> {
         let mut guard = guard.clone();
         for value in &self.credentials {
             guard.add_part("secret", &value.as_str().into());
+        }
+        for (name, tree) in &self.read {
+            guard.add_marked(name, tree);
         }
         let raw = std::fs::read(&self.raw).on_file(&self.raw)?;
         let text = redacted(&String::from_utf8_lossy(&raw), &guard);

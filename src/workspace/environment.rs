@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::debug_log;
 use crate::base::env::Env;
 use crate::base::error::Problem;
 use crate::base::files;
 use crate::base::text::first_few;
 use crate::vault_api;
+
+/// The variable that asks for the redacted debug log of `tofu`.
+pub const DEBUG_LOG: &str = "COUNTERSIGN_TOFU_LOG";
 
 /// Variables that contain a credential. Any other variable with the same value in it is removed
 /// too.
@@ -197,7 +199,7 @@ impl Withheld {
         let names = first_few(names, 10);
         let mut next_step = "if it needs one, pass it with `vars`, `varsFrom`, `backend.configFrom` or a Provider's `envFrom`".to_owned();
         if names.contains("TF_LOG") {
-            next_step += &format!("; for a redacted debug log, set {}=debug", debug_log::VARIABLE);
+            next_step += &format!("; for a redacted debug log, set {DEBUG_LOG}=debug");
         }
         (!names.is_empty()).then(|| {
             Problem::new(

@@ -134,7 +134,9 @@ fn check_replaced(workspace: &Workspace, run: &TofuRun) -> Result<()> {
                 "correct the address, or remove this item",
             ),
         };
-        let message = format!("`replace` names `{address}`, and the module has no such resource");
+        let message = format!(
+            "`replace` names `{address}`, and the module has no instance with that address"
+        );
         Some(Problem::at(&workspace.spec.replace.get(address)?.place, message, next_step))
     };
     let wanted = sealed.to_replace(&run.made_from.inputs.spec);

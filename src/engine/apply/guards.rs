@@ -51,7 +51,7 @@ pub async fn check_commit(
                         digest::short(applied)
                     ),
                     "run the workflow on the branch's latest commit; to go back, revert in a pull \
- request",
+                     request",
                 )
                 .of_kind(ErrorKind::Outdated));
             }

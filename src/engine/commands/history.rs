@@ -31,6 +31,17 @@ impl Moment {
         Self::parse_with(text, Time::MIN)
     }
 
+    /// Fails on a serial that is beyond the next write after `latest`, since that may be meant as a year.
+    pub fn check_start(self, latest: &Head) -> Result<()> {
+        match self {
+            Self::Serial(serial) if serial > latest.serial + 1 => Err(Error::new(
+                format!("the history has no serial {serial}: its last is {}", latest.serial),
+                "write a date like 2026-03-31",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether `head` was written at this moment or later.
     pub fn has_begun_by(self, head: &Head) -> bool {
         match self {

@@ -33,7 +33,8 @@ pub struct Event {
     pub previous_name: Option<NodeName>,
     pub action: String,
     pub outcome: LoggedOutcome,
-    pub cause: Cause,
+    /// `None` for a command such as `pause`.
+    pub cause: Option<Cause>,
     pub diff: Vec<Field>,
     pub resources: Vec<ResourceChange>,
     pub overwrote: Option<Drift>,
@@ -64,6 +65,7 @@ pub async fn events(opened: &Opened<'_>, name: &str, since: Option<Moment>) -> R
     let (mut name, mut events, mut ended_runs) = (wanted.to_owned(), Vec::new(), HashSet::new());
     let mut is_known = index.resources.contains_key(wanted)
         || opened.state.contents.units().contains(&UnitId::workspace(&NodeName::new(wanted)));
+    let files: HashSet<&String> = history.heads.iter().flat_map(|head| head.files.keys()).collect();
     for (position, head) in history.heads.iter().enumerate() {
         let is_wanted = since.is_none_or(|since| since.has_begun_by(head));
         if is_wanted && head.format_version == 1 {
@@ -76,6 +78,14 @@ pub async fn events(opened: &Opened<'_>, name: &str, since: Option<Moment>) -> R
         }
         for change in head.audit.changes.iter().rev() {
             let is_own = *change.name == *name || change.previous_name.as_deref() == Some(&name);
+            if name == UnitId::VAULT_NAME
+                && is_wanted
+                && change.outcome != LoggedOutcome::Started
+                && !files.contains(&Part::Status.path(&UnitId::workspace(&change.name)))
+            {
+                events.push(Event::of(head, change.clone()));
+                continue;
+            }
             let is_in_vault =
                 *change.name == *UnitId::VAULT_NAME && index.resources.contains_key(wanted);
             if !(is_own || is_in_vault || change.name.is_empty()) {
@@ -205,7 +215,7 @@ impl Event {
             previous_name: change.previous_name,
             action: change.action,
             outcome: change.outcome,
-            cause: change.cause,
+            cause: Some(change.cause).filter(|cause| plan_id.is_some() || !cause.is_edit()),
             diff: change.diff,
             resources: change.resources,
             overwrote: change.overwrote,

@@ -11,8 +11,12 @@ use super::state::Opened;
 use crate::base::duration;
 use crate::base::error::{Error, Problem, Result, suggest};
 use crate::base::text::first_few;
+use crate::engine::plan::builder;
 use crate::engine::plan::context::RunContext;
+use crate::engine::plan::request::{Checks, Depth, PlanRequest};
+use crate::engine::plan::step::{Step, Task};
 use crate::engine::project::loaded::Loaded;
+use crate::model::change::Action;
 use crate::model::drift::{Drift, DriftCheck};
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::pause::Pause;
@@ -21,6 +25,7 @@ use crate::state::format::record;
 use crate::state::format::record::{ProjectRecord, UnitStatus};
 use crate::state::{Audit, Contents};
 use crate::vault::VaultIndex;
+use crate::vault::drift::overwrite;
 use crate::workspace;
 
 /// A request to pause or to resume.
@@ -59,12 +64,26 @@ pub struct Resumed {
 pub struct HandEdit {
     #[serde(flatten)]
     pub drift: Drift,
-    /// Whether `mode: apply` repairs it. If not, only the next change to it undoes it.
-    pub is_repaired: bool,
+    pub undone_by: UndoneBy,
+    /// Whether other environments may have the same manifest.
+    #[serde(skip)]
+    pub is_shared: bool,
     /// The Vault path. `None` for a Workspace.
     pub path: Option<String>,
     /// Where its manifest is.
     pub place: Option<String>,
+}
+
+/// What will undo a hand edit first.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UndoneBy {
+    /// The manifest has the hand edit now.
+    Nothing,
+    /// A change that is not applied yet.
+    NextApply,
+    NextRefresh,
+    NextChange,
 }
 
 impl Order {
@@ -238,6 +257,17 @@ pub async fn resume(opened: &Opened<'_>, order: &Order) -> Result<Resumed> {
     };
     writer.commit(&about(&order.audit(opened, "resume"), &lifted), end).await?;
     let (mut hand_edits, mut unchecked) = (Vec::new(), BTreeMap::new());
+    let waiting = if checks.iter().all(|(_, check)| check.drift.is_empty()) {
+        Vec::new()
+    } else {
+        // The manifests may be broken, and then nothing is applied anyway.
+        let request =
+            PlanRequest { depth: Depth::Skeleton, checks: Checks::None, ..PlanRequest::default() };
+        Box::pin(builder::build(&context, &request))
+            .await
+            .map(|planned| planned.steps)
+            .unwrap_or_default()
+    };
     for (unit, check) in checks {
         let recorded = writer.state().contents.status(&unit)?.check.unwrap_or_default().drift;
         let is_repaired =
@@ -251,7 +281,8 @@ pub async fn resume(opened: &Opened<'_>, order: &Order) -> Result<Resumed> {
                         .filter(|_| unit == UnitId::Vault)
                         .map(|entry| entry.address.to_string()),
                     place: loaded.manifests.place_of(&drift.name).map(ToString::to_string),
-                    is_repaired: is_repaired && drift.next_step.is_none(),
+                    undone_by: undone_by(&drift, &waiting, is_repaired),
+                    is_shared: project.configs.len() > 1,
                     drift,
                 }
             },
@@ -259,6 +290,30 @@ pub async fn resume(opened: &Opened<'_>, order: &Order) -> Result<Resumed> {
         unchecked.extend(check.unchecked);
     }
     Ok(Resumed { lifted, pauses, hand_edits, unchecked })
+}
+
+/// `steps` are those of the next apply. `is_repaired` says whether the unit has `mode: apply`.
+fn undone_by(drift: &Drift, steps: &[Step], is_repaired: bool) -> UndoneBy {
+    let is_own = |step: &&Step| {
+        step.change().is_some_and(|change| {
+            *change.previous_name.as_ref().unwrap_or(&change.name) == drift.name
+        })
+    };
+    match steps.iter().find(is_own).map(|step| &step.task) {
+        Some(Task::Write(write)) if overwrite::is_adopted(write, drift) => UndoneBy::Nothing,
+        Some(Task::Remove(_)) if drift.deleted => UndoneBy::Nothing,
+        Some(Task::Write(write))
+            if write.sends() && overwrite::undone_by(write, drift).is_some() =>
+        {
+            UndoneBy::NextApply
+        }
+        Some(Task::Remove(removal)) if removal.change.action == Action::Delete => {
+            UndoneBy::NextApply
+        }
+        Some(Task::Workspace(_)) => UndoneBy::NextApply,
+        _ if is_repaired && drift.next_step.is_none() => UndoneBy::NextRefresh,
+        _ => UndoneBy::NextChange,
+    }
 }
 
 /// Checks what is resumed for drift. A unit that cannot be checked has the reason under `unchecked`.
@@ -284,10 +339,7 @@ async fn look(
                 }
             }
         };
-        let failed = |error: Error| DriftCheck {
-            unchecked: [(unit.to_string(), error.inline())].into(),
-            ..DriftCheck::default()
-        };
+        let failed = |error| DriftCheck::of_failure(unit.as_str(), &error);
         let check = Box::pin(check).await.unwrap_or_else(failed);
         (unit, check)
     };
@@ -322,6 +374,10 @@ impl Resumed {
             until: None,
             pull_request: None,
         };
-        self.hand_edits.iter().map(spare).collect()
+        self.hand_edits
+            .iter()
+            .filter(|edit| edit.undone_by != UndoneBy::Nothing)
+            .map(spare)
+            .collect()
     }
 }

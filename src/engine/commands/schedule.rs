@@ -150,6 +150,7 @@ fn too_slow(
             OFTENER,
         ));
     };
+    let is_endless = lifetime.is_some_and(|own| own.expires_at.is_none());
     let is_saved_by_age = every.zip(life).is_some_and(|(every, life)| every + gap < life);
     let why = match (every, before, life) {
         (_, Some(before), Some(life)) if before >= life => {
@@ -163,11 +164,13 @@ fn too_slow(
                 "shorten `before`, or raise the TTL; Vault cuts that to the role's and the mount's maximum",
             ));
         }
-        (_, Some(before), _) if before <= gap && !is_saved_by_age => format!(
+        (_, Some(before), _) if before <= gap && !is_saved_by_age && !is_endless => format!(
             "has `before: {}`, and {apart}, so it can expire before it is rotated",
             words(before)
         ),
-        (Some(every), None, Some(life)) if !is_saved_by_age => {
+        (Some(every), None, Some(life))
+            if !is_saved_by_age && (every < life || life / 3 <= gap) =>
+        {
             let why = format!(
                 "lives {}, has `every: {}`, and {apart}, so it can expire before it is rotated",
                 words(life),
@@ -175,7 +178,11 @@ fn too_slow(
             );
             return Some((
                 why,
-                "add `before`, shorten `every`, or raise the TTL; Vault cuts that to the role's and the mount's maximum",
+                if life > gap {
+                    "add a `before` that is longer than the time between two runs"
+                } else {
+                    "make the CI's schedule run more often, or raise the TTL; Vault cuts that to the role's and the mount's maximum"
+                },
             ));
         }
         (Some(every), ..) if every < gap => {

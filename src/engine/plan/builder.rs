@@ -59,9 +59,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
         rotations::add(&mut steps, &index);
     }
     let pauses = [record.pauses_in_force(), request.pauses.clone()].concat();
-    for step in &mut steps {
-        step.pause = step.pause_among(&pauses).cloned();
-    }
+    waits::mark_paused(&mut steps, &pauses, &index);
     judging::describe_vault(context.loaded, &mut steps, &index, &rules);
     let mut warnings = context.loaded.manifests.warnings.clone();
     warnings.extend(context.project.vault.overridden_address());

@@ -2,11 +2,32 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::step::Step;
+use super::step::{Step, Task};
 use super::waves::dependency_order;
 use crate::model::ids::NodeName;
 use crate::model::pause::Pause;
 use crate::model::plan::Plan;
+use crate::vault::VaultIndex;
+
+/// Gives each step the pause that covers it. Moving a mount moves what is in it, so that waits for their pauses too.
+pub fn mark_paused(steps: &mut [Step], pauses: &[Pause], index: &VaultIndex) {
+    for step in steps {
+        let of_contents = || {
+            let Task::Write(write) = &step.task else { return None };
+            let from = write.moved_from.as_ref()?;
+            pauses.iter().find(|pause| {
+                pause.name.as_deref().and_then(|name| index.resources.get(name)).is_some_and(
+                    |entry| {
+                        let mut moved = entry.clone();
+                        moved.follow_mount(from, &write.entry.address);
+                        moved.address != entry.address
+                    },
+                )
+            })
+        };
+        step.pause = step.pause_among(pauses).or_else(of_contents).cloned();
+    }
+}
 
 /// Marks the paused changes, and gives the plan a notice for each pause.
 pub fn note_pauses(plan: &mut Plan, steps: &[Step], pauses: &[Pause]) {

@@ -165,7 +165,6 @@ pub fn drift_issue(
         (drift.len(), "drifted"),
         (all_held.count(), "held"),
         (unchecked.len(), "not checked"),
-        (repaired.len(), "repaired"),
         (expiring.len(), "expiring"),
         (rotations.len(), "stuck in rotation"),
     ];
@@ -175,7 +174,10 @@ pub fn drift_issue(
         .map(|(count, word)| format!("{count} {word}"))
         .collect();
     let top = marker("drift", &overview.project) + "\n";
-    let verdict = if counts.is_empty() { "no drift is left".into() } else { counts.join(", ") };
+    let mut verdict = if counts.is_empty() { "no drift is left".into() } else { counts.join(", ") };
+    if !repaired.is_empty() {
+        verdict = format!("{} repaired, {verdict}", repaired.len());
+    }
     let listed = [&drift, &unchecked, &also_held, &pauses, &expiring, &rotations, &repaired]
         .into_iter()
         .map(Vec::len)

@@ -72,10 +72,11 @@ async fn revoke_all(issuer: Issuer<'_>, replies: &Replies) -> Result<Done> {
         Some(mark) => issuer.find_marked(mark).await?.unwrap_or_default(),
         None => Vec::new(),
     };
-    for handle in
-        replies.issuance.replaced.iter().map(|own| &own.handle).chain(&lost).chain(&current)
-    {
-        issuer.revoke(handle).await?;
+    for replaced in &replies.issuance.replaced {
+        issuer.revoke_replaced(replaced).await?;
+    }
+    for handle in lost.iter().chain(&current) {
+        issuer.revoke(handle, None).await?;
     }
     Ok(match current {
         Some(_) => Done::by(Action::Revoke),

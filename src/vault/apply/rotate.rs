@@ -34,7 +34,7 @@ pub async fn issue(
     saver.edit(|working| {
         let issue = working.issuance_mut(name);
         // After `state restore`, readers may have such a credential, so it too waits until they have a newer one.
-        let unused = |handle| Replaced { handle, overlap_seconds: Some(0), delivered_at: None };
+        let unused = |handle| Replaced::new(handle, Some(0));
         issue.replaced.extend(lost.into_iter().map(unused));
         issue.unanswered = Some(mark);
     });

@@ -197,6 +197,9 @@ impl Sender<'_> {
         }
         self.saver.edit(|working| {
             *working.replies_mut(&step.name) = replies;
+            if let Some(rotation) = entry.rotate {
+                working.inherit_credentials(&step.name, rotation);
+            }
             working.copy_to_parent_read_back(&step.name, Some(&entry.data));
             working.record(&step.name, recorded);
             if step.repair.as_ref().is_some_and(|repair| repair.deleted) {

@@ -36,6 +36,17 @@ pub fn undone_by(step: &VaultWrite, drift: &Drift) -> Option<Drift> {
     (undone.deleted || !undone.fields.is_empty()).then_some(undone)
 }
 
+/// Whether the step's request sets every field of `drift` to the value that was found.
+pub fn is_adopted(step: &VaultWrite, drift: &Drift) -> bool {
+    let sent = Value::Object(step.entry.data.clone());
+    let is_set =
+        |field: &Difference| value_in(&sent, &field.name).is_some() == field.found.is_some();
+    step.sends()
+        && !drift.deleted
+        && drift.fields.iter().all(is_set)
+        && undone_by(step, drift).is_none()
+}
+
 /// `found` without the fields that `body`, the request with its secrets, sets to the value that was found.
 pub fn without_kept(found: &Found, body: Map<String, Value>) -> Drift {
     let body = Value::Object(body);

@@ -22,7 +22,7 @@ pub fn note_issue(entry: &Entry, replies: &mut Replies, reply: &Value, now: Time
     if let Some(handle) = handle(issued, replies).filter(|_| entry.revoke || entry.rotate.is_some())
     {
         let overlap_seconds = entry.rotate.map(|rotation| rotation.overlap_seconds);
-        replies.issuance.replaced.push(Replaced { handle, overlap_seconds, delivered_at: None });
+        replies.issuance.replaced.push(Replaced::new(handle, overlap_seconds));
     }
     let seconds = match issued {
         Issued::Token => &reply["auth"]["lease_duration"],

@@ -12,7 +12,7 @@ use crate::base::retry::Repeat;
 use crate::model::address::Address;
 use crate::model::lifetime::Issued;
 use crate::vault::stored::index::Entry;
-use crate::vault::stored::issuance::Handle;
+use crate::vault::stored::issuance::{Handle, Replaced};
 use crate::vault_api::{ApiError, Client};
 
 /// The key in a token's or a secret id's metadata by which a rotation marks what it has asked for.
@@ -61,33 +61,36 @@ pub fn add_mark(issued: Issued, body: &mut Map<String, Value>, mark: &str) {
     }
 }
 
-impl Issuer<'_> {
-    /// The address `last` beside that of the request for a secret id.
-    fn in_role(self, last: &str) -> Address {
-        let role = self.entry.address.path.rsplit_once('/').map_or("", |(role, _)| role);
-        self.entry.address.with_path(format!("{role}/{last}"))
-    }
+/// The address `last` beside that of the request for a secret id.
+fn in_role(entry: &Entry, last: &str) -> Address {
+    let role = entry.address.path.rsplit_once('/').map_or("", |(role, _)| role);
+    entry.address.with_path(format!("{role}/{last}"))
+}
 
-    /// The address and the body of the request that revokes `handle`.
-    fn revocation(self, handle: &Handle) -> (Address, Value) {
-        let at = |path: &str| self.entry.address.with_path(path);
-        match handle {
-            Handle::TokenAccessor(own) => {
-                (at("auth/token/revoke-accessor"), json!({"accessor": own}))
-            }
-            Handle::SecretIdAccessor(own) => {
-                (self.in_role("secret-id-accessor/destroy"), json!({"secret_id_accessor": own}))
-            }
-            Handle::Certificate { serial, .. } => {
-                (at(&format!("{}/revoke", self.entry.mount())), json!({"serial_number": serial}))
-            }
-            Handle::Lease(id) => (at("sys/leases/revoke"), json!({"lease_id": id})),
+/// The address and the body of the request that revokes `handle`.
+pub fn revocation(entry: &Entry, handle: &Handle) -> (Address, Value) {
+    let at = |path: &str| entry.address.with_path(path);
+    match handle {
+        Handle::TokenAccessor(own) => (at("auth/token/revoke-accessor"), json!({"accessor": own})),
+        Handle::SecretIdAccessor(own) => {
+            (in_role(entry, "secret-id-accessor/destroy"), json!({"secret_id_accessor": own}))
         }
+        Handle::Certificate { serial, .. } => {
+            (at(&format!("{}/revoke", entry.mount())), json!({"serial_number": serial}))
+        }
+        Handle::Lease(id) => (at("sys/leases/revoke"), json!({"lease_id": id})),
+    }
+}
+
+impl Issuer<'_> {
+    pub async fn revoke_replaced(self, replaced: &Replaced) -> Result<()> {
+        self.revoke(&replaced.handle, replaced.revoke_at.clone()).await
     }
 
-    /// Succeeds too if the credential has ended already, so it is safe to repeat.
-    pub async fn revoke(self, handle: &Handle) -> Result<()> {
-        let (address, body) = self.revocation(handle);
+    /// Succeeds too if the credential has ended already, so it is safe to repeat. `elsewhere` overrides the request's address.
+    pub async fn revoke(self, handle: &Handle, elsewhere: Option<Address>) -> Result<()> {
+        let (usual, body) = revocation(self.entry, handle);
+        let address = elsewhere.unwrap_or(usual);
         let revoked = match handle {
             Handle::Certificate { expires_at: Some(end), .. } if *end <= Timestamp::now() => {
                 return Ok(());
@@ -123,11 +126,11 @@ impl Issuer<'_> {
     async fn look_up(self, handle: &Handle) -> Result<Option<Value>, ApiError> {
         let address = match handle {
             Handle::TokenAccessor(_) => self.entry.address.with_path("auth/token/lookup-accessor"),
-            Handle::SecretIdAccessor(_) => self.in_role("secret-id-accessor/lookup"),
+            Handle::SecretIdAccessor(_) => in_role(self.entry, "secret-id-accessor/lookup"),
             Handle::Lease(_) => self.entry.address.with_path("sys/leases/lookup"),
             Handle::Certificate { .. } => return Ok(None),
         };
-        match self.client.post(&address, &self.revocation(handle).1, Repeat::Safe).await {
+        match self.client.post(&address, &revocation(self.entry, handle).1, Repeat::Safe).await {
             Ok(mut reply) => Ok(Some(reply["data"].take()).filter(|data| !data.is_null())),
             Err(error) if error.status() == Some(404) || error.names_no_credential() => Ok(None),
             Err(error) => Err(error),
@@ -136,8 +139,11 @@ impl Issuer<'_> {
 
     /// `None` if Vault does not say, as when the token may not ask.
     pub async fn standing(self, handle: &Handle) -> Option<Standing> {
-        if matches!(handle, Handle::Certificate { .. }) {
-            return None;
+        if let Handle::Certificate { serial, .. } = handle {
+            let address =
+                self.entry.address.with_path(format!("{}/cert/{serial}", self.entry.mount()));
+            let data = self.client.read(&address).await.ok()??;
+            return (data["revocation_time"].as_u64() > Some(0)).then_some(Standing::Ended);
         }
         let Some(data) = self.look_up(handle).await.ok()? else { return Some(Standing::Ended) };
         // A secret id that never expires has the year 1.
@@ -157,7 +163,7 @@ impl Issuer<'_> {
             Some(Issued::Token) => {
                 (self.entry.address.with_path("auth/token/accessors"), Handle::TokenAccessor)
             }
-            Some(Issued::SecretId) => (self.in_role("secret-id"), Handle::SecretIdAccessor),
+            Some(Issued::SecretId) => (in_role(self.entry, "secret-id"), Handle::SecretIdAccessor),
             _ => return Ok(Err("Vault keeps nothing that tells it from the others".into())),
         };
         let search = async {

@@ -323,6 +323,9 @@ impl Planner<'_> {
         change.loss = Loss::data_if(loses_old || step.entry.erases());
         change.notes = self.cautions(&step.entry, resource);
         change.notes.extend(match removal.change.action {
+            _ if resource.rotate.is_some() && old.can_pass_on_credentials() => {
+                Some(format!("what {} has issued is revoked after the overlap", old.address))
+            }
             _ if action == Action::Read => None,
             Action::Delete if old.revoke => {
                 Some(format!("what {} has issued is revoked once the new one exists", old.address))

@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::json::{as_text, is_default};
 use crate::model::address::Address;
 use crate::model::ids::{Fingerprint, UnitId};
-use crate::model::lifetime::{Lifetime, Rotation};
+use crate::model::lifetime::{Issued, Lifetime, Rotation};
 use crate::model::settings::Method;
 use crate::model::template;
 use crate::state::{Contents, Part};
@@ -271,6 +271,11 @@ impl Entry {
                 engine.path = new.path;
             }
         }
+    }
+
+    /// Whether a successor with `rotate` revokes what this entry has issued.
+    pub fn can_pass_on_credentials(&self) -> bool {
+        !self.orphan && self.kind().issues.is_some_and(|issued| issued != Issued::Ca)
     }
 
     /// Replaces the old names of renamed nodes in the entry's dependencies and templates.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::duration::after;
 use crate::base::json::is_default;
+use crate::model::address::Address;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -44,9 +45,16 @@ pub struct Replaced {
     pub overlap_seconds: Option<u64>,
     /// When a rotation first saw that every reader has a newer credential.
     pub delivered_at: Option<Timestamp>,
+    /// Where to send the revocation, if the resource had another path then.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revoke_at: Option<Address>,
 }
 
 impl Replaced {
+    pub fn new(handle: Handle, overlap_seconds: Option<u64>) -> Self {
+        Self { handle, overlap_seconds, delivered_at: None, revoke_at: None }
+    }
+
     pub fn overlap_ends_at(&self) -> Option<Timestamp> {
         Some(after(self.delivered_at?, self.overlap_seconds?))
     }

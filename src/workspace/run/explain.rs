@@ -8,9 +8,9 @@ use crate::base::error::{Error, ErrorKind, Place, Problem};
 use crate::base::text::first_few;
 use crate::base::{duration, files, redact};
 use crate::model::sources::Module;
-use crate::workspace::debug_log;
 use crate::workspace::diff::guard::Guard;
 use crate::workspace::diff::volatile::without_keys;
+use crate::workspace::environment::DEBUG_LOG;
 use crate::workspace::environment::Withheld;
 use crate::workspace::stored::parts::Inputs;
 use crate::workspace::tofu::command::TofuOutput;
@@ -47,10 +47,8 @@ impl Explainer<'_> {
                 "`tofu` ran into its `timeout` of {}: it {end}",
                 duration::words(timeout.as_secs())
             );
-            let next_step = format!(
-                "raise `timeout`, or set {}=debug to see what it waits for",
-                debug_log::VARIABLE
-            );
+            let next_step =
+                format!("raise `timeout`, or set {DEBUG_LOG}=debug to see what it waits for");
             problems.insert(0, Problem::new(message, next_step));
         } else if problems.is_empty() {
             let ended =

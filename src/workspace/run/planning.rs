@@ -59,7 +59,10 @@ impl TofuRun {
                 && !finished.errors.iter().any(|error| error.is_about_variables())
                 && self.read_only(context, &["validate", "-no-color"]).await?.code == Some(0);
             // Only the plan, which `tofu` writes even then, says which instance has failed a condition.
-            let json = self.read_plan(context).await.map(|(json, _)| json).unwrap_or_default();
+            let (json, text) = self.read_plan(context).await.unwrap_or_default();
+            if let Some(log) = &mut self.debug_log {
+                log.note_plan(&text);
+            }
             Diff::of(&json, &[]).add_secrets_to(&mut self.guard);
             return Err(PlanFailure {
                 error: self.explainer(context, "plan").failure_of(&finished, &json),
@@ -71,11 +74,14 @@ impl TofuRun {
         }
         let has_changes = finished.code == Some(2);
         let volatile = &self.made_from.inputs.spec.volatile;
-        let (json, text) = if has_changes || !volatile.is_empty() {
+        let (json, text) = if has_changes || !volatile.is_empty() || self.debug_log.is_some() {
             self.read_plan(context).await?
         } else {
             Default::default()
         };
+        if let Some(log) = &mut self.debug_log {
+            log.note_plan(&text);
+        }
         let diff = Diff::of(&json, volatile);
         refuse_generated_files(&diff)?;
         if self.made_from.goal == Goal::Apply && diff.changes().next().is_some() {

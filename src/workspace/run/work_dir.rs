@@ -49,7 +49,7 @@ pub struct TofuRun {
     /// The root outputs that have turned out to derive from a secret.
     pub(super) sensitive_outputs: BTreeSet<String>,
     env: BTreeMap<String, String>,
-    debug_log: Option<DebugLog>,
+    pub(super) debug_log: Option<DebugLog>,
 }
 
 impl Drop for TofuRun {

@@ -82,6 +82,8 @@ fn one_things_history_has_its_changes_pull_requests_and_reviews_whether_gated_or
         5
     );
     assert_eq!(history(&auditor, &["--since", "2999-01-01"]).len(), 0);
+    auditor.run(&["state", "log", "--since", "2026"]).exits(1).says("no serial 2026");
+    assert!(in_short(&history(&auditor, &["--name", "vault"])).contains(&in_short(deleted)[0]));
     auditor.run(&["state", "log", "--name", "apq"]).exits(1).says("did you mean `app`?");
     auditor.run(&["state", "log", "--since", "yesterday"]).exits(1).says("write a date like");
 }

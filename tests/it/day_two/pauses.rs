@@ -51,7 +51,7 @@ fn under_a_pause_a_hand_edit_survives_a_repair_an_edit_and_a_shared_plan_id() {
     let resumed = project
         .run(&["resume"])
         .exits(0)
-        .says("will be undone by the next refresh")
+        .says("will be undone by the next apply")
         .says("main.yaml");
     assert!(is_denied(&vault) && resumed.stdout.contains(DENY));
     // The edit has kept its grant.
@@ -139,6 +139,8 @@ fn pauses_by_comment(flavor: Flavor) {
         ("second", &*pause, "is not among `approvers`"),
         ("reviewer", "/countersign pause nothing --reason x", "no resource or Workspace `nothing`"),
         ("reviewer", "/countersign pause", "needs a reason"),
+        ("reviewer", "/countersign puase --reason x", "did you mean `pause`?"),
+        ("reviewer", "/countersign resume --reason over vault", "put the names before"),
     ] {
         team.command(first, user, command).exits(i32::from(flavor != Flavor::GitLab));
         team.assert_comment(first, "reply", why);
@@ -164,7 +166,7 @@ fn pauses_by_comment(flavor: Flavor) {
     team.apply().exits(0);
     team.assert_comment(edit, "result", "that was overwritten");
     assert!(!is_denied(&team.vault));
-    assert_eq!(team.comments(first, "reply").len(), 5, "no command counts twice");
+    assert_eq!(team.comments(first, "reply").len(), 7, "no command counts twice");
 }
 
 #[test]
@@ -202,4 +204,49 @@ fn one_comment_pauses_every_environment_and_a_pause_keeps_no_later_one_waiting()
     all.push_to_main(|laptop| _ = laptop.declare(policy("app", "list")));
     assert_eq!(all.apply_all(), [3, 0]);
     assert!(is_denied(all.vault("dev")) && all.vault("prod").text(APP, "/policy").contains("list"));
+}
+
+#[test]
+fn a_mount_does_not_move_while_something_in_it_is_paused() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let at = |path: &str| {
+        format!(
+            "name: kv\npath: sys/mounts/{path}\ndata: {{type: kv}}\n---\nname: x\npath: {path}/x\ndata: {{a: b}}\n"
+        )
+    };
+    project.declare(at("old")).apply().exits(0);
+    project.run(&["pause", "x", "--reason", "incident"]).exits(0);
+    project.declare(at("new")).approve().exits(3).says("incident");
+    assert_eq!(vault.text("old/x", "/a"), "b");
+    project.run(&["resume"]).exits(0);
+    project.apply().exits(0);
+    assert_eq!(vault.text("new/x", "/a"), "b");
+}
+
+#[test]
+fn resume_says_what_will_undo_a_hand_edit_first() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    project.declare(policy("app", "read")).apply().exits(0);
+    deny_by_hand(&vault);
+    let adopted = format!("path: {APP}\ndata: {{policy: '{}'}}", DENY);
+    for (manifests, fate) in [
+        (policy("app", "read"), "next_change"),
+        (policy("app", "list"), "next_apply"),
+        (policy("other", "list"), "next_apply"),
+        (adopted, "nothing"),
+    ] {
+        project.run(&["pause", APP, "--reason", "incident"]).exits(0);
+        let resumed =
+            project.declare(manifests).run(&["resume", "--format", "json"]).exits(0).json();
+        assert_eq!(resumed["drift"][0]["undone_by"], fate);
+    }
+    project.run(&["pause", APP, "--reason", "one"]).exits(0);
+    project.run(&["pause", "--reason", "all"]).exits(0);
+    project
+        .run(&["resume", APP])
+        .exits(0)
+        .says("Still in force")
+        .lacks("Nothing was changed by hand");
 }

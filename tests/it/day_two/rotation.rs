@@ -294,6 +294,7 @@ fn rotate_and_revoke_are_refused_where_they_cannot_work() {
             "as long as `before`",
         ),
         ("auth/token/create", "", "rotate: {overlap: 1h}", "neither `every` nor `before`"),
+        ("auth/token/create", "", "rotate: {every: 30}", "with a unit"),
         ("auth/token/create", "", "rotate: {every: 0s}", "under 1s"),
         ("auth/token/create", "", "rotate: {every: monthly}", "not a duration"),
         ("auth/token/create", "", "rotate: {every: 99999999999999d}", "over 100 years"),
@@ -331,4 +332,78 @@ fn doctor_warns_of_a_schedule_that_is_too_slow() {
     team.push_job().run(&["doctor"]).says("the CI has no schedule");
     team.world().schedules.push("0 * * * *".into());
     team.push_job().run(&["doctor"]).says("`token` lives 1h, has `every: 30d`");
+}
+
+#[test]
+fn a_reader_that_is_paused_or_rolled_back_during_the_overlap_keeps_the_earlier_one_valid() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let with = |fields: &str| project.declare(secret_id_with(fields)).apply().exits(0);
+    with("rotate: {every: 30d}");
+    let first = vault.published_secret_id();
+    with("revision: 1\nrotate: {every: 30d}");
+    let second = vault.published_secret_id();
+    project.run(&["refresh"]).exits(0);
+    // The shorter overlap reaches the first one too.
+    with("revision: 2\nrotate: {every: 30d, overlap: 0s}");
+    project.run(&["pause", "reader", "--reason", "frozen"]).exits(0);
+    project.run(&["refresh"]).exits(3).says("frozen");
+    project.run(&["resume"]).exits(0);
+    vault.post("secret/data/app", json!({"data": {"secret_id": first}}));
+    project.run(&["refresh"]).exits(3).says("its reader `reader` was changed by hand");
+    assert!(vault.accepts(&first) && vault.accepts(&second));
+    project.run(&["refresh", "--all", "--repair"]).exits(0).says("revoked login");
+    assert!(vault.secret_ids() == 1 && vault.accepts(&vault.published_secret_id()));
+}
+
+#[test]
+fn a_workspace_that_reads_the_credential_by_itself_keeps_the_earlier_one_valid_until_it_has_run() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let module = "data \"vault_generic_secret\" \"it\" { path = \"secret/app\" }\n\
+   resource \"terraform_data\" \"it\" { input = sha256(data.vault_generic_secret.it.data_json) }\n";
+    let provider = format!(
+        "---\napiVersion: tofu.stackngo.io/v1alpha1\nkind: Provider\nmetadata: {{name: vault}}\nspec:\n  type: vault\n  config: {{address: '{}'}}\n  envFrom: [{{envName: VAULT_TOKEN, secretRef: {{name: vault, key: token}}}}]\n",
+        vault.address
+    );
+    let all = secret_id_with("rotate: {every: 1s, overlap: 0s}");
+    project.set("COUNTERSIGN_SECRET_VAULT__TOKEN", &vault.token).declare(&all).apply().exits(0);
+    let first = vault.published_secret_id();
+    let app = workspace("app", "dependsOn: [{name: reader}], providers: [{name: vault}]");
+    project.module("app", module).declare(all + &provider + &app);
+    // The provider logs what it reads, and only the plan says that this is sensitive.
+    project
+        .set("COUNTERSIGN_TOFU_LOG", "trace")
+        .set("TERRAFORM_VAULT_LOG_BODY", "true")
+        .run(&["plan"])
+        .exits(0);
+    assert_hidden(&[&first], &project.read(".countersign/logs/app.log"));
+    project.set("COUNTERSIGN_TOFU_LOG", "").apply().exits(0);
+    project.run(&["refresh"]).exits(3).says("rotated login").says("its reader `app` has drift");
+    assert!(vault.accepts(&first));
+    project.run(&["refresh", "--all", "--repair"]).exits(0).says("revoked login");
+    assert!(!vault.accepts(&first));
+}
+
+#[test]
+fn a_new_path_keeps_the_overlap_and_a_restored_credential_that_has_ended_is_replaced() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let other = "---\npath: auth/approle/role/other\ndata: {token_ttl: 1m}\n";
+    let all = secret_id_with("rotate: {every: 30d, overlap: 0s}\ndeletion_policy: revoke") + other;
+    project.declare(all.replace("app/secret-id", "other/secret-id")).apply().exits(0);
+    let of_other = || vault.count("auth/approle/role/other/secret-id");
+    project.declare(&all).run(&["plan"]).exits(0).says("is revoked after the overlap");
+    project.approve().exits(0);
+    assert_eq!(of_other(), 1);
+    project.run(&["refresh"]).exits(0).says("revoked login");
+    assert_eq!(of_other(), 0);
+    project.assert_settled();
+
+    let serial = project.log()[0]["serial"].to_string();
+    project.declare(all.replace("name: login", "name: login\nrevision: 1")).apply().exits(0);
+    project.run(&["refresh"]).exits(0).says("revoked login");
+    project.declare(&all).run(&["state", "restore", &serial]).exits(0);
+    project.run(&["refresh", "--all", "--repair"]).exits(0).says("rotated login");
+    assert!(vault.accepts(&vault.published_secret_id()));
 }

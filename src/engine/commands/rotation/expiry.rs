@@ -11,8 +11,9 @@ use crate::vault::issued::reply;
 use crate::vault::issued::server::{Issuer, Standing};
 use crate::vault::{VaultIndex, WorkingState};
 
-/// Brings the recorded expiry up to date where Vault may know better: for what Countersign 0.1 has made, and for a
-/// token or a lease that its user may have renewed. What Vault does not answer stays as it is.
+/// Brings the recorded expiry up to date where Vault may know better: for what Countersign 0.1 has made, for a
+/// token or a lease that its user may have renewed, and for what is rotated. That may have been revoked by hand, or
+/// before a `state restore`, and is then due. What Vault does not answer stays as it is.
 pub async fn update_lifetimes(context: &RunContext<'_>, writer: &Writer<'_>) -> Result<()> {
     let index = VaultIndex::read(&context.contents)?;
     if index.resources.values().all(|entry| entry.kind().issues.is_none()) {
@@ -24,8 +25,8 @@ pub async fn update_lifetimes(context: &RunContext<'_>, writer: &Writer<'_>) -> 
         let may_be_renewed =
             matches!(lifetime.issued, Issued::Token | Issued::Lease) && lifetime.expires_soon(now);
         let is_unknown = lifetime.issued_at.is_none() && lifetime.expires_at.is_none();
-        if (may_be_renewed || is_unknown)
-            && let Some((entry, replies)) = working.issuing(&name)
+        if let Some((entry, replies)) = working.issuing(&name)
+            && (may_be_renewed || is_unknown || entry.rotate.is_some())
             && let Some(handle) = reply::handle(lifetime.issued, replies)
             && let Ok(client) = context.bound_client(&index).await
             && let Some(standing) = (Issuer { client, entry }).standing(&handle).await
@@ -33,7 +34,10 @@ pub async fn update_lifetimes(context: &RunContext<'_>, writer: &Writer<'_>) -> 
             let issuance = working.issuance_mut(&name);
             match standing {
                 Standing::Valid { issued_at, expires_at } => {
-                    (issuance.at, issuance.expires_at) = (issuance.at.or(issued_at), expires_at);
+                    issuance.at = issuance.at.or(issued_at);
+                    if may_be_renewed || is_unknown {
+                        issuance.expires_at = expires_at;
+                    }
                 }
                 Standing::Ended => {
                     issuance.expires_at = Some(issuance.expires_at.map_or(now, |end| end.min(now)));

@@ -149,9 +149,7 @@ impl<'a> Ending<'a> {
         let steps = builder::build(context, &request).await?.steps;
         let (applier, client) = (context.applier().await?, context.bound_client(index).await?);
         let working = WorkingState::open(&context.contents, context.keys)?;
-        let drifted = context.contents.status(&UnitId::Vault)?.check.unwrap_or_default().drift;
-        let readers =
-            Readers { context, index, steps: &steps, applier: &applier, drifted: &drifted };
+        let readers = Readers { context, working: &working, steps: &steps, applier: &applier };
         for name in names {
             let Some((entry, replies)) = working.issuing(name) else { continue };
             if let Some(why) = readers.obstacle(name).await? {
@@ -176,7 +174,7 @@ impl<'a> Ending<'a> {
                     self.delivered.entry(name).or_default().push((replaced.handle.clone(), now));
                 }
                 if replaced.overlap_ends_at().is_some_and(|end| end <= now) {
-                    self.lines.push(match (Issuer { client, entry }).revoke(&replaced.handle).await {
+                    self.lines.push(match (Issuer { client, entry }).revoke_replaced(&replaced).await {
                         Ok(()) => {
                             self.revoked.entry(name).or_default().push(replaced.handle);
                             line(name, Action::Revoke, Outcome::Applied, "the earlier one, after its overlap".into())
