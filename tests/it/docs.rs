@@ -96,7 +96,10 @@ fn every_command_in_the_manual_is_one_that_the_binary_takes() {
         .collect();
     assert!(lines.len() >= 8);
     for line in lines {
-        Project::new().run(&line.split_whitespace().chain(["--help"]).collect::<Vec<_>>()).exits(0);
+        // A shell variable may stand for a name or for a number.
+        let words =
+            line.split_whitespace().map(|word| if word.starts_with("\"$") { "1" } else { word });
+        Project::new().run(&words.chain(["--help"]).collect::<Vec<_>>()).exits(0);
     }
 }
 

@@ -192,9 +192,14 @@ fn the_corpus_shows_no_false_drift_and_every_change_is_found_and_repaired() {
             && unverifiable["database/config/pg"].as_str().unwrap().contains("`password`")
     );
     let requests = vault.proxy.take();
-    assert!(
-        requests.iter().all(|request| request.method == "GET" && !request.path().contains("creds"))
+    // A token or a lease that expires soon is looked up, since its user may have renewed it.
+    let sent = Vec::from_iter(
+        requests
+            .iter()
+            .filter(|request| request.method != "GET" || request.path().contains("creds"))
+            .map(|request| request.path()),
     );
+    assert_eq!(sent, ["/v1/auth/token/lookup-accessor", "/v1/sys/leases/lookup"]);
 
     // Ordinary use is no drift.
     vault.post("auth/userpass/login/user-0", json!({"password": "user-password-canary"}));

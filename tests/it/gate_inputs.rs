@@ -66,6 +66,8 @@ fn edits(word: &str, other_vault: &str) -> Vec<(String, Value)> {
     });
     let of_runs = json!({
         "app/spec/varFiles": ["size.tfvars"], "app/spec/files": ["text"], "app/spec/backend/keep": true, "app/spec/backend": "override",
+        "app/spec/replace": [{"address": "terraform_data.it", "revision": 1}], "app/spec/timeout": "1h",
+        "policy/rotate/every": "30d", "policy/rotate/before": "7d", "policy/rotate/overlap": "1h",
         "app/spec/workspaceName": word, "app/spec/volatile": ["terraform_data.it.triggers_replace"],
         "app/spec/tofu/binary": "terraform", "app/spec/tofu/version": "1.11.5", "app/spec/tofu/sha256": "a".repeat(64),
     });

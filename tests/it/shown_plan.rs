@@ -347,7 +347,11 @@ fn every_command_that_prints_json_prints_its_errors_as_json() {
         );
         if help.contains("--format") {
             let usage = help.lines().find(|line| line.starts_with("Usage:")).unwrap();
-            let argument = usage.contains('<').then_some("app");
+            let argument = usage.contains('<').then_some(if usage.contains("--reason") {
+                "--reason=why"
+            } else {
+                "app"
+            });
             let run = project
                 .run(&words().chain(argument).chain(["--format", "json"]).collect::<Vec<_>>())
                 .exits(1);
@@ -359,6 +363,6 @@ fn every_command_that_prints_json_prints_its_errors_as_json() {
             tried += 1;
         }
     }
-    assert_eq!(tried, 14);
+    assert_eq!(tried, 16);
     assert!(project.run(&["graph", "--format", "matrix"]).exits(1).json()["errors"].is_array());
 }

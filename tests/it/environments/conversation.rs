@@ -138,7 +138,17 @@ fn an_environment_that_was_stopped_keeps_the_review_for_the_commit_that_mends_th
         .says(&all.vault("prod").proxy.url)
         .lacks("waits")
         .lacks("failed")
-        .says("a later commit");
+        .says("| deleted | `sys/mounts/old` | `dev`, `prod` |");
+
+    // Nothing of this merge is ever applied.
+    let third = all.propose(|files| {
+        _ = files.write("broken.yaml", "path: nowhere/a\nenvironments: [dev]\ndata: {}");
+    });
+    all.merge(third, "squash");
+    assert_eq!(all.apply_all(), [1, 3]);
+    all.merge(all.propose(|files| _ = files.remove("broken.yaml")), "squash");
+    assert_eq!(all.apply_all(), [0, 0]);
+    all.comment(third, "result").lacks("waits").says("a later commit");
 }
 
 fn a_command_promotes(flavor: Flavor) {
