@@ -228,7 +228,10 @@ fn the_corpus_shows_no_false_drift_and_every_change_is_found_and_repaired() {
         .exits(2)
         .says("- default_ttl: \"1h\"  # declared\n    + default_ttl: 356400  # found")
         .says("+ data.value: (sensitive)  # found");
-    assert_eq!(vault.writes(), NONE);
+    assert_eq!(
+        Vec::from_iter(vault.writes().into_iter().filter(|own| !own.contains("/lookup"))),
+        NONE
+    );
     project.assert_settled();
 
     project

@@ -70,11 +70,14 @@ pub async fn events(opened: &Opened<'_>, name: &str, since: Option<Moment>) -> R
         let is_wanted = since.is_none_or(|since| since.has_begun_by(head));
         if is_wanted && head.format_version == 1 {
             let last = history.end_of_run(position);
-            let change = of_format_1(&history, position, &name)
-                .await?
-                .filter(|_| ended_runs.insert(run_of(last)));
-            is_known |= change.is_some();
-            events.extend(change.map(|change| Event::of(last, change)));
+            if let Some(change) = of_format_1(&history, position, &name).await? {
+                is_known = true;
+                // A run saves a Workspace several times, and the first save tells whether it was new.
+                if !ended_runs.insert(run_of(last)) {
+                    events.pop_if(|later: &mut Event| later.serial == last.serial);
+                }
+                events.push(Event::of(last, change));
+            }
         }
         for change in head.audit.changes.iter().rev() {
             let is_own = *change.name == *name || change.previous_name.as_deref() == Some(&name);
