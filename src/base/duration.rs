@@ -34,6 +34,11 @@ pub fn of_pause(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// The whole seconds from `start` to `end`, or 0 if `end` is earlier.
+pub fn between(start: Timestamp, end: Timestamp) -> u64 {
+    end.duration_since(start).as_secs().try_into().unwrap_or(0)
+}
+
 /// The time `seconds` after `start`, or the latest time that there is.
 pub fn after(start: Timestamp, seconds: u64) -> Timestamp {
     start.checked_add(Duration::from_secs(seconds)).unwrap_or(Timestamp::MAX)

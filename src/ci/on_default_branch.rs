@@ -167,13 +167,14 @@ async fn apply_after(
 ) -> Applied {
     let mut reader = ApprovalReader::new(project, session, trigger);
     let mut request = PlanRequest { pauses: carried.spared, ..invocation.request.clone() };
+    let mut retries_rotation = false;
     let checked = match (&trigger.started_by, &carried.own) {
         (StartedBy::Comment { topic, .. }, Some(Answer::Retry)) => {
             reader.topics.insert(*topic);
-            refresh::failed_repairs(project)
-                .await
-                .map(|repairs| request.repairs = repairs)
-                .map(|()| (None, None))
+            refresh::failed(project).await.map(|failed| {
+                (request.repairs, retries_rotation) = (failed.repairs, failed.has_rotation);
+                (None, None)
+            })
         }
         (_, Some(Answer::Resumed)) => Ok((None, None)),
         (StartedBy::Comment { .. } | StartedBy::Hand(Some(_)), own) => {
@@ -196,7 +197,7 @@ async fn apply_after(
         renew: is_scheduled && project.config.state.store == StoreKind::Artifact,
         ..ApplyOptions::default()
     };
-    let (refreshed, report) = if is_scheduled {
+    let (refreshed, report) = if is_scheduled || retries_rotation {
         Box::pin(refresh::on_schedule(project, options, &mut reader)).await
     } else {
         (None, engine::apply(project, &options, &mut reader).await)

@@ -292,9 +292,11 @@ impl Operations<'_> {
             .as_deref()
             .and_then(|reason| reason.rsplit_once(' '))
             .map(|(_, word)| word);
-        if let Some(word) = last_word
-            .filter(|word| is_resume && operation.names.is_empty() && known.find(word).is_some())
-        {
+        if let Some(word) = last_word.filter(|word| {
+            is_resume
+                && operation.names.is_empty()
+                && (known.find(word).is_some() || elsewhere.known.contains(*word))
+        }) {
             return Ok(Err(format!(
                 "`{word}` reads as part of the reason, so every pause would end; put the names before `--reason`"
             )));
@@ -325,7 +327,10 @@ impl Operations<'_> {
         Ok(match checked {
             Err(error) => Err(error.inline()),
             Ok(lifted)
-                if !is_own && lifted.iter().any(|pause| pause.since > comment.created_at) =>
+                if !is_own
+                    && lifted.iter().any(|pause| {
+                        pause.commented_at.unwrap_or(pause.since) > comment.created_at
+                    }) =>
             {
                 Err("the pause began after this comment was written".into())
             }
@@ -337,6 +342,7 @@ impl Operations<'_> {
                     user: comment.author.clone(),
                     pull_request: topic.pull(),
                     key: key_of(topic, comment),
+                    time: comment.created_at,
                 }),
             })),
         })

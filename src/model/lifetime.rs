@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::ids::NodeName;
-use crate::base::duration::after;
+use crate::base::duration::{after, between};
 
 /// How long before its expiry a credential is reported.
 pub const WARNING_SECONDS: u64 = 14 * 86_400;
@@ -55,6 +55,9 @@ pub struct Lifetime {
     /// `None` if Countersign 0.1 made the credential, and Vault does not say when.
     pub issued_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
+    /// How long the credential was to live when it was issued.
+    #[serde(default)]
+    pub granted_seconds: Option<u64>,
     /// Whether a rotation has begun, and has not recorded its new credential.
     pub is_unfinished: bool,
     /// For each replaced credential that is still valid: when its overlap ends, or `None` until all
@@ -63,6 +66,11 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
+    /// How long it lives without a renewal. `None` if it does not expire, or that is not known.
+    pub fn life_seconds(&self) -> Option<u64> {
+        self.granted_seconds.or_else(|| Some(between(self.issued_at?, self.expires_at?)))
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|end| end <= now)
     }
@@ -89,15 +97,12 @@ impl Lifetime {
             self.issued_at.map_or(Timestamp::UNIX_EPOCH, |start| after(start, every - early))
         });
         let by_expiry = self.expires_at.map(|end| {
-            let life = self
-                .issued_at
-                .map_or(0, |start| end.duration_since(start).as_secs().max(0).unsigned_abs());
+            let life = self.life_seconds().unwrap_or(0);
             let before = Duration::from_secs(rotation.before_seconds.unwrap_or(life / 3));
             let time = end.checked_sub(before).unwrap_or(Timestamp::UNIX_EPOCH);
             // An `every` that fits into the lifetime is not cut short.
-            by_age
-                .filter(|age| rotation.before_seconds.is_none() && *age < end)
-                .map_or(time, |age| age.max(time))
+            let fits = rotation.before_seconds.is_none() && rotation.every_seconds < Some(life);
+            by_age.filter(|_| fits).map_or(time, |age| age.max(time))
         });
         // While a reader is stuck, new credentials would only pile up. The other readers need one all the
         // same when theirs is about to expire.
@@ -147,6 +152,7 @@ mod tests {
             issued: Issued::SecretId,
             issued_at: Some(at(1000)),
             expires_at: expires.map(at),
+            granted_seconds: None,
             is_unfinished: false,
             overlaps: overlaps.to_vec(),
         }
@@ -159,6 +165,7 @@ mod tests {
             (Some(86_400), None, None, &[], Some(1000 + 86_400 - 3600)),
             (Some(100), None, Some(1060), &[], Some(1040)),
             (Some(100), None, Some(1120), &[], Some(1100)),
+            (Some(86_400), None, Some(1000 + 86_400), &[], Some(1000 + 57_600)),
             (Some(100), None, Some(1300), &[None], Some(1200)),
             (None, Some(30), Some(1050), &[], Some(1020)),
             (None, Some(30), None, &[], None),
@@ -174,6 +181,14 @@ mod tests {
                 "{rotation:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_credential_that_is_renewed_is_rotated_by_its_age() {
+        let renewed = Lifetime { granted_seconds: Some(60), ..lifetime(Some(2000), &[]) };
+        let rotation =
+            Rotation { every_seconds: Some(3000), before_seconds: None, overlap_seconds: 1 };
+        assert_eq!(renewed.rotates_at(rotation), Some(at(1980)));
     }
 
     #[test]

@@ -19,6 +19,8 @@ pub struct Pause {
     pub until: Option<Timestamp>,
     /// The pull request on which a comment asked for the pause.
     pub pull_request: Option<u64>,
+    /// When that comment was written, which may be long before a job has read it.
+    pub commented_at: Option<Timestamp>,
 }
 
 impl Pause {

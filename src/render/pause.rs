@@ -15,7 +15,7 @@ pub fn fate(edit: &HandEdit) -> &'static str {
     match edit.undone_by {
         UndoneBy::Nothing => "The manifest has this now, so the next apply keeps it.",
         UndoneBy::NextApply => {
-            "This will be undone by the next apply, for which a change is waiting."
+            "This will be undone by the next apply, unless the change that is waiting has the same values."
         }
         UndoneBy::NextRefresh => "This will be undone by the next refresh, which repairs drift.",
         UndoneBy::NextChange => "This will be undone by the next change to it, or by a repair.",

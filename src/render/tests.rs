@@ -194,6 +194,7 @@ fn overview_with(text: &str, fields: Vec<Difference>, resources: Vec<ResourceCha
         since: time,
         until: Some(time),
         pull_request: None,
+        commented_at: None,
     };
     let credential = Credential {
         name,

@@ -16,6 +16,7 @@ use super::plan::step::{VaultRemoval, VaultWrite};
 use super::stored::index::{Binding, Entry, Intent, Retired, Stage, VaultIndex};
 use super::stored::replies::{Replies, SealedReplies};
 use crate::base::error::{Error, Result, suggest};
+use crate::model::address::Address;
 use crate::model::change::Action;
 use crate::model::ids::{NodeName, UnitId};
 use crate::model::lifetime::{Lifetime, Rotation};
@@ -387,6 +388,18 @@ impl WorkingState {
             }
         }
         self.index.resources.insert(name.to_owned(), entry);
+    }
+
+    /// Gives everything in the mount that has moved its new address.
+    pub(super) fn follow_mount(&mut self, from: &Address, to: &Address) {
+        self.index.resources.values_mut().for_each(|entry| entry.follow_mount(from, to));
+        let replaced =
+            self.sealed.resources.values_mut().flat_map(|replies| &mut replies.issuance.replaced);
+        for address in replaced.filter_map(|own| own.revoke_at.as_mut()) {
+            let mut moved = Entry { address: address.clone(), ..Entry::default() };
+            moved.follow_mount(from, to);
+            *address = moved.address;
+        }
     }
 
     /// Makes the rotation of `name` revoke what that resource has issued at an earlier path, after the overlap. The

@@ -212,7 +212,7 @@ async fn attempt_once(
 ) -> Result<Report> {
     let mut request =
         PlanRequest { checks: Checks::Approved, overwrites: Overwrites::Live, ..request.clone() };
-    if !matches!(request.selection, Selection::Rotations) {
+    if !matches!(request.selection, Selection::Rotations { .. }) {
         request.repairs.extend(open_repairs(&context.contents.project()?));
     }
     let mut planned = builder::build(context, &request).await?;

@@ -45,6 +45,7 @@ pub struct ByComment {
     pub pull_request: Option<u64>,
     /// Identifies the comment, so that it counts once.
     pub key: String,
+    pub time: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -176,6 +177,7 @@ pub async fn pause(opened: &Opened<'_>, order: &Order) -> Result<Vec<Pause>> {
         reason: reason.clone(),
         by: audit.actor.clone(),
         pull_request: order.comment.as_ref().and_then(|comment| comment.pull_request),
+        commented_at: order.comment.as_ref().map(|comment| comment.time),
         since,
         until,
     };
@@ -373,6 +375,7 @@ impl Resumed {
             since: now,
             until: None,
             pull_request: None,
+            commented_at: None,
         };
         self.hand_edits
             .iter()

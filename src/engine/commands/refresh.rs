@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::rotation::expiry::update_lifetimes;
-use super::rotation::run::{Issuing, has_work, issue, revoke};
+use super::rotation::run::{Due, Issuing, issue, revoke};
 use super::state::Opened;
 use super::{import, status};
 use crate::base::digest;
@@ -55,7 +55,7 @@ pub struct Refreshed {
     /// The credentials that have expired, or will within 14 days.
     pub expiring: Vec<Credential>,
     #[serde(skip)]
-    has_rotations: bool,
+    to_rotate: Option<Due>,
     /// The nodes whose drift is to be repaired, or whose held repair is to be planned again.
     #[serde(skip)]
     to_repair: BTreeSet<NodeId>,
@@ -71,12 +71,12 @@ impl Refreshed {
     }
 
     async fn begin_rotation(
-        &self,
+        &mut self,
         project: &Project,
         loaded: &Loaded,
         options: &ApplyOptions<'_>,
     ) -> Option<Issuing> {
-        if self.has_rotations { Some(issue(project, loaded, options).await) } else { None }
+        Some(issue(project, loaded, options, self.to_rotate.take()?).await)
     }
 
     /// Call this after the job's apply, which may have brought a reader up to date.
@@ -156,7 +156,7 @@ pub async fn on_schedule(
             ..RefreshOptions::default()
         };
         let mut refreshed = check(project, &loaded, fetched, &due).await?;
-        options.request.repairs.clone_from(&refreshed.to_repair);
+        options.request.repairs.extend(refreshed.to_repair.iter().cloned());
         // The rotation comes first, so that the apply holds a gated reader under the same id as everything else.
         let rotation = refreshed.begin_rotation(project, &loaded, &options).await;
         let mut applied = plan_and_apply(project, &loaded, None, &options, source).await;
@@ -210,7 +210,7 @@ async fn check(
     let mut refreshed = Refreshed {
         project: name.clone(),
         expiring: expiring(contents)?,
-        has_rotations: has_vault && has_work(contents)?,
+        to_rotate: Due::of(contents)?.filter(|_| has_vault),
         to_repair: to_repair(&context, &checks, &contents.project()?.held, options),
         ..Refreshed::default()
     };
@@ -376,13 +376,24 @@ fn to_repair(
     nodes
 }
 
-/// The resources whose repair under `mode: apply` has failed, for a retry. A Workspace that has failed is planned anyway.
-pub async fn failed_repairs(project: &Project) -> Result<BTreeSet<NodeId>> {
-    if project.config.vault.refresh.is_none_or(|setting| setting.mode != RefreshMode::Apply) {
-        return Ok(BTreeSet::new());
-    }
-    let UnitStatus { failures, check, .. } =
+/// What has failed, and is not tried again by every apply. A Workspace that has failed is planned anyway.
+pub struct Failed {
+    /// The resources whose repair under `mode: apply` has failed.
+    pub repairs: BTreeSet<NodeId>,
+    pub has_rotation: bool,
+}
+
+pub async fn failed(project: &Project) -> Result<Failed> {
+    let UnitStatus { failures, check, rotation_problems, .. } =
         Opened::open(project).await?.state.contents.status(&UnitId::Vault)?;
+    let repairs =
+        project.config.vault.refresh.is_some_and(|setting| setting.mode == RefreshMode::Apply);
     let drifted = check.into_iter().flat_map(|check| check.drift).map(|drift| drift.name);
-    Ok(drifted.filter(|name| failures.contains_key(name.as_str())).map(NodeId::Resource).collect())
+    Ok(Failed {
+        repairs: drifted
+            .filter(|name| repairs && failures.contains_key(name.as_str()))
+            .map(NodeId::Resource)
+            .collect(),
+        has_rotation: rotation_problems.values().any(|problem| problem.failed),
+    })
 }

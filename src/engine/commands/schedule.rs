@@ -123,9 +123,7 @@ fn too_slow(
     gap: Option<u64>,
 ) -> Option<(String, &'static str)> {
     const OFTENER: &str = "make the CI's schedule run more often, or lengthen that time";
-    let life = lifetime.and_then(|own| {
-        Some(own.expires_at?.duration_since(own.issued_at?).as_secs().unsigned_abs())
-    });
+    let life = lifetime.and_then(Lifetime::life_seconds);
     let Some(gap) = gap else {
         let lack = if rotation.is_some() {
             "rotates it"
@@ -250,6 +248,7 @@ mod tests {
                 issued: Issued::Token,
                 issued_at: Some(start),
                 expires_at,
+                granted_seconds: None,
                 is_unfinished: false,
                 overlaps: Vec::new(),
             };

@@ -55,7 +55,7 @@ pub async fn build(context: &RunContext<'_>, request: &PlanRequest) -> Result<Pl
     }
     drop(proving);
     repairs::add(context, &mut steps, &request.repairs, &index).await?;
-    if matches!(request.selection, Selection::Rotations) {
+    if matches!(request.selection, Selection::Rotations { issues: true }) {
         rotations::add(&mut steps, &index);
     }
     let pauses = [record.pauses_in_force(), request.pauses.clone()].concat();
@@ -178,7 +178,7 @@ async fn selected(
             let names = Box::pin(repairable_alone(context, &request.repairs)).await?;
             (select::writes_of(steps, &names), Coverage::Repairs)
         }
-        Selection::Rotations => {
+        Selection::Rotations { .. } => {
             let credentials = rotations::with_work(index, Timestamp::now());
             let names = Box::pin(rotatable_alone(context, &credentials)).await?;
             (select::writes_of(steps, &names), Coverage::Repairs)

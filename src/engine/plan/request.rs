@@ -36,7 +36,10 @@ pub enum Selection {
     /// Such a plan has no removals and no change of the approval settings.
     Repairs,
     /// Like `Repairs`, for the credentials that are due for rotation and for what reads them.
-    Rotations,
+    Rotations {
+        /// If not, only the readers are brought up to date.
+        issues: bool,
+    },
 }
 
 /// How a plan knows of the hand edits that its changes in Vault would undo.
@@ -101,7 +104,7 @@ impl Selection {
     pub fn targets(&self) -> &[String] {
         match self {
             Self::Targets(targets) => targets,
-            Self::All | Self::Repairs | Self::Rotations => &[],
+            Self::All | Self::Repairs | Self::Rotations { .. } => &[],
         }
     }
 }

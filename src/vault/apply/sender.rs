@@ -220,11 +220,7 @@ impl Sender<'_> {
         if let Some(from) = &step.moved_from {
             mounts::remount(request, from).await?;
             self.saver.edit(|working| {
-                working
-                    .index
-                    .resources
-                    .values_mut()
-                    .for_each(|entry| entry.follow_mount(from, request.address));
+                working.follow_mount(from, request.address);
                 working
                     .index
                     .resources

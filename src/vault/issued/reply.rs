@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::base::duration::after;
+use crate::base::duration::{after, between};
 use crate::model::lifetime::{Issued, Lifetime};
 use crate::vault::stored::index::Entry;
 use crate::vault::stored::issuance::{Handle, Replaced};
@@ -33,6 +33,7 @@ pub fn note_issue(entry: &Entry, replies: &mut Replies, reply: &Value, now: Time
     let by_ttl = seconds.as_u64().filter(|seconds| *seconds > 0).map(|seconds| after(now, seconds));
     replies.issuance.at = Some(now);
     replies.issuance.expires_at = stated_expiry(&reply["data"]).or(by_ttl);
+    replies.issuance.granted_seconds = replies.issuance.expires_at.map(|end| between(now, end));
     replies.issuance.lease_id =
         reply["lease_id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned);
 }
@@ -45,6 +46,7 @@ pub fn lifetime(entry: &Entry, replies: &Replies) -> Option<Lifetime> {
         issued: entry.kind().issues?,
         issued_at: issue.at,
         expires_at: issue.expires_at.or_else(|| stated_expiry(&replies.data)),
+        granted_seconds: issue.granted_seconds,
         is_unfinished: issue.unanswered.is_some(),
         overlaps: overlapping.map(Replaced::overlap_ends_at).collect(),
     })

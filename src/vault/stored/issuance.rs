@@ -13,6 +13,8 @@ pub struct Issuance {
     /// `None` if Countersign 0.1 made the credential, and Vault has not been asked about it since.
     pub at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
+    /// How long it was to live when it was issued. A renewal moves only `expires_at`.
+    pub granted_seconds: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub lease_id: Option<String>,
     /// The mark of a rotation's request that may have been sent, and whose reply is not recorded.

@@ -167,6 +167,13 @@ fn pauses_by_comment(flavor: Flavor) {
     team.assert_comment(edit, "result", "that was overwritten");
     assert!(!is_denied(&team.vault));
     assert_eq!(team.comments(first, "reply").len(), 7, "no command counts twice");
+
+    // One job reads both comments, some time after they were written.
+    team.say(edit, "reviewer", &pause);
+    team.say(edit, "reviewer", "/countersign resume");
+    sleep(1.0);
+    team.apply().exits(0);
+    team.assert_comment(edit, "reply", "resumed");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use super::{secret_id_with, sleep};
 use crate::support::forge::{Flavor, Team};
 use crate::support::postgres::{PASSWORD, Postgres};
+use crate::support::server::Response;
 use crate::support::tofu::workspace;
 use crate::support::vault::assert_before;
 use crate::support::*;
@@ -406,4 +407,49 @@ fn a_new_path_keeps_the_overlap_and_a_restored_credential_that_has_ended_is_repl
     project.declare(&all).run(&["state", "restore", &serial]).exits(0);
     project.run(&["refresh", "--all", "--repair"]).exits(0).says("rotated login");
     assert!(vault.accepts(&vault.published_secret_id()));
+}
+
+#[test]
+fn the_overlap_starts_again_with_a_readers_repair_and_ends_in_a_mount_that_has_moved() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let all = secret_id_with("rotate: {every: 30d, overlap: 1s}")
+        .replace("path: sys/auth/", "name: auth\npath: sys/auth/")
+        + "---\npath: auth/approle/role/other\ndata: {token_ttl: 1m}\n";
+    project.declare(&all).apply().exits(0);
+    let (first, edited) =
+        (vault.published_secret_id(), all.replace("app/secret-id", "other/secret-id"));
+    project.declare(&edited).approve().exits(0);
+    project.run(&["refresh"]).exits(0);
+    vault.post("secret/data/app", json!({"data": {"secret_id": first}}));
+    sleep(1.0);
+    project
+        .run(&["refresh", "--all", "--repair"])
+        .exits(0)
+        .says("updated reader")
+        .lacks("revoked login");
+    assert!(vault.accepts(&first));
+    project.declare(edited.replace("auth/approle", "auth/moved")).approve().exits(0);
+    sleep(1.0);
+    project.run(&["refresh"]).exits(0).says("revoked login");
+    assert_eq!(vault.count("auth/moved/role/app/secret-id"), 0);
+}
+
+#[test]
+fn a_retry_carries_on_a_failed_rotation() {
+    let team = Team::new(Flavor::GitHub, "");
+    team.start_from(|laptop| _ = laptop.declare(token("rotate: {before: 2h, overlap: 0s}")));
+    team.vault.proxy.intercept(|request, pass| {
+        if request.path().ends_with("revoke-accessor") {
+            Response::json(403, json!({"errors": ["permission denied"]}))
+        } else {
+            pass()
+        }
+    });
+    team.on_schedule().exits(1);
+    team.vault.proxy.intercept(|_, pass| pass());
+    team.command_on_issue(team.open_issue("failure").unwrap().0, "author", "/countersign retry")
+        .exits(0)
+        .says("revoked token");
+    assert_eq!(team.open_issue("failure"), None);
 }

@@ -133,3 +133,20 @@ fn what_a_killed_rotation_has_issued_is_found_and_revoked_or_else_reported() {
         .says("rotated cert")
         .says("may have issued one that nobody has");
 }
+
+#[test]
+fn a_readers_update_that_a_kill_has_left_unrecorded_is_never_taken_for_a_hand_edit() {
+    let site = Site::new();
+    site.publish(
+        &secret_id_with("rotate: {before: 20h, overlap: 0s}")
+            .replace("token_ttl: 1m", "secret_id_ttl: 10h"),
+    );
+    site.author.edit("countersign.yaml", "approval: {vault: auto}", "edition: 2").commit();
+    site.author.git(&["push", "--quiet", "origin", "main"]);
+    site.author.approve().exits(0);
+    for when in [When::After, When::Before] {
+        assert!(kill_refresh(&site, "data/app", Fault::Silence(when), 0));
+    }
+    site.author.run(&["refresh"]).exits(0);
+    assert!(site.vault.secret_ids() == 1 && site.vault.accepts(&site.vault.published_secret_id()));
+}

@@ -9,6 +9,7 @@ use crate::model::lifetime::Issued;
 use crate::state::{Contents, Writer};
 use crate::vault::issued::reply;
 use crate::vault::issued::server::{Issuer, Standing};
+use crate::vault::stored::replies::Replies;
 use crate::vault::{VaultIndex, WorkingState};
 
 /// Brings the recorded expiry up to date where Vault may know better: for what Countersign 0.1 has made, for a
@@ -25,8 +26,14 @@ pub async fn update_lifetimes(context: &RunContext<'_>, writer: &Writer<'_>) -> 
         let may_be_renewed =
             matches!(lifetime.issued, Issued::Token | Issued::Lease) && lifetime.expires_soon(now);
         let is_unknown = lifetime.issued_at.is_none() && lifetime.expires_at.is_none();
+        // One with a limited number of uses is meant to end early.
+        let has_uses = |replies: &Replies| {
+            [&replies.data["secret_id_num_uses"], &replies.auth["num_uses"]]
+                .iter()
+                .any(|uses| uses.as_u64() > Some(0))
+        };
         if let Some((entry, replies)) = working.issuing(&name)
-            && (may_be_renewed || is_unknown || entry.rotate.is_some())
+            && (may_be_renewed || is_unknown || (entry.rotate.is_some() && !has_uses(replies)))
             && let Some(handle) = reply::handle(lifetime.issued, replies)
             && let Ok(client) = context.bound_client(&index).await
             && let Some(standing) = (Issuer { client, entry }).standing(&handle).await

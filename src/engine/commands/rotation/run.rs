@@ -18,44 +18,89 @@ use crate::engine::project::folder::Project;
 use crate::engine::project::loaded::Loaded;
 use crate::model::change::{Action, Cause, ChangeKind};
 use crate::model::ids::{NodeName, UnitId};
-use crate::model::lifetime::RotationProblem;
+use crate::model::lifetime::{Lifetime, RotationProblem};
 use crate::model::report::{Outcome, Report, ResultLine};
 use crate::state::Contents;
 use crate::state::format::journal::LoggedChange;
 use crate::vault::issued::server::Issuer;
-use crate::vault::stored::issuance::Handle;
+use crate::vault::stored::issuance::{Handle, Replaced};
 use crate::vault::{VaultIndex, WorkingState};
 
-/// Whether a rotation has anything to do or to put right.
-pub fn has_work(contents: &Contents) -> Result<bool> {
-    let open = rotations::with_work(&VaultIndex::read(contents)?, Timestamp::now());
-    Ok(!open.is_empty() || !contents.status(&UnitId::Vault)?.rotation_problems.is_empty())
+/// What a refresh has found for a rotation to do.
+pub struct Due {
+    /// Whether a credential is due again before its readers are known to have the current one.
+    is_ahead_of_readers: bool,
+    /// The nodes with drift. A reader among them may have had an earlier credential until its repair.
+    drifted: HashSet<NodeName>,
+}
+
+impl Due {
+    /// `None` if there is nothing to do, and nothing to put right.
+    pub fn of(contents: &Contents) -> Result<Option<Self>> {
+        let (index, now) = (VaultIndex::read(contents)?, Timestamp::now());
+        if rotations::with_work(&index, now).is_empty()
+            && contents.status(&UnitId::Vault)?.rotation_problems.is_empty()
+        {
+            return Ok(None);
+        }
+        let is_ahead = |(name, own): (&String, &Lifetime)| {
+            own.awaits_readers() && rotations::is_due(&index, name, now)
+        };
+        let mut drifted = HashSet::new();
+        for unit in contents.units() {
+            drifted.extend(
+                contents
+                    .status(&unit)?
+                    .check
+                    .into_iter()
+                    .flat_map(|check| check.drift)
+                    .map(|drift| drift.name),
+            );
+        }
+        Ok(Some(Self { is_ahead_of_readers: index.lifetimes.iter().any(is_ahead), drifted }))
+    }
 }
 
 /// A rotation between its two halves.
 pub struct Issuing {
     report: Result<Report>,
     started: Timestamp,
+    due: Due,
 }
 
 /// Makes the credentials that are due, and updates their readers. `options` are those of the job's apply.
-pub async fn issue(project: &Project, loaded: &Loaded, options: &ApplyOptions<'_>) -> Issuing {
-    let request = PlanRequest {
-        selection: Selection::Rotations,
-        pauses: options.request.pauses.clone(),
-        ..PlanRequest::default()
-    };
-    let options = ApplyOptions {
-        request,
-        old_commit: OldCommit::Allow,
-        forge: options.forge,
-        ..ApplyOptions::default()
+pub async fn issue(
+    project: &Project,
+    loaded: &Loaded,
+    options: &ApplyOptions<'_>,
+    due: Due,
+) -> Issuing {
+    let apply = async |issues| {
+        let request = PlanRequest {
+            selection: Selection::Rotations { issues },
+            pauses: options.request.pauses.clone(),
+            ..PlanRequest::default()
+        };
+        let options = ApplyOptions {
+            request,
+            old_commit: OldCommit::Allow,
+            forge: options.forge,
+            ..ApplyOptions::default()
+        };
+        Box::pin(plan_and_apply(project, loaded, None, &options, &mut NoApprovals)).await
     };
     let started = Timestamp::now();
-    Issuing {
-        report: Box::pin(plan_and_apply(project, loaded, None, &options, &mut NoApprovals)).await,
-        started,
-    }
+    let both = async {
+        // A killed run may have updated a reader without recording that. Once there is a newer credential, the
+        // reader's value would look like a hand edit.
+        let caught_up = if due.is_ahead_of_readers { Some(apply(false).await?) } else { None };
+        let mut report = apply(true).await?;
+        if let Some(earlier) = caught_up {
+            report.follow(earlier);
+        }
+        Ok(report)
+    };
+    Issuing { report: both.await, started, due }
 }
 
 /// Revokes the replaced credentials whose overlap is over. Returns the whole rotation's report, and the state after it.
@@ -97,7 +142,8 @@ pub async fn revoke(
     );
     if !waiting.is_empty()
         && !project.cancel.is_requested()
-        && let Err(error) = Box::pin(ending.end_overlaps(&context, &index, &waiting)).await
+        && let Err(error) =
+            Box::pin(ending.end_overlaps(&context, &index, &waiting, &issuing.due)).await
     {
         let outcome =
             if error.kind == ErrorKind::Locked { Outcome::Locked } else { Outcome::Failed };
@@ -126,8 +172,8 @@ fn line(name: &str, action: Action, outcome: Outcome, detail: String) -> ResultL
 /// What has become of the replaced credentials, by their resources' names.
 #[derive(Default)]
 struct Ending<'a> {
-    /// Those whose readers were now first seen to have a newer one, with the time.
-    delivered: BTreeMap<&'a str, Vec<(Handle, Timestamp)>>,
+    /// The new start of each overlap. `None` if it starts once the readers are up to date again.
+    delivered: BTreeMap<&'a str, Vec<(Handle, Option<Timestamp>)>>,
     revoked: BTreeMap<&'a str, Vec<Handle>>,
     lines: Vec<ResultLine>,
 }
@@ -138,6 +184,7 @@ impl<'a> Ending<'a> {
         context: &RunContext<'_>,
         index: &VaultIndex,
         names: &[&'a str],
+        due: &Due,
     ) -> Result<()> {
         context.contents.refuse_if_locked([UnitId::Vault])?;
         let request = PlanRequest {
@@ -152,7 +199,13 @@ impl<'a> Ending<'a> {
         let readers = Readers { context, working: &working, steps: &steps, applier: &applier };
         for name in names {
             let Some((entry, replies)) = working.issuing(name) else { continue };
+            let overlapping =
+                replies.issuance.replaced.iter().filter(|own| own.overlap_seconds.is_some());
             if let Some(why) = readers.obstacle(name).await? {
+                let running = overlapping.filter(|own| own.delivered_at.is_some());
+                for own in running {
+                    self.delivered.entry(name).or_default().push((own.handle.clone(), None));
+                }
                 self.lines.push(line(
                     name,
                     Action::Revoke,
@@ -161,33 +214,40 @@ impl<'a> Ending<'a> {
                 ));
                 continue;
             }
-            for mut replaced in replies
-                .issuance
-                .replaced
+            let had_drift = context
+                .loaded
+                .fed_by(|own| own == *name)
                 .iter()
-                .filter(|own| own.overlap_seconds.is_some())
-                .cloned()
-            {
+                .any(|own| due.drifted.contains(*own));
+            for mut replaced in overlapping.cloned() {
                 let now = Timestamp::now();
-                if replaced.delivered_at.is_none() {
+                if replaced.delivered_at.is_none() || had_drift {
                     replaced.delivered_at = Some(now);
-                    self.delivered.entry(name).or_default().push((replaced.handle.clone(), now));
+                    self.delivered
+                        .entry(name)
+                        .or_default()
+                        .push((replaced.handle.clone(), Some(now)));
                 }
                 if replaced.overlap_ends_at().is_some_and(|end| end <= now) {
-                    self.lines.push(match (Issuer { client, entry }).revoke_replaced(&replaced).await {
-                        Ok(()) => {
-                            self.revoked.entry(name).or_default().push(replaced.handle);
-                            line(name, Action::Revoke, Outcome::Applied, "the earlier one, after its overlap".into())
-                        }
-                        Err(error) => {
-                            let error = error.about("the earlier one is not revoked, and the one in use stays valid");
-                            line(name, Action::Revoke, Outcome::Failed, error.to_string())
-                        }
-                    });
+                    self.revoke(name, Issuer { client, entry }, replaced).await;
                 }
             }
         }
         Ok(())
+    }
+
+    async fn revoke(&mut self, name: &'a str, issuer: Issuer<'_>, replaced: Replaced) {
+        let (outcome, detail) = match issuer.revoke_replaced(&replaced).await {
+            Ok(()) => {
+                self.revoked.entry(name).or_default().push(replaced.handle);
+                (Outcome::Applied, "the earlier one, after its overlap".into())
+            }
+            Err(error) => {
+                let what = "the earlier one is not revoked, and the one in use stays valid";
+                (Outcome::Failed, error.about(what).to_string())
+            }
+        };
+        self.lines.push(line(name, Action::Revoke, outcome, detail));
     }
 
     /// If another run has locked the unit meanwhile, the next rotation finds the same again: revoking twice does no harm.
@@ -213,7 +273,7 @@ impl<'a> Ending<'a> {
                             .into_iter()
                             .flatten()
                             .find(|(handle, _)| *handle == own.handle);
-                        own.delivered_at = own.delivered_at.or(seen.map(|(_, time)| *time));
+                        own.delivered_at = seen.map_or(own.delivered_at, |(_, time)| *time);
                     }
                 }
                 Ok(())
