@@ -31,7 +31,7 @@ const BUSY_FOR: Duration = Duration::from_secs(60);
 pub struct Client {
     pub(super) http: reqwest::Client,
     pub(super) settings: ClientSettings,
-    cancel: Cancel,
+    pub(super) cancel: Cancel,
     pub(super) login: Login,
     pub(super) standbys: Standbys,
     version: RefCell<String>,

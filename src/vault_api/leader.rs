@@ -21,8 +21,9 @@ impl Client {
         let standbys = &self.standbys;
         let _turn = standbys.seeking.lock().await;
         if standbys.index.borrow().is_none() && !standbys.is_leader_sought.replace(true) {
-            let found = tokio::time::timeout(PROBE_TIMEOUT, Box::pin(self.find_leader())).await;
-            standbys.leader.replace(found.ok().flatten());
+            let probe = tokio::time::timeout(PROBE_TIMEOUT, Box::pin(self.find_leader()));
+            let found = self.cancel.within_grace(probe).await;
+            standbys.leader.replace(found.and_then(Result::ok).flatten());
         }
     }
 
