@@ -100,9 +100,9 @@ impl Lifetime {
             let life = self.life_seconds().unwrap_or(0);
             let before = Duration::from_secs(rotation.before_seconds.unwrap_or(life / 3));
             let time = end.checked_sub(before).unwrap_or(Timestamp::UNIX_EPOCH);
-            // An `every` that fits into the lifetime is not cut short.
+            // An `every` that fits into the lifetime is not cut short, unless the credential has ended early.
             let fits = rotation.before_seconds.is_none() && rotation.every_seconds < Some(life);
-            by_age.filter(|_| fits).map_or(time, |age| age.max(time))
+            by_age.filter(|_| fits).map_or(time, |age| age.max(time).min(end))
         });
         // While a reader is stuck, new credentials would only pile up. The other readers need one all the
         // same when theirs is about to expire.
@@ -189,6 +189,14 @@ mod tests {
         let rotation =
             Rotation { every_seconds: Some(3000), before_seconds: None, overlap_seconds: 1 };
         assert_eq!(renewed.rotates_at(rotation), Some(at(1980)));
+    }
+
+    #[test]
+    fn a_credential_that_has_ended_early_is_due_at_once() {
+        let revoked = Lifetime { granted_seconds: Some(5000), ..lifetime(Some(1010), &[]) };
+        let rotation =
+            Rotation { every_seconds: Some(3000), before_seconds: None, overlap_seconds: 1 };
+        assert_eq!(revoked.rotates_at(rotation), Some(at(1010)));
     }
 
     #[test]
