@@ -251,3 +251,20 @@ fn the_states_repository_can_be_named_by_its_url() {
         at(other).run(&["status"]).exits(1).says("neither a remote's name nor a URL");
     }
 }
+
+#[test]
+fn a_shallow_clone_asks_origin_for_its_history_when_the_state_is_at_a_url() {
+    let (vault, homes) = (Vault::start(), [Project::new(), Project::new()]);
+    let [(_, code), (_, state)] = homes.each_ref().map(|own| bare_repository(own.home.path()));
+    let project = Project::on(&vault);
+    project.git(&["init", "--quiet", "--initial-branch=main"]);
+    project.write("countersign.yaml", format!("state: {{store: git, remote: {state:?}}}"));
+    project.declare(policy("p", "read")).commit();
+    project.new_key();
+    project.run(&["state", "init"]).exits(0);
+    project.apply().exits(0);
+    project.declare(policy("p", "list")).commit();
+    project.git(&["push", "--quiet", &code, "main"]);
+    let shallow = Project::cloned(&code, "main");
+    shallow.copy_vars(&project, &["VAULT_", "COUNTERSIGN_"]).apply().exits(0).says("1 applied");
+}

@@ -387,6 +387,24 @@ fn a_workspace_that_reads_the_credential_by_itself_keeps_the_earlier_one_valid_u
 }
 
 #[test]
+fn a_reader_that_is_rolled_back_while_a_workspace_is_planned_keeps_the_earlier_one_valid() {
+    let vault = Vault::start();
+    let project = Project::on(&vault);
+    let app = workspace("app", "dependsOn: [{name: reader}]");
+    let with = |fields: &str| project.declare(secret_id_with(fields) + &app).apply().exits(0);
+    project.module("app", "resource \"terraform_data\" \"it\" {}\n");
+    with("rotate: {every: 30d, overlap: 0s}");
+    let first = vault.published_secret_id();
+    with("revision: 1\nrotate: {every: 30d, overlap: 0s}");
+    project.wrap_tofu(&format!(
+        "[ \"$1\" != plan ] || VAULT_ADDR={} VAULT_TOKEN={} vault kv put secret/app secret_id={first} >/dev/null",
+        vault.address, vault.token
+    ));
+    project.run(&["refresh"]).exits(3).says("its reader `reader` was changed by hand");
+    assert!(vault.published_secret_id() == first && vault.accepts(&first));
+}
+
+#[test]
 fn a_new_path_keeps_the_overlap_and_a_restored_credential_that_has_ended_is_replaced() {
     let vault = Vault::start();
     let project = Project::on(&vault);
