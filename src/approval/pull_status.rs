@@ -8,11 +8,19 @@ use super::rules::{JudgedPlan, Rules};
 use crate::base::text::first_few;
 use crate::forge::CheckState;
 use crate::model::change::Change;
-use crate::model::ids::NodeName;
+use crate::model::ids::{DEFAULT_PROJECT, NodeName};
 use crate::model::plan::Plan;
 use crate::model::rules::Need;
 
 const NOT_NEEDED: &str = "No approval is needed";
+
+/// The name of the status, by which branch protection requires it.
+pub fn context(project: &str) -> String {
+    match project {
+        DEFAULT_PROJECT => "countersign/approval".into(),
+        project => format!("countersign/{project}/approval"),
+    }
+}
 
 /// Which commit gets the status.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -18,7 +18,7 @@ use crate::engine::project::source::all_or_error;
 use crate::engine::{self, Depth, LiveCheck, PlanRequest, Project, Source};
 use crate::forge::{CheckState, CommitStatus, Host, Topic};
 use crate::model::change::ChangeKind;
-use crate::model::ids::{CommitId, DEFAULT_PROJECT};
+use crate::model::ids::CommitId;
 use crate::model::plan::Plan;
 use crate::render::markdown::{self, Destination};
 
@@ -234,10 +234,7 @@ async fn post_comments_and_status(
     let judged = of_all_jobs.as_deref().or(planned.own.as_deref().ok());
     let status =
         request_approval(&mut thread, judged, &pull.author, proposal.position, destination).await?;
-    let context = match destination.project {
-        DEFAULT_PROJECT => "countersign/approval".into(),
-        project => format!("countersign/{project}/approval"),
-    };
+    let context = pull_status::context(destination.project);
     let shown =
         CommitStatus { context: &context, state: status.state, description: &status.description };
     session.client.set_status(&proposal.head, &shown).await?;

@@ -6,6 +6,7 @@ use serde_yaml::Mapping;
 use super::other_tools;
 use super::scaffold::{Scaffold, mapping, write, yaml};
 use super::steps::Steps;
+use crate::approval::pull_status;
 use crate::base::env::suffix_for;
 use crate::base::error::{Error, Result};
 use crate::base::files;
@@ -93,6 +94,12 @@ pub async fn run(context: &CliContext, args: &InitArgs) -> Result<Exit> {
          to {}, and its deletion.",
         project.config.state.branch
     ));
+    steps.apply.push(if args.forge == Flavor::GitLab {
+        format!("For drift checks and rotation, create a daily pipeline schedule for {branch}.")
+    } else {
+        let status = pull_status::context(project.config.project_name());
+        format!("In the protection of {branch}, require the status {status}.")
+    });
     context.console.text(&steps.to_string());
     Ok(Exit::Done)
 }

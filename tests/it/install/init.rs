@@ -16,9 +16,10 @@ fn an_empty_repository_on_a_forge_gets_no_state_branch_before_its_default_branch
         "/infra.git/info/refs" => Response::bytes(200, ""),
         _ => Response::bytes(404, ""),
     });
-    for (flavor, action, count) in
-        [("github", "tools/countersign@v1", 2), ("gitlab", "https://gitlab.example/c.git", 3)]
-    {
+    for (flavor, action, count, last) in [
+        ("github", "tools/countersign@v1", 2, "require the status countersign/approval"),
+        ("gitlab", "https://gitlab.example/c.git", 3, "create a daily pipeline schedule"),
+    ] {
         let project = Project::new();
         project.git(&["init", "--quiet", "--initial-branch=main"]);
         project.git(&["remote", "add", "origin", &format!("{}/infra.git", forge.url)]);
@@ -26,7 +27,8 @@ fn an_empty_repository_on_a_forge_gets_no_state_branch_before_its_default_branch
             .run(&["init", "--forge", flavor, "--action", action])
             .exits(0)
             .says("Push a first commit to main")
-            .says("Run this command again");
+            .says("Run this command again")
+            .says(last);
         assert_eq!(first_steps(&run).len(), count, "{}", run.stdout);
         assert_eq!(project.read(".countersign/state.key"), "");
         project
