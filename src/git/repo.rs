@@ -86,7 +86,7 @@ impl Repo {
             listing.split('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
         let url_key = format!("remote.{name}.url");
         let configured = all.clone().find(|(key, _)| *key == url_key).map(|(_, url)| url);
-        let Some(url) = configured.or(name.contains("://").then_some(name)) else {
+        let Some(url) = configured.or(is_url(name).then_some(name)) else {
             return Err(Error::new(
                 format!("this repository has no remote `{name}`"),
                 format!(
@@ -156,4 +156,9 @@ impl Remote {
 
 pub fn is_commit_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Whether `remote`, as `state.remote` has it, is a URL and not the name of a remote.
+pub fn is_url(remote: &str) -> bool {
+    remote.contains("://")
 }

@@ -6,8 +6,8 @@ use super::folder::Project;
 use crate::base::error::{Error, Result};
 use crate::base::retry;
 use crate::forge::Host;
-use crate::git::Remote;
 use crate::git::ancestry::Ancestry;
+use crate::git::{Remote, repo};
 use crate::input::config::{StateConfig, StoreKind};
 use crate::model::ids::CommitId;
 use crate::state::store::contract::Store;
@@ -26,7 +26,7 @@ impl Project {
     /// The remote that has the project's own branches. In CI, and where `state.remote` is a URL, that is
     /// `origin`, because the state may be in another repository.
     pub(super) async fn code_remote(&self) -> Result<&Remote> {
-        if (self.host.is_some() || self.config.state.remote.contains("://"))
+        if (self.host.is_some() || repo::is_url(&self.config.state.remote))
             && let Ok(origin) = self.origin.get_or_init(|| self.find_remote("origin")).await
         {
             return Ok(origin);

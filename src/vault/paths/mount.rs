@@ -77,10 +77,6 @@ pub fn misplaced(data: &Map<String, Value>) -> impl Iterator<Item = &String> {
     data.keys().filter(|field| TUNABLE.contains(&field.as_str()) && !is_tunable(field))
 }
 
-fn is_set(flat: &Map<String, Value>, flag: &str) -> bool {
-    is_true(flat.get(flag))
-}
-
 /// The fields that differ and cannot be tuned, between two manifests or between a live mount and a
 /// manifest. `flags` selects which of `FIXED_FLAGS` are compared.
 pub fn fixed_differences(
@@ -91,7 +87,7 @@ pub fn fixed_differences(
     let (flat_old, flat_new) = (flatten(old), flatten(new));
     let changed = FIXED_FLAGS
         .into_iter()
-        .filter(|flag| flags(flag) && is_set(&flat_old, flag) != is_set(&flat_new, flag));
+        .filter(|flag| flags(flag) && is_true(flat_old.get(*flag)) != is_true(flat_new.get(*flag)));
     let mut differences = Vec::new();
     if !can_become(&engine_type(old), &engine_type(new)) {
         differences.push("type".to_owned());
